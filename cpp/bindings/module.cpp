@@ -1,0 +1,8 @@
+#include "bindings.hpp"
+
+PYBIND11_MODULE(WDRO_MODULE, module) {
+  wdro::bindings::bind_rows(module);
+  wdro::bindings::bind_losses(module);
+  wdro::bindings::bind_norms(module);
+  wdro::bindings::bind_solver(module);
+}

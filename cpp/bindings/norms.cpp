@@ -1,0 +1,53 @@
+#include "bindings.hpp"
+#include "wdro/norms/builtin.hpp"
+
+namespace wdro::bindings {
+namespace {
+
+class CallbackNorm final : public Norm {
+ public:
+  explicit CallbackNorm(py::object adapter) : adapter_(std::move(adapter)) {}
+  double value(const Vector& x) const override { return scalar("value", x); }
+  double dual(const Vector& x) const override { return scalar("dual", x); }
+
+  Vector project(const Vector& x, Jacobian* jacobian) const override {
+    const py::gil_scoped_acquire gil;
+    if (jacobian) {
+      jacobian->reset(0, 0);
+      jacobian->dense = adapter_.attr("jacobian")(x).cast<Matrix>();
+      require(jacobian->dense.rows() == x.size() && jacobian->dense.cols() == x.size(),
+              "a plugin returned a Jacobian of the wrong shape");
+    }
+    return checked_vector(adapter_.attr("project")(x), x.size());
+  }
+
+ private:
+  double scalar(const char* method, const Vector& x) const {
+    const py::gil_scoped_acquire gil;
+    const double value = adapter_.attr(method)(x).cast<double>();
+    require(!std::isnan(value), "a plugin returned NaN");
+    return value;
+  }
+
+  py::object adapter_;
+};
+
+}  // namespace
+
+void bind_norms(py::module_& module) {
+  using SharedNorm = std::shared_ptr<Norm>;
+  py::class_<Norm, SharedNorm>(module, "Norm", py::module_local())
+      .def(
+          "project", [](const Norm& norm, const Vector& x) { return norm.project(x); },
+          py::arg("x"))
+      .def("dual_prox", &Norm::dual_prox, py::arg("x"), py::arg("step"));
+  module.def("lp_norm", lp_norm, py::arg("p"));
+  module.def("group_norm", group_norm, py::arg("labels"), py::arg("weights"));
+  module.def("ellipsoid_norm", ellipsoid_norm, py::arg("axes"), py::arg("eigenvalues"));
+  module.def(
+      "callback_norm",
+      [](py::object adapter) -> SharedNorm { return std::make_shared<CallbackNorm>(adapter); },
+      py::arg("adapter"));
+}
+
+}  // namespace wdro::bindings

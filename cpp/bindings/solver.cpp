@@ -1,0 +1,93 @@
+#include "wdro/solver/solver.hpp"
+
+#include "bindings.hpp"
+
+namespace wdro::bindings {
+namespace {
+
+using namespace py::literals;
+
+bool all_below(const Indices& indices, Index end) {
+  return std::all_of(indices.begin(), indices.end(), [&](Index j) { return j >= 0 && j < end; });
+}
+
+Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lipschitz,
+                     double loss_floor, std::shared_ptr<Norm> norm, Indices penalised,
+                     Vector multiplier, double fixed, double weight, double flip_price) {
+  require(length(penalised) == multiplier.size(), "one multiplier per penalised feature needed");
+  const bool has_own_loss = objective == Objective::kRootMean || objective == Objective::kSoftmax;
+  require(norm && has_own_loss == !loss, "the loss or the norm does not suit the objective");
+  return {objective,
+          std::move(loss),
+          lipschitz,
+          loss_floor,
+          {std::move(norm), std::move(penalised), std::move(multiplier), fixed},
+          weight,
+          flip_price};
+}
+
+// One call solves a whole sequence, so the threads and the solver's state never outlive it.
+std::vector<Result> solve(std::shared_ptr<Rows> rows, Vector mean, Vector variance,
+                          Indices features, bool intercept, Target kind, Vector target,
+                          double target_scale, Vector weight, const std::vector<Program>& programs,
+                          const std::vector<bool>& check_minimiser, double tolerance,
+                          int step_limit, int threads,
+                          const std::function<void(int, double)>& report) {
+  require(rows && target.size() == rows->rows() && weight.size() == rows->rows() &&
+              mean.size() == rows->cols() && variance.size() == rows->cols() &&
+              all_below(features, rows->cols()) && check_minimiser.size() == programs.size(),
+          "shapes do not match X");
+  for (const Program& program : programs) {
+    require(all_below(program.penalised.unknown, length(features)), "no such feature to penalise");
+  }
+  const py::gil_scoped_release release;
+  Workers workers(threads, poll_signals);
+  Solver solver({rows,
+                 {1, std::move(mean), std::move(variance)},
+                 std::move(features),
+                 intercept,
+                 kind,
+                 std::move(target),
+                 target_scale,
+                 std::move(weight)},
+                workers);
+  std::vector<Result> results;
+  for (std::size_t k = 0; k < programs.size(); ++k) {
+    Settings settings{tolerance, step_limit, check_minimiser[k], nullptr};
+    if (report) settings.report = [&](double gap) { report(static_cast<int>(k), gap); };
+    results.push_back(solver.solve(programs[k], settings));
+  }
+  return results;
+}
+
+}  // namespace
+
+void bind_solver(py::module_& module) {
+  py::enum_<Objective>(module, "Objective", py::module_local())
+      .value("mean", Objective::kMean)
+      .value("root_mean", Objective::kRootMean)
+      .value("label_flip", Objective::kLabelFlip)
+      .value("worst_shift", Objective::kWorstShift)
+      .value("softmax", Objective::kSoftmax);
+  py::enum_<Target>(module, "Target", py::module_local())
+      .value("residual", Target::kResponse)
+      .value("margin", Target::kSign)
+      .value("multiclass", Target::kClass);
+  py::class_<Program>(module, "Program", py::module_local())
+      .def(py::init(&make_program), "objective"_a, "loss"_a, "lipschitz"_a, "loss_floor"_a,
+           "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a);
+  py::class_<Result>(module, "Result", py::module_local())
+      .def_property_readonly("coef", [](const Result& result) { return result.model.coef; })
+      .def_property_readonly("intercept",
+                             [](const Result& result) { return result.model.intercept; })
+      .def_readonly("objective", &Result::objective)
+      .def_readonly("lower_bound", &Result::lower_bound)
+      .def_readonly("close_fit", &Result::close_fit)
+      .def_readonly("steps", &Result::steps)
+      .def_readonly("has_minimiser", &Result::has_minimiser);
+  module.def("solve", solve, "rows"_a, "mean"_a, "variance"_a, "features"_a, "intercept"_a,
+             "kind"_a, "target"_a, "target_scale"_a, "weight"_a, "programs"_a, "check_minimiser"_a,
+             "tolerance"_a, "step_limit"_a, "threads"_a, "report"_a);
+}
+
+}  // namespace wdro::bindings

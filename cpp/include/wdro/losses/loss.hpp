@@ -1,0 +1,66 @@
+#pragma once
+
+#include "wdro/types.hpp"
+
+namespace wdro {
+
+// Where Loss::smooth writes, one entry per argument. Outputs left null are not computed.
+struct Smoothed {
+  double* slope = nullptr;
+  double* curvature = nullptr;
+  double* value = nullptr;
+  // The value at the argument of a line with that slope which lies below the true loss.
+  double* tangent = nullptr;
+  // An input: the slopes that the last Newton step predicted, to temper the curvature at kinks.
+  const double* predicted = nullptr;
+};
+
+// A convex function of a residual or a margin, applied to whole vectors.
+class Loss {
+ public:
+  virtual ~Loss() = default;
+  virtual void value(ConstSpan argument, Span out) const = 0;
+  // A differentiable stand-in for the loss whose curvature is at most `sharpness`. `anchor` holds
+  // the slopes from the previous round of the augmented Lagrangian.
+  virtual void smooth(ConstSpan argument, ConstSpan anchor, double sharpness,
+                      const Smoothed& out) const = 0;
+  // False if the stand-in ignores its anchor.
+  virtual bool has_kinks() const = 0;
+  // False for a callback, which gets every row at once on the calling thread.
+  virtual bool is_native() const { return true; }
+};
+
+// A loss with kinks. Its stand-in is max_u [u a - conjugate(u) - (u - anchor)^2 / (2 sharpness)].
+// The best u is the slope of the Moreau envelope at a + anchor / sharpness, and is a subgradient of
+// the loss at the proximal point a + (anchor - u) / sharpness.
+class KinkedLoss : public Loss {
+ public:
+  void smooth(ConstSpan argument, ConstSpan anchor, double sharpness,
+              const Smoothed& out) const final;
+  bool has_kinks() const final { return true; }
+
+ protected:
+  // Writes the slope and, if asked, the curvature.
+  virtual void envelope(ConstSpan argument, ConstSpan anchor, double sharpness,
+                        const Smoothed& out) const = 0;
+};
+
+// A differentiable loss. Its stand-in is h loss(a / h), with h = 1 once the sharpness allows it:
+// without that widening, residuals far beyond a narrow bend would show Newton's method no
+// curvature.
+class SmoothLoss : public Loss {
+ public:
+  explicit SmoothLoss(double peak_curvature) : peak_curvature_(peak_curvature) {}
+  void smooth(ConstSpan argument, ConstSpan anchor, double sharpness,
+              const Smoothed& out) const final;
+  bool has_kinks() const final { return false; }
+
+ protected:
+  virtual void derivatives(ConstSpan argument, double* slope, double* curvature,
+                           double* value) const = 0;
+
+ private:
+  double peak_curvature_;
+};
+
+}  // namespace wdro

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "wdro/terms/penalty.hpp"
+
+namespace wdro {
+
+enum class Target { kResponse, kSign, kClass };
+
+struct Data {
+  std::shared_ptr<const Rows> rows;
+  Moments moments;
+  Indices features;  // the column of each feature
+  bool intercept = true;
+  Target kind = Target::kResponse;
+  Vector target;            // responses, labels -1 and +1, or classes from 0
+  double target_scale = 1;  // the loss sees residuals divided by this
+  Vector weight;            // sums to one
+};
+
+struct Model {
+  Matrix coef;  // one row per class (or one in all), one entry per feature
+  Vector intercept;
+};
+
+// The change of variables between a model in the data's units and the solver's unknowns, for which
+// every column has mean zero and size one.
+class Coordinates {
+ public:
+  explicit Coordinates(const Data& data);
+
+  Sample sample(Data data, Workers& workers) const;
+  Index classes() const { return classes_; }
+  // The median size of the constant model's nonzero residuals; 1 for margins.
+  double typical_argument() const { return typical_argument_; }
+
+  // From multipliers of coefficients (in units of the target's scale) to those of unknowns.
+  Penalised to_unknowns(Penalised penalised) const;
+  Model to_model(const Vector& x) const;
+  // The unknowns that x's model stands for exactly, after its intercept is rounded to a double.
+  Vector rounded(Vector x) const;
+
+ private:
+  long double offset_of(const Matrix& coef, Index k) const;
+
+  Columns columns_;
+  Vector center_;
+  Index classes_ = 1;
+  double target_center_ = 0;
+  double target_factor_ = 1;  // the prediction is target_center + target_factor * (A theta)
+  double typical_argument_ = 1;
+};
+
+}  // namespace wdro

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "wdro/solver/wide_system.hpp"
+#include "wdro/terms/penalty.hpp"
+
+namespace wdro {
+
+// Solves (Hessian + damping I) direction = -gradient by the route that suits the shape: Cholesky on
+// the unknowns for tall data, Cholesky on the rows for wide data, and otherwise conjugate
+// gradients.
+class NewtonSystem {
+ public:
+  NewtonSystem(Risk& risk, Penalty& penalty) : risk_(risk), penalty_(penalty) {}
+  // `scale` is the size of the largest curvature that one row can have.
+  Vector solve(const Vector& gradient, double damping, double scale);
+  void forget_passes() { wide_.reset(); }
+
+  // Whether a system of this shape is solved on the rows.
+  static bool is_wide(Index rows, Index unknowns) {
+    return unknowns > 150 && 2 * unknowns > 3 * rows;
+  }
+
+ private:
+  Vector solve_on_unknowns(const Vector& right_side, double damping);
+  Vector solve_iteratively(const Vector& right_side, const Vector& damping, double tolerance,
+                           int most_steps,
+                           const std::function<Vector(const Vector&)>& precondition) const;
+
+  Risk& risk_;
+  Penalty& penalty_;
+  std::optional<WideSystem> wide_;
+};
+
+}  // namespace wdro

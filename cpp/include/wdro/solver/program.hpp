@@ -1,0 +1,44 @@
+#pragma once
+
+#include "wdro/solver/lagrangian.hpp"
+
+namespace wdro {
+
+// With a_i the residual or margin of row i and P the dual norm of the penalised vector:
+enum class Objective {
+  kMean,        // mean loss(a) + weight P
+  kRootMean,    // sqrt(mean a^2) + weight P
+  kLabelFlip,   // min over t >= P of weight t + mean max(loss(a), loss(-a) - flip_price t)
+  kWorstShift,  // mean max(loss(a - weight P), loss(a + weight P))
+  kSoftmax,     // mean multiclass log-loss + weight max_jk P(class j - class k)
+};
+
+struct Program {
+  Objective objective = Objective::kMean;
+  std::shared_ptr<const Loss> loss;  // unused by kRootMean and kSoftmax
+  double lipschitz = 1;
+  // If NaN, a generous guess is used, and the lower bound is only an estimate.
+  double loss_floor = 0;
+  Penalised penalised;
+  double weight = 0;
+  double flip_price = 0;
+  Index classes = 1;
+
+  // Whether the unknowns end with a bound t on the penalty.
+  bool has_bound() const {
+    return objective != Objective::kMean && objective != Objective::kRootMean;
+  }
+
+  bool has_same_risk(const Program& other) const {
+    return objective == other.objective && objective != Objective::kLabelFlip &&
+           objective != Objective::kWorstShift;
+  }
+
+  Scales scales(double typical_argument) const;
+  // The multiplier that centres the smoothing on the kink.
+  double middle_slope(const Scales& scales) const;
+  std::unique_ptr<Risk> risk(const Sample& sample, const Scales& scales) const;
+  std::unique_ptr<Penalty> penalty(Index width, const Scales& scales) const;
+};
+
+}  // namespace wdro

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "wdro/solver/coordinates.hpp"
+#include "wdro/solver/program.hpp"
+#include "wdro/solver/screening.hpp"
+
+namespace wdro {
+
+struct Settings {
+  double tolerance = 1e-6;
+  int step_limit = 3000;
+  bool check_minimiser = false;
+  std::function<void(double gap)> report;
+};
+
+struct Result {
+  Model model;
+  double objective = 0;
+  double lower_bound = 0;
+  double close_fit = 0;  // the gap is relative to the objective, or to this if larger
+  int steps = 0;
+  bool has_minimiser = true;
+};
+
+// Solves programs on one data set. Each solve starts from the one before, which makes a sequence of
+// radii cheap; the programs of one solver must share their loss.
+class Solver {
+ public:
+  Solver(Data data, Workers& workers);
+  // The program's multipliers apply to coefficients in units of the target's scale.
+  Result solve(Program program, const Settings& settings);
+
+ private:
+  struct Start {
+    Vector x;
+    Sharpness sharpness;
+  };
+
+  Start first_estimate(const Program& program, const Scales& scales, Penalty& penalty,
+                       Effort& effort);
+  bool may_screen(const Program& program) const;
+  // Solves on few rows or few columns, if the shape allows; true if that met the tolerance.
+  bool take_shortcut(const Program& program, Lagrangian& method, double tolerance, Bounds& bounds);
+  // False if the solve showed that no minimiser exists.
+  bool solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const;
+  // The objective of the model that is returned for the best point.
+  double final_objective(const Lagrangian& method, const Bounds& bounds) const;
+
+  Coordinates coordinates_;
+  Sample sample_;
+  Vector row_lengths_;
+
+  // What the last solve left: its end point, first sharpness, and multipliers.
+  std::optional<Start> previous_;
+  Program program_;
+  std::unique_ptr<Risk> risk_;
+  std::unique_ptr<Penalty> penalty_;
+  std::optional<Screening> screening_;
+};
+
+}  // namespace wdro

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "wdro/data/sample.hpp"
+
+namespace wdro {
+
+// Past this share of the rows, a copy costs more memory than it saves time.
+inline constexpr double kLargestCopiedShare = 0.2;
+
+// The number of rows from which a first estimate is made, or 0 if the sample is too small to gain.
+Index subsample_size(const Sample& sample);
+
+// About `size` rows, weighted to stand for all. Long rows are preferred, so that rare categories
+// are present. The choice is pseudo-random but fixed.
+Sample draw_subsample(const Sample& sample, const Vector& row_lengths, Index size);
+
+}  // namespace wdro

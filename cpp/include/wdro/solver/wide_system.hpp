@@ -1,0 +1,36 @@
+#pragma once
+
+#include "wdro/terms/penalty.hpp"
+
+namespace wdro {
+
+// Inverts A' D A + M through a system with one equation per row (Woodbury's identity), where M is
+// the penalty's Hessian. On most unknowns M is one multiple of a fixed diagonal, the shape, so
+// A M^-1 A' is a stored matrix plus a correction from the few columns that differ.
+class WideSystem {
+ public:
+  WideSystem(const Sample& sample, const Penalised& penalised, Index unknowns);
+
+  // Damping in proportion to these keeps M a multiple of the shape.
+  Vector damping_weights() const { return (shape_.array() > 0).select(shape_, 1); }
+
+  // `outline` includes the damping. False if rounding made the system indefinite.
+  bool factorise(const Outline& outline);
+  Vector solve(const Vector& right_side) const;
+
+ private:
+  Vector apply_inverse(const Vector& v) const;
+  // lower += sum_j weight_j a_j a_j' over the chosen columns, plus (A w)(A w)' for each w in
+  // `added`, whose supports are the first of those columns, in order.
+  void add_columns(const Indices& chosen, const Vector& weight,
+                   const std::vector<const Jacobian::RankOne*>& added, Matrix& lower);
+
+  const Sample& sample_;
+  Vector shape_;  // zero on unknowns that have no part in the stored matrix
+  Matrix stored_, factor_, tile_;
+  Vector root_rows_;
+  Vector inverse_diagonal_;               // M^-1 is this diagonal
+  std::vector<Jacobian::RankOne> added_;  // plus w w' for each of these
+};
+
+}  // namespace wdro

@@ -1,0 +1,223 @@
+#include "wdro/data/sample.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace wdro {
+
+namespace {
+
+constexpr Index kBlock = 2048;
+constexpr Index kClusters = 128;
+
+Indices present_clusters(const RowLabels& labels) {
+  std::array<bool, 256> is_present{};
+  for (const auto label : labels) is_present[static_cast<std::uint8_t>(label)] = true;
+  Indices clusters;
+  for (Index label = 0; label < kClusters; ++label) {
+    if (is_present[label]) clusters.push_back(label);
+  }
+  return clusters;
+}
+
+}  // namespace
+
+Indices kept_rows(const RowLabels& labels) {
+  Indices rows;
+  const auto *begin = labels.data(), *end = begin + labels.size();
+  for (const auto* at = begin; at < end; ++at) {
+    at = static_cast<const std::int8_t*>(std::memchr(at, kKeepRow, end - at));
+    if (!at) break;
+    rows.push_back(at - begin);
+  }
+  return rows;
+}
+
+Sample::Sample(std::shared_ptr<const Rows> rows, Columns columns, Vector offset, Vector sign,
+               Vector weight, Workers& workers)
+    : rows_(std::move(rows)),
+      columns_(std::move(columns)),
+      offset_(std::move(offset)),
+      sign_(std::move(sign)),
+      weight_(std::move(weight)),
+      workers_(&workers) {}
+
+Vector Sample::to_columns(ConstSpan by_feature, const Vector& factor) const {
+  Vector by_column = Vector::Zero(rows_->cols());
+  for (Index j = 0; j < columns_.features(); ++j) {
+    by_column[columns_.source[j]] += by_feature[j] * factor[j];
+  }
+  return by_column;
+}
+
+Vector Sample::to_unknowns(const Vector& by_column, double intercept, const Vector& factor) const {
+  Vector out = Vector::Constant(width(), intercept);
+  for (Index j = 0; j < columns_.features(); ++j)
+    out[j] = by_column[columns_.source[j]] * factor[j];
+  return out;
+}
+
+void Sample::multiply(ConstSpan theta, Span out, bool add_offset) const {
+  const Vector coef = to_columns(theta, columns_.scale);
+  const double intercept = columns_.intercept ? theta[width() - 1] : 0;
+  workers_->each(rows_->chunks(), [&](Index first, Index n) {
+    auto part = out.segment(first, n);
+    rows_->multiply(first, coef, part);
+    part.array() += intercept;
+    if (has_signs()) part.array() *= sign_.segment(first, n).array();
+    if (add_offset) part += offset_.segment(first, n);
+  });
+}
+
+Vector Sample::multiply_transposed(ConstSpan v) const {
+  return sum_rows([&](Index first, Span part) { part = v.segment(first, part.size()); });
+}
+
+Vector Sample::sum_rows(const std::function<void(Index, Span)>& fill) const {
+  const Index cols = rows_->cols();
+  const Vector sum = workers_->sum(rows_->chunks(), [&](Index first, Index n) {
+    Vector part = Vector::Zero(cols + 1), buffer(std::min(kBlock, n));
+    for (Index start = first; start < first + n; start += kBlock) {
+      auto v = buffer.head(std::min(kBlock, first + n - start));
+      fill(start, v);
+      if (has_signs()) v.array() *= sign_.segment(start, v.size()).array();
+      rows_->accumulate(start, v, part.head(cols));
+      part[cols] += v.sum();
+    }
+    return part;
+  });
+  return to_unknowns(sum, sum[cols], columns_.scale);
+}
+
+Matrix Sample::gram(ConstSpan d) const {
+  const Matrix raw = rows_->gram(d, *workers_);
+
+  Indices source = columns_.source;
+  source.push_back(rows_->cols());
+  Vector scale(columns_.features() + 1);
+  scale << columns_.scale, 1;
+  Matrix lower = Matrix::Zero(width(), width());
+  for (Index j = 0; j < width(); ++j) {
+    for (Index i = j; i < width(); ++i) {
+      const auto [low, high] = std::minmax(source[i], source[j]);
+      lower(i, j) = raw(high, low) * scale[i] * scale[j];
+    }
+  }
+  return lower;
+}
+
+Vector Sample::gram_diagonal(ConstSpan d) const {
+  const Moments moments = rows_->all_moments(d, *workers_);
+  return to_unknowns(moments.scatter + moments.weight * moments.mean.cwiseAbs2(), moments.weight,
+                     columns_.scale.cwiseAbs2());
+}
+
+Vector Sample::row_lengths() const {
+  const Vector factor = to_columns(columns_.scale, columns_.scale);
+  Vector lengths(size());
+  workers_->each(rows_->chunks(), [&](Index first, Index n) {
+    auto part = lengths.segment(first, n);
+    rows_->multiply_squares(first, factor, part);
+    part = (part.array() + 1).sqrt();
+  });
+  return lengths;
+}
+
+void Sample::copy_columns(const Indices& unknowns, Eigen::Ref<Matrix> out) const {
+  Indices source;
+  for (const Index j : unknowns) source.push_back(j < columns_.features() ? columns_.source[j] : 0);
+  rows_->copy_columns(source, out, *workers_);
+  for (Index k = 0; k < length(unknowns); ++k) {
+    if (unknowns[k] < columns_.features()) {
+      out.col(k) *= columns_.scale[unknowns[k]];
+    } else {
+      out.col(k).setOnes();
+    }
+    if (has_signs()) out.col(k).array() *= sign_.array();
+  }
+}
+
+Sample Sample::subsample(const Indices& chosen, Vector weight) const {
+  return {rows_->gather(chosen, RowMatrix(0, rows_->cols()), *workers_),
+          columns_,
+          offset_(chosen),
+          has_signs() ? Vector(sign_(chosen)) : Vector(),
+          std::move(weight),
+          *workers_};
+}
+
+Sample Sample::with_only(const Indices& features) const {
+  Indices used;
+  for (const Index j : features) used.push_back(columns_.source[j]);
+  std::sort(used.begin(), used.end());
+  used.erase(std::unique(used.begin(), used.end()), used.end());
+  Columns columns{Indices(columns_.features(), 0), Vector::Zero(columns_.features()),
+                  columns_.intercept};
+  for (const Index j : features) {
+    columns.source[j] =
+        std::lower_bound(used.begin(), used.end(), columns_.source[j]) - used.begin();
+    columns.scale[j] = columns_.scale[j];
+  }
+  return {rows_->gather_columns(used, *workers_),
+          std::move(columns),
+          offset_,
+          sign_,
+          weight_,
+          *workers_};
+}
+
+Sample Sample::aggregate(const RowLabels& labels, ClusterSums& known) const {
+  const Index cols = rows_->cols();
+  if (known.labels.empty())
+    known = {RowLabels(size(), kKeepRow), Matrix::Zero(cols + 2, kClusters)};
+  const Indices clusters = present_clusters(labels), former = present_clusters(known.labels);
+  Indices touched;
+  std::set_union(clusters.begin(), clusters.end(), former.begin(), former.end(),
+                 std::back_inserter(touched));
+
+  const Matrix changes = workers_->sum(rows_->chunks(), [&](Index first, Index n) {
+    Matrix part = Matrix::Zero(cols + 2, length(touched));
+    Vector buffer(kBlock);
+    for (Index start = first; start < first + n; start += kBlock) {
+      const Index count = std::min(kBlock, first + n - start);
+      const std::int8_t *now = &labels[start], *before = &known.labels[start];
+      const double* weight = &weight_[start];
+      for (Index k = 0; k < length(touched); ++k) {
+        const auto cluster = static_cast<std::int8_t>(touched[k]);
+        double* __restrict change = buffer.data();
+        for (Index i = 0; i < count; ++i)
+          change[i] = weight[i] * ((now[i] == cluster) - (before[i] == cluster));
+        rows_->accumulate(start, buffer.head(count), part.col(k).head(cols));
+        part(cols, k) += buffer.head(count).dot(offset_.segment(start, count));
+        part(cols + 1, k) += buffer.head(count).sum();
+      }
+    }
+    return part;
+  });
+  known.labels = labels;
+  for (Index k = 0; k < length(touched); ++k) known.sums.col(touched[k]) += changes.col(k);
+  const Index count = length(clusters);
+  Matrix sums(cols + 2, count);
+  for (Index k = 0; k < count; ++k) sums.col(k) = known.sums.col(clusters[k]);
+  const RowMatrix means =
+      (sums.array().rowwise() / sums.row(cols + 1).array().max(1e-300)).transpose();
+
+  const Indices kept = kept_rows(labels);
+  Vector offset(length(kept) + count), weight(offset.size()), sign;
+  offset << offset_(kept), means.col(cols);
+  weight << weight_(kept), sums.row(cols + 1).transpose();
+  if (has_signs()) {
+    sign.resize(offset.size());
+    sign.head(length(kept)) = sign_(kept);
+    for (Index k = 0; k < count; ++k) sign[length(kept) + k] = clusters[k] % 2 ? -1 : 1;
+  }
+  return {rows_->gather(kept, means.leftCols(cols), *workers_),
+          columns_,
+          std::move(offset),
+          std::move(sign),
+          std::move(weight),
+          *workers_};
+}
+
+}  // namespace wdro

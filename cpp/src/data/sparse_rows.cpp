@@ -1,0 +1,213 @@
+#include "wdro/data/rows.hpp"
+
+namespace wdro {
+namespace {
+
+template <class Offset>
+struct Compressed {
+  const double* values;
+  const Offset* columns;
+  const Offset* starts;
+  Index rows, cols;
+};
+
+struct OwnedCompressed {
+  std::vector<double> values;
+  std::vector<std::int64_t> columns, starts{0};
+
+  void append(Index column, double value) {
+    columns.push_back(column);
+    values.push_back(value);
+  }
+  void end_row() { starts.push_back(length(values)); }
+};
+
+// Centring would fill the matrix, so the centre is split in two. A column stored in every row has
+// it subtracted from each entry (`direct`). Any other column holds a zero, so its mean is within
+// sqrt(n) deviations of zero and can be subtracted from the finished sums (`deferred`).
+template <class Offset>
+class SparseRows final : public Rows {
+ public:
+  SparseRows(Compressed<Offset> matrix, Vector direct, Vector deferred,
+             std::shared_ptr<const void> owner = nullptr)
+      : matrix_(matrix),
+        direct_(std::move(direct)),
+        deferred_(std::move(deferred)),
+        owner_(std::move(owner)) {}
+
+  Index rows() const override { return matrix_.rows; }
+  Index cols() const override { return matrix_.cols; }
+  double entries_per_row() const override { return 4.0 * matrix_.starts[rows()] / rows(); }
+
+  std::shared_ptr<const Rows> centered(const Vector& center) const override {
+    Indices stored(cols(), 0);
+    for (Offset k = 0; k < matrix_.starts[rows()]; ++k) ++stored[matrix_.columns[k]];
+    Vector direct = direct_, deferred = deferred_;
+    for (Index j = 0; j < cols(); ++j) (stored[j] == rows() ? direct : deferred)[j] += center[j];
+    return std::make_shared<SparseRows>(matrix_, direct, deferred, owner_);
+  }
+
+  void multiply(Index first, const Vector& coef, Span out) const override {
+    const double shift = -deferred_.dot(coef);
+    for (Index i = 0; i < out.size(); ++i) {
+      double sum = shift;
+      for_row(first + i, [&](Index j, double x) { sum += x * coef[j]; });
+      out[i] = sum;
+    }
+  }
+
+  void multiply_squares(Index first, const Vector& factor, Span out) const override {
+    const double shift = deferred_.cwiseAbs2().dot(factor);
+    for (Index i = 0; i < out.size(); ++i) {
+      double sum = shift;
+      for_row(first + i, [&](Index j, double x) { sum += x * (x - 2 * deferred_[j]) * factor[j]; });
+      out[i] = std::max(sum, 0.0);
+    }
+  }
+
+  void accumulate(Index first, ConstSpan weight, Span sum) const override {
+    for (Index i = 0; i < weight.size(); ++i) {
+      const double w = weight[i];
+      if (w != 0) for_row(first + i, [&](Index j, double x) { sum[j] += w * x; });
+    }
+    sum -= weight.sum() * deferred_;
+  }
+
+  Moments moments(Index first, ConstSpan weight) const override {
+    // Sums are taken about the heaviest row; the entries that are not stored are added at the end.
+    Index heaviest = 0;
+    weight.maxCoeff(&heaviest);
+    Vector origin = Vector::Zero(cols()), sum = origin, squares = origin, stored = origin;
+    for_row(first + heaviest, [&](Index j, double x) { origin[j] = x; });
+    double total = 0;
+    for (Index i = 0; i < weight.size(); ++i) {
+      const double w = weight[i];
+      total += w;
+      for_row(first + i, [&](Index j, double x) {
+        stored[j] += w;
+        sum[j] += w * (x - origin[j]);
+        squares[j] += w * (x - origin[j]) * (x - origin[j]);
+      });
+    }
+    const Vector missing = (total - stored.array()) * origin.array();
+    const Vector offset = (sum - missing) / (total > 0 ? total : 1);
+    squares += missing.cwiseProduct(origin) - total * offset.cwiseAbs2();
+    return {total, origin - deferred_ + offset, squares.cwiseAbs()};
+  }
+
+  Matrix gram(ConstSpan weight, Workers& workers) const override {
+    const Index last = cols();
+    const double cost = entries_per_row() * entries_per_row() / 8;
+    const Index most = std::clamp<Index>(rows() * 16 / (last * last), 1, 16);
+    Matrix lower = workers.sum(Chunks(rows(), cost, most), [&](Index first, Index n) {
+      Matrix part = Matrix::Zero(last + 1, last + 1);
+      for (Index i = first; i < first + n; ++i) {
+        if (weight[i] == 0) continue;
+        const Offset end = matrix_.starts[i + 1];
+        for (Offset a = matrix_.starts[i]; a < end; ++a) {
+          double* column = &part(0, matrix_.columns[a]);
+          const double scaled = weight[i] * entry(a);
+          for (Offset b = a; b < end; ++b) column[matrix_.columns[b]] += scaled * entry(b);
+          column[last] += scaled;
+        }
+        part(last, last) += weight[i];
+      }
+      return part;
+    });
+    const Vector sum = lower.row(last).head(last);
+    const Vector centered_sum = sum - lower(last, last) * deferred_;
+    for (Index j = 0; j < last; ++j) {
+      const Index n = last - j;
+      lower.col(j).segment(j, n) -=
+          deferred_[j] * sum.tail(n) + centered_sum[j] * deferred_.tail(n);
+    }
+    lower.row(last).head(last) = centered_sum;
+    return lower;
+  }
+
+  void copy_columns(const Indices& chosen, Eigen::Ref<Matrix> out,
+                    Workers& workers) const override {
+    Indices place(cols(), -1);
+    for (Index k = 0; k < length(chosen); ++k) {
+      place[chosen[k]] = k;
+      out.col(k).setConstant(-deferred_[chosen[k]]);
+    }
+    workers.each(chunks(), [&](Index first, Index n) {
+      for (Index i = first; i < first + n; ++i) {
+        for_row(i, [&](Index j, double x) {
+          if (place[j] >= 0) out(i, place[j]) += x;
+        });
+      }
+    });
+    for (Index k = 0; k < length(chosen); ++k) {
+      if (place[chosen[k]] != k) out.col(k) = out.col(place[chosen[k]]);
+    }
+  }
+
+  std::shared_ptr<const Rows> gather_columns(const Indices& chosen, Workers&) const override {
+    Indices place(cols(), -1);
+    for (Index k = 0; k < length(chosen); ++k) place[chosen[k]] = k;
+    const auto copy = std::make_shared<OwnedCompressed>();
+    for (Index i = 0; i < rows(); ++i) {
+      for_row(i, [&](Index j, double x) {
+        if (place[j] >= 0) copy->append(place[j], x);
+      });
+      copy->end_row();
+    }
+    return from_copy(copy, deferred_(chosen));
+  }
+
+  std::shared_ptr<const Rows> gather(const Indices& chosen, const RowMatrix& extra,
+                                     Workers&) const override {
+    const auto copy = std::make_shared<OwnedCompressed>();
+    for (const Index i : chosen) {
+      for_row(i, [&](Index j, double x) { copy->append(j, x); });
+      copy->end_row();
+    }
+    for (Index i = 0; i < extra.rows(); ++i) {
+      for (Index j = 0; j < cols(); ++j) copy->append(j, extra(i, j) + deferred_[j]);
+      copy->end_row();
+    }
+    return from_copy(copy, deferred_);
+  }
+
+ private:
+  static std::shared_ptr<const Rows> from_copy(const std::shared_ptr<OwnedCompressed>& copy,
+                                               const Vector& deferred) {
+    const Compressed<std::int64_t> view{copy->values.data(), copy->columns.data(),
+                                        copy->starts.data(), length(copy->starts) - 1,
+                                        deferred.size()};
+    return std::make_shared<SparseRows<std::int64_t>>(view, Vector::Zero(deferred.size()), deferred,
+                                                      copy);
+  }
+
+  double entry(Offset k) const { return matrix_.values[k] - direct_[matrix_.columns[k]]; }
+
+  template <class Visit>
+  void for_row(Index i, Visit visit) const {
+    for (Offset k = matrix_.starts[i]; k < matrix_.starts[i + 1]; ++k) {
+      visit(matrix_.columns[k], entry(k));
+    }
+  }
+
+  Compressed<Offset> matrix_;
+  Vector direct_, deferred_;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace
+
+template <class Offset>
+std::shared_ptr<const Rows> sparse_rows(const double* values, const Offset* columns,
+                                        const Offset* starts, Index rows, Index cols) {
+  return std::make_shared<SparseRows<Offset>>(
+      Compressed<Offset>{values, columns, starts, rows, cols}, Vector::Zero(cols),
+      Vector::Zero(cols));
+}
+
+template std::shared_ptr<const Rows> sparse_rows(const double*, const std::int32_t*,
+                                                 const std::int32_t*, Index, Index);
+template std::shared_ptr<const Rows> sparse_rows(const double*, const std::int64_t*,
+                                                 const std::int64_t*, Index, Index);
+
+}  // namespace wdro

@@ -1,0 +1,106 @@
+#include "wdro/solver/coordinates.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace wdro {
+namespace {
+
+using Weighted = std::vector<std::pair<double, double>>;
+
+// The lower weighted median, or `otherwise` if there are no values.
+double median(Weighted values, double otherwise) {
+  std::sort(values.begin(), values.end());
+  double remaining = 0;
+  for (const auto& item : values) remaining += 0.5 * (1 - 1e-9) * item.second;
+  for (const auto& [value, weight] : values) {
+    if ((remaining -= weight) <= 0) return value;
+  }
+  return otherwise;
+}
+
+// About a thousand evenly spread values of f(target) that are not NaN, with their weights.
+template <class F>
+Weighted thinned(const Data& data, F f) {
+  Weighted values;
+  for (const Index stride : {data.target.size() / 1000 | 1, Index{1}}) {
+    for (Index i = 0; i < data.target.size(); i += stride) {
+      const double value = f(data.target[i]);
+      if (data.weight[i] > 0 && !std::isnan(value)) values.emplace_back(value, data.weight[i]);
+    }
+    if (!values.empty()) break;
+  }
+  return values;
+}
+
+}  // namespace
+
+Coordinates::Coordinates(const Data& data)
+    : columns_{data.features, Vector(length(data.features)), data.intercept},
+      center_(data.intercept ? data.moments.mean : Vector::Zero(data.rows->cols())) {
+  const Vector size =
+      (data.moments.scatter / data.moments.weight + (data.moments.mean - center_).cwiseAbs2())
+          .cwiseSqrt();
+  // A constant column has no size of its own. It borrows one, lest it distort the penalty's unit.
+  const double borrowed = size.maxCoeff() > 0 ? size.maxCoeff() : 1;
+  for (Index j = 0; j < columns_.features(); ++j) {
+    const double own = size[data.features[j]];
+    columns_.scale[j] = 1 / (own > 0 ? own : borrowed);
+  }
+  if (data.kind == Target::kClass) classes_ = static_cast<Index>(data.target.maxCoeff()) + 1;
+  if (data.kind != Target::kResponse) return;
+
+  target_factor_ = -data.target_scale;
+  if (data.intercept) target_center_ = median(thinned(data, [](double y) { return y; }), 0);
+  const auto distance = [&](double y) {
+    return y == target_center_ ? NAN : std::abs(y - target_center_);
+  };
+  typical_argument_ = median(thinned(data, distance), data.target_scale) / data.target_scale;
+}
+
+Sample Coordinates::sample(Data data, Workers& workers) const {
+  Vector offset = std::move(data.target), sign;
+  if (data.kind == Target::kResponse)
+    offset = (offset.array() - target_center_) / data.target_scale;
+  if (data.kind == Target::kSign) sign = std::exchange(offset, Vector::Zero(offset.size()));
+  return {data.rows->centered(center_), columns_, std::move(offset), std::move(sign),
+          std::move(data.weight),       workers};
+}
+
+Penalised Coordinates::to_unknowns(Penalised penalised) const {
+  penalised.multiplier.array() *= columns_.scale(penalised.unknown).array();
+  return penalised;
+}
+
+long double Coordinates::offset_of(const Matrix& coef, Index k) const {
+  long double offset = target_center_;
+  for (Index j = 0; j < columns_.features(); ++j) {
+    offset -= static_cast<long double>(coef(k, j)) * center_[columns_.source[j]];
+  }
+  return offset;
+}
+
+Model Coordinates::to_model(const Vector& x) const {
+  const Index features = columns_.features();
+  Matrix theta = Eigen::Map<const RowMatrix>(x.data(), classes_, columns_.width());
+  // Adding one vector to every class changes nothing, so take their mean out.
+  if (classes_ > 1) theta.rowwise() -= theta.colwise().mean().eval();
+  Model model{target_factor_ * theta.leftCols(features) * columns_.scale.asDiagonal(),
+              Vector::Zero(classes_)};
+  model.coef.array() += 0.0;  // no negative zeros
+  for (Index k = 0; columns_.intercept && k < classes_; ++k) {
+    model.intercept[k] = double(offset_of(model.coef, k) + target_factor_ * theta(k, features));
+  }
+  return model;
+}
+
+Vector Coordinates::rounded(Vector x) const {
+  const Model model = to_model(x);
+  for (Index k = 0; columns_.intercept && k < classes_; ++k) {
+    const double centred = double(model.intercept[k] - offset_of(model.coef, k));
+    x[k * columns_.width() + columns_.features()] = centred / target_factor_;
+  }
+  return x;
+}
+
+}  // namespace wdro

@@ -1,0 +1,121 @@
+#include "wdro/solver/solver.hpp"
+
+#include "wdro/solver/subsample.hpp"
+#include "wdro/solver/working_set.hpp"
+
+namespace wdro {
+
+Solver::Solver(Data data, Workers& workers)
+    : coordinates_(data), sample_(coordinates_.sample(std::move(data), workers)) {}
+
+Result Solver::solve(Program program, const Settings& settings) {
+  program.penalised = coordinates_.to_unknowns(std::move(program.penalised));
+  program.classes = coordinates_.classes();
+  const Scales scales = program.scales(coordinates_.typical_argument());
+  Effort effort{0, settings.step_limit, settings.report};
+  auto penalty = program.penalty(sample_.width(), scales);
+  if (penalty_) penalty->inherit(*penalty_);
+  penalty_ = std::move(penalty);
+  Start start = first_estimate(program, scales, *penalty_, effort);
+
+  if (!risk_ || !program.has_same_risk(program_)) {
+    screening_.reset();
+    program_ = program;
+    risk_ = program.risk(sample_, scales);
+  }
+  Lagrangian method(*risk_, *penalty_, scales, effort);
+  method.start(start.x, start.sharpness);
+  if (may_screen(program)) {
+    start.sharpness = screening_sharpness(static_cast<MeanRisk&>(*risk_), start.sharpness, sample_);
+  }
+
+  Bounds bounds;
+  Result result;
+  if (settings.check_minimiser || !take_shortcut(program, method, settings.tolerance, bounds)) {
+    result.has_minimiser = solve_directly(method, settings, bounds);
+  }
+  previous_ = {bounds.x, start.sharpness};
+  result.model = coordinates_.to_model(bounds.x);
+  result.objective = final_objective(method, bounds);
+  result.lower_bound = std::max(bounds.lower, scales.floor);
+  result.close_fit = scales.close_fit();
+  result.steps = effort.steps;
+  return result;
+}
+
+Solver::Start Solver::first_estimate(const Program& program, const Scales& scales, Penalty& penalty,
+                                     Effort& effort) {
+  const Index size = sample_.width() * program.classes + program.has_bound();
+  const double blunt = scales.blunt_sharpness();
+  Start start{Vector::Zero(size), {blunt, blunt}};
+  if (previous_) {
+    const Index shared = std::min(size, previous_->x.size());
+    start.x.head(shared) = previous_->x.head(shared);
+    return {start.x, previous_->sharpness};
+  }
+  if (subsample_size(sample_) == 0) return start;
+
+  row_lengths_ = sample_.row_lengths();
+  const Sample subsample = draw_subsample(sample_, row_lengths_, subsample_size(sample_));
+  const auto risk = program.risk(subsample, scales);
+  const auto* mean = dynamic_cast<const MeanRisk*>(risk.get());
+  Lagrangian method(*risk, penalty, scales, effort);
+  method.start(start.x, {blunt, 3 * blunt});
+  // Sharpening stops where the subsample's own noise would exceed the smoothing.
+  const double noise_rows = 2 * std::sqrt(double(subsample.size()) * subsample.width());
+  for (int round = 0; round < 12; ++round) {
+    method.minimise(1e-4, 15);
+    if (method.is_within(1e-3) || (mean && mean->curved_rows() <= noise_rows)) break;
+    method.next_round();
+  }
+  for (int round = 0; round < 8 && penalty.gap() > 1e-4 * scales.loss(); ++round) {
+    method.next_penalty_round();
+    method.minimise(1e-4, 15);
+  }
+  if (!may_screen(program)) return {method.x(), method.sharpness()};
+  return {method.x(), screening_sharpness(*mean, method.sharpness(), sample_)};
+}
+
+bool Solver::may_screen(const Program& program) const {
+  return program.objective == Objective::kMean && program.loss->has_kinks() &&
+         row_lengths_.size() > 0;
+}
+
+bool Solver::take_shortcut(const Program& program, Lagrangian& method, double tolerance,
+                           Bounds& bounds) {
+  if (!program.has_bound() && suits_working_set(sample_, program.penalised)) {
+    return solve_on_working_sets(sample_, method, tolerance, bounds);
+  }
+  if (!may_screen(program)) return false;
+  if (!screening_) {
+    screening_.emplace(static_cast<MeanRisk&>(*risk_), row_lengths_, *program_.loss,
+                       program.lipschitz);
+  }
+  return screening_->solve(method, tolerance, bounds);
+}
+
+bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const {
+  if (!method.solve(settings.tolerance, bounds)) return true;
+  if (settings.check_minimiser) {
+    const bool is_at_floor = bounds.upper - method.scales().floor <= method.scales().close_fit();
+    if (is_at_floor || method.next_move() > 0.01) return false;
+  }
+  // On a small problem more digits cost next to nothing, and they settle the coefficients.
+  if (sample_.size() * sample_.entries_per_row() * coordinates_.classes() < 1e5) {
+    Effort& effort = method.effort();
+    effort.limit = std::min(effort.limit, effort.steps + 40);
+    method.next_round();
+    method.solve(std::min(settings.tolerance, 1e-11), bounds, 6);
+  }
+  return true;
+}
+
+// With a large offset in a column, rounding the intercept can change the objective.
+double Solver::final_objective(const Lagrangian& method, const Bounds& bounds) const {
+  const Vector rounded = coordinates_.rounded(bounds.x);
+  const double change = (rounded - bounds.x).lpNorm<Eigen::Infinity>() * method.scales().slope;
+  if (change <= 1e-13 * std::abs(bounds.upper)) return bounds.upper;
+  return risk_->value_at(rounded) + penalty_->value_at(rounded);
+}
+
+}  // namespace wdro

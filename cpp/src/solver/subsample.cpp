@@ -1,0 +1,38 @@
+#include "wdro/solver/subsample.hpp"
+
+#include <algorithm>
+#include <random>
+
+namespace wdro {
+
+Index subsample_size(const Sample& sample) {
+  const Index size = std::max<Index>({100 * sample.width(), sample.size() / 40, 1000});
+  return size <= kLargestCopiedShare * sample.size() ? size : 0;
+}
+
+// One row is drawn from each stretch of equal importance, so sorted data are covered evenly.
+Sample draw_subsample(const Sample& sample, const Vector& row_lengths, Index size) {
+  const double stretch = sample.weight().dot(row_lengths) / double(size);
+  std::minstd_rand random;
+  const auto jitter = [&] { return double(random()) / std::minstd_rand::modulus; };
+  Indices chosen;
+  std::vector<double> weights;
+  double covered = 0, next = jitter() * stretch;
+  for (Index i = 0, drawn = 0; i < sample.size(); ++i) {
+    for (; i + 8 < sample.size(); i += 8) {
+      const double ahead = sample.weight().segment<8>(i).dot(row_lengths.segment<8>(i));
+      if (covered + ahead > next) break;
+      covered += ahead;
+    }
+    covered += sample.weight()[i] * row_lengths[i];
+    if (covered <= next) continue;
+    const Index before = drawn;
+    while (covered > next) next = (double(++drawn) + jitter()) * stretch;
+    chosen.push_back(i);
+    weights.push_back(double(drawn - before) / row_lengths[i]);
+  }
+  const Eigen::Map<Vector> weight(weights.data(), length(weights));
+  return sample.subsample(chosen, weight / weight.sum());
+}
+
+}  // namespace wdro

@@ -1,0 +1,85 @@
+#include "wdro/solver/working_set.hpp"
+
+#include <utility>
+
+namespace wdro {
+namespace {
+
+using Mask = Eigen::Array<bool, Eigen::Dynamic, 1>;
+
+// The entries whose groups are pulled beyond this fraction of the ball.
+Mask pulled_beyond(const Norm& norm, const Vector& pull, double fraction) {
+  const Vector stretched = pull / fraction;
+  return norm.project(stretched).array() != stretched.array();
+}
+
+// The active entries, and as many of the most strongly pulled as a moderate budget allows.
+Mask choose(const Penalty& penalty, const Vector& pull, Index rows) {
+  Mask active(pull.size());
+  for (Index k = 0; k < pull.size(); ++k) active[k] = penalty.is_active(k);
+  const double budget = 1.3 * active.count() + rows;
+  const Norm& norm = *penalty.penalised().norm;
+  Mask chosen;
+  for (double fraction = 0.85;; fraction *= 1.04) {
+    const Mask wider = std::exchange(chosen, active || pulled_beyond(norm, pull, fraction));
+    if (chosen.count() > budget) continue;
+    // A group that exceeds the whole budget must still be able to enter.
+    return wider.size() > 0 && chosen.count() == active.count() ? wider : chosen;
+  }
+}
+
+}  // namespace
+
+bool suits_working_set(const Sample& sample, const Penalised& penalised) {
+  return penalised.norm->is_separable() &&
+         length(penalised.unknown) > std::max<Index>(6 * sample.size(), 1000);
+}
+
+bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance, Bounds& bounds) {
+  Risk& risk = method.risk();
+  Penalty& penalty = method.penalty();
+  const Scales& scales = method.scales();
+  const Sample whole = sample;
+  const Indices& unknown = penalty.penalised().unknown;
+  const Norm& norm = *penalty.penalised().norm;
+  Mask in_set = Mask::Constant(penalty.penalised().size(), true);
+  Vector gradient = risk.gradient();
+
+  for (int round = 0; round < 60 && !method.effort().is_spent(); ++round) {
+    const Vector pull = penalty.pull(gradient), feasible = norm.project(pull);
+    const Mask chosen = choose(penalty, pull, sample.size());
+    const Index missed = (!in_set && pulled_beyond(norm, pull, 1)).count();
+
+    Vector x = method.x();
+    Mask is_kept = Mask::Constant(sample.features(), true);
+    for (Index k = 0; k < length(unknown); ++k) {
+      is_kept[unknown[k]] = chosen[k];
+      if (!chosen[k]) x[unknown[k]] = 0;
+      if (!chosen[k] || !in_set[k]) penalty.multiplier()[k] = chosen[k] ? feasible[k] : 0;
+    }
+    is_kept[0] |= !is_kept.any();
+    Indices features;
+    for (Index j = 0; j < is_kept.size(); ++j) {
+      if (is_kept[j]) features.push_back(j);
+    }
+    in_set = chosen;
+    sample = 2 * length(features) > whole.features() ? whole : whole.with_only(features);
+    method.next_round_from(x, round > 0 && missed <= 0.2 * chosen.count());
+
+    method.minimise(tolerance);
+    Bounds on_set;
+    const bool is_solved = method.certify(0.9 * tolerance, on_set);
+    sample = whole;
+    risk.forget_passes();
+    gradient = risk.gradient();
+    if (!is_solved) continue;
+    bounds.offer(on_set.x, on_set.upper);
+    bounds.lower =
+        std::max(bounds.lower, penalty.lower_bound(method.minorant(), gradient, scales.floor));
+    if (bounds.gap(scales) <= tolerance) return true;
+  }
+  method.next_round_from(method.x(), false);
+  return false;
+}
+
+}  // namespace wdro

@@ -1,0 +1,82 @@
+#include "wdro/terms/risk.hpp"
+
+namespace wdro {
+
+Risk::Risk(const Sample& sample, Index outputs, Index spare)
+    : sample_(sample),
+      outputs_(outputs),
+      slab_(sample.size(), 2 * outputs + spare),
+      argument_(slab_.take(outputs)),
+      change_(slab_.take(outputs)) {}
+
+void Risk::multiply(const Vector& x, bool add_offset, Eigen::Ref<Matrix> out) const {
+  const Index width = sample_.width();
+  for (Index k = 0; k < outputs_; ++k) {
+    sample_.multiply(x.segment(k * width, width), out.col(k), add_offset && outputs_ == 1);
+  }
+}
+
+Matrix Risk::arguments(const Vector& x, bool add_offset) const {
+  Matrix out(sample_.size(), outputs_);
+  multiply(x, add_offset, out);
+  return out;
+}
+
+void Risk::move_to(const Vector& x) {
+  if (x.size() == exact_at_.size() && x == exact_at_) return;
+  multiply(x, true, argument_);
+  exact_at_ = x;
+}
+
+void Risk::aim(const Vector& direction) { multiply(direction, false, change_); }
+
+void Risk::advance(double step) {
+  exact_at_.resize(0);
+  sample_.workers().each(Chunks(sample_.size(), 4.0 * outputs_), [&](Index first, Index n) {
+    argument_.middleRows(first, n) += step * change_.middleRows(first, n);
+  });
+}
+
+const Vector& RunningSum::update(const Sample& sample, ConstSpan u) {
+  const bool is_first = sum_.size() == 0;
+  if (is_first) sum_.setZero(sample.width());
+  sum_ += sample.sum_rows([&](Index first, Span change) {
+    auto counted = counted_.segment(first, change.size());
+    if (is_first) counted.setZero();
+    const auto now = u.segment(first, change.size());
+    change = (now - counted).cwiseProduct(sample.weight().segment(first, change.size()));
+    counted = now;
+  });
+  return sum_;
+}
+
+const Matrix& RunningGram::update(const Sample& sample, ConstSpan d) {
+  const Chunks chunks(d.size(), 8);
+  const auto has_changed = [&](Index i) { return std::abs(d[i] - counted_[i]) > 1e-12 * d[i]; };
+  const bool is_first = lower_.size() == 0;
+  const Eigen::Array3d tally = sample.workers().sum(chunks, [&](Index first, Index n) {
+    if (is_first) counted_.segment(first, n).setZero();
+    Index changed = 0, curved = 0;
+    for (Index i = first; i < first + n; ++i) changed += has_changed(i), curved += d[i] != 0;
+    return Eigen::Array3d(double(changed), double(curved), d.segment(first, n).sum());
+  });
+  const double changed = tally[0], curved = tally[1], total = tally[2];
+  // Taking rows out leaves their rounding errors behind, so start again once those could show.
+  if (is_first || changed >= 0.8 * curved || total < 0.02 * largest_total_) {
+    lower_ = sample.gram(d);
+    counted_ = d;
+    largest_total_ = total;
+  } else if (changed > 0) {
+    // For one pass, `counted_` holds the changes.
+    sample.workers().each(chunks, [&](Index first, Index n) {
+      for (Index i = first; i < first + n; ++i)
+        counted_[i] = has_changed(i) ? d[i] - counted_[i] : 0;
+    });
+    lower_ += sample.gram(counted_);
+    counted_ = d;
+    largest_total_ = std::max(largest_total_, total);
+  }
+  return lower_;
+}
+
+}  // namespace wdro

@@ -1,0 +1,142 @@
+"""Radii that follow from the gradient of the mean loss, mean_i s_i x_i for slopes s_i.
+
+The penalty holds a coefficient at zero while the radius exceeds the transport norm of that gradient,
+divided by the size of the slopes.
+"""
+
+import math
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
+
+from wdro_fw._checks import Array
+from wdro_fw._native import core
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.task import Penalty, Task
+
+# The full noise level shrinks too far for prediction with labels or with a sparse penalty.
+CLASSIFICATION_FACTOR = 0.25
+SELECTION_FACTOR = 0.25
+
+MOST_CORRELATED_FEATURES = 500
+CORRELATION_WORK = 2e7
+
+
+def noise_radius(task: Task, penalty: Penalty, order: float) -> float:
+    """The 95% quantile of the gradient's norm at the true model, where it is pure noise."""
+    draws = _gradient_noise(task) / task.data.feature_scale
+    draws = np.pad(draws, [(0, 0), (0, penalty.size - draws.shape[1])])
+    level = np.quantile(penalty.norm.row_values(draws), 0.95) / math.sqrt(task.data.effective_rows)
+    if task.loss.kind != "residual":
+        level *= CLASSIFICATION_FACTOR
+    elif order == 1:
+        level *= _relative_slope_spread(task)
+    return float(level * (SELECTION_FACTOR if penalty.norm.selects_features else 1))
+
+
+def _gradient_noise(task: Task) -> Array:
+    """Draws of sqrt(N) mean_i s_i x_i for slopes of mean 0 and variance 1. They are seeded."""
+    data, rng = task.data, np.random.default_rng(0)
+    center = data.mean if task.fit_intercept else np.zeros(data.n_features)
+    if data.n_features > MOST_CORRELATED_FEATURES:
+        return _noise_from_signs(task, center, rng)
+
+    # The normal limit, which depends on the rows only through their covariance. On a large table
+    # the correlations come from a subsample.
+    weight, share = data.weight, CORRELATION_WORK / (data.n_rows * data.n_features**2)
+    if share < 1:
+        weight = weight * (rng.random(data.n_rows, np.float32) < max(share, 5000 / data.n_rows))
+    scatter = data.rows.scatter_matrix(center, weight, data.n_threads)
+    size = np.sqrt(np.abs(np.diag(scatter)))
+    size[size == 0] = np.inf
+    correlation = scatter / np.outer(size, size)
+    np.fill_diagonal(correlation, 1)
+    # Compiled, because BLAS would leave threads spinning on the cores that the solver needs next.
+    noise = core.correlate(rng.standard_normal((1000, data.n_features)), correlation)
+    return np.asarray(noise * data.spread(task.fit_intercept))
+
+
+def _noise_from_signs(task: Task, center: Array, rng: np.random.Generator) -> Array:
+    data, draws = task.data, 100
+    rows = np.arange(data.n_rows)
+    if data.n_rows > 5000:
+        rows = rng.choice(rows, 5000, p=data.weight)
+    weight = data.weight if data.n_rows <= 5000 else np.full(5000, 1 / 5000)
+    signs = rng.choice([-1.0, 1.0], (draws, rows.size)) * np.sqrt(weight)
+    X = data.X if data.n_rows <= 5000 else data.X[rows]
+    product = (X.T @ signs.T).T if sparse.issparse(X) else signs.astype(X.dtype) @ X
+    return np.asarray(product - np.outer(signs.sum(axis=1), center))
+
+
+def slopes(loss: Loss, a: Array, step: float) -> Array:
+    """Central differences, which every loss allows."""
+    return (loss.value(a + step) - loss.value(a - step)) / (2 * step)
+
+
+def _relative_slope_spread(task: Task) -> float:
+    """The deviation of the slopes over the Lipschitz constant, for normal residuals."""
+    if task.loss.power == 1:
+        return 1.0
+    data, loss = task.data, task.loss
+    size = data.target_spread(task.fit_intercept) / data.target_scale or 1.0
+    residuals = size * ndtri(np.linspace(0.0005, 0.9995, 1000))
+    shifts = size * np.linspace(-3.5, 3.5, 71)
+    best = min(shifts, key=lambda shift: loss.value(residuals + shift).mean())
+    return float(slopes(loss, residuals + best, 1e-6 * size).std() / loss.lipschitz)
+
+
+def vanishing_radius(
+    task: Task, penalty: Penalty, order: float, constant: Solution
+) -> tuple[float, float]:
+    """The radius at which the coefficients vanish, or nearly; and the one where they are held back.
+
+    The two differ for a penalty that is smooth at zero.
+    """
+    data, loss = task.data, task.loss
+    a = task.arguments(constant.coef, constant.intercept)
+    center = data.mean if task.fit_intercept else np.zeros(data.n_features)
+
+    def gradient(slope: Array) -> Array:
+        total = data.rows.multiply_transposed(center, data.weight * slope, data.n_threads)
+        return np.asarray(total / data.feature_scale)
+
+    def size_of(vector: Array) -> float:
+        return float(penalty.norm.row_values(np.append(vector, 0)[None, : penalty.size])[0])
+
+    if loss.kind == "multiclass":
+        errors = loss.probability(a) - (data.y[:, None] == np.arange(a.shape[1]))
+        g = [gradient(column) for column in errors.T]
+        total = sum(size_of(g[j] - g[k]) for j in range(len(g)) for k in range(j)) / len(g)
+        return 1.001 * total, total
+
+    typical = data.mean_of(np.abs(a)) or 1.0
+    sign = data.y if loss.kind == "margin" else np.ones(data.n_rows)
+    slope = _balanced_slopes(task, a, sign, 1e-5 * typical)
+    g = gradient(sign * slope)
+    if order == 1:
+        slope_size = loss.lipschitz
+    else:
+        slope_size = data.mean_of(slope**2) ** 0.5 if order == 2 else data.mean_of(np.abs(slope))
+    critical = size_of(g) / (slope_size or 1)
+    if critical == 0:
+        return 1.0, 1.0
+
+    # At the top, a step along the gradient that moves predictions by 1% costs what it gains.
+    spread = data.spread(task.fit_intercept) / data.feature_scale
+    step = np.divide(g, spread**2, out=np.zeros_like(g), where=spread > 0)
+    step *= 0.01 * typical / np.linalg.norm(step * spread)
+    cost = penalty(step / penalty.scale) - penalty(0 * step)
+    top = g @ step / (slope_size * cost) if penalty.fixed and cost > 0 else 0
+    return max(1.001 * critical, float(top)), critical
+
+
+def _balanced_slopes(task: Task, a: Array, sign: Array, step: float) -> Array:
+    """Slopes of the loss, with those at a kink chosen so that the intercept is stationary."""
+    loss, data = task.loss, task.data
+    low, high = slopes(loss, a - 2 * step, step), slopes(loss, a + 2 * step, step)
+    least, most = np.where(sign > 0, low, -high), np.where(sign > 0, high, -low)
+    room = data.mean_of(most - least)
+    share = np.clip(-data.mean_of(least) / room, 0, 1) if task.fit_intercept and room > 0 else 0.5
+    return np.asarray(sign * (least + share * (most - least)))

@@ -1,0 +1,146 @@
+"""The Wasserstein ball, and the exact form that it gives each loss."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from wdro_fw._checks import Array, check_number
+from wdro_fw.ambiguity import adversary, radius_rules
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.forms import (
+    LabelFlipRisk,
+    PenalisedForm,
+    RegularisedRisk,
+    RootRisk,
+    ShiftedRisk,
+)
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.norm import Norm
+from wdro_fw.contracts.part import Builtin, Finder
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.task import Penalty, Task
+
+
+@dataclass
+class Wasserstein(Builtin, AmbiguitySet):
+    """The distributions within a Wasserstein distance of the data.
+
+    Parameters
+    ----------
+    norm : the transport norm, by name or as an object. The penalty is its dual.
+    order : 1, 2, inf, or "auto", which is 2 for the squared loss and otherwise 1.
+    target_cost : the price of moving y. For regression the cost of a move is
+        norm((dx, target_cost * dy)); for labels it is norm(dx), plus `target_cost` for a flip.
+        None means 1 for regression and inf for labels.
+    support : must be None, which stands for all of space.
+    """
+
+    norm: Any = "l2"
+    order: float | str = "auto"
+    target_cost: float | None = None
+    support: None = None
+
+    def __post_init__(self) -> None:
+        if self.order != "auto":
+            check_number('order, unless "auto",', self.order, 1, math.inf, "[]")
+        if self.target_cost is not None:
+            check_number("target_cost", self.target_cost, 0, math.inf, "(]")
+        if self.support is not None:
+            raise ValueError("support must be None: bounded supports are not available.")
+
+    def resolved(self, find: Finder) -> Self:
+        return replace(self, norm=find(Norm, self.norm))
+
+    def _order(self, loss: Loss) -> float:
+        return float(loss.power or 1) if self.order == "auto" else float(self.order)
+
+    def _flip_cost(self, loss: Loss) -> float:
+        return math.inf if loss.kind == "residual" else self.target_cost or math.inf
+
+    def _penalty(self, task: Task) -> Penalty:
+        data = task.data
+        fixed = 1 / (self.target_cost or 1) if task.loss.kind == "residual" else 0
+        norm = self.norm.sized(data.n_features, fixed != 0)
+        return Penalty(norm, data.feature_scale / data.target_scale, fixed)
+
+    def form(self, task: Task, radius: float) -> PenalisedForm:
+        loss, penalty = task.loss, self._penalty(task)
+        order, flip_cost = self._order(loss), self._flip_cost(loss)
+        if (problem := _why_inexact(loss, order, flip_cost)) is not None:
+            raise ValueError(problem)
+        if loss.power == 2 and order == 2:
+            return RootRisk(task, penalty, radius)
+        if radius == 0:
+            return RegularisedRisk(task, penalty, 0.0)
+        if flip_cost < math.inf:
+            return LabelFlipRisk(task, penalty, radius * loss.lipschitz, flip_cost * loss.lipschitz)
+        if order == 1 or loss.power == 1:
+            return RegularisedRisk(task, penalty, radius * loss.lipschitz)
+        return ShiftedRisk(task, penalty, radius)
+
+    def auto_radius(self, task: Task) -> float:
+        self.form(task, 1.0)
+        return radius_rules.noise_radius(task, self._penalty(task), self._order(task.loss))
+
+    def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
+        loss, data = task.loss, task.data
+        # Any radius far above the spread of the features gives the constant model.
+        constant = solve(1e4 * self.auto_radius(task) * math.sqrt(data.effective_rows))
+        top, critical = radius_rules.vanishing_radius(
+            task, self._penalty(task), self._order(loss), constant
+        )
+        if (flip_cost := self._flip_cost(loss)) < math.inf:
+            # Balancing the classes takes part of the budget, and at most doubles the gradient.
+            imbalance = abs(data.mean_of(data.y)) / 2
+            top = critical = min(flip_cost / 2, flip_cost * imbalance + 2 * top)
+        return top, critical / 1000
+
+    def worst_case(
+        self, task: Task, radius: float, coef: Array, intercept: Array | float
+    ) -> WorstCase:
+        return adversary.worst_case(self.form(task, radius), radius, coef, intercept)
+
+    def error_bounds(
+        self, task: Task, radius: float, coef: Array, intercept: Array | float
+    ) -> tuple[float, float]:
+        if task.loss.kind != "margin":
+            raise ValueError("The error rate can be bounded for two classes only.")
+        margins = task.arguments(coef, intercept)
+        reach = self._penalty(task)(coef)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            to_boundary = np.abs(margins) / reach if reach > 0 else np.full(margins.size, np.inf)
+        cost = np.minimum(to_boundary, self._flip_cost(task.loss))
+        # A score of exactly zero predicts the first class.
+        is_wrong = (margins * task.data.y > 0) != (task.data.y > 0)
+        order, weight = self._order(task.loss), task.data.weight
+        error = float(weight @ is_wrong)
+        return (
+            max(error - adversary.affordable_mass(cost, weight * is_wrong, radius, order), 0.0),
+            min(error + adversary.affordable_mass(cost, weight * ~is_wrong, radius, order), 1.0),
+        )
+
+
+def _why_inexact(loss: Loss, order: float, flip_cost: float) -> str | None:
+    """Why there is no exact finite form, and what to use instead."""
+    name, is_lipschitz = type(loss).__name__, math.isfinite(loss.lipschitz)
+    if loss.kind == "multiclass" and (order != 1 or flip_cost < math.inf):
+        return (
+            "With more than two classes the worst case is known exactly only at order=1 with fixed "
+            "labels (target_cost=None). Use those, or sklearn.multiclass.OneVsRestClassifier."
+        )
+    if flip_cost < math.inf and (order != 1 or not is_lipschitz):
+        return (
+            "Label flips have an exact form only at order=1 with a Lipschitz loss. Use that, or "
+            "keep the labels fixed with target_cost=None."
+        )
+    if order in (math.inf, loss.power) or loss.power == 1 or (order == 1 and is_lipschitz):
+        return None
+    choices = "order=inf"
+    if is_lipschitz or loss.power:
+        choices = f"order={loss.power or 1} or {choices}"
+    if order == 1:
+        return f"The {name} loss is not Lipschitz, so its worst case at order=1 is infinite. Use {choices}."
+    return f"The {name} loss has no exact form at order={order:g}. Use {choices}."

@@ -1,0 +1,1 @@
+"""What losses, norms, ambiguity sets and solvers promise each other."""

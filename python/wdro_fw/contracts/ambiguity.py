@@ -1,0 +1,74 @@
+"""The contract of an ambiguity set."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from wdro_fw._checks import Array, IndexArray
+from wdro_fw.contracts.forms import Form
+from wdro_fw.contracts.part import Part, optional
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.task import Task
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    """The distribution in the ambiguity set on which a model does worst.
+
+    Attributes
+    ----------
+    points : one atom per row: the features, then the target. Two classes are coded -1 and +1, and
+        more by their position in `classes`.
+    weights : the probability of each atom.
+    origin : the row of the data from which each atom was moved.
+    expected_loss : the model's mean loss on this distribution.
+    attained : False if the supremum is only approached, as ever less mass moves ever further.
+    """
+
+    points: Array = field(repr=False)
+    weights: Array = field(repr=False)
+    origin: IndexArray = field(repr=False)
+    expected_loss: float
+    attained: bool
+    classes: Any = field(default=None, repr=False)
+
+    @property
+    def X(self) -> Array:
+        return self.points[:, :-1]
+
+    @property
+    def y(self) -> Any:
+        """The responses, or the labels as they were given."""
+        target = self.points[:, -1]
+        return target if self.classes is None else self.classes[target.clip(0).astype(int)]
+
+
+class AmbiguitySet(Part, ABC):
+    """A family of distributions around the data. It states a form and never picks a solver."""
+
+    @abstractmethod
+    def form(self, task: Task, radius: float) -> Form:
+        """The problem whose objective is the worst expected loss over the set."""
+
+    @optional
+    def auto_radius(self, task: Task) -> float:
+        raise ValueError(f"{type(self).__name__} has no automatic radius: pass a number as radius.")
+
+    @optional
+    def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
+        """The radius at which the coefficients vanish, and a small one to go down to."""
+        raise ValueError(f"{type(self).__name__} has no default path: pass a list of radii.")
+
+    @optional
+    def worst_case(
+        self, task: Task, radius: float, coef: Array, intercept: Array | float
+    ) -> WorstCase:
+        raise NotImplementedError(f"{type(self).__name__} does not construct its worst case.")
+
+    @optional
+    def error_bounds(
+        self, task: Task, radius: float, coef: Array, intercept: Array | float
+    ) -> tuple[float, float]:
+        """The lowest and the highest error rate of a classifier over the set."""
+        raise NotImplementedError(f"{type(self).__name__} does not bound the error rate.")

@@ -1,0 +1,106 @@
+"""The finite problems to which an ambiguity set reduces a task. Solvers take these.
+
+Below, a is the residual or margin of a row and P is the penalty.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.task import Penalty, Task
+
+
+@dataclass(frozen=True)
+class Form:
+    task: Task
+
+
+@dataclass(frozen=True)
+class PenalisedForm(Form, ABC):
+    penalty: Penalty
+    weight: float
+
+    def objective(self, coef: Array, intercept: Array | float) -> float:
+        """The exact objective of a model, in the units of y."""
+        reach = self.weight * self.penalty(coef)
+        return self.task.loss_unit * self._value(self.task.arguments(coef, intercept), reach)
+
+    @abstractmethod
+    def _value(self, a: Array, reach: float) -> float: ...
+
+
+class RegularisedRisk(PenalisedForm):
+    """mean loss(a) + weight P"""
+
+    def _value(self, a: Array, reach: float) -> float:
+        return self.task.data.mean_of(self.task.loss.value(a)) + reach
+
+
+class RootRisk(PenalisedForm):
+    """(sqrt(mean a^2) + weight P)^2"""
+
+    def _value(self, a: Array, reach: float) -> float:
+        return float((np.sqrt(self.task.data.mean_of(a**2)) + reach) ** 2)
+
+
+class ShiftedRisk(PenalisedForm):
+    """mean max(loss(a - weight P), loss(a + weight P))"""
+
+    def _value(self, a: Array, reach: float) -> float:
+        loss = self.task.loss
+        return self.task.data.mean_of(np.maximum(loss.value(a - reach), loss.value(a + reach)))
+
+
+@dataclass(frozen=True)
+class LabelFlipRisk(PenalisedForm):
+    """min over t >= P of weight t + mean max(loss(a), loss(-a) - flip_price t)"""
+
+    flip_price: float
+
+    def flipped_mass(self, a: Array, reach: float) -> Array:
+        """How much of each row the adversary relabels, given `reach` = weight P.
+
+        Flips are bought in order of gain, while they gain more than moving features would.
+        """
+        gain = self.task.loss.value(-a) - self.task.loss.value(a)
+        budget = self.weight / self.flip_price
+        worthwhile = np.where(gain * budget > reach, self.task.data.weight, 0)
+        return take_in_order(np.argsort(-gain), worthwhile, budget)
+
+    def _value(self, a: Array, reach: float) -> float:
+        loss, flipped = self.task.loss, self.flipped_mass(a, reach)
+        unspent = 1 - flipped.sum() * self.flip_price / self.weight
+        kept = self.task.data.weight - flipped
+        return float(kept @ loss.value(a) + flipped @ loss.value(-a) + max(unspent, 0) * reach)
+
+
+def take_in_order(order: Any, amounts: Array, budget: float) -> Array:
+    """The part of each amount that is taken when they are taken in `order` up to a total."""
+    taken = np.empty_like(amounts)
+    before = np.concatenate([[0], np.cumsum(amounts[order])[:-1]])
+    taken[order] = np.clip(budget - before, 0, amounts[order])
+    return taken
+
+
+class ConicModel(Protocol):
+    """A linear model in cvxpy. Its expressions share one unit, chosen to keep them near 1."""
+
+    def losses(self) -> Any:
+        """The loss of each row."""
+
+    def penalty(self, penalty: Penalty, weight: float) -> Any:
+        """weight * penalty(coef)"""
+
+
+@dataclass(frozen=True)
+class ConicProgram(Form):
+    """Any convex objective that `build` assembles from a model's losses and penalties.
+
+    It must be positively homogeneous in them, as sums, maxima and norms are.
+    """
+
+    build: Callable[[ConicModel], Any]

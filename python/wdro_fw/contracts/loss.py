@@ -1,0 +1,64 @@
+"""The contract of a loss."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, Literal
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.part import Part, optional
+
+
+class Loss(Part, ABC):
+    """A convex function of the residual y - f(x), or of the margin y f(x) for labels -1 and +1.
+
+    Every method takes and returns whole arrays. The native solver needs `derivative` (if the loss
+    is differentiable) or `prox`; cvxpy needs `to_cvxpy`.
+    """
+
+    kind: Literal["residual", "margin", "multiclass"] = "residual"
+    #: The smallest Lipschitz constant. The worst case is exact only if this is.
+    lipschitz: float = math.inf
+    #: A value that the loss never falls below. Without one, no gap is claimed.
+    lower_bound: float | None = None
+    #: Fitted on y / s, the loss is reported in the units of y as s**degree * loss(r / s).
+    degree: int = 1
+    #: Set if the loss is exactly abs(r)**power, for which more orders have a closed form.
+    power: int | None = None
+
+    @abstractmethod
+    def value(self, x: Array) -> Array: ...
+
+    @optional
+    def derivative(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    @optional
+    def second_derivative(self, x: Array) -> Array:
+        """By default, a central difference of `derivative`."""
+        step = 1e-5 * (1 + abs(x))
+        return (self.derivative(x + step) - self.derivative(x - step)) / (2 * step)
+
+    @optional
+    def prox(self, x: Array, step: float) -> Array:
+        """The z that minimises step * loss(z) + (z - x)**2 / 2."""
+        raise NotImplementedError
+
+    @optional
+    def to_cvxpy(self, x: Any) -> Any:
+        """The loss of each entry of a cvxpy vector."""
+        raise NotImplementedError
+
+    @optional
+    def probability(self, score: Array) -> Array:
+        """For a log-loss, one column of probabilities per class."""
+        raise NotImplementedError
+
+    @optional
+    def multiclass(self) -> "Loss":
+        """The loss that takes this one's place when there are more than two classes."""
+        raise NotImplementedError
+
+    @optional
+    def kernel(self) -> Any:
+        """The compiled form, which only built-in and piecewise losses have."""
+        raise NotImplementedError

@@ -1,0 +1,71 @@
+"""The contract of a solver, and what goes in and out of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.forms import Form
+from wdro_fw.contracts.part import Part
+
+Status = Literal["optimal", "iteration_limit", "inaccurate", "no_minimizer"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`report`, if given, takes the position of the current form and an estimate of its gap."""
+
+    tol: float = 1e-6
+    max_iter: int = 5000
+    report: Callable[[int, float], None] | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fitted linear model and what is known of its quality. It holds no rows.
+
+    Attributes
+    ----------
+    objective : the worst-case expected loss of `coef` and `intercept`.
+    lower_bound : no model has a smaller objective. None if there is no certificate.
+    status : "optimal" only if the solver converged and `gap`, where there is one, is within `tol`.
+    solver, reason : which solver ran, and why that one.
+    close_fit : an objective below this counts as an exact fit, and the gap is relative to this.
+    """
+
+    coef: Array = field(repr=False)
+    intercept: Array | float = field(repr=False)
+    objective: float
+    lower_bound: float | None
+    status: Status
+    iterations: int
+    solver: str = ""
+    reason: str = ""
+    close_fit: float = field(default=1e-300, repr=False)
+
+    @property
+    def gap(self) -> float | None:
+        """(objective - lower_bound) / objective, or None if there is no certificate."""
+        if self.lower_bound is None:
+            return None
+        return abs(self.objective - self.lower_bound) / max(abs(self.objective), self.close_fit)
+
+
+class Solver(Part, ABC):
+    #: With solver="auto", the highest priority that takes the form goes first.
+    priority: int = 0
+    #: Whether its solutions carry a lower bound, which can then certify another solver's answer.
+    certifies: bool = False
+
+    @abstractmethod
+    def refusal(self, form: Form) -> str | None:
+        """Why this solver cannot take the form, or None if it can."""
+
+    @abstractmethod
+    def solve(self, form: Form, settings: Settings) -> Solution:
+        """Raise `SolverError` if there are no coefficients to return."""
+
+    def solve_path(self, forms: Sequence[Form], settings: Settings) -> list[Solution]:
+        """Solve forms of one task that differ in their radius."""
+        return [self.solve(form, settings) for form in forms]

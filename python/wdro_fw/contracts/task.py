@@ -1,0 +1,62 @@
+"""A linear prediction task, before any ambiguity set is applied."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.norm import Norm
+from wdro_fw.data import Dataset, linear_scores
+
+
+@dataclass(frozen=True)
+class Task:
+    """Each of `constraints` maps the cvxpy vector of coefficients to cvxpy constraints."""
+
+    loss: Loss
+    data: Dataset
+    fit_intercept: bool = True
+    constraints: tuple[Callable[[Any], Any], ...] = ()
+
+    @property
+    def loss_unit(self) -> float:
+        """Converts a loss of scaled residuals to the units of y."""
+        return self.data.target_scale**self.loss.degree
+
+    def arguments(self, coef: Array, intercept: Array | float) -> Array:
+        """What the loss takes: scaled residuals, margins, or class scores less the true class's."""
+        data = self.data
+        scores = linear_scores(data.rows, coef, intercept, data.n_threads)
+        if self.loss.kind == "residual":
+            return (data.y - scores) / data.target_scale
+        if self.loss.kind == "margin":
+            return data.y * scores
+        return scores - np.take_along_axis(scores, data.y.astype(np.intp)[:, None], axis=1)
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """P(coef) = norm.dual((-scale * coef, fixed)); the last entry is left out if it is zero.
+
+    It is the most by which a move of unit cost can change a residual or a margin. With one row of
+    coefficients per class, it is the largest P of a difference of two rows.
+    """
+
+    norm: Norm
+    scale: Array
+    fixed: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return self.scale.size + (self.fixed != 0)
+
+    def vector(self, coef: Array) -> Array:
+        return np.append(-self.scale * coef, self.fixed)[: self.size]
+
+    def __call__(self, coef: Array) -> float:
+        if coef.ndim == 1:
+            return self.norm.dual(self.vector(coef))
+        return max(self(coef[j] - coef[k]) for j in range(len(coef)) for k in range(j))

@@ -1,0 +1,155 @@
+"""Observations, checked once and read in place by the compiled passes."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+from scipy import sparse
+
+from wdro_fw._checks import Array, check_count, check_floats
+from wdro_fw._native import core
+
+# Squares of the data must stay clear of overflow.
+LARGEST_VALUE = 1e100
+
+
+def thread_count(n_threads: int | None) -> int:
+    """By default, the cores that the process may use, or OMP_NUM_THREADS if that is lower."""
+    if n_threads is not None:
+        return check_count("n_threads", n_threads)
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    cores: int = cpu_count()
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
+
+
+def view_rows(X: Any) -> Any:
+    """The compiled view of a float matrix. It copies only what the passes cannot read in place."""
+    if not sparse.issparse(X):
+        is_readable = X.flags.aligned and X.itemsize in X.strides
+        return core.dense_rows(X if is_readable else X.copy())
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    index = np.promote_types(X.indices.dtype, X.indptr.dtype)
+    return core.sparse_rows(
+        np.ascontiguousarray(X.data, np.float64),
+        np.ascontiguousarray(X.indices, index),
+        np.ascontiguousarray(X.indptr, index),
+        X.shape[1],
+    )
+
+
+def linear_scores(rows: Any, coef: Array, intercept: Array | float, n_threads: int) -> Array:
+    """X @ coef.T + intercept, summed in float64 without converting X."""
+    origin = np.zeros(coef.shape[-1])
+    if coef.ndim == 1:
+        return np.asarray(rows.multiply(origin, coef, n_threads) + intercept)
+    return np.column_stack([rows.multiply(origin, row, n_threads) for row in coef]) + intercept
+
+
+def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weight = check_floats("sample_weight", sample_weight)
+    if weight.size != n_rows:
+        raise ValueError(f"sample_weight has {weight.size} entries, but X has {n_rows} rows.")
+    if weight.min() < 0:
+        raise ValueError(f"sample_weight must not be negative; row {weight.argmin()} is.")
+    if weight.max() == 0:
+        raise ValueError("sample_weight is zero for every row; at least one must be positive.")
+    return weight
+
+
+class Dataset:
+    """Weighted rows, and the units in which distances between them are measured.
+
+    `X` is a float array or a CSR matrix. `y` holds responses, labels coded -1 and +1, or class
+    numbers from 0. Transport acts on `X / feature_scale` and `y / target_scale`.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Array,
+        sample_weight: Any = None,
+        *,
+        n_threads: int | None = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
+        self.X, self.y = X, y
+        self.n_rows: int = X.shape[0]
+        self.n_features: int = X.shape[1]
+        self.n_threads = thread_count(n_threads)
+        self.rows = view_rows(X)
+        self.feature_scale: Array = np.ones(self.n_features)
+        self.target_scale = 1.0
+        if sample_weight is None:
+            self.weight: Array = np.full(self.n_rows, 1 / self.n_rows)
+            self.effective_rows = float(self.n_rows)
+        else:
+            self._set_weight(check_sample_weight(sample_weight, self.n_rows))
+        self.mean, self.variance = self.rows.moments(self.weight, self.n_threads)
+        self._check_range(feature_names)
+
+    def _set_weight(self, weight: Array) -> None:
+        relative = weight / weight.max()
+        self.weight = relative / relative.sum()
+        # Whole numbers count repeated rows. Other weights get Kish's effective sample size.
+        are_counts = weight.max() < 2**53 and np.array_equal(weight, np.rint(weight))
+        self.effective_rows = float(weight.sum() if are_counts else 1 / np.sum(self.weight**2))
+
+    def _check_range(self, feature_names: Sequence[str] | None) -> None:
+        if max(self.y.max(), -self.y.min()) > LARGEST_VALUE:
+            raise ValueError(f"y has values beyond {LARGEST_VALUE:g}; rescale it.")
+        is_fine = (self.variance <= LARGEST_VALUE**2) & (np.abs(self.mean) <= LARGEST_VALUE)
+        if is_fine.all():
+            # Below this, squares underflow and a column would pass for a constant.
+            size = np.maximum(np.abs(self.mean), np.sqrt(self.variance))
+            if (is_tiny := (size > 0) & (size < 1 / LARGEST_VALUE)).any():
+                raise ValueError(
+                    f"Column {is_tiny.argmax()} of X has values that are too small; rescale it."
+                )
+            return
+        j = int(is_fine.argmin())
+        column = self.X[:, [j]]
+        values = (column.toarray() if sparse.issparse(column) else column).ravel()
+        name = repr(str(feature_names[j])) if feature_names is not None else j
+        if np.isfinite(values).all():
+            raise ValueError(f"Column {name} of X has values beyond {LARGEST_VALUE:g}; rescale it.")
+        row = int(np.isfinite(values).argmin())
+        kind = "NaN" if np.isnan(values[row]) else "infinity"
+        raise ValueError(
+            f"X contains {kind} in column {name}, first in row {row}. Every value must be finite: "
+            "drop or impute the others."
+        )
+
+    def spread(self, centered: bool) -> Array:
+        """Each column's root mean square, about its mean or about zero."""
+        return np.asarray(np.sqrt(self.variance + (0 if centered else self.mean**2)))
+
+    def target_spread(self, centered: bool) -> float:
+        deviations = self.y - self.y[self.weight.argmax()] * centered
+        if centered:
+            deviations -= self.mean_of(deviations)
+        return float(np.sqrt(np.einsum("i,i,i", self.weight, deviations, deviations)))
+
+    def standardize(self, *, centered: bool, target: bool) -> None:
+        """Measure distances in units of each column's spread."""
+        spread = self.spread(centered)
+        self.feature_scale = np.where(spread > 0, spread, 1)
+        if target:
+            self.target_scale = self.target_spread(centered) or 1.0
+
+    def reweighted(self, sample_weight: Any) -> "Dataset":
+        """The same rows and units, with other weights."""
+        other = Dataset(self.X, self.y, sample_weight, n_threads=self.n_threads)
+        other.feature_scale, other.target_scale = self.feature_scale, self.target_scale
+        return other
+
+    def mean_of(self, values: Array) -> float:
+        # Not a BLAS call: its threads would spin on the cores that the solver needs next.
+        return float(np.einsum("i,i", self.weight, values))

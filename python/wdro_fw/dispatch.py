@@ -1,0 +1,88 @@
+"""Chooses solvers for forms, and falls back on the next when one falls short."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from wdro_fw.contracts.forms import Form
+from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.exceptions import SolverError
+from wdro_fw.registry import registry
+
+Named = tuple[str, Solver]
+
+
+def solve_forms(forms: Sequence[Form], solver: Any, settings: Settings) -> list[Solution]:
+    """Solve forms of one task. `solver` is "auto", a registered name or a solver."""
+    is_auto = isinstance(solver, str) and solver == "auto"
+    name = solver if isinstance(solver, str) else type(solver).__name__
+    candidates = _by_priority() if is_auto else [(name, registry().find(Solver, solver))]
+    solutions: list[Solution | None] = [None] * len(forms)
+    history = [[] if is_auto else ["it was asked for"] for _ in forms]
+    failure = None
+    for name, candidate in candidates:
+        todo = []
+        for k in [k for k, known in enumerate(solutions) if not _is_final(known)]:
+            if (refusal := candidate.refusal(forms[k])) is None:
+                todo.append(k)
+            else:
+                history[k].append(f"{name} cannot take it: {refusal}")
+        try:
+            found = candidate.solve_path([forms[k] for k in todo], settings) if todo else []
+        except SolverError as error:
+            failure = error
+            continue
+        for k, solution in zip(todo, found, strict=True):
+            reason = "; ".join(history[k]) or "it is the first choice for this problem"
+            solution = replace(solution, solver=name, reason=reason)
+            history[k].append(f"{name} ended with the status {solution.status}")
+            if (known := solutions[k]) is not None:
+                solution = _merged(known, solution, settings)
+            elif not candidate.certifies:
+                solution = _certified(forms[k], solution, settings)
+            solutions[k] = solution
+
+    for known, notes in zip(solutions, history, strict=True):
+        if known is None:
+            refusals = "; ".join(notes[not is_auto :])
+            raise failure or ValueError(f"No solver is left for this problem. {refusals}.")
+    return [solution for solution in solutions if solution is not None]
+
+
+def _by_priority() -> list[Named]:
+    solvers = [(name, registry().find(Solver, name)) for name in registry().entries[Solver]]
+    return sorted(solvers, key=lambda named: -named[1].priority)
+
+
+def _is_final(solution: Solution | None) -> bool:
+    return solution is not None and solution.status in ("optimal", "no_minimizer")
+
+
+def _merged(first: Solution, second: Solution, settings: Settings) -> Solution:
+    """The better model of the two, judged by the better lower bound."""
+    best, other = (second, first) if second.objective < first.objective else (first, second)
+    if best.lower_bound is None and other.lower_bound is None:
+        return replace(best, status="optimal") if other.status == "optimal" else best
+    return _judged(best, other, settings)
+
+
+def _certified(form: Form, solution: Solution, settings: Settings) -> Solution:
+    """Borrow a lower bound, so that a solver's own word is not all there is for its answer."""
+    for _, solver in _by_priority():
+        if solver.certifies and solver.refusal(form) is None:
+            return _judged(solution, solver.solve(form, Settings(settings.tol / 10)), settings)
+    return solution
+
+
+def _judged(solution: Solution, witness: Solution, settings: Settings) -> Solution:
+    if witness.status == "no_minimizer":
+        solution = replace(solution, status=witness.status)
+    bounds = [known.lower_bound for known in (solution, witness) if known.lower_bound is not None]
+    if not bounds:
+        return solution
+    close_fit = max(solution.close_fit, witness.close_fit)
+    solution = replace(solution, lower_bound=max(bounds), close_fit=close_fit)
+    is_close = solution.gap is not None and solution.gap <= settings.tol
+    if solution.status == "no_minimizer" or is_close == (solution.status == "optimal"):
+        return solution
+    return replace(solution, status="optimal" if is_close else "inaccurate")

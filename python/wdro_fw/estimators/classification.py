@@ -1,0 +1,175 @@
+"""Distributionally robust linear classification."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+
+from wdro_fw._checks import Array, check_floats
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Settings
+from wdro_fw.data import check_sample_weight
+from wdro_fw.estimators.base import LinearDRO
+from wdro_fw.estimators.grouped import Grouped
+from wdro_fw.problem import Problem, check_radius
+from wdro_fw.registry import registry
+from wdro_fw.targets import encode_labels, find_classes
+
+
+class ErrorBounds(NamedTuple):
+    best: float
+    worst: float
+
+
+class _Classifier(ClassifierMixin, LinearDRO):  # type: ignore[misc]
+    class_weight: Any
+
+    def _check_loss(self, loss: Loss) -> None:
+        if loss.kind == "residual":
+            raise ValueError(f"loss={self.loss!r} is for responses; use it with DRORegressor.")
+
+    def _loss_provides(self, method: str) -> bool:
+        """An invalid loss provides everything here, so that `fit` is what reports it."""
+        try:
+            return bool(registry().find(Loss, self.loss).provides(method))
+        except ValueError:
+            return True
+
+    def _row_weights(self, y: Any, sample_weight: Any) -> Any:
+        if self.class_weight is None:
+            return sample_weight
+        weight, classes = check_sample_weight(sample_weight, len(y)), find_classes(y, sample_weight)
+        used = weight > 0
+        by_class = compute_class_weight(
+            self.class_weight, classes=classes, y=y[used], sample_weight=weight[used]
+        )
+        if (check_floats("class_weight", by_class) < 0).any():
+            raise ValueError("class_weight must not be negative.")
+        return weight * by_class[np.searchsorted(classes, y).clip(max=len(classes) - 1)]
+
+    def _encode(self, y: Any) -> Array:
+        if unknown := set(y.tolist()) - set(self.classes_.tolist()):
+            raise ValueError(f"y has labels that the fit did not see: {sorted(unknown, key=str)}.")
+        return encode_labels(y, self.classes_, self.loss_)
+
+    def _publish(self, problem: Problem) -> None:
+        self.classes_: Any = problem.classes
+        self.coef_ = np.atleast_2d(self.solution_.coef)
+        self.intercept_ = np.atleast_1d(self.solution_.intercept)
+
+    def decision_function(self, X: Any) -> Array:
+        """The score of the second class, or with more than two classes, one column each."""
+        scores = self._scores(X)
+        if scores.shape[1] == 2:
+            return scores[:, 1] - scores[:, 0]
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Any:
+        scores = self.decision_function(X)
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
+
+    @available_if(lambda self: self._loss_provides("probability"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return np.asarray(self.loss_.probability(scores[:, 0] if scores.shape[1] == 1 else scores))
+
+    def error_bounds(
+        self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
+    ) -> ErrorBounds:
+        """The best and the worst error rate within `radius` (by default `radius_`) of these rows.
+
+        `class_weight` plays no part: the rates count rows.
+        """
+        task, solution = self._task(X, y, sample_weight, by_class=False), self.solution_
+        radius = self.radius_ if radius is None else check_radius(radius)
+        return ErrorBounds(
+            *self.ambiguity_.error_bounds(task, radius, solution.coef, solution.intercept)
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self._loss_provides("multiclass") or self._loss_provides(
+            "probability"
+        )
+        return tags
+
+
+class DROClassifier(_Classifier):
+    """A linear classifier that minimises the worst expected loss over distributions near the data.
+
+    Parameters
+    ----------
+    loss : "logistic" (multinomial with more than two classes), "hinge", a plugin's name, or a
+        `Loss`.
+    ambiguity : a name or an object. `Wasserstein(target_cost=k)` lets labels flip at the cost k.
+    class_weight : "balanced" or a mapping from labels to weights, as in scikit-learn.
+    The others are those of `DRORegressor`.
+
+    Attributes
+    ----------
+    classes_ : the sorted labels.
+    coef_, intercept_ : one row for two classes, and otherwise one per class.
+    """
+
+    def __init__(
+        self,
+        loss: Any = "logistic",
+        ambiguity: Any = "wasserstein",
+        radius: float | str = "auto",
+        *,
+        class_weight: Any = None,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _ambiguity(self, n_features: int) -> Any:
+        return self.ambiguity
+
+
+class GWGLClassifier(Grouped, _Classifier):
+    """The groupwise Wasserstein grouped lasso for labels.
+
+    Parameters
+    ----------
+    groups, group_weights : as for `GroupNorm`. By default each column is a group.
+    target_cost : the cost of flipping a label. By default labels stay fixed.
+    The others are those of `DROClassifier`.
+
+    Attributes
+    ----------
+    groups_kept_ : the labels of the groups with a nonzero coefficient.
+    """
+
+    def __init__(
+        self,
+        groups: Any = None,
+        radius: float | str = "auto",
+        *,
+        loss: Any = "logistic",
+        group_weights: Any = None,
+        target_cost: float | None = None,
+        class_weight: Any = None,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _ambiguity(self, n_features: int) -> Any:
+        return Wasserstein(self._group_norm(n_features), target_cost=self.target_cost)

@@ -1,0 +1,108 @@
+"""Distributionally robust linear regression."""
+
+import math
+from typing import Any
+
+from sklearn.base import RegressorMixin
+
+from wdro_fw._checks import Array
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Settings
+from wdro_fw.estimators.base import LinearDRO
+from wdro_fw.estimators.grouped import Grouped
+from wdro_fw.problem import Problem
+
+
+class _Regressor(RegressorMixin, LinearDRO):  # type: ignore[misc]
+    def _check_loss(self, loss: Loss) -> None:
+        if loss.kind != "residual":
+            raise ValueError(f"loss={self.loss!r} is for labels; use it with DROClassifier.")
+
+    def _publish(self, problem: Problem) -> None:
+        self.coef_, self.intercept_ = self.solution_.coef, self.solution_.intercept
+
+    def predict(self, X: Any) -> Array:
+        return self._scores(X)
+
+
+class DRORegressor(_Regressor):
+    """Linear regression that minimises the worst expected loss over distributions near the data.
+
+    Parameters
+    ----------
+    loss : "absolute", "pinball", "huber", "epsilon_insensitive", "squared", a plugin's name, or
+        a `Loss`.
+    ambiguity : a name or an object, such as `Wasserstein(norm="linf", target_cost=2)`.
+    radius : the distance from the data, or "auto" for the level of sampling noise.
+    standardize : measure the radius in standard deviations of each column and of y, so that
+        predictions do not depend on their units. Coefficients are always in the data's units.
+    fit_intercept : whether to fit an intercept, which is never penalised.
+    solver : "auto" takes the native solver where it fits, and otherwise cvxpy.
+    tol : the relative duality gap to reach.
+    max_iter : the limit on Newton steps.
+    n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
+    verbose : show a progress bar.
+
+    Attributes
+    ----------
+    coef_, intercept_, radius_ : the model, and the radius as a number.
+    solution_ : the objective, gap, status and solver, as a `Solution`.
+    feature_scale_, target_scale_ : the units in which the radius is measured.
+    """
+
+    def __init__(
+        self,
+        loss: Any = "absolute",
+        ambiguity: Any = "wasserstein",
+        radius: float | str = "auto",
+        *,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _ambiguity(self, n_features: int) -> Any:
+        return self.ambiguity
+
+
+class GWGLRegressor(Grouped, _Regressor):
+    """The groupwise Wasserstein grouped lasso, which keeps or drops whole groups of features.
+
+    It minimises mean loss + radius * sum_g sqrt(size_g) * norm2(coef_g): the worst case when
+    features move by the group norm and y stays fixed.
+
+    Parameters
+    ----------
+    groups, group_weights : as for `GroupNorm`. By default each column is a group.
+    The others are those of `DRORegressor`.
+
+    Attributes
+    ----------
+    groups_kept_ : the labels of the groups with a nonzero coefficient.
+    """
+
+    def __init__(
+        self,
+        groups: Any = None,
+        radius: float | str = "auto",
+        *,
+        loss: Any = "absolute",
+        group_weights: Any = None,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _ambiguity(self, n_features: int) -> Any:
+        return Wasserstein(self._group_norm(n_features), target_cost=math.inf)

@@ -1,0 +1,21 @@
+"""The errors and warnings that are particular to this package."""
+
+
+class InfeasibleError(ValueError):
+    """No coefficients satisfy the constraints."""
+
+
+class SolverError(RuntimeError):
+    """Every solver that takes the problem failed for numerical reasons."""
+
+
+class PluginError(RuntimeError):
+    """Two packages registered the same name."""
+
+
+class PluginWarning(UserWarning):
+    """A plugin could not be loaded and was skipped."""
+
+
+class ConstantModelWarning(UserWarning):
+    """The radius is so large that the fitted model ignores every feature."""

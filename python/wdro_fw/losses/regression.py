@@ -1,0 +1,73 @@
+"""Losses of the residual r = y - f(x)."""
+
+from dataclasses import dataclass
+
+from wdro_fw._checks import check_number
+from wdro_fw.contracts.part import Builtin
+from wdro_fw.losses.piecewise import Pieces, PiecewiseLoss
+
+
+@dataclass
+class Absolute(Builtin, PiecewiseLoss):
+    """abs(r), which fits the median."""
+
+    power = 1
+
+    def pieces(self) -> Pieces:
+        return [0], [(0, -1, 0), (0, 1, 0)]
+
+
+@dataclass
+class Squared(Builtin, PiecewiseLoss):
+    """r^2, which fits the mean."""
+
+    power = 2
+    degree = 2
+
+    def pieces(self) -> Pieces:
+        return [], [(1, 0, 0)]
+
+
+@dataclass
+class Pinball(Builtin, PiecewiseLoss):
+    """max(quantile * r, (quantile - 1) * r), which fits that quantile."""
+
+    quantile: float = 0.5
+
+    def __post_init__(self) -> None:
+        check_number("quantile", self.quantile, 0, 1, "()")
+
+    def pieces(self) -> Pieces:
+        return [0], [(0, self.quantile - 1, 0), (0, self.quantile, 0)]
+
+
+@dataclass
+class Huber(Builtin, PiecewiseLoss):
+    """r^2 / 2 up to abs(r) = delta, and delta * (abs(r) - delta / 2) beyond.
+
+    With `standardize=True`, `delta` is in standard deviations of y.
+    """
+
+    delta: float = 1.0
+    degree = 2
+
+    def __post_init__(self) -> None:
+        check_number("delta", self.delta, closed="()")
+
+    def pieces(self) -> Pieces:
+        d = self.delta
+        return [-d, d], [(0, -d, -d * d / 2), (0.5, 0, 0), (0, d, -d * d / 2)]
+
+
+@dataclass
+class EpsilonInsensitive(Builtin, PiecewiseLoss):
+    """max(abs(r) - epsilon, 0). With `standardize=True`, `epsilon` is in standard deviations of y."""
+
+    epsilon: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_number("epsilon", self.epsilon)
+
+    def pieces(self) -> Pieces:
+        e = self.epsilon
+        return [-e, e], [(0, -1, -e), (0, 0, 0), (0, 1, -e)]

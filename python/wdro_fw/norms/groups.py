@@ -1,0 +1,188 @@
+"""The group norm, whose dual is the group lasso penalty."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from wdro_fw._checks import Array, IndexArray, check_floats
+from wdro_fw._native import core
+from wdro_fw.contracts.norm import Factoring, Norm
+from wdro_fw.contracts.part import Builtin
+from wdro_fw.norms.lp import Lp
+
+
+def _memberships(groups: Any) -> tuple[list[Any], IndexArray, IndexArray]:
+    """The names of the groups, then the column and the group of each membership."""
+    if isinstance(groups, str | Mapping) or not hasattr(groups, "__len__") or len(groups) == 0:
+        raise ValueError(
+            f"groups must hold one label per column, or one list of columns per group; got {groups!r}."
+        )
+    if np.ndim(next(iter(groups))) == 0:
+        try:
+            names, group = np.unique(np.asarray(groups), return_inverse=True)
+        except (TypeError, ValueError) as error:
+            raise ValueError("groups must hold labels of one type, none missing.") from error
+        if any(name != name for name in names):
+            raise ValueError("groups contains NaN; every column needs a label.")
+        return names.tolist(), np.arange(group.size), group
+
+    members = [np.unique(np.asarray(list(item) if np.iterable(item) else [])) for item in groups]
+    if any(item.dtype.kind not in "iu" or item.min() < 0 for item in members):
+        raise ValueError("Each list in groups must hold one or more column numbers, from 0.")
+    column = np.concatenate(members).astype(np.intp)
+    present = np.unique(column)
+    if present.size <= present[-1]:
+        missing = (present != np.arange(present.size)).argmax()
+        raise ValueError(f"Column {missing} is in none of the groups.")
+    sizes = [item.size for item in members]
+    return list(range(len(members))), column, np.repeat(np.arange(len(members)), sizes)
+
+
+@dataclass(eq=False)
+class GroupNorm(Builtin, Norm):
+    """max_g norm2(x_g) / weights_g. The penalty is sum_g weights_g * norm2(coef_g).
+
+    Parameters
+    ----------
+    groups : one label per column, or one list of column numbers per group. The lists may overlap,
+        which gives the latent group lasso.
+    weights : a mapping from labels, or a sequence in the order of the sorted labels (or of the
+        lists). The default is the square root of a group's size. Weight 0 leaves it unpenalised.
+    """
+
+    groups: Any
+    weights: Any = None
+    selects_features = True
+
+    def __post_init__(self) -> None:
+        self.labels, column, group = _memberships(self.groups)
+        weights = np.sqrt(np.bincount(group))
+        if isinstance(self.weights, Mapping):
+            if unknown := set(self.weights) - set(self.labels):
+                raise ValueError(
+                    f"weights names groups that do not exist: {sorted(unknown, key=str)}."
+                )
+            given = [self.weights.get(*pair) for pair in zip(self.labels, weights, strict=True)]
+            weights = check_floats("weights", given)
+        elif self.weights is not None:
+            weights = check_floats("weights", self.weights)
+        if weights.size != len(self.labels) or (weights < 0).any():
+            raise ValueError(f"weights must be {len(self.labels)} numbers >= 0, one per group.")
+        self._norm = _Groups(column, group, weights)
+
+    def groups_in_use(self, coef: Array) -> list[Any]:
+        """The labels of the groups that have a nonzero coefficient."""
+        is_used = np.atleast_2d(coef).any(axis=0)[self._norm.column]
+        return [self.labels[g] for g in np.unique(self._norm.group[is_used])]
+
+    def sized(self, n_features: int, with_target: bool) -> Norm:
+        return self._norm.sized(n_features, with_target)
+
+    def value(self, x: Array) -> float:
+        return self._norm.value(x)
+
+    def dual(self, x: Array) -> float:
+        return self._norm.dual(x)
+
+    def project(self, x: Array) -> Array:
+        return np.asarray(self._norm.project(x))
+
+    def dual_to_cvxpy(self, x: Any) -> Any:
+        return self._norm.dual_to_cvxpy(x)
+
+
+class _Groups(Norm):
+    """Membership k puts `column[k]` in `group[k]`."""
+
+    selects_features = True
+
+    def __init__(self, column: IndexArray, group: IndexArray, weights: Array) -> None:
+        self.column, self.group, self.weights = column, group, weights
+        self.size = int(column.max()) + 1
+        self.overlaps = column.size > self.size
+
+    def sized(self, n_features: int, with_target: bool) -> Norm:
+        if self.size != n_features:
+            raise ValueError(f"groups covers {self.size} columns, but X has {n_features}.")
+        if not with_target:
+            return self
+        return _Groups(
+            np.append(self.column, self.size),
+            np.append(self.group, self.weights.size),
+            np.append(self.weights, 1),
+        )
+
+    def _lengths(self, x: Array) -> Array:
+        members = sparse.csr_array((np.ones(self.column.size), (self.group, self.column)))
+        return np.asarray(np.sqrt(members @ (x**2).T).T)
+
+    def value(self, x: Array) -> float:
+        if self._lengths(x)[self.weights == 0].any():
+            return math.inf
+        return float(self.row_values(x))
+
+    def row_values(self, rows: Array) -> Array:
+        priced = self.weights > 0
+        ratios = self._lengths(rows)[..., priced] / self.weights[priced]
+        return np.asarray(ratios.max(axis=-1, initial=0))
+
+    def dual(self, x: Array) -> float:
+        return float(self.steepest(x) @ x if self.overlaps else self._lengths(x) @ self.weights)
+
+    def steepest(self, x: Array) -> Array:
+        v = np.zeros_like(x)
+        if not self.overlaps:
+            lengths = self._lengths(x)
+            factor = self.weights / np.where(lengths > 0, lengths, 1)
+            v[self.column] = x[self.column] * factor[self.group]
+        elif x.any():
+            v = self._steepest_by_cvxpy(x / np.abs(x).max())
+            v[self.column[self.weights[self.group] == 0]] = 0
+        return v / max(1.0, self.value(v))
+
+    def provides(self, method: str) -> bool:
+        return not (method == "project" and self.overlaps) and super().provides(method)
+
+    def project(self, x: Array) -> Array:
+        if self.overlaps:
+            return np.asarray(super().project(x))
+        factoring = self.factoring(self.size)
+        movable = factoring.source[factoring.penalised]
+        projection = np.zeros_like(x)
+        projection[movable] = factoring.base.kernel().project(x[movable])
+        return projection
+
+    def dual_to_cvxpy(self, x: Any) -> Any:
+        import cvxpy as cp
+
+        # A column's first membership takes whatever its other memberships leave of it.
+        count = self.column.size
+        first = np.unique(self.column, return_index=True)[1]
+        select = sparse.eye_array(count, format="csc")
+        latent = select[:, first] @ x
+        if self.overlaps:
+            others = np.setdiff1d(np.arange(count), first)
+            transfer = select[:, others] - select[:, first[self.column[others]]]
+            latent += transfer @ cp.Variable(others.size)
+
+        # Groups of one size make one vectorised cone.
+        order, sizes = np.argsort(self.group, kind="stable"), np.bincount(self.group)
+        total = cp.Constant(0)
+        for size in np.unique(sizes):
+            stacked = latent[order[sizes[self.group[order]] == size]].reshape((-1, size), order="C")
+            total += self.weights[sizes == size] @ cp.norm(stacked, 2, axis=1)
+        return total
+
+    def factoring(self, size: int) -> Factoring:
+        penalised = np.flatnonzero(self.weights[self.group] > 0)
+        used, group = np.unique(self.group[penalised], return_inverse=True)
+        base = _Groups(np.arange(group.size), group, self.weights[used]) if used.size else Lp(2)
+        return Factoring(base, self.column, penalised, np.ones(penalised.size))
+
+    def kernel(self) -> Any:
+        """Valid for the base of a factoring: disjoint groups of positive weight, in column order."""
+        return core.group_norm(self.group.tolist(), self.weights)

@@ -1,0 +1,216 @@
+"""The problem builder, on which the estimators sit."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+
+from wdro_fw._checks import Array, check_count, check_flag, check_floats, check_number
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Settings, Solution
+from wdro_fw.contracts.task import Task
+from wdro_fw.data import Dataset
+from wdro_fw.dispatch import solve_forms
+from wdro_fw.exceptions import ConstantModelWarning
+from wdro_fw.progress import progress_bar
+from wdro_fw.registry import registry
+from wdro_fw.targets import (
+    MATRIX_FORMAT,
+    check_target,
+    encode_labels,
+    find_classes,
+    loss_for_classes,
+)
+
+LARGEST_RADIUS = 1e100
+
+
+def check_radius(radius: Any) -> float:
+    return check_number('radius, unless "auto",', radius, 0, LARGEST_RADIUS, "[]")
+
+
+@dataclass(frozen=True)
+class RadiusPath:
+    """One solution per radius. `coefs`, `intercepts` and `objectives` stack them."""
+
+    radii: Array
+    solutions: list[Solution]
+
+    @property
+    def coefs(self) -> Array:
+        return np.array([solution.coef for solution in self.solutions])
+
+    @property
+    def intercepts(self) -> Array:
+        return np.array([solution.intercept for solution in self.solutions])
+
+    @property
+    def objectives(self) -> Array:
+        return np.array([solution.objective for solution in self.solutions])
+
+
+class Problem:
+    """Minimise the worst expected loss of a linear model over an ambiguity set.
+
+    Parameters
+    ----------
+    loss, ambiguity : registered names or objects.
+    data : (X, y). X is an array or a SciPy sparse matrix, and is read in place where possible.
+    radius : a distance, or "auto".
+    constraints : functions from the cvxpy vector of coefficients to convex constraints, such as
+        `lambda coef: coef >= 0`. With several classes they get one row per class.
+    standardize : measure distances in standard deviations of each column, and of a response.
+    n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
+    feature_names : for error messages; by default a table's own.
+    """
+
+    def __init__(
+        self,
+        loss: Any,
+        data: tuple[Any, Any],
+        *,
+        ambiguity: Any = "wasserstein",
+        radius: float | str = "auto",
+        constraints: Any = (),
+        sample_weight: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        n_threads: int | None = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
+        loss = registry().find(Loss, loss)
+        self.ambiguity: AmbiguitySet = registry().find(AmbiguitySet, ambiguity)
+        self._radius = (
+            None if isinstance(radius, str) and radius == "auto" else check_radius(radius)
+        )
+        fit_intercept = check_flag("fit_intercept", fit_intercept)
+        constraints = tuple(constraints) if np.iterable(constraints) else (constraints,)
+        if not all(map(callable, constraints)):
+            raise ValueError(
+                "constraints must be functions of the coefficients, such as lambda coef: coef >= 0."
+            )
+        if not isinstance(data, tuple | list) or len(data) != 2:
+            raise ValueError(f"data must be a pair (X, y); got a {type(data).__name__}.")
+
+        X = check_array(data[0], input_name="X", **MATRIX_FORMAT)
+        y = check_target(data[1], X.shape[0], loss)
+        #: The sorted labels, for a classification loss. Of two, the second is coded +1.
+        self.classes = None
+        if loss.kind != "residual":
+            self.classes = find_classes(y, sample_weight)
+            loss = loss_for_classes(loss, len(self.classes))
+            y = encode_labels(y, self.classes, loss)
+        names = getattr(data[0], "columns", feature_names)
+        dataset = Dataset(X, y, sample_weight, n_threads=n_threads, feature_names=names)
+        if check_flag("standardize", standardize):
+            dataset.standardize(centered=fit_intercept, target=loss.kind == "residual")
+        self.task = Task(loss, dataset, fit_intercept, constraints)
+
+    @property
+    def radius(self) -> float:
+        """The radius as a number, also where "auto" was given."""
+        if self._radius is None:
+            self._radius = self.ambiguity.auto_radius(self.task)
+        return self._radius
+
+    def solve(
+        self,
+        solver: Any = "auto",
+        *,
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        verbose: bool = False,
+    ) -> Solution:
+        """Solve to a relative gap of `tol`. Any status but "optimal" comes with a warning."""
+        path = self.path([self.radius], solver, tol=tol, max_iter=max_iter, verbose=verbose)
+        if self._is_held_constant(path.solutions[0]):
+            warnings.warn(
+                f"At radius {self.radius:.3g} every coefficient vanishes, so the model is constant. "
+                "Use a smaller radius.",
+                ConstantModelWarning,
+                stacklevel=2,
+            )
+        return path.solutions[0]
+
+    def path(
+        self,
+        radii: int | Sequence[float] | Array = 30,
+        solver: Any = "auto",
+        *,
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        verbose: bool = False,
+    ) -> RadiusPath:
+        """Solve for many radii, each started from its neighbour's solution.
+
+        A count gives a geometric grid from the radius at which the coefficients vanish (or nearly,
+        for a smooth penalty), ending with 0. A list is answered in its own order.
+        """
+        settings = Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
+        grid = self._grid(radii, solver)
+        order = np.argsort(-grid, kind="stable")
+        forms = [self.ambiguity.form(self.task, radius) for radius in grid[order]]
+        with progress_bar(len(forms), tol) if verbose else nullcontext() as report:
+            found = solve_forms(forms, solver, replace(settings, report=report))
+        solutions = [found[k] for k in np.argsort(order)]
+        for radius, solution in zip(grid, solutions, strict=True):
+            _warn_unless_optimal(solution, radius, tol)
+        return RadiusPath(grid, solutions)
+
+    def worst_case(self, solution: Solution) -> WorstCase:
+        """The distribution in the ambiguity set on which a solution does worst."""
+        found = self.ambiguity.worst_case(self.task, self.radius, solution.coef, solution.intercept)
+        return replace(found, classes=self.classes)
+
+    def _grid(self, radii: Any, solver: Any) -> Array:
+        if np.ndim(radii) > 0:
+            grid = np.array(
+                [check_radius(radius) for radius in check_floats("radii", radii).tolist()]
+            )
+            if grid.size == 0:
+                raise ValueError("radii must not be empty.")
+            return grid
+
+        def solve(radius: float) -> Solution:
+            return solve_forms([self.ambiguity.form(self.task, radius)], solver, Settings())[0]
+
+        count = check_count("radii, unless a list,", radii)
+        return np.append(np.geomspace(*self.ambiguity.path_ends(self.task, solve), count - 1), 0)
+
+    def _is_held_constant(self, solution: Solution) -> bool:
+        task, data = self.task, self.task.data
+        spread = data.spread(task.fit_intercept)
+        some = data.y[:: data.n_rows // 1000 + 1]
+        scale = np.median(np.abs(some - np.median(some))) if task.loss.kind == "residual" else 1
+        is_constant = np.abs(solution.coef * spread).max() <= 1e-9 * scale
+        could_vary = self.radius > 0 and spread.any() and not task.constraints
+        return bool(is_constant and could_vary and np.ptp(data.y) > 0)
+
+
+def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:
+    if solution.status == "optimal":
+        return
+    if solution.status == "no_minimizer":
+        message = (
+            f"No minimiser exists at radius {radius:.3g}: the classes are separable, wholly or in "
+            "part, so the loss keeps falling as the coefficients grow. Use a larger radius, at "
+            "order 1 and with every feature penalised."
+        )
+    else:
+        gap = "unknown" if solution.gap is None else f"{solution.gap:.2g}"
+        advice = (
+            "Raise max_iter."
+            if solution.status == "iteration_limit"
+            else "Check for nearly collinear columns."
+        )
+        message = (
+            f"The {solution.solver} solver ended with the status {solution.status!r} at radius "
+            f"{radius:.3g}. The relative gap is {gap}, and tol is {tol:g}. {advice}"
+        )
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -1,0 +1,141 @@
+"""Hands forms to the compiled solver."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import Array, IndexArray
+from wdro_fw._native import core
+from wdro_fw.contracts.forms import (
+    Form,
+    LabelFlipRisk,
+    PenalisedForm,
+    RegularisedRisk,
+    RootRisk,
+    ShiftedRisk,
+)
+from wdro_fw.contracts.norm import Factoring
+from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.solvers.callbacks import loss_kernel, norm_kernel
+
+OBJECTIVES = {
+    RegularisedRisk: core.Objective.mean,
+    RootRisk: core.Objective.root_mean,
+    LabelFlipRisk: core.Objective.label_flip,
+    ShiftedRisk: core.Objective.worst_shift,
+}
+
+# The solver writes out a plugin norm's Jacobian, which has this many rows and columns at most.
+MOST_PLUGIN_NORM_FEATURES = 6000
+
+
+class NativeSolver(Solver):
+    """A semismooth Newton augmented Lagrangian method in C++, which certifies its answer."""
+
+    priority = 100
+    certifies = True
+
+    def refusal(self, form: Form) -> str | None:
+        if type(form) not in OBJECTIVES:
+            return f"it has no kernel for a {type(form).__name__}"
+        assert isinstance(form, PenalisedForm)
+        loss, norm = form.task.loss, form.penalty.norm.factoring(form.penalty.size).base
+        if form.task.constraints:
+            return "it takes no constraints"
+        methods = ["kernel"] if loss.kind == "multiclass" else ["kernel", "derivative", "prox"]
+        if not any(map(loss.provides, methods)):
+            return f"the loss {type(loss).__name__} has neither derivative nor prox"
+        if not norm.provides("project"):
+            return f"the norm {type(norm).__name__} has no project method"
+        if not norm.provides("kernel") and form.penalty.size > MOST_PLUGIN_NORM_FEATURES:
+            return f"a norm written in Python may have at most {MOST_PLUGIN_NORM_FEATURES} features"
+        return None
+
+    def solve(self, form: Form, settings: Settings) -> Solution:
+        return self.solve_path([form], settings)[0]
+
+    def solve_path(self, forms: Sequence[Any], settings: Settings) -> list[Solution]:
+        task, penalty = forms[0].task, forms[0].penalty
+        data, factoring = task.data, penalty.norm.factoring(penalty.size)
+        features = factoring.source[factoring.source < data.n_features]
+        is_root = isinstance(forms[0], RootRisk)
+        loss = None if is_root else loss_kernel(task.loss)
+        results = core.solve(
+            rows=data.rows,
+            mean=data.mean,
+            variance=data.variance,
+            features=features.tolist(),
+            intercept=task.fit_intercept,
+            kind=getattr(core.Target, task.loss.kind),
+            target=data.y,
+            target_scale=data.target_scale,
+            weight=data.weight,
+            programs=[_program(form, loss, factoring, features) for form in forms],
+            check_minimiser=[_may_lack_minimiser(form, factoring) for form in forms],
+            # Squaring the root doubles its relative gap.
+            tolerance=settings.tol * (0.49 if is_root else 0.99),
+            step_limit=settings.max_iter,
+            threads=data.n_threads,
+            report=settings.report,
+        )
+        pairs = zip(forms, results, strict=True)
+        return [_solution(form, result, features, settings) for form, result in pairs]
+
+
+def _program(form: PenalisedForm, kernel: Any, factoring: Factoring, features: IndexArray) -> Any:
+    task, loss = form.task, form.task.loss
+    objective = core.Objective.softmax if loss.kind == "multiclass" else OBJECTIVES[type(form)]
+    is_feature = (factoring.penalised < features.size) & (form.weight > 0)
+    penalised = factoring.penalised[is_feature]
+    scale = form.penalty.scale[features[penalised]] * task.data.target_scale
+    return core.Program(
+        objective=objective,
+        loss=kernel,
+        lipschitz=loss.lipschitz,
+        loss_floor=math.nan if loss.lower_bound is None else loss.lower_bound,
+        norm=norm_kernel(factoring.base) if form.weight > 0 else core.lp_norm(2),
+        penalised=penalised.tolist(),
+        multiplier=factoring.multiplier[is_feature] * scale,
+        fixed=form.penalty.fixed if form.weight > 0 else 0,
+        weight=form.weight,
+        flip_price=form.flip_price if isinstance(form, LabelFlipRisk) else 0,
+    )
+
+
+def _may_lack_minimiser(form: PenalisedForm, factoring: Factoring) -> bool:
+    """Whether the loss falls for ever, and some coefficient may grow at no cost."""
+    loss = form.task.loss
+    if loss.kind == "residual" or isinstance(form, LabelFlipRisk):
+        return False
+    far: Array = np.array([40.0, 80.0])
+    keeps_falling = loss.kind == "multiclass" or np.diff(loss.value(far))[0] < 0
+    is_free = form.weight == 0 or factoring.penalised.size < factoring.source.size
+    return bool(keeps_falling and (is_free or isinstance(form, ShiftedRisk)))
+
+
+def _solution(
+    form: PenalisedForm, result: Any, features: IndexArray, settings: Settings
+) -> Solution:
+    task = form.task
+    coef = np.array([np.bincount(features, row, task.data.n_features) for row in result.coef])
+    power = 2 if isinstance(form, RootRisk) else 1
+    is_multiclass = task.loss.kind == "multiclass"
+    solution = Solution(
+        coef if is_multiclass else coef[0],
+        result.intercept if is_multiclass else float(result.intercept[0]),
+        objective=task.loss_unit * result.objective**power,
+        lower_bound=task.loss_unit * result.lower_bound**power,
+        status="optimal",
+        iterations=result.steps,
+        close_fit=task.loss_unit * result.close_fit**power,
+    )
+    assert solution.gap is not None
+    if not result.has_minimiser:
+        solution = replace(solution, status="no_minimizer")
+    elif not solution.gap <= settings.tol:
+        is_spent = result.steps >= settings.max_iter
+        solution = replace(solution, status="iteration_limit" if is_spent else "inaccurate")
+    return replace(solution, lower_bound=None) if task.loss.lower_bound is None else solution
