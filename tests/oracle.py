@@ -1,6 +1,7 @@
 """cvxpy programs written straight from the formulas. They share no code with the package."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import cvxpy as cp
@@ -139,9 +140,12 @@ def optimum(loss, norm, X, y, radius, order=1, cost=INF, weight=None, at=None, i
 
 def solve(objective, constraints=()):
     problem = cp.Problem(cp.Minimize(objective), list(constraints))
-    problem.solve(cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
-    if problem.status != cp.OPTIMAL:
-        problem.solve(cp.CLARABEL, max_step_fraction=0.8)
+    tight = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
+    for options in (tight, {**tight, "max_step_fraction": 0.7}, {}, {"max_step_fraction": 0.7}):
+        with suppress(cp.SolverError):
+            problem.solve(cp.CLARABEL, warm_start=False, **options)
+            if problem.status == cp.OPTIMAL:
+                break
     return problem.value
 
 

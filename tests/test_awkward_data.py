@@ -45,9 +45,9 @@ def test_unstandardised_fits_reach_the_true_optimum(units, norm, solver):
     data = (X * x_scale + x_shift, y * y_scale + y_shift)
     solution = wdro.Problem("absolute", data, ambiguity=ball, radius=0.05).solve(solver)
 
-    # In the original units, a column that was scaled up is cheaper to use. Beyond 1e5 it is as good
-    # as free, and below 1e-5 as good as barred.
-    cheapness = np.broadcast_to(x_scale, 6).clip(1e-3, None)
+    # In the original units, a column that was scaled up is cheaper to use. Below 1e-5 it is as good
+    # as barred.
+    cheapness = np.broadcast_to(x_scale, 6).clip(1e-5, None)
     clean = NORMS[norm]
     weighted = type(clean)(None, lambda b, t: clean.dual(np.diag(1 / cheapness) @ b, t), None)
     expected = optimum(LOSSES["absolute"], weighted, X, y, 0.05)

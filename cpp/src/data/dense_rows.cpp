@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "wdro/data/dense_kernels.hpp"
 #include "wdro/data/rows.hpp"
 #include "wdro/linalg.hpp"
@@ -45,7 +47,8 @@ class DenseRows final : public Rows {
 
     Vector sum = Vector::Zero(cols()), squares = Vector::Zero(cols());
     shifted.template accumulate<true>(first, weight, sum.data(), squares.data());
-    const double total = weight.sum();
+    // In order: a vectorised sum would round differently with the address of the caller's array.
+    const double total = std::accumulate(weight.begin(), weight.end(), 0.0);
     const Vector offset = sum / (total > 0 ? total : 1);
     return {total, row - center_ + offset, (squares - total * offset.cwiseAbs2()).cwiseAbs()};
   }

@@ -119,7 +119,7 @@ void Lagrangian::offer(Bounds& bounds, bool with_zeros) const {
 
 bool Lagrangian::is_within(double tolerance) {
   minorant_ = risk_.minorant();
-  penalty_gap_ = penalty_.gap();
+  penalty_gap_ = std::max(penalty_.gap(), 0.0);
   objective_ = minorant_.value + minorant_.gap + penalty_.value_at(x_);
   const double gap = minorant_.gap + penalty_gap_;
   if (effort_.report) effort_.report(gap / std::max(std::abs(objective_), scales_.close_fit()));
@@ -212,7 +212,9 @@ double Lagrangian::last_move() const {
 
 double Lagrangian::next_move() {
   risk_.aim(newton_direction());
-  return risk_.change().lpNorm<Eigen::Infinity>();
+  const auto& change = risk_.change();
+  if (change.cols() == 1) return change.lpNorm<Eigen::Infinity>();
+  return (change.rowwise().maxCoeff() - change.rowwise().minCoeff()).maxCoeff();
 }
 
 }  // namespace wdro

@@ -50,7 +50,7 @@ class CvxpySolver(Solver):
                 with warnings.catch_warnings():
                     # Its warnings are about statuses, which are reported in the solution.
                     warnings.filterwarnings("ignore", category=UserWarning)
-                    problem.solve(backend, **options)
+                    problem.solve(backend, warm_start=False, **options)
             except cp.SolverError:
                 failures.append(f"{backend} failed")
                 continue

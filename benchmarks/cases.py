@@ -1,0 +1,145 @@
+"""The comparisons. Unless its name says otherwise, a fit has standardize=False."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import peers
+import wdro_fw as wdro
+import workloads
+from flights import load_flights
+from measure import Fit, extra_bytes, print_row, seconds, show
+from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
+
+
+def regressor(loss: Any = "absolute", norm: Any = "l2", radius: float = 1e-3) -> Any:
+    return wdro.DRORegressor(loss, wdro.Wasserstein(norm), radius, standardize=False)
+
+
+def classifier(loss: str, target_cost: float | None = None) -> Any:
+    ball = wdro.Wasserstein(target_cost=target_cost)
+    return wdro.DROClassifier(loss, ball, 0.01, standardize=False)
+
+
+def compare_with_cvxpy(fit: Fit, solve: Callable[[], float], most: float) -> None:
+    fit.compare("cvxpy, Clarabel", seconds(lambda: fit.check(solve())), most)
+
+
+def compare_memory(name: str, used: int, peer: str, peer_bytes: int, most: float) -> None:
+    cells = f"{name}, extra memory | {used / 1e6:.0f} MB | |"
+    print_row(cells, peer, f"{peer_bytes / 1e6:.0f} MB", used / peer_bytes, most)
+
+
+def dose() -> None:
+    X, y, *_ = workloads.dose()
+    fit = Fit("dose", regressor(), X, y)
+    fit.compare("pinball-qr pfn", seconds(lambda: peers.pinball_qr(X, y, "pfn")), 1 / 8)
+    compare_with_cvxpy(fit, lambda: peers.cvxpy_regression(X, y, 1e-3), 1 / 500)
+
+
+def variants() -> None:
+    X, y, *_ = workloads.dose()
+    base = Fit("dose", regressor(), X, y).seconds
+    for name, model in {
+        "l1": regressor(norm="l1"),
+        "linf": regressor(norm="linf"),
+        "pinball 0.9": regressor(wdro.Pinball(0.9)),
+        "Huber": regressor("huber"),
+    }.items():
+        Fit(f"dose, {name}", model, X, y).compare("dose", base, 3)
+    by_y, by_category = np.argsort(y), np.lexsort(X[:, -10:].T)
+    for name, data in {
+        "another seed": workloads.dose(seed=1)[:2],
+        "sorted by y": (X[by_y], y[by_y]),
+        "sorted by a category": (X[by_category], y[by_category]),
+        "float32": (X.astype(np.float32), y),
+        "Fortran order": (np.asfortranarray(X), y),
+    }.items():
+        Fit(f"dose, {name}", regressor(), *data).compare("dose", base)
+    Fit("dose, all defaults", wdro.DRORegressor(), X, y).compare("dose", base)
+
+
+def scaling() -> None:
+    small, large = workloads.dose(), workloads.dose(1_899_590)
+    base = Fit("dose", regressor(), small.X, small.y).seconds
+    Fit("dose x 10", regressor(), large.X, large.y).compare("dose", base, 12)
+    used = [extra_bytes(partial(regressor().fit, data.X, data.y)) for data in (large, small)]
+    compare_memory("dose x 10", used[0], "dose", used[1], 12)
+
+
+def path() -> None:
+    X, y, *_ = workloads.dose()
+    radii = regressor().path(X, y).radii
+    warm = seconds(lambda: regressor().path(X, y))
+    cold = seconds(lambda: [regressor(radius=radius).fit(X, y) for radius in radii])
+    print_row(f"dose, 30 radii | {show(warm)} | |", "30 cold fits", show(cold), warm / cold, 0.5)
+
+
+def stay() -> None:
+    X, y, groups, *_ = workloads.stay()
+    plain, default = wdro.GWGLRegressor(groups, 1e-3, standardize=False), wdro.GWGLRegressor(groups)
+    fit = Fit("stay", plain, X, y)
+    fit.check(1.44458238)
+    fit.compare("X.T @ X", seconds(lambda: X.T @ X), 4)
+    compare_memory("stay", extra_bytes(lambda: plain.fit(X, y)), "X", X.nbytes, 0.25)
+    Fit("stay, all defaults", default, X, y).compare("stay", fit.seconds, 2)
+    compare_memory("stay, all defaults", extra_bytes(lambda: default.fit(X, y)), "X", X.nbytes, 0.25)
+    fit.compare("pinball-qr pfn", seconds(lambda: peers.pinball_qr(X, y, "pfn")))
+    fit.compare("LinearRegression", seconds(lambda: LinearRegression().fit(X, y)))
+
+
+def ties() -> None:
+    X, y, groups, *_ = workloads.ties()
+    fit = Fit("ties", wdro.GWGLRegressor(groups, 1e-5, standardize=False), X, y)
+    fit.compare("pinball-qr fn", seconds(lambda: peers.pinball_qr(X, y, "fn")), 1)
+
+
+def genes() -> None:
+    X, y, groups, *_ = workloads.genes()
+    fit = Fit("genes", wdro.GWGLRegressor(groups, 0.05, standardize=False), X, y)
+    fit.check(3.78966585)
+    fit.compare("X @ X.T", seconds(lambda: X @ X.T), 20)
+
+
+def labels() -> None:
+    X, y, *_ = workloads.labels()
+    fit = Fit("labels, logistic", classifier("logistic"), X, y)
+    fit.compare("LogisticRegression", seconds(lambda: LogisticRegression(tol=1e-6).fit(X, y)), 1)
+
+
+def flips() -> None:
+    X, y, *_ = workloads.labels(10_000)
+    for loss in ("logistic", "hinge"):
+        fit = Fit(f"flips, {loss}", classifier(loss, 1), X, y)
+        compare_with_cvxpy(fit, partial(peers.cvxpy_label_flips, X, y, loss, 0.01), 1 / 300)
+
+
+def flights() -> None:
+    X, y, groups = load_flights()
+    dense = Fit("flights, all defaults", wdro.GWGLRegressor(groups), X, y)
+    dense.compare("X.T @ X", seconds(lambda: X.T @ X))
+    fit = Fit("flights, sparse", wdro.GWGLRegressor(groups), sparse.csr_array(X), y)
+    fit.compare("flights, dense", dense.seconds)
+
+
+def plugins() -> None:
+    X, _, _, coef, _ = workloads.labels(20_000)
+    y = X @ coef + np.random.default_rng(0).standard_t(3, len(X))
+    for name, plugin, built_in in [
+        ("loss by prox", (ProxAbsolute(), "l2"), ("absolute", "l2")),
+        ("loss by derivative", (DerivativeHuber(), "l2"), ("huber", "l2")),
+        ("norm with a Jacobian", ("absolute", PythonL2()), ("absolute", "l2")),
+        ("norm without one", ("absolute", PythonLinf()), ("absolute", "linf")),
+        ("loss and norm", (ProxAbsolute(), PythonL2()), ("absolute", "l2")),
+    ]:
+        reference = Fit(name, regressor(*built_in, radius=0.01), X, y)
+        fit = Fit(f"plugin {name}", regressor(*plugin, radius=0.01), X, y)
+        fit.check(reference.solution.objective)
+        fit.compare("the built-in", reference.seconds, 3)
+
+
+CASES = [dose, variants, scaling, path, stay, ties, genes, labels, flips, flights, plugins]

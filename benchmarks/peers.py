@@ -1,0 +1,31 @@
+"""The same problems, as users of other libraries would write them."""
+
+import cvxpy as cp
+import numpy as np
+
+
+def cvxpy_regression(X: np.ndarray, y: np.ndarray, radius: float) -> float:
+    coef, intercept = cp.Variable(X.shape[1]), cp.Variable()
+    risk = cp.norm1(y - X @ coef - intercept) / len(y)
+    objective = risk + radius * cp.norm2(cp.hstack([coef, 1]))
+    return float(cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL))
+
+
+def cvxpy_label_flips(X: np.ndarray, y: np.ndarray, loss: str, radius: float) -> float:
+    """The program that the dro package builds, with a flip cost of 1."""
+    coef, intercept = cp.Variable(X.shape[1]), cp.Variable()
+    price, worst = cp.Variable(), cp.Variable(len(y))
+    margin = cp.multiply(y, X @ coef + intercept)
+    kept, flipped = (
+        cp.logistic(-m) if loss == "logistic" else cp.pos(1 - m) for m in (margin, -margin)
+    )
+    constraints = [cp.norm2(coef) <= price, kept <= worst, flipped - price <= worst]
+    objective = radius * price + cp.sum(worst) / len(y)
+    return float(cp.Problem(cp.Minimize(objective), constraints).solve(cp.CLARABEL))
+
+
+def pinball_qr(X: np.ndarray, y: np.ndarray, method: str) -> None:
+    """Plain median regression, with no penalty."""
+    from pinball import QuantileRegressor
+
+    QuantileRegressor(method=method).fit(X, y)
