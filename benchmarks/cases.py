@@ -87,7 +87,9 @@ def stay() -> None:
     fit.compare("X.T @ X", seconds(lambda: X.T @ X), 4)
     compare_memory("stay", extra_bytes(lambda: plain.fit(X, y)), "X", X.nbytes, 0.25)
     Fit("stay, all defaults", default, X, y).compare("stay", fit.seconds, 2)
-    compare_memory("stay, all defaults", extra_bytes(lambda: default.fit(X, y)), "X", X.nbytes, 0.25)
+    compare_memory(
+        "stay, all defaults", extra_bytes(lambda: default.fit(X, y)), "X", X.nbytes, 0.25
+    )
     fit.compare("pinball-qr pfn", seconds(lambda: peers.pinball_qr(X, y, "pfn")))
     fit.compare("LinearRegression", seconds(lambda: LinearRegression().fit(X, y)))
 

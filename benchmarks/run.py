@@ -6,8 +6,13 @@ from pathlib import Path
 
 
 def main() -> None:
-    # Peers get every core and the BLAS kernel that suits this processor. NumPy reads these on import.
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+    # Peers get every core and the best BLAS kernel. NumPy reads these on import.
+    for name in (
+        "OPENBLAS_CORETYPE",
+        "OPENBLAS_L2_SIZE",
+        "OPENBLAS_NUM_THREADS",
+        "OMP_NUM_THREADS",
+    ):
         os.environ.pop(name, None)
     sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
@@ -22,7 +27,9 @@ def main() -> None:
         sys.exit(f"Unknown cases {sorted(unknown)}. Choose from {', '.join(cases)}.")
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     print(f"wdro_fw: {_native.INSTRUCTION_SET}.", end=" ")
-    print(f"BLAS: {blas['internal_api']} {blas.get('architecture')}, {blas['num_threads']} threads.")
+    print(
+        f"BLAS: {blas['internal_api']} {blas.get('architecture')}, {blas['num_threads']} threads."
+    )
     print("The ratio is our time (or memory) over theirs; the goal is the most it may be.\n")
     print(HEADER)
     for name in sys.argv[1:] or cases:

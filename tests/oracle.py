@@ -141,9 +141,15 @@ def optimum(loss, norm, X, y, radius, order=1, cost=INF, weight=None, at=None, i
 def solve(objective, constraints=()):
     problem = cp.Problem(cp.Minimize(objective), list(constraints))
     tight = {"tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}
-    for options in (tight, {**tight, "max_step_fraction": 0.7}, {}, {"max_step_fraction": 0.7}):
+    for backend, options in [
+        (cp.CLARABEL, tight),
+        (cp.CLARABEL, {**tight, "max_step_fraction": 0.7}),
+        (cp.SCS, {"eps": 1e-10, "max_iters": 20_000}),
+        (cp.CLARABEL, {}),
+        (cp.CLARABEL, {"max_step_fraction": 0.7}),
+    ]:
         with suppress(cp.SolverError):
-            problem.solve(cp.CLARABEL, warm_start=False, **options)
+            problem.solve(backend, warm_start=False, **options)
             if problem.status == cp.OPTIMAL:
                 break
     return problem.value

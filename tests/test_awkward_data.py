@@ -45,12 +45,13 @@ def test_unstandardised_fits_reach_the_true_optimum(units, norm, solver):
     data = (X * x_scale + x_shift, y * y_scale + y_shift)
     solution = wdro.Problem("absolute", data, ambiguity=ball, radius=0.05).solve(solver)
 
-    # In the original units, a column that was scaled up is cheaper to use. Below 1e-5 it is as good
-    # as barred.
-    cheapness = np.broadcast_to(x_scale, 6).clip(1e-5, None)
-    clean = NORMS[norm]
-    weighted = type(clean)(None, lambda b, t: clean.dual(np.diag(1 / cheapness) @ b, t), None)
-    expected = optimum(LOSSES["absolute"], weighted, X, y, 0.05)
+    # In the original units, a column that was scaled up is cheaper to use. At 1e-8 it is as good
+    # as barred, so the oracle gets zeros there.
+    cheapness = np.broadcast_to(x_scale, 6)
+    is_barred = cheapness < 1e-7
+    prices, clean = np.diag(np.where(is_barred, 1, 1 / cheapness)), NORMS[norm]
+    weighted = type(clean)(None, lambda b, t: clean.dual(prices @ b, t), None)
+    expected = optimum(LOSSES["absolute"], weighted, X * ~is_barred, y, 0.05)
     assert solution.status == "optimal"
     assert solution.objective / y_scale == pytest.approx(expected, rel=2e-6)
 

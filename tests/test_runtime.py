@@ -113,5 +113,8 @@ def test_every_instruction_set_gives_the_same_optimum():
 
 
 def test_heavy_libraries_are_imported_on_first_use():
-    code = "import sys, wdro_fw; wdro_fw.DRORegressor().fit([[0], [1]], [0, 1]); print('cvxpy' in sys.modules)"
+    code = (
+        "import sys, wdro_fw; wdro_fw.DRORegressor().fit([[0], [1]], [0, 1]);"
+        "print('cvxpy' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

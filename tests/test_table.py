@@ -48,8 +48,11 @@ def test_optimum_and_worst_case(loss_name, order, cost, norm_name):
     expected = optimum(loss, norm, X, y, RADIUS, order, cost)
 
     solution = problem.solve()
-    assert solution.solver == "native"
-    assert_certified(solution, expected)
+    if (loss_name, norm_name) == ("multiclass", "overlapping"):
+        assert (solution.solver, solution.gap) == ("cvxpy", None)
+    else:
+        assert solution.solver == "native"
+        assert_certified(solution, expected)
     assert problem.solve("cvxpy").objective == pytest.approx(expected, rel=1e-6)
 
     worst = problem.worst_case(solution)

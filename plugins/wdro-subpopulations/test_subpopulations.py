@@ -1,9 +1,9 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from wdro_subpopulations import Subpopulations
 
 import wdro_fw as wdro
+from wdro_subpopulations import Subpopulations
 
 rng = np.random.default_rng(0)
 SITES = rng.choice(["north", "south", "east"], 150, p=[0.7, 0.2, 0.1])

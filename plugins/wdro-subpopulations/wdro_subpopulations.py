@@ -88,8 +88,8 @@ class SiteSolver(wdro.Solver):
             )
             cuts.append(form.site_objectives(fits[-1].coef, fits[-1].intercept))
             mixture, average = _solve_game(np.array(cuts))
-            coef = sum(share * fit.coef for share, fit in zip(average, fits, strict=True))
-            intercept = sum(share * fit.intercept for share, fit in zip(average, fits, strict=True))
+            coef = np.average([fit.coef for fit in fits], axis=0, weights=average)
+            intercept = np.average([fit.intercept for fit in fits], axis=0, weights=average)
             objective = float(form.site_objectives(coef, intercept).max())
             bounds = [fit.lower_bound for fit in fits if fit.lower_bound is not None]
             solution = replace(fits[0], coef=coef, intercept=intercept, objective=objective)

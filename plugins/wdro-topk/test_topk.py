@@ -1,10 +1,10 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from wdro_topk import TopK
 
 import wdro_fw as wdro
 from wdro_fw.testing import check_norm
+from wdro_topk import TopK
 
 
 @pytest.mark.parametrize("norm", ["topk", TopK(1), TopK(4), TopK(7), TopK(20)], ids=str)

@@ -131,8 +131,8 @@ class Problem:
         path = self.path([self.radius], solver, tol=tol, max_iter=max_iter, verbose=verbose)
         if self._is_held_constant(path.solutions[0]):
             warnings.warn(
-                f"At radius {self.radius:.3g} every coefficient vanishes, so the model is constant. "
-                "Use a smaller radius.",
+                f"At radius {self.radius:.3g} every coefficient vanishes, so the model is "
+                "constant. Use a smaller radius.",
                 ConstantModelWarning,
                 stacklevel=2,
             )
@@ -181,7 +181,8 @@ class Problem:
             return solve_forms([self.ambiguity.form(self.task, radius)], solver, Settings())[0]
 
         count = check_count("radii, unless a list,", radii)
-        return np.append(np.geomspace(*self.ambiguity.path_ends(self.task, solve), count - 1), 0)
+        top, bottom = self.ambiguity.path_ends(self.task, solve)
+        return np.append(np.geomspace(top, bottom, count - 1), 0)
 
     def _is_held_constant(self, solution: Solution) -> bool:
         task, data = self.task, self.task.data

@@ -67,7 +67,7 @@ class Registry:
                 self.failures[package] = f"{type(error).__name__}: {error}"
 
     def find(self, contract: type, given: Any) -> Any:
-        """The part that a name stands for, or the part itself, with the names inside it resolved."""
+        """The part that a name stands for, or the part itself, with its own names resolved."""
         parameter = KINDS[contract][0]
         part = self._entry(contract, given).factory() if isinstance(given, str) else given
         if not isinstance(part, contract):

@@ -48,7 +48,7 @@ def loss_for_classes(loss: Loss, n_classes: int) -> Loss:
             f"Only binary classification is supported by the {type(loss).__name__} loss, and y has "
             f'{n_classes} classes. Use loss="logistic", or sklearn.multiclass.OneVsRestClassifier.'
         )
-    return loss.multiclass()  # type: ignore[no-any-return]
+    return loss.multiclass()
 
 
 def encode_labels(y: Any, classes: Any, loss: Loss) -> Array:

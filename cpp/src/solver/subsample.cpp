@@ -31,7 +31,8 @@ Sample draw_subsample(const Sample& sample, const Vector& row_lengths, Index siz
     chosen.push_back(i);
     weights.push_back(double(drawn - before) / row_lengths[i]);
   }
-  const Eigen::Map<Vector> weight(weights.data(), length(weights));
+  // Copied, because a vectorised sum rounds differently at each alignment.
+  const Vector weight = Eigen::Map<Vector>(weights.data(), length(weights));
   return sample.subsample(chosen, weight / weight.sum());
 }
 

@@ -1,10 +1,11 @@
 """Radii that follow from the gradient of the mean loss, mean_i s_i x_i for slopes s_i.
 
-The penalty holds a coefficient at zero while the radius exceeds the transport norm of that gradient,
-divided by the size of the slopes.
+The penalty holds a coefficient at zero while the radius exceeds the transport norm of that
+gradient, divided by the size of the slopes.
 """
 
 import math
+from itertools import combinations
 
 import numpy as np
 from scipy import sparse
@@ -107,8 +108,8 @@ def vanishing_radius(
 
     if loss.kind == "multiclass":
         errors = loss.probability(a) - (data.y[:, None] == np.arange(a.shape[1]))
-        g = [gradient(column) for column in errors.T]
-        total = sum(size_of(g[j] - g[k]) for j in range(len(g)) for k in range(j)) / len(g)
+        by_class = [gradient(column) for column in errors.T]
+        total = sum(size_of(one - other) for one, other in combinations(by_class, 2)) / a.shape[1]
         return 1.001 * total, total
 
     typical = data.mean_of(np.abs(a)) or 1.0

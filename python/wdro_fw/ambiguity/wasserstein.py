@@ -142,5 +142,8 @@ def _why_inexact(loss: Loss, order: float, flip_cost: float) -> str | None:
     if is_lipschitz or loss.power:
         choices = f"order={loss.power or 1} or {choices}"
     if order == 1:
-        return f"The {name} loss is not Lipschitz, so its worst case at order=1 is infinite. Use {choices}."
+        return (
+            f"The {name} loss is not Lipschitz, so its worst case at order=1 is "
+            f"infinite. Use {choices}."
+        )
     return f"The {name} loss has no exact form at order={order:g}. Use {choices}."

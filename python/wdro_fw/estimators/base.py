@@ -19,7 +19,7 @@ from wdro_fw.registry import registry
 from wdro_fw.targets import MATRIX_FORMAT, check_target
 
 
-class LinearDRO(BaseEstimator, ABC):  # type: ignore[misc]
+class LinearDRO(BaseEstimator, ABC):
     loss: Any
     radius: float | str
     standardize: bool
@@ -32,7 +32,8 @@ class LinearDRO(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments unchanged, as scikit-learn requires."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
 
     @abstractmethod
     def _ambiguity(self, n_features: int) -> Any:

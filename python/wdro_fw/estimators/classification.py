@@ -25,7 +25,7 @@ class ErrorBounds(NamedTuple):
     worst: float
 
 
-class _Classifier(ClassifierMixin, LinearDRO):  # type: ignore[misc]
+class _Classifier(ClassifierMixin, LinearDRO):
     class_weight: Any
 
     def _check_loss(self, loss: Loss) -> None:
@@ -74,7 +74,7 @@ class _Classifier(ClassifierMixin, LinearDRO):  # type: ignore[misc]
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
 
-    @available_if(lambda self: self._loss_provides("probability"))  # type: ignore[untyped-decorator]
+    @available_if(lambda self: self._loss_provides("probability"))
     def predict_proba(self, X: Any) -> Array:
         scores = self._scores(X)
         return np.asarray(self.loss_.probability(scores[:, 0] if scores.shape[1] == 1 else scores))

@@ -14,7 +14,7 @@ from wdro_fw.estimators.grouped import Grouped
 from wdro_fw.problem import Problem
 
 
-class _Regressor(RegressorMixin, LinearDRO):  # type: ignore[misc]
+class _Regressor(RegressorMixin, LinearDRO):
     def _check_loss(self, loss: Loss) -> None:
         if loss.kind != "residual":
             raise ValueError(f"loss={self.loss!r} is for labels; use it with DROClassifier.")

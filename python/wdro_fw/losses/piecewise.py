@@ -36,7 +36,7 @@ def _checked_table(
 class PiecewiseLoss(Loss):
     """A convex piecewise linear-quadratic loss. It runs compiled, with no callbacks.
 
-    Subclasses give `pieces`. The value, prox, Lipschitz constant, lower bound and cvxpy form follow.
+    Subclasses give `pieces`. The value, prox, Lipschitz constant, bound and cvxpy form follow.
     """
 
     def __init_subclass__(cls) -> None:

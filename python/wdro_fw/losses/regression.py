@@ -61,7 +61,7 @@ class Huber(Builtin, PiecewiseLoss):
 
 @dataclass
 class EpsilonInsensitive(Builtin, PiecewiseLoss):
-    """max(abs(r) - epsilon, 0). With `standardize=True`, `epsilon` is in standard deviations of y."""
+    """max(abs(r) - epsilon, 0). With `standardize=True`, `epsilon` is in deviations of y."""
 
     epsilon: float = 0.1
 

@@ -19,7 +19,8 @@ def _memberships(groups: Any) -> tuple[list[Any], IndexArray, IndexArray]:
     """The names of the groups, then the column and the group of each membership."""
     if isinstance(groups, str | Mapping) or not hasattr(groups, "__len__") or len(groups) == 0:
         raise ValueError(
-            f"groups must hold one label per column, or one list of columns per group; got {groups!r}."
+            f"groups must hold one label per column, or one list of columns per group; "
+            f"got {groups!r}."
         )
     if np.ndim(next(iter(groups))) == 0:
         try:
@@ -76,7 +77,7 @@ class GroupNorm(Builtin, Norm):
 
     def groups_in_use(self, coef: Array) -> list[Any]:
         """The labels of the groups that have a nonzero coefficient."""
-        is_used = np.atleast_2d(coef).any(axis=0)[self._norm.column]
+        is_used = np.abs(np.atleast_2d(coef)).max(axis=0)[self._norm.column] > 0
         return [self.labels[g] for g in np.unique(self._norm.group[is_used])]
 
     def sized(self, n_features: int, with_target: bool) -> Norm:
@@ -184,5 +185,5 @@ class _Groups(Norm):
         return Factoring(base, self.column, penalised, np.ones(penalised.size))
 
     def kernel(self) -> Any:
-        """Valid for the base of a factoring: disjoint groups of positive weight, in column order."""
+        """For the base of a factoring: disjoint groups of positive weight, in column order."""
         return core.group_norm(self.group.tolist(), self.weights)

@@ -42,9 +42,13 @@ class NativeSolver(Solver):
         if type(form) not in OBJECTIVES:
             return f"it has no kernel for a {type(form).__name__}"
         assert isinstance(form, PenalisedForm)
-        loss, norm = form.task.loss, form.penalty.norm.factoring(form.penalty.size).base
+        factoring = form.penalty.norm.factoring(form.penalty.size)
+        loss, norm = form.task.loss, factoring.base
         if form.task.constraints:
             return "it takes no constraints"
+        if loss.kind == "multiclass" and factoring.source.size > form.penalty.size:
+            # Each pair of classes may share out a column differently; the kernel shares it once.
+            return "it takes no overlapping groups with the multiclass loss"
         methods = ["kernel"] if loss.kind == "multiclass" else ["kernel", "derivative", "prox"]
         if not any(map(loss.provides, methods)):
             return f"the loss {type(loss).__name__} has neither derivative nor prox"
@@ -120,7 +124,9 @@ def _solution(
     form: PenalisedForm, result: Any, features: IndexArray, settings: Settings
 ) -> Solution:
     task = form.task
-    coef = np.array([np.bincount(features, row, task.data.n_features) for row in result.coef])
+    coef: Array = np.array(
+        [np.bincount(features, row, task.data.n_features) for row in result.coef]
+    )
     power = 2 if isinstance(form, RootRisk) else 1
     is_multiclass = task.loss.kind == "multiclass"
     solution = Solution(
@@ -132,10 +138,11 @@ def _solution(
         iterations=result.steps,
         close_fit=task.loss_unit * result.close_fit**power,
     )
-    assert solution.gap is not None
+    gap = solution.gap
+    assert gap is not None
     if not result.has_minimiser:
         solution = replace(solution, status="no_minimizer")
-    elif not solution.gap <= settings.tol:
+    elif not gap <= settings.tol:
         is_spent = result.steps >= settings.max_iter
         solution = replace(solution, status="iteration_limit" if is_spent else "inaccurate")
     return replace(solution, lower_bound=None) if task.loss.lower_bound is None else solution
