@@ -26,7 +26,9 @@ def data_for(estimator, **options):
     return sample("margin" if hasattr(estimator, "class_weight") else "residual", **options)
 
 
-@parametrize_with_checks([*ESTIMATORS, wdro.DROClassifier("hinge"), wdro.DRORegressor("squared")])
+@parametrize_with_checks(
+    [*ESTIMATORS, wdro.DROClassifier("hinge"), wdro.DRORegressor("squared"), wdro.OutlierDetector()]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

@@ -1,6 +1,6 @@
 """Wasserstein distributionally robust optimisation, exact and certified."""
 
-from wdro_fw import kernels
+from wdro_fw import guarantees, kernels, plots
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.forms import (
@@ -16,12 +16,16 @@ from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.cross_validation import RadiusSearch
 from wdro_fw.data import Dataset
 from wdro_fw.estimators.classification import DROClassifier, GWGLClassifier
 from wdro_fw.estimators.regression import DRORegressor, GWGLRegressor
+from wdro_fw.estimators.summary import Summary
 from wdro_fw.exceptions import (
     ConstantModelWarning,
     InfeasibleError,
+    LevelWarning,
+    ModelFileError,
     PluginError,
     PluginWarning,
     SolverError,
@@ -33,10 +37,13 @@ from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinba
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
+from wdro_fw.outliers.detector import OutlierDetector
+from wdro_fw.outliers.review import review_metrics
 from wdro_fw.problem import Problem, RadiusPath
 from wdro_fw.registry import register_plugin
 from wdro_fw.solvers.conic import CvxpySolver
 from wdro_fw.solvers.native import NativeSolver
+from wdro_fw.storage.archive import load, save
 
 __version__ = "0.1.0"
 
@@ -59,13 +66,16 @@ __all__ = [
     "Huber",
     "InfeasibleError",
     "LabelFlipRisk",
+    "LevelWarning",
     "Logistic",
     "Loss",
     "Lp",
     "Mahalanobis",
+    "ModelFileError",
     "Multinomial",
     "NativeSolver",
     "Norm",
+    "OutlierDetector",
     "Penalty",
     "PiecewiseLoss",
     "Pinball",
@@ -73,6 +83,7 @@ __all__ = [
     "PluginWarning",
     "Problem",
     "RadiusPath",
+    "RadiusSearch",
     "RegularisedRisk",
     "RootRisk",
     "Settings",
@@ -81,11 +92,17 @@ __all__ = [
     "Solver",
     "SolverError",
     "Squared",
+    "Summary",
     "Task",
     "Wasserstein",
     "Weighted",
     "WorstCase",
+    "guarantees",
     "hookimpl",
     "kernels",
+    "load",
+    "plots",
     "register_plugin",
+    "review_metrics",
+    "save",
 ]

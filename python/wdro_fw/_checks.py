@@ -1,6 +1,7 @@
 """Array types, and checks of single parameters whose errors name the parameter."""
 
 import math
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -36,6 +37,18 @@ def check_flag(name: str, value: Any) -> bool:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     raise ValueError(f"{name} must be True or False; got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def some_of(values: Sequence[Any], most: int = 8) -> str:
+    """The first few values, for a message."""
+    shown = ", ".join(repr(value)[:60] for value in values[:most])
+    return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
 def check_floats(name: str, value: Any, ndim: int = 1, allow_infinite: bool = False) -> Array:

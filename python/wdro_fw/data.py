@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,6 @@ class Dataset:
         self.n_rows: int = X.shape[0]
         self.n_features: int = X.shape[1]
         self.n_threads = thread_count(n_threads)
-        self.rows = view_rows(X)
         self.feature_scale: Array = np.ones(self.n_features)
         self.target_scale = 1.0
         if sample_weight is None:
@@ -94,6 +94,13 @@ class Dataset:
             self._set_weight(check_sample_weight(sample_weight, self.n_rows))
         self.mean, self.variance = self.rows.moments(self.weight, self.n_threads)
         self._check_range(feature_names)
+
+    @cached_property
+    def rows(self) -> Any:
+        return view_rows(self.X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "rows"}
 
     def _set_weight(self, weight: Array) -> None:
         relative = weight / weight.max()

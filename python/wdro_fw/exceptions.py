@@ -19,3 +19,11 @@ class PluginWarning(UserWarning):
 
 class ConstantModelWarning(UserWarning):
     """The radius is so large that the fitted model ignores every feature."""
+
+
+class LevelWarning(UserWarning):
+    """A category has levels that the fit did not see, or that differ only in case."""
+
+
+class ModelFileError(ValueError):
+    """A saved model is damaged, is from a newer release, or needs a plugin that is missing."""

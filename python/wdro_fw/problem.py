@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -32,7 +33,15 @@ LARGEST_RADIUS = 1e100
 
 
 def check_radius(radius: Any) -> float:
-    return check_number('radius, unless "auto",', radius, 0, LARGEST_RADIUS, "[]")
+    return check_number(
+        'radius, unless "auto" or (in an estimator) "cv",', radius, 0, LARGEST_RADIUS, "[]"
+    )
+
+
+def _check_radii(radii: Any) -> Array:
+    if len(radii) == 0:
+        raise ValueError("radii must not be empty.")
+    return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])
 
 
 @dataclass(frozen=True)
@@ -119,6 +128,16 @@ class Problem:
             self._radius = self.ambiguity.auto_radius(self.task)
         return self._radius
 
+    @radius.setter
+    def radius(self, radius: float) -> None:
+        self._radius = check_radius(radius)
+
+    def reweighted(self, sample_weight: Any) -> Self:
+        """The same problem in the same units, with other weights on its rows."""
+        other = copy(self)
+        other.task = replace(self.task, data=self.task.data.reweighted(sample_weight))
+        return other
+
     def solve(
         self,
         solver: Any = "auto",
@@ -140,7 +159,7 @@ class Problem:
 
     def path(
         self,
-        radii: int | Sequence[float] | Array = 30,
+        radii: Any = 30,
         solver: Any = "auto",
         *,
         tol: float = 1e-6,
@@ -149,11 +168,10 @@ class Problem:
     ) -> RadiusPath:
         """Solve for many radii, each started from its neighbour's solution.
 
-        A count gives a geometric grid from the radius at which the coefficients vanish (or nearly,
-        for a smooth penalty), ending with 0. A list is answered in its own order.
+        A count gives the grid of `Problem.radii`. A list is answered in its own order.
         """
         settings = Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
-        grid = self._grid(radii, solver)
+        grid = _check_radii(radii) if np.ndim(radii) else self.radii(radii, solver)
         order = np.argsort(-grid, kind="stable")
         forms = [self.ambiguity.form(self.task, radius) for radius in grid[order]]
         with progress_bar(len(forms), tol) if verbose else nullcontext() as report:
@@ -168,19 +186,16 @@ class Problem:
         found = self.ambiguity.worst_case(self.task, self.radius, solution.coef, solution.intercept)
         return replace(found, classes=self.classes)
 
-    def _grid(self, radii: Any, solver: Any) -> Array:
-        if np.ndim(radii) > 0:
-            grid = np.array(
-                [check_radius(radius) for radius in check_floats("radii", radii).tolist()]
-            )
-            if grid.size == 0:
-                raise ValueError("radii must not be empty.")
-            return grid
+    def radii(self, count: int = 30, solver: Any = "auto") -> Array:
+        """A geometric grid down from the radius at which the coefficients vanish, and then 0.
+
+        For a smooth penalty it starts where they nearly vanish.
+        """
 
         def solve(radius: float) -> Solution:
             return solve_forms([self.ambiguity.form(self.task, radius)], solver, Settings())[0]
 
-        count = check_count("radii, unless a list,", radii)
+        count = check_count("radii, unless a list,", count)
         top, bottom = self.ambiguity.path_ends(self.task, solve)
         return np.append(np.geomspace(top, bottom, count - 1), 0)
 

@@ -1,7 +1,9 @@
 """Turns what users pass as (X, y) into a dataset for a loss."""
 
+from collections import Counter
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -18,14 +20,71 @@ MATRIX_FORMAT: dict[str, Any] = {
 }
 
 
-def check_target(y: Any, n_rows: int, loss: Loss) -> Any:
+def empty_rows(values: Any) -> Any:
+    """Which entries are None, NaN, null or blank."""
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    is_null = series.is_null().to_numpy() if isinstance(series, nw.Series) else False
+    array = np.ravel(values)
+    if array.dtype.kind == "f":
+        return np.isnan(array)
+    if array.dtype.kind not in "OU":
+        return np.zeros(array.size, bool) | is_null
+    items = np.where(is_null, np.array(None), array).tolist()
+    blank = {v for v in set(items) if v is None or v != v or (isinstance(v, str) and not v.strip())}
+    return np.array([item in blank for item in items] if blank else np.zeros(len(items)), bool)
+
+
+def _as_column(y: Any, n_rows: int, role: str) -> tuple[Any, str]:
+    """A one-dimensional array with no empty entry, and how to name it in an error."""
     if y is None:
-        raise ValueError("Fitting requires y to be passed, but the target y is None.")
-    dtype = np.float64 if loss.kind == "residual" else None
-    y = column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
-    if len(y) != n_rows:
-        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}.")
-    return y
+        raise ValueError(f"Fitting requires {role} to be passed, but the target {role} is None.")
+    if nw.dependencies.is_into_dataframe(y) and y.shape[1] == 1:
+        y = next(nw.from_native(y, eager_only=True).iter_columns()).to_native()
+    name = f"{role} (the column {y.name!r})" if getattr(y, "name", None) else role
+    array = column_or_1d(np.asarray(y), input_name=role, warn=True)
+    if len(array) != n_rows:
+        raise ValueError(
+            f"X and {role} have inconsistent numbers of samples: {n_rows} and {len(array)}."
+        )
+    if (is_empty := empty_rows(y if hasattr(y, "name") else array)).any():
+        raise ValueError(
+            f"{name} contains NaN or empty cells: {is_empty.sum():,} of them, the first in row "
+            f"{is_empty.argmax()}. It is never imputed: drop those rows, or fill them in."
+        )
+    return array, name
+
+
+def check_responses(y: Any, n_rows: int) -> Array:
+    array, name = _as_column(y, n_rows, "y")
+    try:
+        if array.dtype.kind in "mM":
+            raise TypeError("it holds dates or durations")
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers, so convert it: {error}.") from error
+    return np.asarray(check_array(array, ensure_2d=False, input_name="y"))
+
+
+def check_labels(y: Any, n_rows: int, known: Any = None, role: str = "y") -> Any:
+    """Texts that differ only in the spaces around them become one label.
+
+    It is spelt as in `known`, or else in the most common way.
+    """
+    array, _ = _as_column(y, n_rows, role)
+    if array.dtype.kind not in "OU":
+        return check_array(array, ensure_2d=False, dtype=None, input_name=role)
+    items = array.tolist()
+    spellings = [*([] if known is None else known.tolist()), *dict(Counter(items).most_common())]
+    texts = [text for text in spellings if isinstance(text, str)]
+    if not texts:
+        return np.array(items)
+    preferred = {text.strip(): text for text in reversed(texts)}
+    changes = {text: preferred[text.strip()] for text in texts if preferred[text.strip()] != text}
+    return np.array([changes.get(item, item) for item in items], object) if changes else array
+
+
+def check_target(y: Any, n_rows: int, loss: Loss, known: Any = None) -> Any:
+    return check_responses(y, n_rows) if loss.kind == "residual" else check_labels(y, n_rows, known)
 
 
 def find_classes(y: Any, sample_weight: Any) -> Any:

@@ -17,9 +17,11 @@ from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Penalty, Task
 
-# The full noise level shrinks too far for prediction with labels or with a sparse penalty.
-CLASSIFICATION_FACTOR = 0.25
-SELECTION_FACTOR = 0.25
+# A penalty with a kink at zero holds the whole model at zero until the gradient passes the radius,
+# and the full noise level then shrinks too far. A response that moves rounds that kink off.
+KINK_FACTOR = 0.25
+# The deviation of a margin loss's slopes, relative to the largest, on classes that overlap.
+MARGIN_SLOPE_SPREAD = 0.4
 
 MOST_CORRELATED_FEATURES = 500
 CORRELATION_WORK = 2e7
@@ -29,12 +31,23 @@ def noise_radius(task: Task, penalty: Penalty, order: float) -> float:
     """The 95% quantile of the gradient's norm at the true model, where it is pure noise."""
     draws = _gradient_noise(task) / task.data.feature_scale
     draws = np.pad(draws, [(0, 0), (0, penalty.size - draws.shape[1])])
-    level = np.quantile(penalty.norm.row_values(draws), 0.95) / math.sqrt(task.data.effective_rows)
+    sizes = penalty.norm.row_values(draws)
+    rounding = 0 if penalty.norm.selects_features else min(penalty.fixed, 1)
+    if (
+        rounding < 1
+        and not penalty.norm.selects_features
+        and penalty.size <= MOST_CORRELATED_FEATURES
+    ):
+        # A norm such as l1 adds up the noise of all columns, yet charges it to the largest
+        # coefficient alone. It is held to the level of the l2 norm with the same prices.
+        prices = penalty.norm.row_values(np.eye(penalty.size))
+        sizes = np.minimum(sizes, np.sqrt(np.square(draws * prices).sum(axis=1)))
+    level = np.quantile(sizes, 0.95) / math.sqrt(task.data.effective_rows)
     if task.loss.kind != "residual":
-        level *= CLASSIFICATION_FACTOR
+        level *= MARGIN_SLOPE_SPREAD
     elif order == 1:
         level *= _relative_slope_spread(task)
-    return float(level * (SELECTION_FACTOR if penalty.norm.selects_features else 1))
+    return float(level * max(KINK_FACTOR, rounding))
 
 
 def _gradient_noise(task: Task) -> Array:

@@ -5,21 +5,22 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw._checks import Array
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.task import Task
+from wdro_fw.cross_validation import make_splits, search_path
 from wdro_fw.data import Dataset, linear_scores, thread_count, view_rows
-from wdro_fw.problem import Problem, RadiusPath
+from wdro_fw.estimators.summary import Summary, describe_imputation
+from wdro_fw.estimators.tabular import Features, TabularEstimator
+from wdro_fw.problem import Problem, RadiusPath, check_radius
 from wdro_fw.registry import registry
-from wdro_fw.targets import MATRIX_FORMAT, check_target
+from wdro_fw.targets import check_target
 
 
-class LinearDRO(BaseEstimator, ABC):
+class LinearDRO(TabularEstimator, ABC):
     loss: Any
     radius: float | str
     standardize: bool
@@ -29,14 +30,11 @@ class LinearDRO(BaseEstimator, ABC):
     max_iter: int
     n_threads: int | None
     verbose: bool
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments unchanged, as scikit-learn requires."""
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
+    cv: Any
+    n_jobs: int | None
 
     @abstractmethod
-    def _ambiguity(self, n_features: int) -> Any:
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
         """The ambiguity set that the parameters describe."""
 
     @abstractmethod
@@ -52,33 +50,52 @@ class LinearDRO(BaseEstimator, ABC):
     def _encode(self, y: Any) -> Array:
         return np.asarray(y)
 
-    def _problem(self, X: Any, y: Any, sample_weight: Any) -> Problem:
+    @property
+    def _searches_radius(self) -> bool:
+        return isinstance(self.radius, str) and self.radius == "cv"
+
+    def _problem(self, features: Features, y: Any, sample_weight: Any) -> Problem:
         loss = registry().find(Loss, self.loss)
         self._check_loss(loss)
-        matrix = check_array(X, input_name="X", estimator=self, **MATRIX_FORMAT)
-        y = check_target(y, matrix.shape[0], loss)
-        return Problem(
+        y = check_target(y, features.matrix.shape[0], loss)
+        problem = Problem(
             loss,
-            (matrix, y),
-            ambiguity=self._ambiguity(matrix.shape[1]),
-            radius=self.radius,
+            (features.matrix, y),
+            ambiguity=self._ambiguity(features, sample_weight),
+            radius="auto" if self._searches_radius else self.radius,
             sample_weight=self._row_weights(y, sample_weight),
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             n_threads=self.n_threads,
-            feature_names=getattr(X, "columns", None),
+            feature_names=features.names,
         )
+        if features.encoding and self.standardize:
+            # In units of its own deviation, an indicator of a few empty cells would go almost
+            # unpenalised, though other tables often lack those cells far more often.
+            problem.task.data.feature_scale[features.encoding.empty_indicators] = 0.5
+        return problem
 
     def _options(self) -> dict[str, Any]:
         return {"tol": self.tol, "max_iter": self.max_iter, "verbose": self.verbose}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. A fit that raises leaves the estimator as it was."""
-        problem = self._problem(X, y, sample_weight)
-        solution = problem.solve(self.solver, **self._options())
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the model. A fit that raises leaves the estimator as it was.
+
+        `groups` labels the rows, such as by site, for the splitter of radius="cv".
+        """
+        if groups is not None and not self._searches_radius:
+            raise ValueError('The groups of fit label rows for cross-validation: set radius="cv".')
+        features = self._read_features(X, sample_weight)
+        problem, search = self._problem(features, y, sample_weight), None
         data = problem.task.data
-        validate_data(self, X if hasattr(X, "columns") else data.X, skip_check_array=True)
+        if self._searches_radius:
+            splits = make_splits(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
+            search = search_path(problem, splits, self.n_jobs, self.solver, **self._options())
+            problem.radius = search.best_radius
+        solution = problem.solve(self.solver, **self._options())
+        self._remember(features)
         self.solution_, self.radius_, self.n_iter_ = solution, problem.radius, solution.iterations
+        self.radius_search_ = search
         self.loss_: Loss = problem.task.loss
         self.ambiguity_: AmbiguitySet = problem.ambiguity
         self.feature_scale_, self.target_scale_ = data.feature_scale, data.target_scale
@@ -87,37 +104,57 @@ class LinearDRO(BaseEstimator, ABC):
 
     def path(self, X: Any, y: Any, sample_weight: Any = None, *, radii: Any = 30) -> RadiusPath:
         """Solve for many radii with warm starts, as `Problem.path` does. This does not fit."""
-        return self._problem(X, y, sample_weight).path(radii, self.solver, **self._options())
+        problem = self._problem(self._read_features(X, sample_weight), y, sample_weight)
+        return problem.path(radii, self.solver, **self._options())
 
-    def worst_case(self, X: Any, y: Any, sample_weight: Any = None) -> WorstCase:
-        """The distribution within `radius_` of these rows on which the fitted model does worst."""
+    @property
+    def coef_names_(self) -> list[str]:
+        """What each coefficient multiplies: a column, a level, or an indicator of empty cells."""
+        check_is_fitted(self)
+        if self.encoding_:
+            return self.encoding_.encoded_names
+        return [f"x{j}" for j in range(self.n_features_in_)]
+
+    def summary(self) -> Summary:
+        """The coefficients by name, what was imputed, and the certificate."""
+        names, solution = self.coef_names_, self.solution_
+        columns = self.encoding_.columns if self.encoding_ else []
+        return Summary(
+            f"{type(self).__name__} with the {type(self.loss_).__name__} loss",
+            dict(zip(names, solution.coef.T.tolist(), strict=True)),
+            np.asarray(solution.intercept).tolist(),
+            {column.name: describe_imputation(column) for column in columns if column.empty_cells},
+            self.radius_,
+            solution,
+            self.classes_.tolist() if hasattr(self, "classes_") else None,
+        )
+
+    def worst_case(
+        self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
+    ) -> WorstCase:
+        """The distribution on which the fitted model does worst.
+
+        It lies within `radius` (by default `radius_`) of these rows. For a table its features are
+        the encoded columns, `coef_names_`.
+        """
         task, solution = self._task(X, y, sample_weight), self.solution_
-        found = self.ambiguity_.worst_case(task, self.radius_, solution.coef, solution.intercept)
+        radius = self.radius_ if radius is None else check_radius(radius)
+        found = self.ambiguity_.worst_case(task, radius, solution.coef, solution.intercept)
         return replace(found, classes=getattr(self, "classes_", None))
 
     def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
         """Other rows, in the units of the fit."""
-        check_is_fitted(self)
-        matrix = validate_data(self, X, reset=False, **MATRIX_FORMAT)
-        y = check_target(y, matrix.shape[0], self.loss_)
+        matrix = self._matrix(X)
+        y = check_target(y, matrix.shape[0], self.loss_, getattr(self, "classes_", None))
         data = Dataset(
             matrix,
             self._encode(y),
             self._row_weights(y, sample_weight) if by_class else sample_weight,
             n_threads=self.n_threads,
-            feature_names=getattr(X, "columns", None),
         )
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)
 
     def _scores(self, X: Any) -> Array:
-        check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **MATRIX_FORMAT | {"ensure_all_finite": True})
-        return linear_scores(
-            view_rows(X), self.coef_, self.intercept_, thread_count(self.n_threads)
-        )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+        rows = view_rows(self._matrix(X))
+        return linear_scores(rows, self.coef_, self.intercept_, thread_count(self.n_threads))

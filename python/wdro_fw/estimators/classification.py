@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
@@ -15,9 +16,10 @@ from wdro_fw.contracts.solver import Settings
 from wdro_fw.data import check_sample_weight
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.grouped import Grouped
+from wdro_fw.estimators.tabular import Features
 from wdro_fw.problem import Problem, check_radius
 from wdro_fw.registry import registry
-from wdro_fw.targets import encode_labels, find_classes
+from wdro_fw.targets import check_labels, encode_labels, find_classes
 
 
 class ErrorBounds(NamedTuple):
@@ -79,6 +81,12 @@ class _Classifier(ClassifierMixin, LinearDRO):
         scores = self._scores(X)
         return np.asarray(self.loss_.probability(scores[:, 0] if scores.shape[1] == 1 else scores))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        predicted = self.predict(X)
+        y = check_labels(y, len(predicted), self.classes_)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
     def error_bounds(
         self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
     ) -> ErrorBounds:
@@ -124,17 +132,20 @@ class DROClassifier(_Classifier):
         radius: float | str = "auto",
         *,
         class_weight: Any = None,
+        categorical: Any = None,
+        cv: Any = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
         solver: Any = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def _ambiguity(self, n_features: int) -> Any:
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
         return self.ambiguity
 
 
@@ -143,12 +154,13 @@ class GWGLClassifier(Grouped, _Classifier):
 
     Parameters
     ----------
-    groups, group_weights : as for `GroupNorm`. By default each column is a group.
+    groups, group_weights, n_groups : as for `GWGLRegressor`.
     target_cost : the cost of flipping a label. By default labels stay fixed.
     The others are those of `DROClassifier`.
 
     Attributes
     ----------
+    groups_ : the names of the coefficients in each group.
     groups_kept_ : the labels of the groups with a nonzero coefficient.
     """
 
@@ -159,17 +171,21 @@ class GWGLClassifier(Grouped, _Classifier):
         *,
         loss: Any = "logistic",
         group_weights: Any = None,
+        n_groups: int | None = None,
         target_cost: float | None = None,
         class_weight: Any = None,
+        categorical: Any = None,
+        cv: Any = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
         solver: Any = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def _ambiguity(self, n_features: int) -> Any:
-        return Wasserstein(self._group_norm(n_features), target_cost=self.target_cost)
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
+        return Wasserstein(self._group_norm(features, sample_weight), target_cost=self.target_cost)

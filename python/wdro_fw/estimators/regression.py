@@ -11,6 +11,7 @@ from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.grouped import Grouped
+from wdro_fw.estimators.tabular import Features
 from wdro_fw.problem import Problem
 
 
@@ -34,7 +35,9 @@ class DRORegressor(_Regressor):
     loss : "absolute", "pinball", "huber", "epsilon_insensitive", "squared", a plugin's name, or
         a `Loss`.
     ambiguity : a name or an object, such as `Wasserstein(norm="linf", target_cost=2)`.
-    radius : the distance from the data, or "auto" for the level of sampling noise.
+    radius : the distance from the data, "auto" for the level of sampling noise, or "cv".
+    categorical : the names of a table's columns that hold categories coded as numbers.
+    cv : for radius="cv", a number of shuffled folds, a scikit-learn splitter or a list of splits.
     standardize : measure the radius in standard deviations of each column and of y, so that
         predictions do not depend on their units. Coefficients are always in the data's units.
     fit_intercept : whether to fit an intercept, which is never penalised.
@@ -42,11 +45,14 @@ class DRORegressor(_Regressor):
     tol : the relative duality gap to reach.
     max_iter : the limit on Newton steps.
     n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
+    n_jobs : how many folds joblib runs at once.
     verbose : show a progress bar.
 
     Attributes
     ----------
     coef_, intercept_, radius_ : the model, and the radius as a number.
+    coef_names_ : what each coefficient multiplies.
+    radius_search_ : with radius="cv", the held-out losses as a `RadiusSearch`.
     solution_ : the objective, gap, status and solver, as a `Solution`.
     feature_scale_, target_scale_ : the units in which the radius is measured.
     """
@@ -57,17 +63,20 @@ class DRORegressor(_Regressor):
         ambiguity: Any = "wasserstein",
         radius: float | str = "auto",
         *,
+        categorical: Any = None,
+        cv: Any = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
         solver: Any = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def _ambiguity(self, n_features: int) -> Any:
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
         return self.ambiguity
 
 
@@ -79,11 +88,16 @@ class GWGLRegressor(Grouped, _Regressor):
 
     Parameters
     ----------
-    groups, group_weights : as for `GroupNorm`. By default each column is a group.
+    groups : as for `GroupNorm`, or "cluster" to group correlated columns. For a table, they may
+        be given by name, as in {"size": ["height", "weight"]} or [["height", "weight"]]. Any other
+        column, with its levels and its indicator of empty cells, is a group of its own.
+    group_weights : as the weights of `GroupNorm`.
+    n_groups : the number of clusters. By default the largest gap between eigenvalues sets it.
     The others are those of `DRORegressor`.
 
     Attributes
     ----------
+    groups_ : the names of the coefficients in each group.
     groups_kept_ : the labels of the groups with a nonzero coefficient.
     """
 
@@ -94,15 +108,19 @@ class GWGLRegressor(Grouped, _Regressor):
         *,
         loss: Any = "absolute",
         group_weights: Any = None,
+        n_groups: int | None = None,
+        categorical: Any = None,
+        cv: Any = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
         solver: Any = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
+        n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def _ambiguity(self, n_features: int) -> Any:
-        return Wasserstein(self._group_norm(n_features), target_cost=math.inf)
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
+        return Wasserstein(self._group_norm(features, sample_weight), target_cost=math.inf)

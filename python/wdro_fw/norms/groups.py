@@ -17,12 +17,15 @@ from wdro_fw.norms.lp import Lp
 
 def _memberships(groups: Any) -> tuple[list[Any], IndexArray, IndexArray]:
     """The names of the groups, then the column and the group of each membership."""
-    if isinstance(groups, str | Mapping) or not hasattr(groups, "__len__") or len(groups) == 0:
+    if isinstance(groups, str) or not hasattr(groups, "__len__") or len(groups) == 0:
         raise ValueError(
-            f"groups must hold one label per column, or one list of columns per group; "
+            "groups must hold one label per column, or one list of columns per group; "
             f"got {groups!r}."
         )
-    if np.ndim(next(iter(groups))) == 0:
+    labels: list[Any] = list(range(len(groups)))
+    if isinstance(groups, Mapping):
+        labels, groups = list(groups), list(groups.values())
+    elif np.ndim(next(iter(groups))) == 0:
         try:
             names, group = np.unique(np.asarray(groups), return_inverse=True)
         except (TypeError, ValueError) as error:
@@ -33,14 +36,25 @@ def _memberships(groups: Any) -> tuple[list[Any], IndexArray, IndexArray]:
 
     members = [np.unique(np.asarray(list(item) if np.iterable(item) else [])) for item in groups]
     if any(item.dtype.kind not in "iu" or item.min() < 0 for item in members):
-        raise ValueError("Each list in groups must hold one or more column numbers, from 0.")
+        raise ValueError(
+            "Each list in groups must hold one or more column numbers, from 0. "
+            "Only the GWGL estimators take column names, and only for a table."
+        )
     column = np.concatenate(members).astype(np.intp)
     present = np.unique(column)
     if present.size <= present[-1]:
         missing = (present != np.arange(present.size)).argmax()
         raise ValueError(f"Column {missing} is in none of the groups.")
     sizes = [item.size for item in members]
-    return list(range(len(members))), column, np.repeat(np.arange(len(members)), sizes)
+    return labels, column, np.repeat(np.arange(len(members)), sizes)
+
+
+def members_by_label(groups: Any) -> dict[Any, list[int]]:
+    labels, column, group = _memberships(groups)
+    members: dict[Any, list[int]] = {label: [] for label in labels}
+    for j, g in zip(column.tolist(), group.tolist(), strict=True):
+        members[labels[g]].append(j)
+    return members
 
 
 @dataclass(eq=False)
@@ -49,8 +63,8 @@ class GroupNorm(Builtin, Norm):
 
     Parameters
     ----------
-    groups : one label per column, or one list of column numbers per group. The lists may overlap,
-        which gives the latent group lasso.
+    groups : one label per column, or one list of column numbers per group, perhaps in a mapping
+        from labels. The lists may overlap, which gives the latent group lasso.
     weights : a mapping from labels, or a sequence in the order of the sorted labels (or of the
         lists). The default is the square root of a group's size. Weight 0 leaves it unpenalised.
     """

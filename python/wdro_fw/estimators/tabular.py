@@ -1,0 +1,69 @@
+"""Reads X for every estimator: an array, a sparse matrix or a raw table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from wdro_fw.data import check_sample_weight
+from wdro_fw.tables.encoding import Encoding, as_table, learn_encoding
+from wdro_fw.targets import MATRIX_FORMAT
+
+
+@dataclass(frozen=True)
+class Features:
+    """X as a matrix. `encoding` is None unless it came from a table."""
+
+    matrix: Any
+    encoding: Encoding | None
+
+    @property
+    def names(self) -> list[str] | None:
+        return self.encoding.encoded_names if self.encoding else None
+
+
+class TabularEstimator(BaseEstimator):
+    categorical: Any
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments unchanged, as scikit-learn requires."""
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
+
+    def _read_features(self, X: Any, sample_weight: Any = None) -> Features:
+        """For a fit. It changes nothing until `_remember`, so a failed fit leaves no trace."""
+        if (table := as_table(X)) is not None:
+            weight = sample_weight
+            if weight is not None:
+                weight = check_sample_weight(weight, len(table))
+            encoding, matrix = learn_encoding(table, self.categorical, weight)
+            return Features(matrix, encoding)
+        if self.categorical is not None:
+            raise ValueError("categorical names columns, so X must be a pandas or Polars table.")
+        return Features(check_array(X, input_name="X", estimator=self, **MATRIX_FORMAT), None)
+
+    def _remember(self, features: Features) -> None:
+        self.encoding_ = encoding = features.encoding
+        self.n_features_in_ = len(encoding.columns) if encoding else features.matrix.shape[1]
+        self.__dict__.pop("feature_names_in_", None)
+        if encoding and all(isinstance(name, str) for name in encoding.names):
+            self.feature_names_in_ = np.array(encoding.names, object)
+
+    def _matrix(self, X: Any) -> Any:
+        """New rows, encoded as in the fit."""
+        check_is_fitted(self)
+        if self.encoding_ and (table := as_table(X)) is not None:
+            return self.encoding_.apply(table)
+        if self.encoding_ and not self.encoding_.is_identity:
+            raise ValueError(
+                "The fit encoded a table with categories or empty cells, so X must be a table too."
+            )
+        return validate_data(self, X, reset=False, **MATRIX_FORMAT | {"ensure_all_finite": True})
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

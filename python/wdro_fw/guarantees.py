@@ -1,0 +1,45 @@
+"""The bounds of Chen and Paschalidis, in the forms in which they hold."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import Array, check_count, check_floats, check_number
+
+__all__ = ["grouping_bound", "risk_bound"]
+
+
+def risk_bound(
+    training_loss: float, n_rows: int, data_bound: float, coef_bound: float, delta: float = 0.05
+) -> float:
+    """With probability 1 - delta, the expected absolute error of a linear model is below this.
+
+    Parameters
+    ----------
+    training_loss : the model's mean absolute error on its `n_rows` independent training rows.
+    data_bound : a bound on the l2 norm of (x, y) for every row that could be drawn.
+    coef_bound : a bound on the l2 norm of (-coef, 1). An intercept counts as a column of ones.
+
+    Both bounds must be fixed before the data are seen, and in the l2 norm whatever the transport
+    norm. The statement is false for other norms.
+    """
+    n = check_count("n_rows", n_rows)
+    size = check_number("data_bound", data_bound) * check_number("coef_bound", coef_bound, 1)
+    confidence = math.sqrt(8 * math.log(2 / check_number("delta", delta, 0, 1, "()")))
+    return check_number("training_loss", training_loss) + size * (2 + confidence) / math.sqrt(n)
+
+
+def grouping_bound(correlation: Any, radius: float) -> Array | float:
+    """How far apart GWGL can put the coefficients of two columns with this correlation.
+
+    For columns i and j whose groups g and h are kept, it bounds
+    abs(w_g coef_i / norm2(coef_g) - w_h coef_j / norm2(coef_h)), where w is a group's weight. It is
+    for the absolute loss and columns of unit variance, as with `standardize=True`; the coefficients
+    are then `coef_ * feature_scale_`.
+    """
+    rho = check_floats("correlation", correlation, np.ndim(correlation))
+    if (np.abs(rho) > 1 + 1e-9).any():
+        raise ValueError("correlation must lie between -1 and 1.")
+    bound = np.sqrt(2 * np.maximum(1 - rho, 0)) / check_number("radius", radius, closed="()")
+    return bound if rho.ndim else float(bound)

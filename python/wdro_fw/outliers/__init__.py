@@ -1,0 +1,1 @@
+"""Flagging cases whose response is abnormal for their features."""

@@ -1,0 +1,11 @@
+"""Plots, after scikit-learn's Display convention. They need matplotlib: `wdro_fw[plot]`."""
+
+from wdro_fw.plots.cases import ResidualDisplay, WorstCaseDisplay
+from wdro_fw.plots.radius import CoefficientPathDisplay, ValidationCurveDisplay
+
+__all__ = [
+    "CoefficientPathDisplay",
+    "ResidualDisplay",
+    "ValidationCurveDisplay",
+    "WorstCaseDisplay",
+]

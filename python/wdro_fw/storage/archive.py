@@ -1,0 +1,76 @@
+"""The model file: an uncompressed zip archive of one JSON document and the arrays' raw bytes."""
+
+import json
+import os
+import secrets
+import shutil
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+from wdro_fw.estimators.tabular import TabularEstimator
+from wdro_fw.exceptions import ModelFileError, PluginError
+from wdro_fw.storage.codec import Reader, Writer
+
+FORMAT, VERSION = "wdro_fw model", 1
+DOCUMENT = "model.json"
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write an estimator, fitted or not. If that fails, a file already at `path` stays whole."""
+    if not isinstance(model, TabularEstimator):
+        raise ValueError(f"save takes an estimator of wdro_fw; got a {type(model).__name__}.")
+    writer = Writer()
+    document = {"format": FORMAT, "version": VERSION, "model": writer.write(model, "model")}
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save in {target.parent}: there is no such folder.")
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            with zipfile.ZipFile(file, "w") as archive:
+                text = json.dumps(document, allow_nan=False).encode()
+                for name, content in {DOCUMENT: text, **writer.members}.items():
+                    archive.writestr(zipfile.ZipInfo(name), content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. The file holds data only: none of it is run."""
+    with open(path, "rb") as file:
+        try:
+            return _read(file, os.fstat(file.fileno()).st_size)
+        except (ModelFileError, PluginError):
+            raise
+        except Exception as error:
+            raise ModelFileError(
+                f"{os.fspath(path)} is damaged, or is not a model saved by wdro_fw "
+                f"({type(error).__name__}: {error})."
+            ) from error
+
+
+def _read(file: IO[bytes], size: int) -> Any:
+    with zipfile.ZipFile(file) as archive:
+        entries = archive.infolist()
+        is_packed = any(entry.compress_type != zipfile.ZIP_STORED for entry in entries)
+        if is_packed or sum(max(e.file_size, e.compress_size) for e in entries) > size:
+            raise ValueError(f"its contents are compressed, or exceed its own {size:,} bytes")
+        members = {entry.filename: archive.read(entry) for entry in entries}
+    document = json.loads(members.pop(DOCUMENT))
+    if document["format"] != FORMAT or document["version"] < 1:
+        raise ValueError("it has another format")
+    if document["version"] > VERSION:
+        raise ModelFileError(
+            f"The file has format version {document['version']}, and this release reads up to "
+            f"{VERSION}. Upgrade wdro_fw."
+        )
+    model = Reader(members).read(document["model"])
+    if not isinstance(model, TabularEstimator):
+        raise ValueError("it holds no estimator")
+    return model

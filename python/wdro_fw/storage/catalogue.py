@@ -1,0 +1,41 @@
+"""The only classes that a file can make `load` build.
+
+Their names, their fields and the estimators' fitted attributes are the stored format. Renaming one
+needs a new format version and a migration.
+"""
+
+from sklearn import model_selection
+
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.cross_validation import RadiusSearch
+from wdro_fw.estimators.classification import DROClassifier, GWGLClassifier
+from wdro_fw.estimators.regression import DRORegressor, GWGLRegressor
+from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
+from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
+from wdro_fw.norms.groups import GroupNorm
+from wdro_fw.norms.lp import Lp
+from wdro_fw.norms.weighted import Mahalanobis, Weighted
+from wdro_fw.outliers.detector import OutlierDetector
+from wdro_fw.outliers.leverage import Leverage
+from wdro_fw.tables.columns import CategoryColumn, NumberColumn
+from wdro_fw.tables.encoding import Encoding
+
+
+def _by_name(*classes: type) -> dict[str, type]:
+    return {cls.__name__: cls for cls in classes}
+
+
+ESTIMATORS = _by_name(DRORegressor, GWGLRegressor, DROClassifier, GWGLClassifier, OutlierDetector)
+
+RECORDS = _by_name(
+    *(Absolute, EpsilonInsensitive, Huber, Pinball, Squared, Hinge, Logistic, Multinomial),
+    *(Lp, GroupNorm, Mahalanobis, Weighted, Wasserstein),
+    *(Solution, RadiusSearch, Encoding, NumberColumn, CategoryColumn, Leverage),
+)
+
+SPLITTERS = {
+    name: cls
+    for name, cls in vars(model_selection).items()
+    if isinstance(cls, type) and hasattr(cls, "get_n_splits")
+}

@@ -1,0 +1,1 @@
+"""Raw pandas and Polars tables, as matrices."""

@@ -1,0 +1,106 @@
+"""What the cells of one column hold: numbers, levels of a category, or something to refuse."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from wdro_fw._checks import Array, IndexArray, some_of
+
+# Numbers as people type them: 1,5  1 200  $3.50  12%  <0.5  1e-3
+NUMBER = re.compile(r"[<>≤≥~]?\s*[-+\u2212]?[$€£]?\s*\.?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£]?", re.I)
+DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|[a-z]{3})[-/.]\d{2,4})\b.*", re.I)
+NEARLY_ALL = 0.8
+FEWEST_IDENTIFIERS = 10
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Row i holds `distinct[codes[i]]`. The first distinct value is None, for an empty cell."""
+
+    name: Any
+    distinct: list[Any]
+    codes: IndexArray
+
+    @classmethod
+    def of(cls, series: Any) -> "Cells":
+        if series.dtype.is_temporal():
+            raise _date_error(series.name)
+        filled, codes = series.drop_nulls(), np.zeros(len(series), np.intp)
+        try:
+            distinct = filled.unique().to_list() if len(filled) else []
+            set(distinct)
+        except TypeError as error:
+            raise _nested_error(series.name) from error
+        if distinct:
+            positions = list(range(1, len(distinct) + 1))
+            found = filled.replace_strict(distinct, positions, return_dtype=nw.Int32)
+            codes[~series.is_null().to_numpy()] = found.to_numpy()
+        if series.dtype == nw.Float32:
+            distinct = [float(str(np.float32(value))) for value in distinct]
+        return cls(series.name, [None, *map(_tidy, distinct)], codes)
+
+    def not_numbers(self) -> list[Any]:
+        return [value for value in self.distinct if not isinstance(value, float | int | None)]
+
+    def numbers(self) -> Array:
+        return np.array(self.distinct, np.float64)[self.codes]
+
+    def check_is_category(self) -> None:
+        """Refuse text that is more likely to be numbers, dates or identifiers."""
+        is_filled = np.array([value is not None for value in self.distinct])
+        counts = np.bincount(self.codes, minlength=is_filled.size)[is_filled]
+        texts = [level_name(value) for value in self.distinct if value is not None]
+
+        def nearly_all(pattern: re.Pattern[str]) -> bool:
+            matches = np.array([len(t) < 50 and bool(pattern.fullmatch(t)) for t in texts])
+            return bool(max(matches.mean(), counts @ matches / counts.sum()) >= NEARLY_ALL)
+
+        others = [value for value in self.not_numbers() if not isinstance(value, str)]
+        is_dated = any(isinstance(v, datetime.date | datetime.time) for v in others)
+        if is_dated or nearly_all(DATE):
+            raise _date_error(self.name)
+        remedy = f"If it really is a category, pass categorical=[{self.name!r}]."
+        if nearly_all(NUMBER):
+            odd = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)] or texts
+            raise ValueError(
+                f"Column {self.name!r} is text, yet nearly all of it looks like numbers (see "
+                f"{some_of(odd)}). Convert it to numbers: when reading a file, set the decimal "
+                f"mark and the markers of missing values. {remedy}"
+            )
+        if len(set(texts)) >= max(NEARLY_ALL * counts.sum(), FEWEST_IDENTIFIERS):
+            raise ValueError(
+                f"Column {self.name!r} has {len(set(texts)):,} distinct values in "
+                f"{counts.sum():,} cells, like an identifier or free text. Drop it. {remedy}"
+            )
+
+
+def _tidy(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        return value.strip() or None
+    if isinstance(value, Real | Decimal) and not isinstance(value, int):
+        return float(value) if value == value else None
+    return value
+
+
+def level_name(value: Any) -> str:
+    """The code 3 is one level, whether it is stored as an integer or as a float."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _date_error(name: Any) -> ValueError:
+    return ValueError(
+        f"Column {name!r} holds dates or times. Drop it, or derive what matters from it, such as "
+        "a number of days or the month as a category."
+    )
+
+
+def _nested_error(name: Any) -> ValueError:
+    return ValueError(f"Column {name!r} holds lists or records. Give each part its own column.")

@@ -1,0 +1,66 @@
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import wdro_fw as wdro
+from example_tables import patients
+from wdro_fw import plots
+
+X, Y = patients()
+X = X.rename(columns={"age": r"$\age$", "weight": "_weight"})
+
+
+def texts_of(display):
+    """The text of the picture as it is drawn."""
+    picture = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        display.figure_.savefig(picture, format="svg")
+    return picture.getvalue()
+
+
+def test_the_path_shows_each_coefficient_under_its_own_name():
+    model = wdro.GWGLRegressor().fit(X, Y)
+    display = plots.CoefficientPathDisplay.from_estimator(model, X, Y, ax=Figure().subplots())
+    assert not display.coefs[0].any()
+    plain = wdro.GWGLRegressor(radius=0).fit(X, Y)
+    assert display.coefs[-1, 0] == pytest.approx(
+        plain.coef_[0] * X.iloc[:, 0].std(ddof=0), rel=1e-3
+    )
+    assert all(f">{name}<" in texts_of(display) for name in (r"$\age$", "_weight"))
+
+
+def test_the_validation_curve_marks_the_chosen_radius():
+    model = wdro.DRORegressor(radius="cv").fit(X, Y)
+    display = plots.ValidationCurveDisplay.from_estimator(model, ax=Figure().subplots())
+    *_, mean, chosen = display.ax_.lines
+    assert chosen.get_xdata()[0] == mean.get_xdata()[mean.get_ydata().argmin()] == model.radius_
+    with pytest.raises(ValueError, match='radius="cv"'):
+        plots.ValidationCurveDisplay.from_estimator(wdro.DRORegressor().fit(X, Y))
+
+
+def test_flagged_residuals_lie_past_the_threshold():
+    y = Y.rename("$cost$")
+    detector = wdro.OutlierDetector(2, "upper").fit(X, y)
+    display = plots.ResidualDisplay.from_estimator(detector, X, y, ax=Figure().subplots())
+    normal, flagged, limit = (np.array(line.get_ydata()) for line in display.ax_.lines)
+    assert normal.max() <= limit[0] == 2 < flagged.min()
+    assert ">Expected $cost$<" in texts_of(display)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "entry"),
+    [
+        (wdro.DRORegressor(), Y, "worst case"),
+        (wdro.DROClassifier(), Y > 13, "moves far away"),
+        (wdro.DROClassifier("hinge", wdro.Wasserstein(target_cost=0.5)), Y > 13, "label flipped"),
+    ],
+)
+def test_the_worst_case_is_drawn_at_the_scale_of_the_data(model, y, entry):
+    display = plots.WorstCaseDisplay.from_estimator(
+        model.fit(X, y), X, y, features=r"$\age$", ax=Figure().subplots()
+    )
+    assert entry in texts_of(display)
+    assert -200 < min(display.ax_.get_xlim()) < 20 < 89 < max(display.ax_.get_xlim()) < 300

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, TimeSeriesSplit
+
+import wdro_fw as wdro
+from example_tables import real
+from oracle import INF, sample
+
+SITES = np.arange(120) % 4
+
+
+@pytest.mark.parametrize(
+    ("cv", "groups"), [(TimeSeriesSplit(3), None), (LeaveOneGroupOut(), SITES), (2, SITES)], ids=str
+)
+@pytest.mark.parametrize("kind", ["residual", "margin", "multiclass"])
+def test_held_out_losses_equal_those_of_separate_fits(kind, cv, groups):
+    X, y = sample(kind, n=120)
+    estimator = wdro.DRORegressor if kind == "residual" else wdro.DROClassifier
+    model = estimator(radius="cv", cv=cv, standardize=False).fit(X, y, groups=groups)
+    search = model.radius_search_
+    splits = (GroupKFold(2) if cv == 2 else cv).split(X, y, groups)
+    for losses, (train, test) in zip(search.losses, splits, strict=True):
+        for k in (10, 20):
+            fold = estimator(radius=search.radii[k], standardize=False).fit(X[train], y[train])
+            if kind == "residual":
+                expected = np.abs(y[test] - fold.predict(X[test])).mean()
+            else:
+                is_true = y[test, None] == fold.classes_
+                expected = -np.log(fold.predict_proba(X[test])[is_true]).mean()
+            assert losses[k] == pytest.approx(expected, rel=5e-3)
+    assert model.radius_ == search.radii[search.losses.mean(axis=0).argmin()]
+    np.testing.assert_allclose(
+        model.coef_, clone(model).set_params(radius=model.radius_).fit(X, y).coef_
+    )
+
+
+def test_folds_in_other_processes_give_the_same_radius():
+    X, y = sample("residual", n=120)
+    first, second = (wdro.GWGLRegressor(radius="cv", n_jobs=n).fit(X, y) for n in (None, 2))
+    np.testing.assert_array_equal(first.radius_search_.losses, second.radius_search_.losses)
+
+
+def test_unusable_folds_are_explained():
+    X, y = sample("margin", n=120)
+    with pytest.raises(ValueError, match="lack one of the classes"):
+        wdro.DROClassifier(radius="cv", cv=2).fit(X, y, groups=y)
+    with pytest.raises(ValueError, match='set radius="cv"'):
+        wdro.GWGLClassifier().fit(X, y, groups=SITES)
+    with pytest.raises(ValueError, match="no splits"):
+        wdro.DROClassifier(radius="cv", cv=iter([])).fit(X, y)
+
+
+AZPRO = real("COUNT", "azpro", "los")
+
+
+def held_out_losses(model):
+    """On five splits of azpro: at the fitted radius, along the path, and by least squares."""
+    X, y = AZPRO
+    rows = []
+    for seed in range(5):
+        train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [1000])
+        model.set_params(categorical=["hospital"]).fit(X.iloc[train], y[train])
+        radii = [model.radius_, 0, *np.geomspace(1e-3, 2, 20)]
+        path, matrix = model.path(X.iloc[train], y[train], radii=radii), model._matrix(X)
+        plain = LinearRegression().fit(matrix[train], y[train]).predict(matrix[test])
+        predicted = np.vstack([path.coefs @ matrix[test].T + path.intercepts[:, None], plain])
+        residuals = (y[test].to_numpy() - predicted) / model.target_scale_
+        rows.append(model.loss_.value(residuals).mean(axis=1))
+    fitted, *along_path, least_squares = np.mean(rows, axis=0)
+    return fitted, min(along_path), least_squares
+
+
+@pytest.mark.parametrize("radius", ["auto", "cv"])
+@pytest.mark.parametrize("kind", [wdro.DRORegressor, wdro.GWGLRegressor])
+def test_length_of_stay_is_predicted_near_the_best_radius(kind, radius):
+    fitted, best, least_squares = held_out_losses(kind(radius=radius))
+    assert fitted <= 1.02 * best
+    assert fitted <= 0.95 * least_squares
+
+
+@pytest.mark.parametrize("cost", [1, INF])
+@pytest.mark.parametrize("norm", ["l1", "l2", "linf"])
+@pytest.mark.parametrize("loss", ["absolute", "huber", "squared", wdro.Pinball(0.8)], ids=str)
+def test_the_automatic_radius_suits_every_loss_and_norm(loss, norm, cost):
+    fitted, best, _ = held_out_losses(wdro.DRORegressor(loss, wdro.Wasserstein(norm, "auto", cost)))
+    assert fitted <= 1.03 * best
