@@ -12,7 +12,7 @@ import peers
 import wdro_fw as wdro
 import workloads
 from flights import load_flights
-from measure import Fit, extra_bytes, print_row, seconds, show
+from measure import Fit, compare_times, extra_bytes, print_row, seconds
 from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
 
 
@@ -76,7 +76,7 @@ def path() -> None:
     radii = regressor().path(X, y).radii
     warm = seconds(lambda: regressor().path(X, y))
     cold = seconds(lambda: [regressor(radius=radius).fit(X, y) for radius in radii])
-    print_row(f"dose, 30 radii | {show(warm)} | |", "30 cold fits", show(cold), warm / cold, 0.5)
+    compare_times("dose, 30 radii", warm, "30 cold fits", cold, 0.5)
 
 
 def stay() -> None:
@@ -144,4 +144,38 @@ def plugins() -> None:
         fit.compare("the built-in", reference.seconds, 3)
 
 
-CASES = [dose, variants, scaling, path, stay, ties, genes, labels, flips, flights, plugins]
+def detector() -> None:
+    X, y, *_ = workloads.dose()
+    ours, plain = (
+        seconds(partial(kind().fit, X, y)) for kind in (wdro.OutlierDetector, wdro.DRORegressor)
+    )
+    compare_times("dose, OutlierDetector", ours, "DRORegressor", plain, 10)
+
+
+def knn() -> None:
+    X, _, _, coef, _ = workloads.dose()
+    reference, queries = X[:100_000], X[100_000:110_000]
+    for name, weights in {"even": coef**2, "decaying": (coef * 0.7 ** np.arange(28)) ** 2}.items():
+        for k in (10, 300):
+            search = partial(wdro.kernels.weighted_knn, reference, queries, weights, k)
+            others = peers.neighbor_searches(reference, queries, weights, k)
+            np.testing.assert_allclose(search()[0], others["cKDTree"]()[0], rtol=1e-9)
+            best, peer = min((seconds(call), peer) for peer, call in others.items())
+            compare_times(f"kNN, {name} weights, k = {k}", seconds(search), peer, best, 0.5)
+
+
+CASES = [
+    dose,
+    variants,
+    scaling,
+    path,
+    stay,
+    ties,
+    genes,
+    labels,
+    flips,
+    flights,
+    plugins,
+    detector,
+    knn,
+]

@@ -66,6 +66,10 @@ class Fit:
         print_row(cells, peer, show(peer_seconds), self.seconds / peer_seconds, most)
 
 
+def compare_times(name: str, ours: float, peer: str, theirs: float, most: float | None) -> None:
+    print_row(f"{name} | {show(ours)} | |", peer, show(theirs), ours / theirs, most)
+
+
 def print_row(cells: str, peer: str, amount: str, ratio: float, most: float | None) -> None:
     def as_text(value: float) -> str:
         return f"1/{1 / value:,.0f}" if value < 0.13 else f"{value:.3g}"

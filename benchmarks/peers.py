@@ -1,5 +1,8 @@
 """The same problems, as users of other libraries would write them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
@@ -29,3 +32,27 @@ def pinball_qr(X: np.ndarray, y: np.ndarray, method: str) -> None:
     from pinball import QuantileRegressor
 
     QuantileRegressor(method=method).fit(X, y)
+
+
+def neighbor_searches(
+    reference: np.ndarray, queries: np.ndarray, weights: np.ndarray, k: int
+) -> dict[str, Callable[[], Any]]:
+    """Each builds its index and searches. The columns are scaled beforehand, outside the timing."""
+    import faiss
+    from scipy.spatial import cKDTree
+    from sklearn.neighbors import NearestNeighbors
+
+    rows, asked = reference * np.sqrt(weights), queries * np.sqrt(weights)
+    rows32, asked32 = rows.astype(np.float32), asked.astype(np.float32)
+
+    def flat() -> Any:
+        index = faiss.IndexFlatL2(rows.shape[1])
+        index.add(rows32)
+        return index.search(asked32, k)
+
+    brute = NearestNeighbors(n_neighbors=k, algorithm="brute", n_jobs=-1)
+    return {
+        "faiss flat": flat,
+        "scikit-learn brute": lambda: brute.fit(rows).kneighbors(asked),
+        "cKDTree": lambda: cKDTree(rows).query(asked, k, workers=-1),
+    }

@@ -39,17 +39,24 @@ CASES = {
     "classifier": (wdro.DROClassifier("hinge", class_weight={"long": 2.0}), TABLE, LABELS),
     "multiclass": (wdro.GWGLClassifier(radius=0.001), TABLE.drop(columns="noise"), WARDS),
     "detector": (wdro.OutlierDetector(2.5, "upper"), TABLE, Y),
+    "knn": (wdro.DROKNNRegressor(), TABLE, Y),
+    "prescriber": (wdro.Prescriber("maximize"), NUMBERS, Y, WARDS),
 }
 
 
 def fit(name, model=None):
-    template, X, y = CASES[name]
-    return (model or clone(template)).fit(X, y)
+    template, *data = CASES[name]
+    return (model or clone(template)).fit(*data)
 
 
 def answers(name, model):
     """Everything that a user can ask of the model, as numbers."""
-    _, X, y = CASES[name]
+    _, X, y, *_ = CASES[name]
+    if isinstance(model, wdro.DROKNNRegressor):
+        return np.ravel(model.predict(X[:10], return_std=True))
+    if isinstance(model, wdro.Prescriber):
+        advice, rows = model.recommend(X[:10]), model.neighbors(X[:1])[0]["a"].rows
+        return np.append([advice.probabilities, advice.outcomes, advice.standard_errors], rows)
     if isinstance(model, wdro.OutlierDetector):
         return model.rank(X, y, 10).to_numpy(float).ravel()
     scores = getattr(model, "decision_function", model.predict)(X[:10]).ravel()

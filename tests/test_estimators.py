@@ -27,7 +27,13 @@ def data_for(estimator, **options):
 
 
 @parametrize_with_checks(
-    [*ESTIMATORS, wdro.DROClassifier("hinge"), wdro.DRORegressor("squared"), wdro.OutlierDetector()]
+    [
+        *ESTIMATORS,
+        wdro.DROClassifier("hinge"),
+        wdro.DRORegressor("squared"),
+        wdro.OutlierDetector(),
+        wdro.DROKNNRegressor(),
+    ]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy.special import softmax
 
 import wdro_fw as wdro
-from wdro_fw.guarantees import grouping_bound, risk_bound
+from wdro_fw.guarantees import grouping_bound, prescription_bound, risk_bound
 
 
 def test_the_risk_bound_has_the_published_value_and_holds():
@@ -40,3 +42,16 @@ def test_the_grouping_bound_for_unit_variance():
     assert grouping_bound(0.98, 0.1) == pytest.approx(2)
     with pytest.raises(ValueError, match="between -1 and 1"):
         grouping_bound(2, 0.1)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(arrays(float, (2, 3, 4), elements=st.floats(0, 50)), st.floats(1e-3, 1e3))
+def test_the_softmax_policy_costs_no_more_than_its_bound(costs, xi):
+    predicted, actual = costs
+    expected = (softmax(-xi * predicted, axis=1) * actual).sum(axis=1, keepdims=True)
+    assert (expected <= prescription_bound(predicted, actual, xi) + 1e-9).all()
+
+
+def test_the_prescription_bound_by_hand():
+    bound = prescription_bound([[1, 1]], [[2, 4]], 0.5)
+    np.testing.assert_allclose(bound, np.array([[2, 4]]) + 0.5 * (1 + 10) + 2 * np.log(2))

@@ -64,3 +64,12 @@ def test_the_worst_case_is_drawn_at_the_scale_of_the_data(model, y, entry):
     )
     assert entry in texts_of(display)
     assert -200 < min(display.ax_.get_xlim()) < 20 < 89 < max(display.ax_.get_xlim()) < 300
+
+
+def test_the_policy_plot_has_a_row_for_each_rule():
+    action = np.resize(["$1 pill$", "_none"], len(Y))
+    result = wdro.evaluate_policy(wdro.Prescriber("minimize"), X, Y, action, 0.5)
+    display = plots.PolicyValueDisplay(result).plot(Figure().subplots())
+    points = [bar.lines[0].get_xdata()[0] for bar in display.ax_.containers]
+    assert points == [estimate.value for _, estimate in result.rows()]
+    assert ">always $1 pill$<" in texts_of(display)

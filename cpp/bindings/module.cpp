@@ -5,4 +5,5 @@ PYBIND11_MODULE(WDRO_MODULE, module) {
   wdro::bindings::bind_losses(module);
   wdro::bindings::bind_norms(module);
   wdro::bindings::bind_solver(module);
+  wdro::bindings::bind_prescription(module);
 }

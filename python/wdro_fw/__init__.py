@@ -26,6 +26,7 @@ from wdro_fw.exceptions import (
     InfeasibleError,
     LevelWarning,
     ModelFileError,
+    OverlapWarning,
     PluginError,
     PluginWarning,
     SolverError,
@@ -39,6 +40,9 @@ from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
 from wdro_fw.outliers.detector import OutlierDetector
 from wdro_fw.outliers.review import review_metrics
+from wdro_fw.prescription.evaluation import Estimate, PolicyEvaluation, evaluate_policy
+from wdro_fw.prescription.knn import DROKNNRegressor, Neighbors
+from wdro_fw.prescription.prescriber import Prescriber, Recommendation
 from wdro_fw.problem import Problem, RadiusPath
 from wdro_fw.registry import register_plugin
 from wdro_fw.solvers.conic import CvxpySolver
@@ -55,9 +59,11 @@ __all__ = [
     "ConstantModelWarning",
     "CvxpySolver",
     "DROClassifier",
+    "DROKNNRegressor",
     "DRORegressor",
     "Dataset",
     "EpsilonInsensitive",
+    "Estimate",
     "Form",
     "GWGLClassifier",
     "GWGLRegressor",
@@ -74,16 +80,21 @@ __all__ = [
     "ModelFileError",
     "Multinomial",
     "NativeSolver",
+    "Neighbors",
     "Norm",
     "OutlierDetector",
+    "OverlapWarning",
     "Penalty",
     "PiecewiseLoss",
     "Pinball",
     "PluginError",
     "PluginWarning",
+    "PolicyEvaluation",
+    "Prescriber",
     "Problem",
     "RadiusPath",
     "RadiusSearch",
+    "Recommendation",
     "RegularisedRisk",
     "RootRisk",
     "Settings",
@@ -97,6 +108,7 @@ __all__ = [
     "Wasserstein",
     "Weighted",
     "WorstCase",
+    "evaluate_policy",
     "guarantees",
     "hookimpl",
     "kernels",

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 IndexArray = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 
 def check_number(
@@ -51,13 +52,32 @@ def some_of(values: Sequence[Any], most: int = 8) -> str:
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
-def check_floats(name: str, value: Any, ndim: int = 1, allow_infinite: bool = False) -> Array:
+def as_floats(name: str, value: Any, ndim: int) -> Array:
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from error
     if array.ndim != ndim:
         raise ValueError(f"{name} must have {ndim} dimension(s); got the shape {array.shape}.")
+    return array
+
+
+def check_floats(name: str, value: Any, ndim: int = 1, allow_infinite: bool = False) -> Array:
+    array = as_floats(name, value, ndim)
     if np.isnan(array).any() or (not allow_infinite and np.isinf(array).any()):
         raise ValueError(f"{name} contains {'NaN' if np.isnan(array).any() else 'infinity'}.")
     return array
+
+
+def check_mask(allowed: Any, shape: tuple[int, ...]) -> Mask:
+    """A mask of actions, for all patients or for each, that leaves every patient one."""
+    mask = np.asarray(allowed)
+    if mask.shape not in (shape, shape[1:]) or not np.isin(mask, [0, 1]).all():
+        raise ValueError(
+            f"allowed must hold True or False for each patient and action, in the shape {shape} "
+            f"or {shape[1:]}; got {mask.dtype} in the shape {mask.shape}."
+        )
+    mask = np.broadcast_to(mask.astype(bool), shape)
+    if (is_stuck := np.asarray(~mask.any(axis=1))).any():
+        raise ValueError(f"allowed leaves no action for row {is_stuck.argmax()}.")
+    return mask

@@ -14,6 +14,7 @@ from wdro_fw._native import core
 
 # Squares of the data must stay clear of overflow.
 LARGEST_VALUE = 1e100
+MOST_DENSE_ENTRIES = 300_000_000
 
 
 def thread_count(n_threads: int | None) -> int:
@@ -40,6 +41,17 @@ def view_rows(X: Any) -> Any:
         np.ascontiguousarray(X.indptr, index),
         X.shape[1],
     )
+
+
+def as_dense(X: Any) -> Array:
+    if not sparse.issparse(X):
+        return np.asarray(X, np.float64)
+    if X.shape[0] * X.shape[1] > MOST_DENSE_ENTRIES:
+        raise ValueError(
+            f"This needs X in dense form, {X.shape[0]:,} x {X.shape[1]:,}, and the limit is "
+            f"{MOST_DENSE_ENTRIES:,} entries. Use fewer rows, or merge rare levels."
+        )
+    return np.asarray(X.toarray(), np.float64)
 
 
 def linear_scores(rows: Any, coef: Array, intercept: Array | float, n_threads: int) -> Array:

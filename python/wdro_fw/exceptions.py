@@ -27,3 +27,7 @@ class LevelWarning(UserWarning):
 
 class ModelFileError(ValueError):
     """A saved model is damaged, is from a newer release, or needs a plugin that is missing."""
+
+
+class OverlapWarning(UserWarning):
+    """The records hold few or no patients like these who received the action."""

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from wdro_fw._checks import Array, check_count, check_floats, check_number
+from wdro_fw.kernels import softmax_prescription
 
-__all__ = ["grouping_bound", "risk_bound"]
+__all__ = ["grouping_bound", "prescription_bound", "risk_bound"]
 
 
 def risk_bound(
@@ -43,3 +44,18 @@ def grouping_bound(correlation: Any, radius: float) -> Array | float:
         raise ValueError("correlation must lie between -1 and 1.")
     bound = np.sqrt(2 * np.maximum(1 - rho, 0)) / check_number("radius", radius, closed="()")
     return bound if rho.ndim else float(bound)
+
+
+def prescription_bound(predicted: Any, actual: Any, xi: float) -> Array:
+    """Bounds on the expected cost of the softmax policy, with one row per patient.
+
+    `predicted` and `actual` hold each patient's cost under each action, and must not be negative.
+    Column k is the bound by comparison with action k. Each holds, so the least is the best.
+    """
+    guess, truth = check_floats("predicted", predicted, 2), check_floats("actual", actual, 2)
+    if guess.shape != truth.shape or (guess < 0).any() or (truth < 0).any():
+        raise ValueError("predicted and actual must have one shape, and no negative cost.")
+    xi = check_number("xi", xi, closed="()")
+    spread = np.mean(guess**2, axis=1) + np.sum(softmax_prescription(guess, xi) * truth**2, axis=1)
+    shared = xi * spread + math.log(guess.shape[1]) / xi - guess.mean(axis=1)
+    return np.asarray(truth + guess + shared[:, None])

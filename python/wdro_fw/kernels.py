@@ -1,16 +1,27 @@
-"""The solver's compiled proximal maps, for use in other algorithms."""
+"""The compiled proximal maps, neighbour search and softmax, for use in other algorithms."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array, check_floats, check_number
+from wdro_fw._checks import (
+    Array,
+    IndexArray,
+    as_floats,
+    check_count,
+    check_floats,
+    check_mask,
+    check_number,
+)
+from wdro_fw._native import core
 from wdro_fw.contracts.norm import Norm
+from wdro_fw.data import thread_count
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.registry import registry
 from wdro_fw.solvers.callbacks import norm_kernel
 
-__all__ = ["dual_norm_prox", "group_soft_threshold"]
+__all__ = ["dual_norm_prox", "group_soft_threshold", "softmax_prescription", "weighted_knn"]
 
 
 def dual_norm_prox(x: Any, step: float, norm: Any = "l2") -> Array:
@@ -35,3 +46,35 @@ def group_soft_threshold(x: Any, threshold: float, groups: Any, weights: Any = N
     `groups` and `weights` are as for `GroupNorm`: by default a weight is sqrt(group size).
     """
     return dual_norm_prox(x, check_number("threshold", threshold), GroupNorm(groups, weights))
+
+
+def weighted_knn(
+    reference: Any, queries: Any, weights: Any, k: int, *, n_threads: int | None = None
+) -> tuple[Array, IndexArray]:
+    """The distances and the indices of each query's k nearest reference rows, nearest first.
+
+    The distance is sqrt(sum_j weights_j * (x_j - q_j)^2), exact in float64. Of rows at the same
+    distance the lower index comes first. Columns of weight zero are not read.
+    """
+    distances, indices = core.nearest(
+        as_floats("reference", reference, 2),
+        as_floats("queries", queries, 2),
+        check_floats("weights", weights),
+        check_count("k", k),
+        thread_count(n_threads),
+    )
+    return distances, indices
+
+
+def softmax_prescription(
+    outcomes: Any, xi: float, allowed: Any = None, *, n_threads: int | None = None
+) -> Array:
+    """Probabilities in proportion to exp(-xi * outcomes), with one row per patient.
+
+    Lower outcomes are better. `allowed` is a boolean mask; the other actions get exactly zero.
+    """
+    cost = check_floats("outcomes", outcomes, 2)
+    if allowed is not None:
+        cost = np.where(check_mask(allowed, cost.shape), cost, np.inf)
+    xi = check_number("xi", xi, 0, math.inf, "[]")
+    return np.asarray(core.softmax_prescription(cost, xi, thread_count(n_threads)))

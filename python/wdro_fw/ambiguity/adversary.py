@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from wdro_fw._checks import Array, IndexArray
 from wdro_fw.contracts.ambiguity import WorstCase
@@ -20,6 +19,7 @@ from wdro_fw.contracts.forms import (
     take_in_order,
 )
 from wdro_fw.contracts.loss import Loss
+from wdro_fw.data import as_dense
 
 # Where the supremum is not attained, the result comes this close to it.
 SHORTFALL = 1e-6
@@ -76,7 +76,7 @@ def worst_case(
     origin, mass, distance = atoms.origin[kept], atoms.mass[kept], atoms.distance[kept]
     X = data.X[origin]
     y = data.y[origin] * atoms.label_sign[kept]
-    points = np.column_stack([X.toarray() if sparse.issparse(X) else X, y])
+    points = np.column_stack([as_dense(X), y])
     points += np.outer(distance * y if loss.kind == "margin" else distance, direction)
     losses = loss.value(atoms.argument[kept] + np.multiply.outer(distance, rate))
     return WorstCase(points, mass, origin, task.loss_unit * float(mass @ losses), attained)

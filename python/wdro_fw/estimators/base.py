@@ -28,7 +28,6 @@ class LinearDRO(TabularEstimator, ABC):
     solver: Any
     tol: float
     max_iter: int
-    n_threads: int | None
     verbose: bool
     cv: Any
     n_jobs: int | None

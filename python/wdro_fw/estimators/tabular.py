@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from wdro_fw.data import check_sample_weight
+from wdro_fw._checks import Array
+from wdro_fw.data import Dataset, check_sample_weight
 from wdro_fw.tables.encoding import Encoding, as_table, learn_encoding
-from wdro_fw.targets import MATRIX_FORMAT
+from wdro_fw.targets import MATRIX_FORMAT, check_responses
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Features:
 
 class TabularEstimator(BaseEstimator):
     categorical: Any
+    n_threads: int | None
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments unchanged, as scikit-learn requires."""
@@ -44,6 +46,13 @@ class TabularEstimator(BaseEstimator):
         if self.categorical is not None:
             raise ValueError("categorical names columns, so X must be a pandas or Polars table.")
         return Features(check_array(X, input_name="X", estimator=self, **MATRIX_FORMAT), None)
+
+    def _read_cases(self, X: Any, y: Any) -> tuple[Features, Array]:
+        """The same with responses, all checked here so that errors name the table's columns."""
+        features = self._read_features(X)
+        y = check_responses(y, features.matrix.shape[0])
+        Dataset(features.matrix, y, n_threads=self.n_threads, feature_names=features.names)
+        return features, y
 
     def _remember(self, features: Features) -> None:
         self.encoding_ = encoding = features.encoding

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from wdro_fw._checks import Array, check_choice, check_count, check_flag, check_number
-from wdro_fw.data import Dataset
 from wdro_fw.estimators.regression import DRORegressor
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.outliers.leverage import NORMAL_MAD, learn_leverage
@@ -51,10 +50,8 @@ class OutlierDetector(RegressorMixin, TabularEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         self._excess(np.zeros(0))
-        features = self._read_features(X)
+        features, y = self._read_cases(X, y)
         matrix = features.matrix
-        y = check_responses(y, matrix.shape[0])
-        Dataset(matrix, y, n_threads=self.n_threads, feature_names=features.names)
         leverage, weight = learn_leverage(matrix), np.ones(y.size)
         if check_flag("resist_leverage", self.resist_leverage):
             weight = np.square(1 / np.square(leverage(matrix).clip(1, 1e50)))

@@ -9,6 +9,7 @@ from scipy.linalg import qr
 from scipy.special import chdtri
 
 from wdro_fw._checks import Array, IndexArray
+from wdro_fw.data import as_dense
 from wdro_fw.outliers.covariance import TAIL, robust_covariance
 
 NORMAL_MAD = 0.6744897501960817
@@ -40,16 +41,12 @@ class Leverage:
         step = max(100_000 // width, 200)
         for start in range(0, X.shape[0], step):
             block = X[start : start + step]
-            white = (_dense(block[:, self.joint]) - self.center) @ self.whitening
-            alone = np.abs(_dense(block[:, self.single]) - self.median) / self.unit
+            white = (as_dense(block[:, self.joint]) - self.center) @ self.whitening
+            alone = np.abs(as_dense(block[:, self.single]) - self.median) / self.unit
             squared[start : start + step] = np.maximum(
                 np.einsum("ij,ij->i", white, white), alone.max(axis=1, initial=0) ** 2
             )
         return np.sqrt(squared)
-
-
-def _dense(block: Any) -> Array:
-    return np.asarray(block.toarray() if sparse.issparse(block) else block, np.float64)
 
 
 def learn_leverage(X: Any) -> Leverage:
@@ -60,7 +57,7 @@ def learn_leverage(X: Any) -> Leverage:
     varied = np.arange(X.shape[1])
     if sparse.issparse(some):
         varied = np.unique(some.tocoo().col[some.data != 1]).astype(np.intp)
-    ordered = np.sort(_dense(some[:, varied]).T, axis=1)
+    ordered = np.sort(as_dense(some[:, varied]).T, axis=1)
     has_many = np.count_nonzero(np.diff(ordered, axis=1), axis=1) >= 2
     columns, ordered = varied[has_many], ordered[has_many]
 
@@ -69,7 +66,7 @@ def learn_leverage(X: Any) -> Leverage:
     unit = np.array([np.median(row[row > 0]) for row in deviations]) / NORMAL_MAD
     run = max(int(MOST_TIED_SHARE * ordered.shape[1]), 1)
     is_untied = (ordered[:, run:] > ordered[:, :-run]).all(axis=1)
-    scaled = (_dense(some[:, columns]) - median) / unit
+    scaled = (as_dense(some[:, columns]) - median) / unit
     joint, center, whitening = _joint_estimate(scaled, np.flatnonzero(is_untied))
 
     single = np.setdiff1d(np.arange(columns.size), joint)

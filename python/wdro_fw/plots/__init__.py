@@ -1,10 +1,12 @@
 """Plots, after scikit-learn's Display convention. They need matplotlib: `wdro_fw[plot]`."""
 
 from wdro_fw.plots.cases import ResidualDisplay, WorstCaseDisplay
+from wdro_fw.plots.policy import PolicyValueDisplay
 from wdro_fw.plots.radius import CoefficientPathDisplay, ValidationCurveDisplay
 
 __all__ = [
     "CoefficientPathDisplay",
+    "PolicyValueDisplay",
     "ResidualDisplay",
     "ValidationCurveDisplay",
     "WorstCaseDisplay",

@@ -18,6 +18,10 @@ from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
 from wdro_fw.outliers.detector import OutlierDetector
 from wdro_fw.outliers.leverage import Leverage
+from wdro_fw.prescription.knn import DROKNNRegressor, Reference
+from wdro_fw.prescription.outcomes import OutcomeModel
+from wdro_fw.prescription.prescriber import Prescriber
+from wdro_fw.prescription.support import Support
 from wdro_fw.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.tables.encoding import Encoding
 
@@ -26,12 +30,21 @@ def _by_name(*classes: type) -> dict[str, type]:
     return {cls.__name__: cls for cls in classes}
 
 
-ESTIMATORS = _by_name(DRORegressor, GWGLRegressor, DROClassifier, GWGLClassifier, OutlierDetector)
+ESTIMATORS = _by_name(
+    DRORegressor,
+    GWGLRegressor,
+    DROClassifier,
+    GWGLClassifier,
+    OutlierDetector,
+    DROKNNRegressor,
+    Prescriber,
+)
 
 RECORDS = _by_name(
     *(Absolute, EpsilonInsensitive, Huber, Pinball, Squared, Hinge, Logistic, Multinomial),
     *(Lp, GroupNorm, Mahalanobis, Weighted, Wasserstein),
     *(Solution, RadiusSearch, Encoding, NumberColumn, CategoryColumn, Leverage),
+    *(Reference, OutcomeModel, Support),
 )
 
 SPLITTERS = {

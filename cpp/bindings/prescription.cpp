@@ -1,0 +1,100 @@
+#include "bindings.hpp"
+#include "wdro/prescription/averages.hpp"
+#include "wdro/prescription/softmax.hpp"
+
+namespace wdro::bindings {
+namespace {
+
+using IndexMatrix = Eigen::Matrix<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+void check_search(RowsView reference, RowsView queries, const Vector& weight, Index k,
+                  double rows) {
+  require(reference.cols() == weight.size() && queries.cols() == weight.size(),
+          "reference, queries and weights must have the same number of columns");
+  require(k >= 1 && double(k) <= rows, "k must lie between 1 and the number of reference rows");
+  // Within these limits no sum of squares is NaN, which would break the ordering of neighbours.
+  require((weight.array() >= 0 && weight.array() < kInfinity).all(),
+          "weights must be finite, and not negative");
+  const auto is_fine = [&](const RowsView& values) {
+    for (Index i = 0; i < values.rows(); ++i) {
+      if (!(values.row(i).array().abs() <= 1e150 || weight.transpose().array() == 0).all())
+        return false;
+    }
+    return true;
+  };
+  require(is_fine(reference), "reference contains NaN, infinity or a value beyond 1e150");
+  require(is_fine(queries), "queries contains NaN, infinity or a value beyond 1e150");
+}
+
+std::pair<RowMatrix, IndexMatrix> nearest(RowsView reference, RowsView queries,
+                                          const Vector& weight, Index k, int threads) {
+  const py::gil_scoped_release release;
+  check_search(reference, queries, weight, k, double(reference.rows()));
+  Workers workers(threads, poll_signals);
+  RowMatrix distances(queries.rows(), k);
+  IndexMatrix rows(queries.rows(), k);
+  Tree(reference, weight, workers).search(queries, k, false, [&](Index q, const Neighbors& found) {
+    for (Index i = 0; i < k; ++i) {
+      distances(q, i) = std::sqrt(found[i].squared);
+      rows(q, i) = found[i].row;
+    }
+  });
+  return {std::move(distances), std::move(rows)};
+}
+
+RowMatrix averages(RowsView reference, RowsView queries, const Vector& weight, RowsView totals,
+                   const Indices& ks, RowsView own, int threads) {
+  require(totals.rows() == reference.rows() && totals.cols() > 0 && !ks.empty() &&
+              own.cols() == totals.cols() && (own.rows() == 0 || own.rows() == queries.rows()),
+          "shapes do not match");
+  const py::gil_scoped_release release;
+  require(*std::min_element(ks.begin(), ks.end()) >= 1, "k must be at least 1");
+  check_search(reference, queries, weight, *std::max_element(ks.begin(), ks.end()),
+               totals.col(0).sum() - (own.rows() > 0));
+  Workers workers(threads, poll_signals);
+  return neighbor_averages(Tree(reference, weight, workers), totals, queries, ks, own);
+}
+
+// For each query, one row per neighbour: its number, its distance, and the weight of each row that
+// it stands for.
+std::vector<RowMatrix> tied_neighbors(RowsView reference, RowsView queries, const Vector& weight,
+                                      const Vector& counts, Index k, int threads) {
+  require(counts.size() == reference.rows(), "one count per reference row needed");
+  const py::gil_scoped_release release;
+  check_search(reference, queries, weight, k, counts.sum());
+  Workers workers(threads, poll_signals);
+  std::vector<RowMatrix> lists(queries.rows());
+  const auto list = [&](Index q, const Neighbors& found) {
+    Vector before = Vector::Zero(length(found) + 1);
+    for (Index i = 0; i < length(found); ++i) before[i + 1] = before[i] + counts[found[i].row];
+    const auto [whole, tied, share] = share_out(found, before, double(k));
+    lists[q].resize(tied, 3);
+    for (Index i = 0; i < tied; ++i) {
+      lists[q].row(i) << double(found[i].row), std::sqrt(found[i].squared),
+          (i < whole ? 1 : share) / double(k);
+    }
+  };
+  Tree(reference, weight, workers).search(queries, std::min(k, reference.rows()), true, list);
+  return lists;
+}
+
+RowMatrix softmax(RowsView cost, double xi, int threads) {
+  require(cost.cols() > 0, "outcomes needs a column for each action");
+  const py::gil_scoped_release release;
+  Workers workers(threads, poll_signals);
+  return softmax_prescription(cost, xi, workers);
+}
+
+}  // namespace
+
+void bind_prescription(py::module_& module) {
+  using namespace py::literals;
+  module.def("nearest", nearest, "reference"_a, "queries"_a, "weight"_a, "k"_a, "threads"_a);
+  module.def("neighbor_averages", averages, "reference"_a, "queries"_a, "weight"_a, "totals"_a,
+             "ks"_a, "own"_a, "threads"_a);
+  module.def("tied_neighbors", tied_neighbors, "reference"_a, "queries"_a, "weight"_a, "counts"_a,
+             "k"_a, "threads"_a);
+  module.def("softmax_prescription", softmax, "cost"_a, "xi"_a, "threads"_a);
+}
+
+}  // namespace wdro::bindings

@@ -1,0 +1,1 @@
+"""Choosing an action for each patient, and judging that choice honestly."""

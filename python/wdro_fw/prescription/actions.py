@@ -1,0 +1,73 @@
+"""Action labels and masks, as users give them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import IndexArray, Mask, check_mask, some_of
+from wdro_fw.tables.encoding import as_table
+from wdro_fw.targets import check_labels, empty_rows
+
+FEWEST_ROWS = 3
+
+
+def find_actions(action: Any, n_rows: int, fewest: int = FEWEST_ROWS) -> tuple[Any, IndexArray]:
+    """The sorted labels, and the position of each row's label among them."""
+    labels = check_labels(action, n_rows, role="action")
+    try:
+        actions, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    except TypeError as error:
+        raise ValueError("The labels in action must be of one type.") from error
+    if len(actions) < 2:
+        raise ValueError(f"action has only {some_of(actions.tolist())}, so there is no choice.")
+    if (is_rare := counts < fewest).any():
+        raise ValueError(
+            f"Each action needs at least {fewest} rows, and these have fewer: "
+            f"{some_of(actions[is_rare].tolist())}. Drop their rows, or merge them with another."
+        )
+    return actions, codes
+
+
+def current_positions(current: Any, actions: Any, n_rows: int) -> IndexArray:
+    """The position of each patient's current therapy, or -1 where there is none."""
+    positions = np.full(n_rows, -1)
+    if current is None:
+        return positions
+    current = [current] * n_rows if np.ndim(current) == 0 else current
+    if np.shape(current) != (n_rows,):
+        raise ValueError(f"current must hold one action for each of the {n_rows} patients.")
+    is_given = ~empty_rows(current if hasattr(current, "dtype") else np.array(current, object))
+    if is_given.any():
+        given = np.asarray(current, object)[is_given]
+        labels = check_labels(given, given.size, actions, "current").tolist()
+        known = {label: k for k, label in enumerate(actions.tolist())}
+        if unknown := sorted(set(labels) - set(known), key=str):
+            raise ValueError(
+                f"current has {some_of(unknown)}, but the actions are {some_of(list(known))}."
+            )
+        positions[is_given] = [known[label] for label in labels]
+    return positions
+
+
+def by_action(name: str, given: Any, actions: Any, default: Any = None) -> Any:
+    """A mapping or a table that is keyed by action becomes an array with one column per action."""
+    if (table := as_table(given)) is not None:
+        given = {column.name: column.to_numpy() for column in table.iter_columns()}
+    if not isinstance(given, Mapping):
+        return np.asarray(given)
+    labels = actions.tolist()
+    spelt = {str(label).strip(): label for label in labels}
+    found = {key if key in labels else spelt.get(str(key).strip()): v for key, v in given.items()}
+    if None in found or (default is None and len(found) < len(labels)):
+        raise ValueError(
+            f"{name} has {some_of(list(given))}, but the actions are {some_of(labels)}."
+        )
+    return np.stack(np.broadcast_arrays(*(found.get(label, default) for label in labels)), axis=-1)
+
+
+def allowed_mask(allowed: Any, actions: Any, n_rows: int) -> Mask:
+    shape = (n_rows, len(actions))
+    if allowed is None:
+        return np.ones(shape, bool)
+    return check_mask(by_action("allowed", allowed, actions, default=True), shape)

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import softmax
+
+import wdro_fw as wdro
+from wdro_fw.kernels import softmax_prescription, weighted_knn
+
+
+def squared_distances(reference, queries, weights):
+    return (queries[:, None] - reference) ** 2 @ weights
+
+
+def shared_weights(squared, k):
+    """Each row's weight, where rows tied at the k-th distance share what is left."""
+    edge = np.sort(squared, axis=1)[:, [k - 1]]
+    is_tied = np.isclose(squared, edge, rtol=1e-10, atol=0)
+    is_inside = (squared < edge) & ~is_tied
+    share = (k - is_inside.sum(axis=1)) / is_tied.sum(axis=1)
+    return (is_inside + is_tied * share[:, None]) / k
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.integers(0, 10**6), st.integers(1, 1500), st.integers(1, 20), st.sampled_from([2, 9, 10**5])
+)
+def test_the_search_is_exact_far_from_the_origin_and_with_ties(seed, n, p, levels):
+    # Whole numbers and powers of two make every distance exact, so ties are real ties.
+    rng = np.random.default_rng(seed)
+    reference, queries = (rng.integers(0, levels, (rows, p)) + 1.7e9 for rows in (n, 150))
+    weights, k = rng.choice([0, 0.25, 1, 8], p), int(rng.integers(1, n + 1) ** rng.random())
+    squared = squared_distances(reference, queries, weights)
+    expected = squared.argsort(axis=1, kind="stable")[:, :k]
+    for chosen, n_threads in [(slice(None), 3), (slice(5, 6), 1)]:
+        distances, indices = weighted_knn(
+            reference, queries[chosen], weights, k, n_threads=n_threads
+        )
+        np.testing.assert_array_equal(indices, expected[chosen])
+        np.testing.assert_array_equal(
+            distances, np.sqrt(np.take_along_axis(squared, expected, 1))[chosen]
+        )
+
+
+def test_a_column_of_weight_zero_is_not_read():
+    reference = np.array([[np.nan, 3], [np.inf, 1], [0, 2]])
+    assert weighted_knn(reference, [[np.nan, 0]], [0, 4], 2)[0].tolist() == [[2, 4]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([[1.0]], [[1.0]], [1], 2), "k must lie between"),
+        (([[1.0]], [[1.0]], [1], 0), "k must be"),
+        (([[1.0]], [[1.0, 2]], [1], 1), "same number of columns"),
+        (([[1.0]], [[1.0]], [-1], 1), "not negative"),
+        (([[np.nan]], [[1.0]], [1], 1), "reference contains NaN"),
+        (([[1.0]], [[np.inf]], [1], 1), "queries contains NaN, infinity"),
+        (([1.0], [[1.0]], [1], 1), "reference must have 2 dim"),
+    ],
+)
+def test_bad_searches(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        weighted_knn(*arguments)
+
+
+def test_softmax_matches_scipy_and_never_overflows():
+    outcomes = np.random.default_rng(0).normal(1e4, 30, (3000, 5))
+    np.testing.assert_allclose(
+        softmax_prescription(outcomes, 0.7), softmax(-0.7 * outcomes, axis=1), rtol=1e-9
+    )
+    extreme = [[-1e308, 1e308, -1e308]]
+    assert softmax_prescription(extreme, 0, [True, True, False]).tolist() == [[0.5, 0.5, 0]]
+    for xi in (1e-300, 1, 1e308, np.inf):
+        assert softmax_prescription(extreme, xi).tolist() == [[0.5, 0, 0.5]]
+    with pytest.raises(ValueError, match="no action for row 0"):
+        softmax_prescription(extreme, 1, [False] * 3)
+
+
+def tied_sample(n=400, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, [12, 3, 2], (n, 3)).astype(float)
+    return X, np.sin(X[:, 0] / 2) * 3 + X @ [0.5, 1, 0.1] + rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("k", [1, 7, 60, 400, 1000])
+def test_tied_rows_share_the_weight_so_their_order_never_matters(k):
+    (X, y), queries = tied_sample(), tied_sample(50, 1)[0] + [0.5, 0, 0]
+    model = wdro.DROKNNRegressor(k).fit(X, y)
+    weights = shared_weights(squared_distances(X, queries, model.regressor_.coef_**2), min(k, 400))
+    np.testing.assert_allclose(model.predict(queries), weights @ y)
+    for found, expected in zip(model.neighbors(queries), weights, strict=True):
+        np.testing.assert_allclose(np.bincount(found.rows, found.weights, 400), expected)
+    moved = wdro.DROKNNRegressor(k).fit(X[::-1] * 0.1 + 7, y[::-1] + 1e9)
+    np.testing.assert_allclose(moved.predict(queries * 0.1 + 7) - 1e9, weights @ y, atol=1e-5)
+
+
+@pytest.mark.parametrize("jitter", [0, 0.1])
+def test_k_has_the_least_error_with_one_row_left_out(jitter):
+    X, y = tied_sample(150)
+    X += jitter * np.random.default_rng(0).random(X.shape)
+    model = wdro.DROKNNRegressor().fit(X, y)
+    squared = squared_distances(X, X, model.regressor_.coef_**2) + np.diag(np.full(150, np.inf))
+    errors = [np.sqrt(np.mean((shared_weights(squared, k) @ y - y) ** 2)) for k in range(1, 150)]
+    assert model.noise_ == pytest.approx(errors[model.n_neighbors_ - 1])
+    assert model.noise_ <= 1.01 * min(errors)
+
+
+def test_standard_errors_match_the_spread_over_fresh_samples():
+    predictions, errors = [], []
+    for seed in range(150):
+        rng = np.random.default_rng(seed)
+        X = rng.uniform(0, 1, (500, 1))
+        y = X[:, 0] + rng.standard_normal(500) * np.where(X[:, 0] > 0.5, 1.5, 1)
+        mean, error = wdro.DROKNNRegressor(50).fit(X, y).predict([[0.2], [0.8]], return_std=True)
+        predictions.append(mean), errors.append(error)
+    np.testing.assert_allclose(np.mean(errors, axis=0), np.std(predictions, axis=0), rtol=0.15)
