@@ -164,6 +164,28 @@ def knn() -> None:
             compare_times(f"kNN, {name} weights, k = {k}", seconds(search), peer, best, 0.5)
 
 
+def divergences() -> None:
+    X, y, *_ = workloads.dose()
+    base = Fit("dose", regressor(), X, y).seconds
+    for name in ("kl", "chi2", "tv"):
+        for radius in (1e-3, 0.1):
+            model = wdro.DRORegressor(ambiguity=name, radius=radius, standardize=False)
+            Fit(f"dose, {name}, radius {radius:g}", model, X, y).compare("dose", base, 30)
+
+
+def portfolio() -> None:
+    from skfolio.optimization import DistributionallyRobustCVaR
+
+    rng = np.random.default_rng(0)
+    market = rng.normal(0, 0.01, (2000, 1)) * rng.uniform(0.5, 1.5, 20)
+    returns = 5e-4 + market + rng.uniform(0.005, 0.02, 20) * rng.standard_t(4, (2000, 20))
+    ours = wdro.Portfolio(0.002, tail=0.05, risk_aversion=1)
+    theirs = DistributionallyRobustCVaR(wasserstein_ball_radius=0.002)
+    times = [seconds(partial(model.fit, returns)) for model in (ours, theirs)]
+    np.testing.assert_allclose(ours.solution_.objective, theirs.problem_values_["objective"], 1e-6)
+    compare_times("Portfolio, 2,000 x 20", times[0], "skfolio", times[1], 0.1)
+
+
 CASES = [
     dose,
     variants,
@@ -178,4 +200,6 @@ CASES = [
     plugins,
     detector,
     knn,
+    divergences,
+    portfolio,
 ]

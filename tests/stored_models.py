@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import RepeatedKFold
 
@@ -39,6 +40,9 @@ CASES = {
     "classifier": (wdro.DROClassifier("hinge", class_weight={"long": 2.0}), TABLE, LABELS),
     "multiclass": (wdro.GWGLClassifier(radius=0.001), TABLE.drop(columns="noise"), WARDS),
     "detector": (wdro.OutlierDetector(2.5, "upper"), TABLE, Y),
+    "divergence": (wdro.DRORegressor(ambiguity="chi2"), NUMBERS, Y),
+    "portfolio": (wdro.Portfolio(cv=2), pd.DataFrame(NUMBERS / 100, columns=list("abc")), None),
+    "newsvendor": (wdro.Newsvendor(5, 2, 0.5, ambiguity=ball("l2", support=wdro.Box(0))), Y, None),
     "knn": (wdro.DROKNNRegressor(), TABLE, Y),
     "prescriber": (wdro.Prescriber("maximize"), NUMBERS, Y, WARDS),
 }
@@ -52,6 +56,8 @@ def fit(name, model=None):
 def answers(name, model):
     """Everything that a user can ask of the model, as numbers."""
     _, X, y, *_ = CASES[name]
+    if isinstance(model, wdro.Portfolio | wdro.Newsvendor):
+        return np.append(model.predict(X[:10]), model.worst_case(X).expected_loss)
     if isinstance(model, wdro.DROKNNRegressor):
         return np.ravel(model.predict(X[:10], return_std=True))
     if isinstance(model, wdro.Prescriber):

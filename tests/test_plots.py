@@ -54,6 +54,7 @@ def test_flagged_residuals_lie_past_the_threshold():
     ("model", "y", "entry"),
     [
         (wdro.DRORegressor(), Y, "worst case"),
+        (wdro.DRORegressor(ambiguity="kl"), Y, "sized by weight"),
         (wdro.DROClassifier(), Y > 13, "moves far away"),
         (wdro.DROClassifier("hinge", wdro.Wasserstein(target_cost=0.5)), Y > 13, "label flipped"),
     ],

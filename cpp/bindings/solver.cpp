@@ -13,7 +13,7 @@ bool all_below(const Indices& indices, Index end) {
 
 Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lipschitz,
                      double loss_floor, std::shared_ptr<Norm> norm, Indices penalised,
-                     Vector multiplier, double fixed, double weight, double flip_price) {
+                     Vector multiplier, double fixed, double weight, double flip_price, Ball ball) {
   require(length(penalised) == multiplier.size(), "one multiplier per penalised feature needed");
   const bool has_own_loss = objective == Objective::kRootMean || objective == Objective::kSoftmax;
   require(norm && has_own_loss == !loss, "the loss or the norm does not suit the objective");
@@ -23,7 +23,8 @@ Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lip
           loss_floor,
           {std::move(norm), std::move(penalised), std::move(multiplier), fixed},
           weight,
-          flip_price};
+          flip_price,
+          ball};
 }
 
 // One call solves a whole sequence, so the threads and the solver's state never outlive it.
@@ -60,6 +61,14 @@ std::vector<Result> solve(std::shared_ptr<Rows> rows, Vector mean, Vector varian
   return results;
 }
 
+Vector worst_of(Ball ball, const Vector& loss, const Vector& weight) {
+  require(loss.size() == weight.size() && loss.allFinite() && weight.sum() > 0,
+          "one finite loss per weight needed");
+  const py::gil_scoped_release release;
+  Workers workers(1, poll_signals);
+  return worst_weights(ball, loss, weight, workers);
+}
+
 }  // namespace
 
 void bind_solver(py::module_& module) {
@@ -68,14 +77,23 @@ void bind_solver(py::module_& module) {
       .value("root_mean", Objective::kRootMean)
       .value("label_flip", Objective::kLabelFlip)
       .value("worst_shift", Objective::kWorstShift)
+      .value("reweighted", Objective::kReweighted)
       .value("softmax", Objective::kSoftmax);
   py::enum_<Target>(module, "Target", py::module_local())
       .value("residual", Target::kResponse)
       .value("margin", Target::kSign)
       .value("multiclass", Target::kClass);
+  py::enum_<Divergence>(module, "Divergence", py::module_local())
+      .value("kullback_leibler", Divergence::kKullbackLeibler)
+      .value("chi_square", Divergence::kChiSquare)
+      .value("total_variation", Divergence::kTotalVariation);
+  py::class_<Ball>(module, "Ball", py::module_local())
+      .def(py::init<Divergence, double>(), "divergence"_a, "radius"_a)
+      .def("worst_weights", worst_of, "loss"_a, "weight"_a);
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init(&make_program), "objective"_a, "loss"_a, "lipschitz"_a, "loss_floor"_a,
-           "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a);
+           "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a,
+           "ball"_a = Ball());
   py::class_<Result>(module, "Result", py::module_local())
       .def_property_readonly("coef", [](const Result& result) { return result.model.coef; })
       .def_property_readonly("intercept",

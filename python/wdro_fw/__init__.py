@@ -1,8 +1,10 @@
 """Wasserstein distributionally robust optimisation, exact and certified."""
 
 from wdro_fw import guarantees, kernels, plots
+from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.forms import (
     ConicModel,
     ConicProgram,
@@ -11,6 +13,8 @@ from wdro_fw.contracts.forms import (
     RegularisedRisk,
     RootRisk,
     ShiftedRisk,
+    StagedProgram,
+    Statement,
 )
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
@@ -18,9 +22,13 @@ from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.cross_validation import RadiusSearch
 from wdro_fw.data import Dataset
+from wdro_fw.decisions.newsvendor import Newsvendor
+from wdro_fw.decisions.portfolio import Portfolio
+from wdro_fw.distance import wasserstein_distance
 from wdro_fw.estimators.classification import DROClassifier, GWGLClassifier
 from wdro_fw.estimators.regression import DRORegressor, GWGLRegressor
 from wdro_fw.estimators.summary import Summary
+from wdro_fw.events import ProbabilityBounds, event_probability
 from wdro_fw.exceptions import (
     ConstantModelWarning,
     InfeasibleError,
@@ -30,9 +38,11 @@ from wdro_fw.exceptions import (
     PluginError,
     PluginWarning,
     SolverError,
+    UnboundedError,
 )
 from wdro_fw.hooks import hookimpl
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
+from wdro_fw.losses.of_samples import ConvexLoss, MaxAffine, MinAffine
 from wdro_fw.losses.piecewise import PiecewiseLoss
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
 from wdro_fw.norms.groups import GroupNorm
@@ -48,20 +58,26 @@ from wdro_fw.registry import register_plugin
 from wdro_fw.solvers.conic import CvxpySolver
 from wdro_fw.solvers.native import NativeSolver
 from wdro_fw.storage.archive import load, save
+from wdro_fw.supports import Box, Polyhedron
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "KL",
     "Absolute",
     "AmbiguitySet",
+    "Box",
+    "ChiSquare",
     "ConicModel",
     "ConicProgram",
     "ConstantModelWarning",
+    "ConvexLoss",
     "CvxpySolver",
     "DROClassifier",
     "DROKNNRegressor",
     "DRORegressor",
     "Dataset",
+    "DecisionTask",
     "EpsilonInsensitive",
     "Estimate",
     "Form",
@@ -77,10 +93,13 @@ __all__ = [
     "Loss",
     "Lp",
     "Mahalanobis",
+    "MaxAffine",
+    "MinAffine",
     "ModelFileError",
     "Multinomial",
     "NativeSolver",
     "Neighbors",
+    "Newsvendor",
     "Norm",
     "OutlierDetector",
     "OverlapWarning",
@@ -90,25 +109,34 @@ __all__ = [
     "PluginError",
     "PluginWarning",
     "PolicyEvaluation",
+    "Polyhedron",
+    "Portfolio",
     "Prescriber",
+    "ProbabilityBounds",
     "Problem",
     "RadiusPath",
     "RadiusSearch",
     "Recommendation",
     "RegularisedRisk",
     "RootRisk",
+    "SampleLoss",
     "Settings",
     "ShiftedRisk",
     "Solution",
     "Solver",
     "SolverError",
     "Squared",
+    "StagedProgram",
+    "Statement",
     "Summary",
     "Task",
+    "TotalVariation",
+    "UnboundedError",
     "Wasserstein",
     "Weighted",
     "WorstCase",
     "evaluate_policy",
+    "event_probability",
     "guarantees",
     "hookimpl",
     "kernels",
@@ -117,4 +145,5 @@ __all__ = [
     "register_plugin",
     "review_metrics",
     "save",
+    "wasserstein_distance",
 ]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.hooks import hookimpl
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
@@ -36,7 +37,7 @@ def wdro_norms() -> Factories:
 
 @hookimpl
 def wdro_ambiguity_sets() -> Factories:
-    return {"wasserstein": Wasserstein}
+    return {"wasserstein": Wasserstein, "kl": KL, "chi2": ChiSquare, "tv": TotalVariation}
 
 
 @hookimpl

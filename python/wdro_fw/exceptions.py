@@ -2,7 +2,11 @@
 
 
 class InfeasibleError(ValueError):
-    """No coefficients satisfy the constraints."""
+    """No values satisfy the constraints."""
+
+
+class UnboundedError(ValueError):
+    """The objective can be made as low as one likes."""
 
 
 class SolverError(RuntimeError):

@@ -1,7 +1,7 @@
 """The problem builder, on which the estimators sit."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
@@ -13,6 +13,8 @@ from sklearn.utils import check_array
 
 from wdro_fw._checks import Array, check_count, check_flag, check_floats, check_number
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.decision import DecisionTask, SampleLoss
+from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.contracts.task import Task
@@ -21,6 +23,7 @@ from wdro_fw.dispatch import solve_forms
 from wdro_fw.exceptions import ConstantModelWarning
 from wdro_fw.progress import progress_bar
 from wdro_fw.registry import registry
+from wdro_fw.samples import check_samples, check_shares
 from wdro_fw.targets import (
     MATRIX_FORMAT,
     check_target,
@@ -34,7 +37,7 @@ LARGEST_RADIUS = 1e100
 
 def check_radius(radius: Any) -> float:
     return check_number(
-        'radius, unless "auto" or (in an estimator) "cv",', radius, 0, LARGEST_RADIUS, "[]"
+        'radius, unless it is to be chosen ("auto" or "cv"),', radius, 0, LARGEST_RADIUS, "[]"
     )
 
 
@@ -65,15 +68,18 @@ class RadiusPath:
 
 
 class Problem:
-    """Minimise the worst expected loss of a linear model over an ambiguity set.
+    """Minimise the worst expected loss of a linear model, or of a decision, over an ambiguity set.
 
     Parameters
     ----------
-    loss, ambiguity : registered names or objects.
-    data : (X, y). X is an array or a SciPy sparse matrix, and is read in place where possible.
-    radius : a distance, or "auto".
-    constraints : functions from the cvxpy vector of coefficients to convex constraints, such as
-        `lambda coef: coef >= 0`. With several classes they get one row per class.
+    loss : the name or object of a prediction loss; or a `MaxAffine`, `MinAffine` or `ConvexLoss`.
+    data : for a prediction, (X, y), where X is an array or a SciPy sparse matrix and is read in
+        place where possible. For a decision, an (N, m) array of samples.
+    ambiguity : a registered name or an object.
+    radius : a distance. For a prediction it may be "auto".
+    constraints : for a decision, cvxpy constraints on its variables. For a prediction, functions
+        from the cvxpy vector of coefficients to constraints, such as `lambda coef: coef >= 0`; with
+        several classes they get one row per class.
     standardize : measure distances in standard deviations of each column, and of a response.
     n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
     feature_names : for error messages; by default a table's own.
@@ -82,7 +88,7 @@ class Problem:
     def __init__(
         self,
         loss: Any,
-        data: tuple[Any, Any],
+        data: Any,
         *,
         ambiguity: Any = "wasserstein",
         radius: float | str = "auto",
@@ -93,24 +99,34 @@ class Problem:
         n_threads: int | None = None,
         feature_names: Sequence[str] | None = None,
     ) -> None:
-        loss = registry().find(Loss, loss)
         self.ambiguity: AmbiguitySet = registry().find(AmbiguitySet, ambiguity)
         self._radius = (
             None if isinstance(radius, str) and radius == "auto" else check_radius(radius)
         )
-        fit_intercept = check_flag("fit_intercept", fit_intercept)
-        constraints = tuple(constraints) if np.iterable(constraints) else (constraints,)
+        is_many = isinstance(constraints, Iterable)
+        constraints = tuple(constraints) if is_many else (constraints,)
+        self._is_decision = isinstance(loss, SampleLoss)
+        #: The sorted labels, for a classification loss. Of two, the second is coded +1.
+        self.classes = None
+        self.task: Any
+        if self._is_decision:
+            if check_flag("standardize", standardize):
+                raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
+            self.task = _decision_task(loss, data, sample_weight, constraints)
+            return
+
+        loss, fit_intercept = (
+            registry().find(Loss, loss),
+            check_flag("fit_intercept", fit_intercept),
+        )
         if not all(map(callable, constraints)):
             raise ValueError(
                 "constraints must be functions of the coefficients, such as lambda coef: coef >= 0."
             )
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise ValueError(f"data must be a pair (X, y); got a {type(data).__name__}.")
-
         X = check_array(data[0], input_name="X", **MATRIX_FORMAT)
         y = check_target(data[1], X.shape[0], loss)
-        #: The sorted labels, for a classification loss. Of two, the second is coded +1.
-        self.classes = None
         if loss.kind != "residual":
             self.classes = find_classes(y, sample_weight)
             loss = loss_for_classes(loss, len(self.classes))
@@ -121,10 +137,16 @@ class Problem:
             dataset.standardize(centered=fit_intercept, target=loss.kind == "residual")
         self.task = Task(loss, dataset, fit_intercept, constraints)
 
+    def _form(self, radius: float) -> Form:
+        state = self.ambiguity.decision_form if self._is_decision else self.ambiguity.form
+        return state(self.task, radius)
+
     @property
     def radius(self) -> float:
         """The radius as a number, also where "auto" was given."""
         if self._radius is None:
+            if self._is_decision:
+                raise ValueError("A decision has no automatic radius: pass a number as radius.")
             self._radius = self.ambiguity.auto_radius(self.task)
         return self._radius
 
@@ -146,9 +168,15 @@ class Problem:
         max_iter: int = Settings.max_iter,
         verbose: bool = False,
     ) -> Solution:
-        """Solve to a relative gap of `tol`. Any status but "optimal" comes with a warning."""
+        """Solve to a relative gap of `tol`. Any status but "optimal" comes with a warning.
+
+        A decision's variables are left with their values.
+        """
         path = self.path([self.radius], solver, tol=tol, max_iter=max_iter, verbose=verbose)
-        if self._is_held_constant(path.solutions[0]):
+        if self._is_decision:
+            for variable in self.task.variables:
+                variable.save_value(path.solutions[0].value(variable).copy())
+        elif self._is_held_constant(path.solutions[0]):
             warnings.warn(
                 f"At radius {self.radius:.3g} every coefficient vanishes, so the model is "
                 "constant. Use a smaller radius.",
@@ -173,7 +201,7 @@ class Problem:
         settings = Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
         grid = _check_radii(radii) if np.ndim(radii) else self.radii(radii, solver)
         order = np.argsort(-grid, kind="stable")
-        forms = [self.ambiguity.form(self.task, radius) for radius in grid[order]]
+        forms = [self._form(radius) for radius in grid[order]]
         with progress_bar(len(forms), tol) if verbose else nullcontext() as report:
             found = solve_forms(forms, solver, replace(settings, report=report))
         solutions = [found[k] for k in np.argsort(order)]
@@ -181,22 +209,30 @@ class Problem:
             _warn_unless_optimal(solution, radius, tol)
         return RadiusPath(grid, solutions)
 
-    def worst_case(self, solution: Solution) -> WorstCase:
-        """The distribution in the ambiguity set on which a solution does worst."""
+    def worst_case(self, solution: Solution | None = None) -> WorstCase:
+        """The distribution on which a solution does worst. Without one, the problem is solved."""
+        solution = solution or self.solve()
+        if self._is_decision:
+            with self.task.deciding(solution.decisions or {}):
+                return self.ambiguity.decision_worst_case(self.task, self.radius)
         found = self.ambiguity.worst_case(self.task, self.radius, solution.coef, solution.intercept)
         return replace(found, classes=self.classes)
 
     def radii(self, count: int = 30, solver: Any = "auto") -> Array:
         """A geometric grid down from the radius at which the coefficients vanish, and then 0.
 
-        For a smooth penalty it starts where they nearly vanish.
+        For a smooth penalty it starts where they nearly vanish, and for a decision at the spread
+        of the samples.
         """
 
         def solve(radius: float) -> Solution:
-            return solve_forms([self.ambiguity.form(self.task, radius)], solver, Settings())[0]
+            return solve_forms([self._form(radius)], solver, Settings())[0]
 
         count = check_count("radii, unless a list,", count)
-        top, bottom = self.ambiguity.path_ends(self.task, solve)
+        if self._is_decision:
+            top, bottom = self.ambiguity.decision_path_ends(self.task)
+        else:
+            top, bottom = self.ambiguity.path_ends(self.task, solve)
         return np.append(np.geomspace(top, bottom, count - 1), 0)
 
     def _is_held_constant(self, solution: Solution) -> bool:
@@ -207,6 +243,15 @@ class Problem:
         is_constant = np.abs(solution.coef * spread).max() <= 1e-9 * scale
         could_vary = self.radius > 0 and spread.any() and not task.constraints
         return bool(is_constant and could_vary and np.ptp(data.y) > 0)
+
+
+def _decision_task(loss: SampleLoss, data: Any, weight: Any, constraints: Any) -> DecisionTask:
+    from wdro_fw.conic.backends import check_constraints
+
+    samples = check_samples(data)
+    loss.to_cvxpy(samples[:2])  # so that a mismatch is reported now
+    shares = check_shares(weight, len(samples))
+    return DecisionTask(loss, samples, shares, tuple(check_constraints(constraints)))
 
 
 def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:

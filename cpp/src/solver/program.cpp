@@ -44,6 +44,8 @@ std::unique_ptr<Risk> Program::risk(const Sample& sample, const Scales& scales) 
     case Objective::kWorstShift:
       return worst_move_risk(sample, *loss, {1, -weight * unit, 0}, {1, weight * unit, 0},
                              scales.slope);
+    case Objective::kReweighted:
+      return reweighted_risk(sample, *loss, ball, scales.slope);
     default:
       return std::make_unique<MeanRisk>(sample, *loss, middle_slope(scales));
   }

@@ -10,7 +10,9 @@ import numpy as np
 from wdro_fw._checks import Array, check_number
 from wdro_fw.ambiguity import adversary, radius_rules
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import (
+    Form,
     LabelFlipRisk,
     PenalisedForm,
     RegularisedRisk,
@@ -22,6 +24,7 @@ from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.part import Builtin, Finder
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.supports import Region
 
 
 @dataclass
@@ -35,21 +38,22 @@ class Wasserstein(Builtin, AmbiguitySet):
     target_cost : the price of moving y. For regression the cost of a move is
         norm((dx, target_cost * dy)); for labels it is norm(dx), plus `target_cost` for a flip.
         None means 1 for regression and inf for labels.
-    support : must be None, which stands for all of space.
+    support : a `Box` or `Polyhedron` that the points cannot leave, in the data's units. For a
+        prediction it bounds the features, and also the response if it has one more coordinate.
     """
 
     norm: Any = "l2"
     order: float | str = "auto"
     target_cost: float | None = None
-    support: None = None
+    support: Region | None = None
 
     def __post_init__(self) -> None:
         if self.order != "auto":
             check_number('order, unless "auto",', self.order, 1, math.inf, "[]")
         if self.target_cost is not None:
             check_number("target_cost", self.target_cost, 0, math.inf, "(]")
-        if self.support is not None:
-            raise ValueError("support must be None: bounded supports are not available.")
+        if not isinstance(self.support, Region | None):
+            raise ValueError(f"support must be a Box, a Polyhedron or None; got {self.support!r}.")
 
     def resolved(self, find: Finder) -> Self:
         return replace(self, norm=find(Norm, self.norm))
@@ -66,7 +70,22 @@ class Wasserstein(Builtin, AmbiguitySet):
         norm = self.norm.sized(data.n_features, fixed != 0)
         return Penalty(norm, data.feature_scale / data.target_scale, fixed)
 
-    def form(self, task: Task, radius: float) -> PenalisedForm:
+    def _supported(self, task: Task) -> Any:
+        from wdro_fw.conic.supported import SupportedRisk
+
+        assert self.support is not None
+        order, flip_cost = self._order(task.loss), self._flip_cost(task.loss)
+        return SupportedRisk.of(task, self._penalty(task), order, flip_cost, self.support)
+
+    def form(self, task: Task, radius: float) -> Form:
+        if self.support is None:
+            return self._unbounded_form(task, radius)
+        supported = self._supported(task)
+        if radius == 0:
+            return RegularisedRisk(task, supported.penalty, 0.0)
+        return supported.program(radius)
+
+    def _unbounded_form(self, task: Task, radius: float) -> PenalisedForm:
         loss, penalty = task.loss, self._penalty(task)
         order, flip_cost = self._order(loss), self._flip_cost(loss)
         if (problem := _why_inexact(loss, order, flip_cost)) is not None:
@@ -101,13 +120,15 @@ class Wasserstein(Builtin, AmbiguitySet):
     def worst_case(
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> WorstCase:
-        return adversary.worst_case(self.form(task, radius), radius, coef, intercept)
+        if self.support is not None:
+            return self._supported(task).worst_case(radius, coef, intercept)
+        return adversary.worst_case(self._unbounded_form(task, radius), radius, coef, intercept)
 
     def error_bounds(
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> tuple[float, float]:
-        if task.loss.kind != "margin":
-            raise ValueError("The error rate can be bounded for two classes only.")
+        if task.loss.kind != "margin" or self.support is not None:
+            raise ValueError("The error rate can be bounded only for two classes, with no support.")
         margins = task.arguments(coef, intercept)
         reach = self._penalty(task)(coef)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -121,6 +142,42 @@ class Wasserstein(Builtin, AmbiguitySet):
             max(error - adversary.affordable_mass(cost, weight * is_wrong, radius, order), 0.0),
             min(error + adversary.affordable_mass(cost, weight * ~is_wrong, radius, order), 1.0),
         )
+
+    def _space(self, samples: Array, weight: Array) -> Any:
+        from wdro_fw.conic.transport import Space
+
+        if self.target_cost is not None:
+            raise ValueError("target_cost applies only to a prediction; use a Weighted norm here.")
+        order = 1.0 if self.order == "auto" else float(self.order)
+        return Space.of(
+            samples, weight, self.norm.sized(samples.shape[1], False), order, self.support
+        )
+
+    def decision_form(self, task: DecisionTask, radius: float) -> Form:
+        from wdro_fw.conic.decisions import decision_program
+
+        if self.order not in ("auto", 1, 2, math.inf):
+            raise ValueError(f"For a decision, order must be 1, 2 or inf; got {self.order}.")
+        return decision_program(task, self._space(task.samples, task.weight), radius)
+
+    def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
+        """From the mean distance of the samples to their centre."""
+        space = self._space(task.samples, task.weight)
+        spread = task.weight @ space.norm.row_values(task.samples - task.weight @ task.samples)
+        return float(spread or space.unit), float(spread or space.unit) / 1000
+
+    def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
+        from wdro_fw.conic.decisions import decision_worst_case
+
+        return decision_worst_case(task, self._space(task.samples, task.weight), radius)
+
+    def event_cases(
+        self, samples: Array, weight: Array, event: Region, radius: float
+    ) -> tuple[WorstCase, WorstCase]:
+        from wdro_fw.conic.events import extreme_case
+
+        space = self._space(samples, weight)
+        return extreme_case(space, event, radius, False), extreme_case(space, event, radius, True)
 
 
 def _why_inexact(loss: Loss, order: float, flip_cost: float) -> str | None:

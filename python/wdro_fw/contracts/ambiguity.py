@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wdro_fw._checks import Array, IndexArray
+from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.part import Part, optional
 from wdro_fw.contracts.solver import Solution
@@ -18,8 +19,8 @@ class WorstCase:
 
     Attributes
     ----------
-    points : one atom per row: the features, then the target. Two classes are coded -1 and +1, and
-        more by their position in `classes`.
+    points : one atom per row. For a prediction it has the features, then the target; two classes
+        are coded -1 and +1, and more by their position in `classes`.
     weights : the probability of each atom.
     origin : the row of the data from which each atom was moved.
     expected_loss : the model's mean loss on this distribution.
@@ -72,3 +73,23 @@ class AmbiguitySet(Part, ABC):
     ) -> tuple[float, float]:
         """The lowest and the highest error rate of a classifier over the set."""
         raise NotImplementedError(f"{type(self).__name__} does not bound the error rate.")
+
+    @optional
+    def decision_form(self, task: DecisionTask, radius: float) -> Form:
+        raise ValueError(f"{type(self).__name__} takes only the losses of a prediction.")
+
+    @optional
+    def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
+        raise ValueError(f"{type(self).__name__} has no default path: pass a list of radii.")
+
+    @optional
+    def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
+        """For the present values of the task's variables."""
+        raise NotImplementedError(f"{type(self).__name__} does not construct its worst case.")
+
+    @optional
+    def event_cases(
+        self, samples: Array, weight: Array, event: Any, radius: float
+    ) -> tuple[WorstCase, WorstCase]:
+        """Where a `Box` or `Polyhedron` is least and most likely. The loss is its indicator."""
+        raise NotImplementedError(f"{type(self).__name__} does not bound probabilities.")

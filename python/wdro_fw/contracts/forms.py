@@ -4,7 +4,7 @@ Below, a is the residual or margin of a row and P is the penalty.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,13 +16,20 @@ from wdro_fw.contracts.task import Penalty, Task
 
 @dataclass(frozen=True)
 class Form:
-    task: Task
+    """`task` is a `Task`, or a `DecisionTask`."""
+
+    task: Any
 
 
 @dataclass(frozen=True)
 class PenalisedForm(Form, ABC):
+    task: Task
     penalty: Penalty
     weight: float
+
+    @property
+    def level(self) -> float:
+        return self.weight
 
     def objective(self, coef: Array, intercept: Array | float) -> float:
         """The exact objective of a model, in the units of y."""
@@ -78,6 +85,24 @@ class LabelFlipRisk(PenalisedForm):
         return float(kept @ loss.value(a) + flipped @ loss.value(-a) + max(unspent, 0) * reach)
 
 
+@dataclass(frozen=True)
+class ReweightedRisk(Form):
+    """The largest mean loss(a) over the row weights in a divergence ball.
+
+    `ball` is its compiled form. `worst_mean` gives its dual in cvxpy, affine in `level`.
+    """
+
+    task: Task
+    level: float
+    ball: Any
+    worst_mean: Callable[[Any, Array, Any], tuple[Any, list[Any]]]
+
+    def objective(self, coef: Array, intercept: Array | float) -> float:
+        task = self.task
+        losses = task.loss.value(task.arguments(coef, intercept))
+        return task.loss_unit * float(self.ball.worst_weights(losses, task.data.weight) @ losses)
+
+
 def take_in_order(order: Any, amounts: Array, budget: float) -> Array:
     """The part of each amount that is taken when they are taken in `order` up to a total."""
     taken = np.empty_like(amounts)
@@ -103,4 +128,30 @@ class ConicProgram(Form):
     It must be positively homogeneous in them, as sums, maxima and norms are.
     """
 
+    task: Task
     build: Callable[[ConicModel], Any]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A cvxpy objective, in units of `unit`, and the constraints that define it.
+
+    Once it is solved, `is_exact` says whether that answers the true problem.
+    """
+
+    objective: Any
+    constraints: list[Any]
+    unit: float = 1.0
+    is_exact: Callable[[], bool] = lambda: True
+
+
+@dataclass(frozen=True)
+class StagedProgram(Form):
+    """Statements that are tried in turn, the smallest first, until one is exact.
+
+    Each stage takes the model (None for a decision) and the level, which stands for the radius. On
+    a path the level is a cvxpy parameter, and one form's stages serve every positive level.
+    """
+
+    level: float
+    stages: Sequence[Callable[[Any, Any], Statement]]

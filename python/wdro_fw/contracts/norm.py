@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array, IndexArray
+from wdro_fw._checks import Array, IndexArray, Mask
 from wdro_fw.contracts.part import Part, optional
 
 
@@ -61,6 +61,11 @@ class Norm(Part, ABC):
         raise NotImplementedError
 
     @optional
+    def row_duals_to_cvxpy(self, x: Any) -> Any:
+        """The same for each row of a matrix. Without it, programs with a support build slowly."""
+        raise NotImplementedError
+
+    @optional
     def kernel(self) -> Any:
         """The compiled form, which only built-in norms have."""
         raise NotImplementedError
@@ -93,6 +98,10 @@ class Norm(Part, ABC):
     def factoring(self, size: int) -> Factoring:
         every = np.arange(size)
         return Factoring(self, every, every, np.ones(size))
+
+    def immovable(self, size: int) -> Mask:
+        factoring = self.factoring(size)
+        return np.isin(np.arange(size), np.delete(factoring.source, factoring.penalised))
 
 
 def _minimise(objective: Any, constraints: list[Any]) -> None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from wdro_fw._checks import Array
 from wdro_fw.contracts.forms import Form
@@ -23,10 +23,11 @@ class Settings:
 
 @dataclass(frozen=True)
 class Solution:
-    """A fitted linear model and what is known of its quality. It holds no rows.
+    """A linear model or a decision, and what is known of its quality. It holds no rows.
 
     Attributes
     ----------
+    coef : the coefficients, or the entries of all decision variables in the order of their making.
     objective : the worst-case expected loss of `coef` and `intercept`.
     lower_bound : no model has a smaller objective. None if there is no certificate.
     status : "optimal" only if the solver converged and `gap`, where there is one, is within `tol`.
@@ -43,6 +44,13 @@ class Solution:
     solver: str = ""
     reason: str = ""
     close_fit: float = field(default=1e-300, repr=False)
+    decisions: dict[int, Array] | None = field(default=None, repr=False)
+
+    def value(self, variable: Any) -> Array:
+        """The value of one of a decision problem's cvxpy variables."""
+        if variable.id not in (self.decisions or {}):
+            raise ValueError(f"{variable} is not a variable of the problem that was solved.")
+        return (self.decisions or {})[variable.id]
 
     @property
     def gap(self) -> float | None:

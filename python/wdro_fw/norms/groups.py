@@ -160,7 +160,8 @@ class _Groups(Norm):
         return v / max(1.0, self.value(v))
 
     def provides(self, method: str) -> bool:
-        return not (method == "project" and self.overlaps) and super().provides(method)
+        needs_disjoint = method in ("project", "row_duals_to_cvxpy")
+        return not (needs_disjoint and self.overlaps) and super().provides(method)
 
     def project(self, x: Array) -> Array:
         if self.overlaps:
@@ -191,6 +192,14 @@ class _Groups(Norm):
             stacked = latent[order[sizes[self.group[order]] == size]].reshape((-1, size), order="C")
             total += self.weights[sizes == size] @ cp.norm(stacked, 2, axis=1)
         return total
+
+    def row_duals_to_cvxpy(self, x: Any) -> Any:
+        import cvxpy as cp
+
+        members = (self.column[self.group == g] for g in range(self.weights.size))
+        return sum(
+            w * cp.norm(x[:, m], 2, axis=1) for w, m in zip(self.weights, members, strict=True)
+        )
 
     def factoring(self, size: int) -> Factoring:
         penalised = np.flatnonzero(self.weights[self.group] > 0)

@@ -52,5 +52,18 @@ class Lp(Builtin, Norm):
 
         return cp.pnorm(x, self._dual_exponent)
 
+    def provides(self, method: str) -> bool:
+        # cvxpy takes only these three along an axis.
+        return (
+            self.p in (1, 2, math.inf)
+            if method == "row_duals_to_cvxpy"
+            else super().provides(method)
+        )
+
+    def row_duals_to_cvxpy(self, x: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.norm(x, self._dual_exponent, axis=1)
+
     def kernel(self) -> Any:
         return core.lp_norm(self.p)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from wdro_fw._checks import Array, check_floats
@@ -71,7 +72,7 @@ class Weighted(Builtin, Norm):
         return v
 
     def provides(self, method: str) -> bool:
-        if method == "dual_to_cvxpy":
+        if method in ("dual_to_cvxpy", "row_duals_to_cvxpy"):
             return self._base.provides(method)
         return super().provides(method)
 
@@ -81,6 +82,13 @@ class Weighted(Builtin, Norm):
         if self._movable.size == 0:
             return cp.Constant(0)
         return self._base.dual_to_cvxpy(cp.multiply(x[self._movable], 1 / self._prices))
+
+    def row_duals_to_cvxpy(self, x: Any) -> Any:
+        if self._movable.size == 0:
+            return 0 * x[:, 0]
+        return self._base.row_duals_to_cvxpy(
+            x[:, self._movable] @ sparse.diags_array(1 / self._prices)
+        )
 
     def factoring(self, size: int) -> Factoring:
         inner = self._base.factoring(self._movable.size)
@@ -157,6 +165,11 @@ class _Ellipsoid(Norm):
         import cvxpy as cp
 
         return cp.norm2((self.axes / np.sqrt(self.eigenvalues)).T @ x)
+
+    def row_duals_to_cvxpy(self, x: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.norm(x @ (self.axes / np.sqrt(self.eigenvalues)), 2, axis=1)
 
     def kernel(self) -> Any:
         return core.ellipsoid_norm(self.axes, self.eigenvalues)

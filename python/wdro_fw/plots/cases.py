@@ -110,6 +110,13 @@ class WorstCaseDisplay(Display):
             lines = ax.add_collection(LineCollection(segments, color=ACCENT, **style), False)
         if far.size:
             entries.append((lines, f"mass {self.weights[far].sum():.0e} moves far away"))
+        is_reweighted = (
+            np.abs(np.bincount(self.origin, self.weights) * len(self.data) - 1).max() > 1e-6
+        )
+        if is_reweighted and not moved.size:
+            sizes = (16 * len(self.data) * self.weights[::step]).clip(max=1000)
+            rings = ax.scatter(*self.worst[::step].T, s=sizes, facecolor="none", edgecolor=ACCENT)
+            entries.append((rings, "worst case, sized by weight"))
         if self.relabelled is not None and self.relabelled.any():
             rings = ax.scatter(*start[self.relabelled].T, s=60, facecolor="none", edgecolor=MAIN)
             entries.append((rings, "label flipped"))

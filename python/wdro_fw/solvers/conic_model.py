@@ -1,6 +1,8 @@
 """A linear model as cvxpy expressions, in units that keep a conic solver accurate."""
 
+from collections.abc import Callable, Sequence
 from functools import singledispatch
+from itertools import combinations
 from typing import Any
 
 import cvxpy as cp
@@ -8,14 +10,18 @@ import numpy as np
 from scipy import sparse
 
 from wdro_fw._checks import Array
+from wdro_fw.conic.backends import check_constraints
 from wdro_fw.contracts.forms import (
     ConicProgram,
     Form,
     LabelFlipRisk,
     PenalisedForm,
     RegularisedRisk,
+    ReweightedRisk,
     RootRisk,
     ShiftedRisk,
+    StagedProgram,
+    Statement,
 )
 from wdro_fw.contracts.task import Penalty
 from wdro_fw.losses.piecewise import PiecewiseLoss
@@ -69,27 +75,25 @@ class LinearModel:
     def losses(self) -> Any:
         return self.loss_of(self.argument)
 
+    def penalised_vectors(self, penalty: Penalty, factor: float) -> list[Any]:
+        """`penalty.vector` times `factor`, for the coefficients or for each pair of classes."""
+        differences = [one - other for one, other in combinations(self.coefs, 2)]
+        vectors = [cp.multiply(-factor * penalty.scale, coef) for coef in differences or self.coefs]
+        if penalty.fixed:
+            vectors = [cp.hstack([vector, factor * penalty.fixed]) for vector in vectors]
+        return vectors
+
     def penalty(self, penalty: Penalty, weight: float) -> Any:
         if weight == 0:
             return cp.Constant(0)
-        factor, coefs = weight / self.objective_unit, self.coefs
-        differences = [coefs[j] - coefs[k] for j in range(len(coefs)) for k in range(j)]
-        vectors = [cp.multiply(-factor * penalty.scale, coef) for coef in differences or coefs]
-        if penalty.fixed:
-            vectors = [cp.hstack([vector, factor * penalty.fixed]) for vector in vectors]
+        vectors = self.penalised_vectors(penalty, weight / self.objective_unit)
         return cp.max(cp.hstack([penalty.norm.dual_to_cvxpy(vector) for vector in vectors]))
 
     def constraints(self) -> list[Any]:
         coef = cp.vstack(self.coefs) if len(self.coefs) > 1 else self.coefs[0]
         made = [make(coef) for make in self.task.constraints]
         flat = [c for item in made for c in (item if isinstance(item, list | tuple) else [item])]
-        for constraint in flat:
-            if not isinstance(constraint, cp.Constraint) or not constraint.is_dcp():
-                raise ValueError(
-                    "Each of constraints must return convex cvxpy constraints, by the DCP rules; "
-                    f"got {constraint}."
-                )
-        return flat
+        return check_constraints(flat)
 
     def fitted(self) -> tuple[Array, Array | float]:
         coef = np.array([self.coef_unit * variable.value for variable in self.variables])
@@ -103,39 +107,61 @@ class LinearModel:
         return coef, intercept - intercept.mean()
 
 
+def stages_of(form: Form) -> Sequence[Callable[[Any, Any], Statement]]:
+    if isinstance(form, StagedProgram):
+        return form.stages
+
+    def state(model: LinearModel, level: Any) -> Statement:
+        return Statement(*program(form, model, level), model.objective_unit * form.task.loss_unit)
+
+    return [state]
+
+
+Program = tuple[Any, list[Any]]
+
+
 @singledispatch
-def program(form: Form, model: LinearModel) -> tuple[Any, list[Any]]:
-    """The objective of a form, and the constraints that define it."""
+def program(form: Form, model: LinearModel, level: Any) -> Program:
+    """A form's objective, with `level` in place of its own, and the constraints that define it."""
     raise NotImplementedError
 
 
+def _penalty(form: PenalisedForm, model: LinearModel, level: Any, in_residuals: bool) -> Any:
+    # The form's own weight goes inside the norm, which keeps that cone's entries near one.
+    factor = model.objective_unit / model.unit if in_residuals else 1
+    return level / (form.weight or 1) * model.penalty(form.penalty, form.weight * factor)
+
+
 @program.register
-def _(form: ConicProgram, model: LinearModel) -> tuple[Any, list[Any]]:
+def _(form: ConicProgram, model: LinearModel, level: Any) -> Program:
     return form.build(model), []
 
 
 @program.register
-def _(form: RegularisedRisk, model: LinearModel) -> tuple[Any, list[Any]]:
-    return form.task.data.weight @ model.losses() + model.penalty(form.penalty, form.weight), []
+def _(form: ReweightedRisk, model: LinearModel, level: Any) -> Program:
+    return form.worst_mean(model.losses(), form.task.data.weight, level)
 
 
 @program.register
-def _(form: RootRisk, model: LinearModel) -> tuple[Any, list[Any]]:
+def _(form: RegularisedRisk, model: LinearModel, level: Any) -> Program:
+    return form.task.data.weight @ model.losses() + _penalty(form, model, level, False), []
+
+
+@program.register
+def _(form: RootRisk, model: LinearModel, level: Any) -> Program:
     size = cp.norm2(cp.multiply(np.sqrt(form.task.data.weight), model.argument))
-    return size + model.penalty(form.penalty, form.weight * model.objective_unit / model.unit), []
+    return size + _penalty(form, model, level, True), []
 
 
 @program.register
-def _(form: ShiftedRisk, model: LinearModel) -> tuple[Any, list[Any]]:
+def _(form: ShiftedRisk, model: LinearModel, level: Any) -> Program:
     shift = cp.Variable()
     worse = cp.maximum(model.loss_of(model.argument - shift), model.loss_of(model.argument + shift))
-    reach = model.penalty(form.penalty, form.weight * model.objective_unit / model.unit)
-    return form.task.data.weight @ worse, [reach <= shift]
+    return form.task.data.weight @ worse, [_penalty(form, model, level, True) <= shift]
 
 
 @program.register
-def _(form: LabelFlipRisk, model: LinearModel) -> tuple[Any, list[Any]]:
+def _(form: LabelFlipRisk, model: LinearModel, level: Any) -> Program:
     bound = cp.Variable()
     worse = cp.maximum(model.losses(), model.loss_of(-model.argument) - form.flip_price * bound)
-    objective = form.weight * bound + form.task.data.weight @ worse
-    return objective, [model.penalty(form.penalty, 1) <= bound]
+    return level * bound + form.task.data.weight @ worse, [model.penalty(form.penalty, 1) <= bound]

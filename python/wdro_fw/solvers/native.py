@@ -14,11 +14,14 @@ from wdro_fw.contracts.forms import (
     LabelFlipRisk,
     PenalisedForm,
     RegularisedRisk,
+    ReweightedRisk,
     RootRisk,
     ShiftedRisk,
 )
 from wdro_fw.contracts.norm import Factoring
 from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.task import Penalty
+from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.callbacks import loss_kernel, norm_kernel
 
 OBJECTIVES = {
@@ -39,6 +42,10 @@ class NativeSolver(Solver):
     certifies = True
 
     def refusal(self, form: Form) -> str | None:
+        if isinstance(form, ReweightedRisk):
+            if form.task.loss.kind == "multiclass":
+                return "it takes no divergence ball with the multiclass loss"
+            form = _unpenalised(form)
         if type(form) not in OBJECTIVES:
             return f"it has no kernel for a {type(form).__name__}"
         assert isinstance(form, PenalisedForm)
@@ -62,6 +69,10 @@ class NativeSolver(Solver):
         return self.solve_path([form], settings)[0]
 
     def solve_path(self, forms: Sequence[Any], settings: Settings) -> list[Solution]:
+        balls = [form.ball if isinstance(form, ReweightedRisk) else None for form in forms]
+        forms = [
+            _unpenalised(form) if ball else form for form, ball in zip(forms, balls, strict=True)
+        ]
         task, penalty = forms[0].task, forms[0].penalty
         data, factoring = task.data, penalty.norm.factoring(penalty.size)
         features = factoring.source[factoring.source < data.n_features]
@@ -77,7 +88,10 @@ class NativeSolver(Solver):
             target=data.y,
             target_scale=data.target_scale,
             weight=data.weight,
-            programs=[_program(form, loss, factoring, features) for form in forms],
+            programs=[
+                _program(form, ball, loss, factoring, features)
+                for form, ball in zip(forms, balls, strict=True)
+            ],
             check_minimiser=[_may_lack_minimiser(form, factoring) for form in forms],
             # Squaring the root doubles its relative gap.
             tolerance=settings.tol * (0.49 if is_root else 0.99),
@@ -89,14 +103,20 @@ class NativeSolver(Solver):
         return [_solution(form, result, features, settings) for form, result in pairs]
 
 
-def _program(form: PenalisedForm, kernel: Any, factoring: Factoring, features: IndexArray) -> Any:
+def _unpenalised(form: ReweightedRisk) -> PenalisedForm:
+    return RegularisedRisk(form.task, Penalty(Lp(2), np.ones(form.task.data.n_features)), 0.0)
+
+
+def _program(
+    form: PenalisedForm, ball: Any, kernel: Any, factoring: Factoring, features: IndexArray
+) -> Any:
     task, loss = form.task, form.task.loss
     objective = core.Objective.softmax if loss.kind == "multiclass" else OBJECTIVES[type(form)]
     is_feature = (factoring.penalised < features.size) & (form.weight > 0)
     penalised = factoring.penalised[is_feature]
     scale = form.penalty.scale[features[penalised]] * task.data.target_scale
     return core.Program(
-        objective=objective,
+        objective=core.Objective.reweighted if ball else objective,
         loss=kernel,
         lipschitz=loss.lipschitz,
         loss_floor=math.nan if loss.lower_bound is None else loss.lower_bound,
@@ -106,6 +126,7 @@ def _program(form: PenalisedForm, kernel: Any, factoring: Factoring, features: I
         fixed=form.penalty.fixed if form.weight > 0 else 0,
         weight=form.weight,
         flip_price=form.flip_price if isinstance(form, LabelFlipRisk) else 0,
+        ball=ball or core.Ball(core.Divergence.total_variation, 0),
     )
 
 

@@ -6,9 +6,12 @@ needs a new format version and a migration.
 
 from sklearn import model_selection
 
+from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.cross_validation import RadiusSearch
+from wdro_fw.decisions.newsvendor import Newsvendor
+from wdro_fw.decisions.portfolio import Portfolio
 from wdro_fw.estimators.classification import DROClassifier, GWGLClassifier
 from wdro_fw.estimators.regression import DRORegressor, GWGLRegressor
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
@@ -22,6 +25,7 @@ from wdro_fw.prescription.knn import DROKNNRegressor, Reference
 from wdro_fw.prescription.outcomes import OutcomeModel
 from wdro_fw.prescription.prescriber import Prescriber
 from wdro_fw.prescription.support import Support
+from wdro_fw.supports import Box, Polyhedron
 from wdro_fw.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.tables.encoding import Encoding
 
@@ -38,11 +42,14 @@ ESTIMATORS = _by_name(
     OutlierDetector,
     DROKNNRegressor,
     Prescriber,
+    Portfolio,
+    Newsvendor,
 )
 
 RECORDS = _by_name(
     *(Absolute, EpsilonInsensitive, Huber, Pinball, Squared, Hinge, Logistic, Multinomial),
-    *(Lp, GroupNorm, Mahalanobis, Weighted, Wasserstein),
+    *(Lp, GroupNorm, Mahalanobis, Weighted, Wasserstein, Box, Polyhedron),
+    *(KL, ChiSquare, TotalVariation),
     *(Solution, RadiusSearch, Encoding, NumberColumn, CategoryColumn, Leverage),
     *(Reference, OutcomeModel, Support),
 )

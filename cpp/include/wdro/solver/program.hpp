@@ -10,6 +10,7 @@ enum class Objective {
   kRootMean,    // sqrt(mean a^2) + weight P
   kLabelFlip,   // min over t >= P of weight t + mean max(loss(a), loss(-a) - flip_price t)
   kWorstShift,  // mean max(loss(a - weight P), loss(a + weight P))
+  kReweighted,  // the largest mean loss(a) over a divergence ball, with no penalty
   kSoftmax,     // mean multiclass log-loss + weight max_jk P(class j - class k)
 };
 
@@ -22,16 +23,18 @@ struct Program {
   Penalised penalised;
   double weight = 0;
   double flip_price = 0;
+  Ball ball;
   Index classes = 1;
 
   // Whether the unknowns end with a bound t on the penalty.
   bool has_bound() const {
-    return objective != Objective::kMean && objective != Objective::kRootMean;
+    return objective != Objective::kMean && objective != Objective::kRootMean &&
+           objective != Objective::kReweighted;
   }
 
   bool has_same_risk(const Program& other) const {
     return objective == other.objective && objective != Objective::kLabelFlip &&
-           objective != Objective::kWorstShift;
+           objective != Objective::kWorstShift && objective != Objective::kReweighted;
   }
 
   Scales scales(double typical_argument) const;

@@ -3,6 +3,7 @@
 #include "wdro/data/sample.hpp"
 #include "wdro/data/slab.hpp"
 #include "wdro/losses/loss.hpp"
+#include "wdro/terms/reweighting.hpp"
 #include "wdro/terms/term.hpp"
 
 namespace wdro {
@@ -102,6 +103,10 @@ std::unique_ptr<Risk> root_mean_square_risk(const Sample& sample);
 
 // The mean multiclass log-loss. The unknowns are one block of coefficients per class.
 std::unique_ptr<Risk> softmax_risk(const Sample& sample, Index classes);
+
+// The largest mean loss over the reweightings of the rows that lie in the ball.
+std::unique_ptr<Risk> reweighted_risk(const Sample& sample, const Loss& loss, Ball ball,
+                                      double typical_slope);
 
 // One of the two things that an adversary may do to a row: its loss becomes
 // loss(sign a + shift t) - price t, where t is the last unknown and bounds the penalty.

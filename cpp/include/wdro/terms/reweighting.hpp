@@ -1,0 +1,56 @@
+// The adversary of a divergence ball, who moves weight towards the rows with the largest losses.
+#pragma once
+
+#include "wdro/workers.hpp"
+
+namespace wdro {
+
+enum class Divergence { kKullbackLeibler, kChiSquare, kTotalVariation };
+
+struct Ball {
+  Divergence divergence = Divergence::kKullbackLeibler;
+  double radius = 0;
+};
+
+// One summand q of the adversary's weights. It maximises q'loss less a proximal term about its
+// anchor, which fades as the sharpness grows, and so depends smoothly on the losses.
+class Tilt {
+ public:
+  Tilt(const Vector& weight, Workers& workers) : weight_(weight), workers_(workers) {}
+  virtual ~Tilt() = default;
+
+  // Sets `mass` and, if asked, the two vectors below it.
+  virtual void respond(const Vector& loss, double sharpness, bool with_curvature) = 0;
+  virtual double movement(double sharpness) const = 0;
+  virtual void reanchor() = 0;
+
+  Vector mass;
+  // The derivative of q is D = diag(curvature) with its D-orthogonal projections taken out: on the
+  // constant vector, and on `edge`. That is empty unless q lies on the boundary of a curved ball.
+  Vector curvature, edge;
+
+ protected:
+  // score_ = loss + anchor_ / sharpness, less its largest entry of any weight. Returns its range.
+  double set_score(const Vector& loss, double sharpness, bool from_top = true);
+  template <class Part>
+  Eigen::Array3d sum(Part part) const {
+    return workers_.sum(Chunks(weight_.size(), 16), part);
+  }
+
+  const Vector& weight_;
+  Workers& workers_;
+  Vector anchor_, score_;
+  double root_ = 0;  // of the last response, from which the next starts
+};
+
+// `unknowns` is about how many rows will tie for the largest loss.
+std::vector<std::unique_ptr<Tilt>> make_tilts(Ball ball, const Vector& weight, Index unknowns,
+                                              Workers& workers);
+
+// Scales q to sum to one, and mixes it with `weight` if rounding has left it outside the ball.
+void pull_into_ball(Ball ball, const Vector& weight, Vector& q);
+
+// The weights in the ball with the largest mean loss.
+Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Workers& workers);
+
+}  // namespace wdro

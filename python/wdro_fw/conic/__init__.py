@@ -1,0 +1,1 @@
+"""Conic programs that ambiguity sets and solvers share. These modules import cvxpy."""

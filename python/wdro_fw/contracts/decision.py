@@ -1,0 +1,69 @@
+"""A decision whose loss depends on an uncertain vector, before any ambiguity set is applied."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.part import Part
+
+
+class SampleLoss(Part, ABC):
+    """A loss of a sample and of the user's cvxpy variables, convex in those variables."""
+
+    @abstractmethod
+    def to_cvxpy(self, samples: Array) -> Any:
+        """The loss of each row."""
+
+    def value(self, samples: Array) -> Array:
+        """The same at the variables' present values."""
+        return np.asarray(self.to_cvxpy(samples).value, np.float64)
+
+    def expressions(self, samples: Array) -> list[Any]:
+        """Expressions that together hold all the variables."""
+        return [self.to_cvxpy(samples[:1])]
+
+
+@dataclass(frozen=True)
+class DecisionTask:
+    """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables."""
+
+    loss: SampleLoss
+    samples: Array
+    weight: Array
+    constraints: tuple[Any, ...] = ()
+
+    @cached_property
+    def variables(self) -> list[Any]:
+        """In the order in which they were made."""
+        parts = [*self.loss.expressions(self.samples), *self.constraints]
+        found = {variable.id: variable for part in parts for variable in part.variables()}
+        return [found[key] for key in sorted(found)]
+
+    @contextmanager
+    def deciding(self, decisions: dict[int, Array]) -> Iterator[None]:
+        """Give the variables these values, by id, for the length of a block."""
+        before = [variable.value for variable in self.variables]
+        try:
+            for variable in self.variables:
+                if variable.id not in decisions:
+                    raise ValueError("The solution belongs to another problem.")
+                variable.save_value(decisions[variable.id])
+            yield
+        finally:
+            for variable, value in zip(self.variables, before, strict=True):
+                variable.save_value(value)
+
+    def loss_size(self, distance: float) -> float:
+        """How much the loss changes over `distance`, for ordinary values of the variables."""
+        probe = self.samples[:: len(self.samples) // 200 + 1]
+        values = {v.id: np.ones(v.shape) / v.size for v in self.variables}
+        with self.deciding(values), np.errstate(all="ignore"):
+            moved = [self.loss.value(probe + sign * distance) for sign in (-1, 0, 1)]
+        size = float(np.ptp(moved))
+        return size if 0 < size < np.inf else 1.0

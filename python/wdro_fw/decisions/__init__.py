@@ -1,0 +1,1 @@
+"""Estimators for classic decisions under uncertainty."""

@@ -1,0 +1,96 @@
+"""The newsvendor, who orders before demand is known."""
+
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import Array, check_number
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.decisions.base import DecisionEstimator, per_column
+from wdro_fw.losses.of_samples import MaxAffine
+from wdro_fw.supports import Box
+
+# The loss has a piece for each set of items that may sell out.
+MOST_ITEMS = 8
+
+
+class Newsvendor(DecisionEstimator):
+    """Order quantities that maximise the worst expected profit. X has a column of demand per item.
+
+    Parameters
+    ----------
+    price, cost : per unit sold and per unit ordered, for all items or for each.
+    radius : in the units of demand, or "cv".
+    salvage : what an unsold unit brings. It is negative if disposal costs money.
+    shortage_cost : the penalty per unit of unmet demand.
+    capacity : a limit on the total quantity.
+    ambiguity : by default the l1 Wasserstein ball, with no demand below 0.
+    cv, n_jobs : as for `DRORegressor`.
+
+    Attributes
+    ----------
+    quantity_ : the order for each item.
+    solution_ : its objective is minus the worst expected profit.
+    radius_, radius_search_
+    """
+
+    def __init__(
+        self,
+        price: Any,
+        cost: Any,
+        radius: float | str = "cv",
+        *,
+        salvage: Any = 0.0,
+        shortage_cost: Any = 0.0,
+        capacity: float | None = None,
+        ambiguity: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _default_ambiguity(self) -> Any:
+        return Wasserstein("l1", support=Box(lower=0))
+
+    def _prices(self, n_items: int) -> list[Array]:
+        names = ("price", "cost", "salvage", "shortage_cost")
+        return [per_column(name, getattr(self, name), n_items) for name in names]
+
+    def _model(self, n_columns: int, unit: float) -> tuple[Any, list[Any]]:
+        import cvxpy as cp
+
+        if n_columns > MOST_ITEMS:
+            raise ValueError(
+                f"Newsvendor takes at most {MOST_ITEMS} items; X has {n_columns} columns. Fit "
+                "items that share no capacity one at a time."
+            )
+        price, cost, salvage, shortage = self._prices(n_columns)
+        if (salvage > np.minimum(price, cost)).any() or (shortage < 0).any():
+            raise ValueError(
+                "salvage must not exceed price or cost, nor shortage_cost be negative."
+            )
+        order = cp.Variable(n_columns)
+        sells_out = np.array(list(product([False, True], repeat=n_columns)))
+        per_demand = np.where(sells_out, shortage, salvage - price)
+        per_order = unit * np.where(sells_out, cost - price - shortage, cost - salvage)
+        constraints = [order >= 0]
+        if self.capacity is not None:
+            constraints.append(cp.sum(order) <= check_number("capacity", self.capacity) / unit)
+        return MaxAffine(per_demand, [row @ order for row in per_order]), constraints
+
+    @property
+    def quantity_(self) -> Array:
+        return np.maximum(self.unit_ * self.solution_.coef, 0)
+
+    def predict(self, X: Any) -> Array:
+        """The profit for each row of demand."""
+        demand = self._samples(X)
+        price, cost, salvage, shortage = self._prices(self.n_features_in_)
+        sold = np.minimum(demand, self.quantity_)
+        left, unmet = self.quantity_ - sold, demand - sold
+        return np.asarray(sold @ price + left @ salvage - unmet @ shortage - cost @ self.quantity_)
+
+    def score(self, X: Any, y: None = None) -> float:
+        """The mean profit."""
+        return float(self.predict(X).mean())

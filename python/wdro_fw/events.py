@@ -1,0 +1,40 @@
+"""Bounds on the probability of an event."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.problem import check_radius
+from wdro_fw.registry import registry
+from wdro_fw.samples import check_samples, check_shares
+from wdro_fw.supports import Region
+
+
+@dataclass(frozen=True)
+class ProbabilityBounds:
+    """The two probabilities, and the distributions that have them."""
+
+    smallest: float
+    largest: float
+    smallest_case: WorstCase = field(repr=False)
+    largest_case: WorstCase = field(repr=False)
+
+
+def event_probability(
+    event: Region,
+    samples: Any,
+    *,
+    ambiguity: Any = "wasserstein",
+    radius: float,
+    sample_weight: Any = None,
+) -> ProbabilityBounds:
+    """The smallest and largest probability of a `Box` or `Polyhedron`, with its boundary."""
+    if not isinstance(event, Region):
+        raise ValueError(f"event must be a Box or a Polyhedron; got {event!r}.")
+    points = check_samples(samples)
+    weight, ball = (
+        check_shares(sample_weight, len(points)),
+        registry().find(AmbiguitySet, ambiguity),
+    )
+    least, most = ball.event_cases(points, weight, event, check_radius(radius))
+    return ProbabilityBounds(least.expected_loss, most.expected_loss, least, most)

@@ -1,0 +1,118 @@
+"""Losses of an uncertain vector xi, written with the user's cvxpy variables."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import Array, check_floats, check_number
+from wdro_fw.contracts.decision import SampleLoss
+
+
+def _as_vector(name: str, given: Any) -> Any:
+    """A cvxpy vector, from an array, an expression, or a list of numbers and expressions."""
+    import cvxpy as cp
+
+    if isinstance(given, cp.Expression):
+        return given.flatten(order="C")
+    if isinstance(given, list | tuple) and any(isinstance(item, cp.Expression) for item in given):
+        return cp.hstack([_as_vector(name, item) for item in given])
+    return cp.Constant(check_floats(name, np.ravel(given)))
+
+
+class AffinePieces(SampleLoss):
+    def __init__(self, slopes: Any, intercepts: Any) -> None:
+        if not all(
+            isinstance(p, list | tuple | np.ndarray) and len(p) for p in (slopes, intercepts)
+        ):
+            raise ValueError("slopes and intercepts must be lists with one entry per piece.")
+        self.slopes = [_as_vector("slopes", slope) for slope in slopes]
+        self.intercepts = [_as_vector("intercepts", intercept) for intercept in intercepts]
+        if len(self.slopes) != len(self.intercepts) or any(b.size != 1 for b in self.intercepts):
+            raise ValueError(f"intercepts must be {len(self.slopes)} scalars, one per slope.")
+        if len({slope.size for slope in self.slopes}) > 1:
+            raise ValueError(f"slopes must be of one length; got {[a.size for a in self.slopes]}.")
+        if not all(a.is_affine() for a in self.slopes):
+            raise ValueError("slopes must be affine in the variables.")
+        if not all(b.is_convex() for b in self.intercepts):
+            raise ValueError("intercepts must be affine, or convex, in the variables.")
+
+    def expressions(self, samples: Array) -> list[Any]:
+        return self.slopes + self.intercepts
+
+    def levels(self, samples: Array) -> list[Any]:
+        """For each piece, its value on each row."""
+        if samples.shape[1] != self.slopes[0].size:
+            raise ValueError(
+                f"The slopes have {self.slopes[0].size} entries, but the samples have "
+                f"{samples.shape[1]} columns."
+            )
+        return [samples @ a + b[0] for a, b in zip(self.slopes, self.intercepts, strict=True)]
+
+
+class MaxAffine(AffinePieces):
+    """max_k (slopes[k] @ xi + intercepts[k])
+
+    Each slope and intercept is a number, an array or a cvxpy expression that is affine in the
+    decision variables.
+    """
+
+    def to_cvxpy(self, samples: Array) -> Any:
+        import cvxpy as cp
+
+        return cp.max(cp.vstack(self.levels(samples)), axis=0)
+
+
+class MinAffine(AffinePieces):
+    """min_k (slopes[k] @ xi + intercepts[k]), for fixed pieces."""
+
+    def __init__(self, slopes: Any, intercepts: Any) -> None:
+        super().__init__(slopes, intercepts)
+        if any(piece.variables() for piece in self.slopes + self.intercepts):
+            raise ValueError(
+                "MinAffine takes no decision variables: a minimum of pieces is not convex in them. "
+                "Evaluate each candidate decision as numbers instead."
+            )
+
+    def to_cvxpy(self, samples: Array) -> Any:
+        import cvxpy as cp
+
+        return cp.Constant(np.min([level.value for level in self.levels(samples)], axis=0))
+
+
+@dataclass(eq=False)
+class ConvexLoss(SampleLoss):
+    """Any loss that is convex in xi and grows at most linearly.
+
+    Parameters
+    ----------
+    function : maps an (N, m) array to a cvxpy vector of N losses, convex in the variables. It must
+        make no variables of its own.
+    growth_rate : the steepest slope of the loss in xi, in the dual of the transport norm. It is a
+        number or a convex cvxpy expression. The answer is exact only if this is.
+    """
+
+    function: Callable[[Array], Any]
+    growth_rate: Any
+
+    def __post_init__(self) -> None:
+        import cvxpy as cp
+
+        if not isinstance(self.growth_rate, cp.Expression):
+            self.growth_rate = cp.Constant(check_number("growth_rate", self.growth_rate))
+        if not (callable(self.function) and self.growth_rate.is_scalar()):
+            raise ValueError("function must be callable, and growth_rate a scalar.")
+
+    def expressions(self, samples: Array) -> list[Any]:
+        return [self.to_cvxpy(samples), self.growth_rate]
+
+    def to_cvxpy(self, samples: Array) -> Any:
+        import cvxpy as cp
+
+        losses = _as_vector("What function returns", self.function(samples))
+        if losses.size != len(samples):
+            raise ValueError(f"function must return {len(samples)} losses; got {losses.size}.")
+        if not (losses.is_convex() and cp.sum(self.growth_rate).is_convex()):
+            raise ValueError("function and growth_rate must be convex by cvxpy's DCP rules.")
+        return losses

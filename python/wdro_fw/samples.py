@@ -1,0 +1,42 @@
+"""Reads samples of an uncertain vector."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from wdro_fw._checks import Array
+from wdro_fw.data import LARGEST_VALUE, check_sample_weight
+from wdro_fw.tables.cells import Cells
+from wdro_fw.tables.columns import read_numbers
+from wdro_fw.tables.encoding import as_table
+
+
+def check_samples(samples: Any, name: str = "samples") -> Array:
+    """An (N, m) array, from an array, a table, or a vector of N scalars. Nothing is imputed."""
+    if (table := as_table(samples)) is not None and table.columns:
+        samples = np.column_stack([_numbers(series, name) for series in table.iter_columns()])
+    array = check_array(samples, ensure_2d=False, dtype=np.float64, input_name=name)
+    if np.abs(array).max() > LARGEST_VALUE:
+        raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
+    return np.asarray(array.reshape(len(array), -1))
+
+
+def check_shares(sample_weight: Any, n_rows: int) -> Array:
+    weight = check_sample_weight(sample_weight, n_rows)
+    return weight / weight.max() / np.sum(weight / weight.max())
+
+
+def _numbers(series: Any, name: str) -> Array:
+    values = read_numbers(series)
+    if isinstance(values, Cells):
+        raise ValueError(
+            f"Column {series.name!r} of {name} must hold numbers, but has "
+            f"{values.not_numbers()[0]!r}. Convert it, or drop it."
+        )
+    if np.isnan(values).any():
+        raise ValueError(
+            f"Column {series.name!r} of {name} has empty cells, the first in row "
+            f"{np.isnan(values).argmax()}. Samples are never imputed: drop or fill those rows."
+        )
+    return values

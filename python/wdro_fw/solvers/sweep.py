@@ -1,0 +1,65 @@
+"""One compiled cvxpy program for forms that differ only in their radius."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from wdro_fw.conic.backends import run
+from wdro_fw.conic.rescaling import Rescaled, variable_scales
+from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.forms import Statement
+from wdro_fw.contracts.solver import Settings, Solution
+from wdro_fw.exceptions import SolverError
+from wdro_fw.solvers.conic_model import LinearModel, stages_of
+
+
+class Sweep:
+    def __init__(self, forms: Sequence[Any]) -> None:
+        form = min(forms, key=lambda form: getattr(form, "level", 0))
+        self.model = None if isinstance(form.task, DecisionTask) else LinearModel(form)
+        self.given = self.model.constraints() if self.model else list(form.task.constraints)
+        self.level = cp.Parameter(nonneg=True) if len(forms) > 1 else getattr(form, "level", 0)
+        self.task, self.stages = form.task, stages_of(form)
+        self.compiled: list[tuple[Statement, Rescaled]] = []
+
+    def _stage(self, position: int) -> tuple[Statement, Rescaled]:
+        if position == len(self.compiled):
+            statement = self.stages[position](self.model, self.level)
+            scales = {} if self.model else variable_scales(self.task, statement.unit)
+            rescaled = Rescaled(statement.objective, statement.constraints + self.given, scales)
+            self.compiled.append((statement, rescaled))
+        return self.compiled[position]
+
+    def solve(self, form: Any, settings: Settings) -> Solution:
+        if isinstance(self.level, cp.Parameter):
+            self.level.value = form.level
+        given = self.given if self.given or not self.model else None
+        for position in range(len(self.stages)):
+            statement, rescaled = self._stage(position)
+            problem = rescaled.problem
+            try:
+                status = run(problem, settings, given)
+            except SolverError:
+                if position + 1 == len(self.stages):
+                    raise
+                continue
+            rescaled.pass_back()
+            if status == "optimal" and statement.is_exact():
+                break
+        value, steps = float(problem.value) * statement.unit, problem.solver_stats.num_iters or 0
+        if self.model:
+            coef, intercept = self.model.fitted()
+            if hasattr(form, "objective"):
+                value = form.objective(coef, intercept)
+            return Solution(coef, intercept, value, None, status, steps)
+        for multiplier in (m for c in self.given for m in c.dual_variables if m.value is not None):
+            multiplier.save_value(multiplier.value * statement.unit)  # in the user's units of loss
+        # A variable that the program does not hold may have any value.
+        decisions = {
+            v.id: np.array(v.project(np.zeros(v.shape)) if v.value is None else v.value, float)
+            for v in form.task.variables
+        }
+        coef = np.concatenate([[], *(values.ravel() for values in decisions.values())])
+        return Solution(coef, 0.0, value, None, status, steps, decisions=decisions)
