@@ -186,6 +186,20 @@ def portfolio() -> None:
     compare_times("Portfolio, 2,000 x 20", times[0], "skfolio", times[1], 0.1)
 
 
+def sinkhorn() -> None:
+    from sinkhorn import LinearTask, ours, skwdro
+
+    limit = 10.0
+    for features in (2, 50):
+        task, name = LinearTask(features), f"Sinkhorn to 2%, {features} features"
+        own, (theirs, least) = (
+            task.time_to_optimum(ours, limit)[0],
+            task.time_to_optimum(skwdro, limit),
+        )
+        peer = "skwdro" if theirs < limit else f"skwdro, stopped {least:.0%} above the optimum"
+        compare_times(name, own, peer, min(theirs, limit), 1 / 3)
+
+
 CASES = [
     dose,
     variants,
@@ -202,4 +216,5 @@ CASES = [
     knn,
     divergences,
     portfolio,
+    sinkhorn,
 ]

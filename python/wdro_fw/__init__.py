@@ -1,5 +1,7 @@
 """Wasserstein distributionally robust optimisation, exact and certified."""
 
+from importlib import import_module
+
 from wdro_fw import guarantees, kernels, plots
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
@@ -61,6 +63,13 @@ from wdro_fw.storage.archive import load, save
 from wdro_fw.supports import Box, Polyhedron
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    if name == "torch":
+        return import_module("wdro_fw.torch")
+    raise AttributeError(f"module 'wdro_fw' has no attribute {name!r}")
+
 
 __all__ = [
     "KL",

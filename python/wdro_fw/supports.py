@@ -8,6 +8,8 @@ import numpy as np
 from wdro_fw._checks import Array, check_floats
 from wdro_fw.contracts.part import Builtin
 
+MOST_COORDINATES = 2000
+
 
 @dataclass(eq=False)
 class Polyhedron(Builtin):
@@ -60,22 +62,24 @@ class Box(Builtin):
         """None if it fits any number of coordinates."""
         return self._bounds[0].size if np.ndim(self.lower) or np.ndim(self.upper) else None
 
-    def faces(self, size: int) -> tuple[Array, Array]:
+    def bounds(self, size: int) -> list[Array]:
         _check_size(self, size)
-        lower, upper = (np.broadcast_to(bound, size) for bound in self._bounds)
+        return [np.broadcast_to(bound, size) for bound in self._bounds]
+
+    def faces(self, size: int) -> tuple[Array, Array]:
+        if size > MOST_COORDINATES:
+            raise ValueError(f"A Box may have {MOST_COORDINATES:,} coordinates; got {size:,}.")
+        lower, upper = self.bounds(size)
         return Polyhedron(np.vstack([-np.eye(size), np.eye(size)]), [*-lower, *upper]).faces(size)
 
 
 Region = Box | Polyhedron
-MOST_COORDINATES = 2000
 
 
 def _check_size(region: Region, size: int) -> None:
     name = type(region).__name__
     if region.size not in (None, size):
         raise ValueError(f"The {name} has {region.size} coordinates, but the samples have {size}.")
-    if size > MOST_COORDINATES:
-        raise ValueError(f"A {name} may have {MOST_COORDINATES:,} coordinates; got {size:,}.")
 
 
 def slack_of(C: Array, d: Array, points: Array) -> Array:
