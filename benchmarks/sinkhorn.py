@@ -47,7 +47,10 @@ class LinearTask:
             start = time.perf_counter()
             optimiser.zero_grad()
             robust(*self.tensors).backward()
-            optimiser.step()
+            try:
+                optimiser.step()
+            except RuntimeError:  # a self-tuning optimiser overflows when it diverges
+                return
             elapsed += time.perf_counter() - start
             yield elapsed, self.excess(model)
 

@@ -69,6 +69,7 @@ Matrix scatter_matrix(const Rows& rows, const Vector& center, ConstSpan weight, 
   return lower.topLeftCorner(rows.cols(), rows.cols()).selfadjointView<Eigen::Lower>();
 }
 
+template <auto kMethod>
 Vector multiply(const Rows& rows, const Vector& center, const Vector& coef, int threads) {
   require(coef.size() == rows.cols() && center.size() == rows.cols(), "shapes do not match X");
   const py::gil_scoped_release release;
@@ -76,7 +77,7 @@ Vector multiply(const Rows& rows, const Vector& center, const Vector& coef, int 
   const auto centered = rows.centered(center);
   Vector out(rows.rows());
   workers.each(rows.chunks(), [&](Index first, Index n) {
-    centered->multiply(first, coef, out.segment(first, n));
+    ((*centered).*kMethod)(first, coef, out.segment(first, n));
   });
   return out;
 }
@@ -112,7 +113,10 @@ void bind_rows(py::module_& module) {
       .def("moments", moments, py::arg("weight"), py::arg("threads"))
       .def("scatter_matrix", scatter_matrix, py::arg("center"), py::arg("weight"),
            py::arg("threads"))
-      .def("multiply", multiply, py::arg("center"), py::arg("coef"), py::arg("threads"))
+      .def("multiply", multiply<&Rows::multiply>, py::arg("center"), py::arg("coef"),
+           py::arg("threads"))
+      .def("multiply_squares", multiply<&Rows::multiply_squares>, py::arg("center"),
+           py::arg("factor"), py::arg("threads"))
       .def("multiply_transposed", multiply_transposed, py::arg("center"), py::arg("v"),
            py::arg("threads"));
   module.def("correlate", correlate, py::arg("noise"), py::arg("correlation"));

@@ -27,38 +27,76 @@ Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lip
           ball};
 }
 
-// One call solves a whole sequence, so the threads and the solver's state never outlive it.
-std::vector<Result> solve(std::shared_ptr<Rows> rows, Vector mean, Vector variance,
-                          Indices features, bool intercept, Target kind, Vector target,
-                          double target_scale, Vector weight, const std::vector<Program>& programs,
-                          const std::vector<bool>& check_minimiser, double tolerance,
-                          int step_limit, int threads,
-                          const std::function<void(int, double)>& report) {
+Data make_data(std::shared_ptr<Rows> rows, Vector mean, Vector variance, Indices features,
+               bool intercept, Target kind, Vector target, double target_scale, Vector weight) {
   require(rows && target.size() == rows->rows() && weight.size() == rows->rows() &&
               mean.size() == rows->cols() && variance.size() == rows->cols() &&
-              all_below(features, rows->cols()) && check_minimiser.size() == programs.size(),
+              all_below(features, rows->cols()),
           "shapes do not match X");
+  return {rows,
+          {1, std::move(mean), std::move(variance)},
+          std::move(features),
+          intercept,
+          kind,
+          std::move(target),
+          target_scale,
+          std::move(weight)};
+}
+
+// Leaves Python's object empty, which saves a copy of its long vectors.
+Data take(Data& data, const std::vector<Program>& programs) {
+  require(bool(data.rows), "the data have been used");
   for (const Program& program : programs) {
-    require(all_below(program.penalised.unknown, length(features)), "no such feature to penalise");
+    require(all_below(program.penalised.unknown, length(data.features)),
+            "no such feature to penalise");
   }
+  return std::move(data);
+}
+
+using Ask = std::function<std::optional<RowMatrix>(int position, Request, Index most)>;
+
+// One call solves a whole sequence, so the threads and the solver's state never outlive it.
+std::vector<Result> solve(Data& data, const std::vector<Program>& programs,
+                          const std::vector<bool>& check_minimiser, double tolerance,
+                          int step_limit, int threads,
+                          const std::function<void(int, double)>& report,
+                          const std::optional<std::tuple<Index, Index, Ask>>& remote) {
+  require(check_minimiser.size() == programs.size(), "one flag per program needed");
+  Data own = take(data, programs);
   const py::gil_scoped_release release;
   Workers workers(threads, poll_signals);
-  Solver solver({rows,
-                 {1, std::move(mean), std::move(variance)},
-                 std::move(features),
-                 intercept,
-                 kind,
-                 std::move(target),
-                 target_scale,
-                 std::move(weight)},
-                workers);
+  int position = 0;
+  std::optional<Partitions> partitions;
+  if (remote) {
+    partitions = {std::get<0>(*remote), std::get<1>(*remote),
+                  [&](const Request& request, Index most) {
+                    return std::get<2>(*remote)(position, request, most);
+                  }};
+  }
+  Solver solver(std::move(own), workers, partitions);
   std::vector<Result> results;
-  for (std::size_t k = 0; k < programs.size(); ++k) {
-    Settings settings{tolerance, step_limit, check_minimiser[k], nullptr};
-    if (report) settings.report = [&](double gap) { report(static_cast<int>(k), gap); };
-    results.push_back(solver.solve(programs[k], settings));
+  for (; position < length(programs); ++position) {
+    Settings settings{tolerance, step_limit, check_minimiser[position], nullptr};
+    if (report) settings.report = [&](double gap) { report(position, gap); };
+    results.push_back(solver.solve(programs[position], settings));
   }
   return results;
+}
+
+using RequestFields = std::tuple<int, Index, double, double, Matrix, Vector, double>;
+
+RequestFields to_fields(const Request& r) {
+  return {int(r.kind), r.frame.classes, r.frame.target_center, r.frame.typical_argument,
+          r.points,    r.sizes,         r.mean_row_length};
+}
+
+RowMatrix answer_fields(const RequestFields& fields, Data& data, const Program& program) {
+  const auto& [kind, classes, center, typical, points, sizes, row_length] = fields;
+  const Request request{Request::Kind(kind), {classes, center, typical}, points, sizes, row_length};
+  Data own = take(data, {program});
+  const py::gil_scoped_release release;
+  Workers workers(1, poll_signals);
+  return answer(request, std::move(own), program, workers);
 }
 
 Vector worst_of(Ball ball, const Vector& loss, const Vector& weight) {
@@ -103,9 +141,17 @@ void bind_solver(py::module_& module) {
       .def_readonly("close_fit", &Result::close_fit)
       .def_readonly("steps", &Result::steps)
       .def_readonly("has_minimiser", &Result::has_minimiser);
-  module.def("solve", solve, "rows"_a, "mean"_a, "variance"_a, "features"_a, "intercept"_a,
-             "kind"_a, "target"_a, "target_scale"_a, "weight"_a, "programs"_a, "check_minimiser"_a,
-             "tolerance"_a, "step_limit"_a, "threads"_a, "report"_a);
+  py::class_<Data>(module, "Data", py::module_local())
+      .def(py::init(&make_data), "rows"_a, "mean"_a, "variance"_a, "features"_a, "intercept"_a,
+           "kind"_a, "target"_a, "target_scale"_a, "weight"_a);
+  // A request travels as plain fields, since a worker may run another instruction set's module.
+  py::class_<Request>(module, "Request", py::module_local())
+      .def_property_readonly("is_band",
+                             [](const Request& r) { return r.kind == Request::Kind::kBand; })
+      .def_property_readonly("fields", to_fields);
+  module.def("answer", answer_fields, "fields"_a, "data"_a, "program"_a);
+  module.def("solve", solve, "data"_a, "programs"_a, "check_minimiser"_a, "tolerance"_a,
+             "step_limit"_a, "threads"_a, "report"_a, "remote"_a);
 }
 
 }  // namespace wdro::bindings

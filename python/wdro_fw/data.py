@@ -15,6 +15,7 @@ from wdro_fw._native import core
 # Squares of the data must stay clear of overflow.
 LARGEST_VALUE = 1e100
 MOST_DENSE_ENTRIES = 300_000_000
+SCATTER_WORK = 2e7
 
 
 def thread_count(n_threads: int | None) -> int:
@@ -77,6 +78,23 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
     return weight
 
 
+def are_counts(weight: Array) -> bool:
+    return bool(weight.max() < 2**53 and np.array_equal(weight, np.rint(weight)))
+
+
+def scatter_rows(first: int, count: int, n_rows: int, n_features: int) -> Any:
+    """A mask over `count` rows from `first` on, which picks enough to estimate correlations.
+
+    It depends only on the rows' numbers, so any partitioning picks the same ones.
+    """
+    share = max(SCATTER_WORK / n_features**2, 5000) / n_rows
+    if share >= 1:
+        return True
+    # Multiples of the golden ratio, modulo one, are evenly spread and have no period.
+    numbers = np.arange(count, dtype=np.uint32) + np.uint32(first % 2**32)
+    return numbers * np.uint32(2654435769) < share * 2**32
+
+
 class Dataset:
     """Weighted rows, and the units in which distances between them are measured.
 
@@ -118,8 +136,9 @@ class Dataset:
         relative = weight / weight.max()
         self.weight = relative / relative.sum()
         # Whole numbers count repeated rows. Other weights get Kish's effective sample size.
-        are_counts = weight.max() < 2**53 and np.array_equal(weight, np.rint(weight))
-        self.effective_rows = float(weight.sum() if are_counts else 1 / np.sum(self.weight**2))
+        self.effective_rows = float(
+            weight.sum() if are_counts(weight) else 1 / np.sum(self.weight**2)
+        )
 
     def _check_range(self, feature_names: Sequence[str] | None) -> None:
         if max(self.y.max(), -self.y.min()) > LARGEST_VALUE:
@@ -155,6 +174,11 @@ class Dataset:
         if centered:
             deviations -= self.mean_of(deviations)
         return float(np.sqrt(np.einsum("i,i,i", self.weight, deviations, deviations)))
+
+    def sampled_scatter(self, center: Array) -> Array:
+        """The weighted sum of (x - center)(x - center)', over a subset if the rows are many."""
+        weight = self.weight * scatter_rows(0, self.n_rows, self.n_rows, self.n_features)
+        return np.asarray(self.rows.scatter_matrix(center, weight, self.n_threads))
 
     def standardize(self, *, centered: bool, target: bool) -> None:
         """Measure distances in units of each column's spread."""

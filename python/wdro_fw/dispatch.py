@@ -7,7 +7,9 @@ from typing import Any
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.exceptions import SolverError
+from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.registry import registry
+from wdro_fw.solvers.native import NativeSolver
 
 Named = tuple[str, Solver]
 
@@ -23,7 +25,7 @@ def solve_forms(forms: Sequence[Form], solver: Any, settings: Settings) -> list[
     for name, candidate in candidates:
         todo = []
         for k in [k for k, known in enumerate(solutions) if not _is_final(known)]:
-            if (refusal := candidate.refusal(forms[k])) is None:
+            if (refusal := _refusal(candidate, forms[k])) is None:
                 todo.append(k)
             else:
                 history[k].append(f"{name} cannot take it: {refusal}")
@@ -47,6 +49,14 @@ def solve_forms(forms: Sequence[Form], solver: Any, settings: Settings) -> list[
             refusals = "; ".join(notes[not is_auto :])
             raise failure or ValueError(f"No solver is left for this problem. {refusals}.")
     return [solution for solution in solutions if solution is not None]
+
+
+def _refusal(solver: Solver, form: Form) -> str | None:
+    # Any other solver would take the subsample for the data.
+    is_remote = isinstance(getattr(form.task, "data", None), PartitionedDataset)
+    if is_remote and not isinstance(solver, NativeSolver):
+        return "it needs the rows in memory, not in a Dask collection"
+    return solver.refusal(form)
 
 
 def _by_priority() -> list[Named]:

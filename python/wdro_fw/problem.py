@@ -9,28 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_array
 
 from wdro_fw._checks import Array, check_count, check_flag, check_floats, check_number
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
-from wdro_fw.contracts.decision import DecisionTask, SampleLoss
+from wdro_fw.contracts.decision import SampleLoss
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.contracts.task import Task
-from wdro_fw.data import Dataset
 from wdro_fw.dispatch import solve_forms
 from wdro_fw.exceptions import ConstantModelWarning
+from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.progress import progress_bar
 from wdro_fw.registry import registry
-from wdro_fw.samples import check_samples, check_shares
-from wdro_fw.targets import (
-    MATRIX_FORMAT,
-    check_target,
-    encode_labels,
-    find_classes,
-    loss_for_classes,
-)
+from wdro_fw.tasks import decision_task, read_rows
 
 LARGEST_RADIUS = 1e100
 
@@ -73,8 +65,8 @@ class Problem:
     Parameters
     ----------
     loss : the name or object of a prediction loss; or a `MaxAffine`, `MinAffine` or `ConvexLoss`.
-    data : for a prediction, (X, y), where X is an array or a SciPy sparse matrix and is read in
-        place where possible. For a decision, an (N, m) array of samples.
+    data : for a prediction, (X, y), where X is an array, a SciPy sparse matrix or a Dask
+        collection, and is read in place where possible. For a decision, an (N, m) array of samples.
     ambiguity : a registered name or an object.
     radius : a distance. For a prediction it may be "auto".
     constraints : for a decision, cvxpy constraints on its variables. For a prediction, functions
@@ -112,27 +104,22 @@ class Problem:
         if self._is_decision:
             if check_flag("standardize", standardize):
                 raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
-            self.task = _decision_task(loss, data, sample_weight, constraints)
+            self.task = decision_task(loss, data, sample_weight, constraints)
             return
 
-        loss, fit_intercept = (
-            registry().find(Loss, loss),
-            check_flag("fit_intercept", fit_intercept),
-        )
+        fit_intercept = check_flag("fit_intercept", fit_intercept)
         if not all(map(callable, constraints)):
             raise ValueError(
                 "constraints must be functions of the coefficients, such as lambda coef: coef >= 0."
             )
-        if not isinstance(data, tuple | list) or len(data) != 2:
-            raise ValueError(f"data must be a pair (X, y); got a {type(data).__name__}.")
-        X = check_array(data[0], input_name="X", **MATRIX_FORMAT)
-        y = check_target(data[1], X.shape[0], loss)
-        if loss.kind != "residual":
-            self.classes = find_classes(y, sample_weight)
-            loss = loss_for_classes(loss, len(self.classes))
-            y = encode_labels(y, self.classes, loss)
-        names = getattr(data[0], "columns", feature_names)
-        dataset = Dataset(X, y, sample_weight, n_threads=n_threads, feature_names=names)
+        loss, dataset, self.classes = read_rows(
+            registry().find(Loss, loss),
+            data,
+            sample_weight,
+            fit_intercept,
+            n_threads,
+            feature_names,
+        )
         if check_flag("standardize", standardize):
             dataset.standardize(centered=fit_intercept, target=loss.kind == "residual")
         self.task = Task(loss, dataset, fit_intercept, constraints)
@@ -211,6 +198,10 @@ class Problem:
 
     def worst_case(self, solution: Solution | None = None) -> WorstCase:
         """The distribution on which a solution does worst. Without one, the problem is solved."""
+        if isinstance(getattr(self.task, "data", None), PartitionedDataset):
+            raise ValueError(
+                "The worst case is as large as the data: pass rows that are in memory."
+            )
         solution = solution or self.solve()
         if self._is_decision:
             with self.task.deciding(solution.decisions or {}):
@@ -243,15 +234,6 @@ class Problem:
         is_constant = np.abs(solution.coef * spread).max() <= 1e-9 * scale
         could_vary = self.radius > 0 and spread.any() and not task.constraints
         return bool(is_constant and could_vary and np.ptp(data.y) > 0)
-
-
-def _decision_task(loss: SampleLoss, data: Any, weight: Any, constraints: Any) -> DecisionTask:
-    from wdro_fw.conic.backends import check_constraints
-
-    samples = check_samples(data)
-    loss.to_cvxpy(samples[:2])  # so that a mismatch is reported now
-    shares = check_shares(weight, len(samples))
-    return DecisionTask(loss, samples, shares, tuple(check_constraints(constraints)))
 
 
 def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:

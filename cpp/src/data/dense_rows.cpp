@@ -142,15 +142,17 @@ class DenseRows final : public Rows {
 
 template <class Scalar>
 std::shared_ptr<const Rows> dense_rows(const Scalar* data, Index rows, Index cols, Index stride,
-                                       bool row_major) {
+                                       bool row_major, std::shared_ptr<const void> owner) {
   const DenseView<Scalar> view{data, stride, cols, nullptr};
   const auto wrap = [&](auto layout) -> std::shared_ptr<const Rows> {
-    return std::make_shared<DenseRows<decltype(layout)>>(layout, rows, Vector::Zero(cols));
+    return std::make_shared<DenseRows<decltype(layout)>>(layout, rows, Vector::Zero(cols), owner);
   };
   return row_major ? wrap(dense::ByRow<Scalar>{view}) : wrap(dense::ByColumn<Scalar>{view});
 }
 
-template std::shared_ptr<const Rows> dense_rows(const double*, Index, Index, Index, bool);
-template std::shared_ptr<const Rows> dense_rows(const float*, Index, Index, Index, bool);
+template std::shared_ptr<const Rows> dense_rows(const double*, Index, Index, Index, bool,
+                                                std::shared_ptr<const void>);
+template std::shared_ptr<const Rows> dense_rows(const float*, Index, Index, Index, bool,
+                                                std::shared_ptr<const void>);
 
 }  // namespace wdro

@@ -35,9 +35,22 @@ Weighted thinned(const Data& data, F f) {
 
 }  // namespace
 
-Coordinates::Coordinates(const Data& data)
+Frame frame_of(const Data& data) {
+  Frame frame;
+  if (data.kind == Target::kClass) frame.classes = static_cast<Index>(data.target.maxCoeff()) + 1;
+  if (data.kind != Target::kResponse) return frame;
+  if (data.intercept) frame.target_center = median(thinned(data, [](double y) { return y; }), 0);
+  const auto distance = [&](double y) {
+    return y == frame.target_center ? NAN : std::abs(y - frame.target_center);
+  };
+  frame.typical_argument = median(thinned(data, distance), data.target_scale) / data.target_scale;
+  return frame;
+}
+
+Coordinates::Coordinates(const Data& data, Frame frame)
     : columns_{data.features, Vector(length(data.features)), data.intercept},
-      center_(data.intercept ? data.moments.mean : Vector::Zero(data.rows->cols())) {
+      center_(data.intercept ? data.moments.mean : Vector::Zero(data.rows->cols())),
+      frame_(frame) {
   const Vector size =
       (data.moments.scatter / data.moments.weight + (data.moments.mean - center_).cwiseAbs2())
           .cwiseSqrt();
@@ -47,21 +60,13 @@ Coordinates::Coordinates(const Data& data)
     const double own = size[data.features[j]];
     columns_.scale[j] = 1 / (own > 0 ? own : borrowed);
   }
-  if (data.kind == Target::kClass) classes_ = static_cast<Index>(data.target.maxCoeff()) + 1;
-  if (data.kind != Target::kResponse) return;
-
-  target_factor_ = -data.target_scale;
-  if (data.intercept) target_center_ = median(thinned(data, [](double y) { return y; }), 0);
-  const auto distance = [&](double y) {
-    return y == target_center_ ? NAN : std::abs(y - target_center_);
-  };
-  typical_argument_ = median(thinned(data, distance), data.target_scale) / data.target_scale;
+  if (data.kind == Target::kResponse) target_factor_ = -data.target_scale;
 }
 
 Sample Coordinates::sample(Data data, Workers& workers) const {
   Vector offset = std::move(data.target), sign;
   if (data.kind == Target::kResponse)
-    offset = (offset.array() - target_center_) / data.target_scale;
+    offset = (offset.array() - frame_.target_center) / data.target_scale;
   if (data.kind == Target::kSign) sign = std::exchange(offset, Vector::Zero(offset.size()));
   return {data.rows->centered(center_), columns_, std::move(offset), std::move(sign),
           std::move(data.weight),       workers};
@@ -73,7 +78,7 @@ Penalised Coordinates::to_unknowns(Penalised penalised) const {
 }
 
 long double Coordinates::offset_of(const Matrix& coef, Index k) const {
-  long double offset = target_center_;
+  long double offset = frame_.target_center;
   for (Index j = 0; j < columns_.features(); ++j) {
     offset -= static_cast<long double>(coef(k, j)) * center_[columns_.source[j]];
   }
@@ -82,13 +87,13 @@ long double Coordinates::offset_of(const Matrix& coef, Index k) const {
 
 Model Coordinates::to_model(const Vector& x) const {
   const Index features = columns_.features();
-  Matrix theta = Eigen::Map<const RowMatrix>(x.data(), classes_, columns_.width());
+  Matrix theta = Eigen::Map<const RowMatrix>(x.data(), frame_.classes, columns_.width());
   // Adding one vector to every class changes nothing, so take their mean out.
-  if (classes_ > 1) theta.rowwise() -= theta.colwise().mean().eval();
+  if (frame_.classes > 1) theta.rowwise() -= theta.colwise().mean().eval();
   Model model{target_factor_ * theta.leftCols(features) * columns_.scale.asDiagonal(),
-              Vector::Zero(classes_)};
+              Vector::Zero(frame_.classes)};
   model.coef.array() += 0.0;  // no negative zeros
-  for (Index k = 0; columns_.intercept && k < classes_; ++k) {
+  for (Index k = 0; columns_.intercept && k < frame_.classes; ++k) {
     model.intercept[k] = double(offset_of(model.coef, k) + target_factor_ * theta(k, features));
   }
   return model;
@@ -96,7 +101,7 @@ Model Coordinates::to_model(const Vector& x) const {
 
 Vector Coordinates::rounded(Vector x) const {
   const Model model = to_model(x);
-  for (Index k = 0; columns_.intercept && k < classes_; ++k) {
+  for (Index k = 0; columns_.intercept && k < frame_.classes; ++k) {
     const double centred = double(model.intercept[k] - offset_of(model.coef, k));
     x[k * columns_.width() + columns_.features()] = centred / target_factor_;
   }

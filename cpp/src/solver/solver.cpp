@@ -5,28 +5,28 @@
 
 namespace wdro {
 
-Solver::Solver(Data data, Workers& workers)
-    : coordinates_(data), sample_(coordinates_.sample(std::move(data), workers)) {}
+Solver::Solver(Data data, Workers& workers, std::optional<Partitions> partitions)
+    : coordinates_(data, frame_of(data)),
+      sample_(coordinates_.sample(std::move(data), workers)),
+      partitions_(std::move(partitions)),
+      rows_(partitions_ ? partitions_->rows : sample_.size()) {}
 
 Result Solver::solve(Program program, const Settings& settings) {
   program.penalised = coordinates_.to_unknowns(std::move(program.penalised));
-  program.classes = coordinates_.classes();
-  const Scales scales = program.scales(coordinates_.typical_argument());
+  program.classes = coordinates_.frame().classes;
+  const Scales scales = program.scales(coordinates_.frame().typical_argument);
   Effort effort{0, settings.step_limit, settings.report};
   auto penalty = program.penalty(sample_.width(), scales);
   if (penalty_) penalty->inherit(*penalty_);
   penalty_ = std::move(penalty);
   Start start = first_estimate(program, scales, *penalty_, effort);
 
-  if (!risk_ || !program.has_same_risk(program_)) {
-    screening_.reset();
-    program_ = program;
-    risk_ = program.risk(sample_, scales);
-  }
+  prepare_risk(program, scales);
   Lagrangian method(*risk_, *penalty_, scales, effort);
   method.start(start.x, start.sharpness);
-  if (may_screen(program)) {
-    start.sharpness = screening_sharpness(static_cast<MeanRisk&>(*risk_), start.sharpness, sample_);
+  if (bands_) {
+    const double share = double(bands_->curved_rows()) / double(rows_);
+    start.sharpness = screening_sharpness(share, start.sharpness, rows_, sample_.width());
   }
 
   Bounds bounds;
@@ -53,10 +53,13 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
     start.x.head(shared) = previous_->x.head(shared);
     return {start.x, previous_->sharpness};
   }
-  if (subsample_size(sample_) == 0) return start;
-
-  row_lengths_ = sample_.row_lengths();
-  const Sample subsample = draw_subsample(sample_, row_lengths_, subsample_size(sample_));
+  std::optional<Sample> drawn;
+  if (!partitions_) {
+    if (subsample_size(sample_) == 0) return start;
+    row_lengths_ = sample_.row_lengths();
+    drawn = draw_subsample(sample_, row_lengths_, subsample_size(sample_));
+  }
+  const Sample& subsample = drawn ? *drawn : sample_;
   const auto risk = program.risk(subsample, scales);
   const auto* mean = dynamic_cast<const MeanRisk*>(risk.get());
   Lagrangian method(*risk, penalty, scales, effort);
@@ -73,12 +76,31 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
     method.minimise(1e-4, 15);
   }
   if (!may_screen(program)) return {method.x(), method.sharpness()};
-  return {method.x(), screening_sharpness(*mean, method.sharpness(), sample_)};
+  const double share = double(mean->curved_rows()) / double(subsample.size());
+  return {method.x(), screening_sharpness(share, method.sharpness(), rows_, sample_.width())};
+}
+
+void Solver::prepare_risk(const Program& program, const Scales& scales) {
+  if (risk_ && !partitions_ && program.has_same_risk(program_)) return;
+  bands_.reset();
+  program_ = program;
+  if (partitions_) {
+    const auto remote =
+        std::make_shared<RemoteRisk>(sample_, *partitions_, program_, coordinates_.frame());
+    risk_ = remote;
+    if (may_screen(program)) bands_ = remote;
+    return;
+  }
+  risk_ = program.risk(sample_, scales);
+  if (!may_screen(program)) return;
+  bands_ = local_bands(static_cast<const MeanRisk&>(*risk_),
+                       {sample_, row_lengths_, *program_.loss, program.lipschitz, scales.slope,
+                        sample_.weight().dot(row_lengths_)});
 }
 
 bool Solver::may_screen(const Program& program) const {
   return program.objective == Objective::kMean && program.loss->has_kinks() &&
-         row_lengths_.size() > 0;
+         (partitions_ || row_lengths_.size() > 0);
 }
 
 bool Solver::take_shortcut(const Program& program, Lagrangian& method, double tolerance,
@@ -86,12 +108,7 @@ bool Solver::take_shortcut(const Program& program, Lagrangian& method, double to
   if (!program.has_bound() && suits_working_set(sample_, program.penalised)) {
     return solve_on_working_sets(sample_, method, tolerance, bounds);
   }
-  if (!may_screen(program)) return false;
-  if (!screening_) {
-    screening_.emplace(static_cast<MeanRisk&>(*risk_), row_lengths_, *program_.loss,
-                       program.lipschitz);
-  }
-  return screening_->solve(method, tolerance, bounds);
+  return bands_ && solve_by_screening(method, *bands_, *program_.loss, tolerance, bounds);
 }
 
 bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const {
@@ -101,7 +118,7 @@ bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds
     if (is_at_floor || method.next_move() > 0.01) return false;
   }
   // On a small problem more digits cost next to nothing, and they settle the coefficients.
-  if (sample_.size() * sample_.entries_per_row() * coordinates_.classes() < 1e5) {
+  if (!partitions_ && rows_ * sample_.entries_per_row() * program_.classes < 1e5) {
     Effort& effort = method.effort();
     effort.limit = std::min(effort.limit, effort.steps + 40);
     method.next_round();

@@ -24,7 +24,6 @@ KINK_FACTOR = 0.25
 MARGIN_SLOPE_SPREAD = 0.4
 
 MOST_CORRELATED_FEATURES = 500
-CORRELATION_WORK = 2e7
 
 
 def noise_radius(task: Task, penalty: Penalty, order: float) -> float:
@@ -57,12 +56,8 @@ def _gradient_noise(task: Task) -> Array:
     if data.n_features > MOST_CORRELATED_FEATURES:
         return _noise_from_signs(task, center, rng)
 
-    # The normal limit, which depends on the rows only through their covariance. On a large table
-    # the correlations come from a subsample.
-    weight, share = data.weight, CORRELATION_WORK / (data.n_rows * data.n_features**2)
-    if share < 1:
-        weight = weight * (rng.random(data.n_rows, np.float32) < max(share, 5000 / data.n_rows))
-    scatter = data.rows.scatter_matrix(center, weight, data.n_threads)
+    # The normal limit, which depends on the rows only through their covariance.
+    scatter = data.sampled_scatter(center)
     size = np.sqrt(np.abs(np.diag(scatter)))
     size[size == 0] = np.inf
     correlation = scatter / np.outer(size, size)

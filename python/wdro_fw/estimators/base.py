@@ -1,10 +1,13 @@
 """What the linear estimators share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw._checks import Array
@@ -15,9 +18,10 @@ from wdro_fw.cross_validation import make_splits, search_path
 from wdro_fw.data import Dataset, linear_scores, thread_count, view_rows
 from wdro_fw.estimators.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
+from wdro_fw.partitioned.blocks import is_dask, map_rows
 from wdro_fw.problem import Problem, RadiusPath, check_radius
 from wdro_fw.registry import registry
-from wdro_fw.targets import check_target
+from wdro_fw.targets import MATRIX_FORMAT, check_target
 
 
 class LinearDRO(TabularEstimator, ABC):
@@ -43,7 +47,7 @@ class LinearDRO(TabularEstimator, ABC):
     def _publish(self, problem: Problem) -> None:
         """Set the fitted attributes that follow from `solution_`."""
 
-    def _row_weights(self, y: Any, sample_weight: Any) -> Any:
+    def _row_weights(self, X: Any, y: Any, sample_weight: Any) -> Any:
         return sample_weight
 
     def _encode(self, y: Any) -> Array:
@@ -53,16 +57,21 @@ class LinearDRO(TabularEstimator, ABC):
     def _searches_radius(self) -> bool:
         return isinstance(self.radius, str) and self.radius == "cv"
 
+    @property
+    def _takes_dask(self) -> bool:  # type: ignore[override]
+        return not self._searches_radius
+
     def _problem(self, features: Features, y: Any, sample_weight: Any) -> Problem:
         loss = registry().find(Loss, self.loss)
         self._check_loss(loss)
-        y = check_target(y, features.matrix.shape[0], loss)
+        if not is_dask(features.matrix):
+            y = check_target(y, features.matrix.shape[0], loss)
         problem = Problem(
             loss,
             (features.matrix, y),
             ambiguity=self._ambiguity(features, sample_weight),
             radius="auto" if self._searches_radius else self.radius,
-            sample_weight=self._row_weights(y, sample_weight),
+            sample_weight=self._row_weights(features.matrix, y, sample_weight),
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             n_threads=self.n_threads,
@@ -148,12 +157,23 @@ class LinearDRO(TabularEstimator, ABC):
         data = Dataset(
             matrix,
             self._encode(y),
-            self._row_weights(y, sample_weight) if by_class else sample_weight,
+            self._row_weights(matrix, y, sample_weight) if by_class else sample_weight,
             n_threads=self.n_threads,
         )
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)
 
-    def _scores(self, X: Any) -> Array:
+    def _from_scores(self, X: Any, finish: Callable[[Array], Any]) -> Any:
+        """`finish` of the linear scores. For a Dask collection it is a lazy array."""
+        if is_dask(X):
+            blocks = self._blocks(X)
+            return map_rows(partial(_predict_block, self.coef_, self.intercept_, finish), blocks)
         rows = view_rows(self._matrix(X))
-        return linear_scores(rows, self.coef_, self.intercept_, thread_count(self.n_threads))
+        return finish(
+            linear_scores(rows, self.coef_, self.intercept_, thread_count(self.n_threads))
+        )
+
+
+def _predict_block(coef: Array, intercept: Any, finish: Callable[[Array], Any], X: Any) -> Any:
+    X = check_array(X, input_name="X", **MATRIX_FORMAT | {"ensure_all_finite": True})
+    return finish(linear_scores(view_rows(X), coef, intercept, 1))

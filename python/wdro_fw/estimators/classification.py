@@ -1,5 +1,6 @@
 """Distributionally robust linear classification."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw._checks import Array, check_floats
 from wdro_fw.ambiguity.wasserstein import Wasserstein
@@ -17,6 +19,8 @@ from wdro_fw.data import check_sample_weight
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.grouped import Grouped
 from wdro_fw.estimators.tabular import Features
+from wdro_fw.partitioned.blocks import Blocks, is_dask
+from wdro_fw.partitioned.dataset import class_totals
 from wdro_fw.problem import Problem, check_radius
 from wdro_fw.registry import registry
 from wdro_fw.targets import check_labels, encode_labels, find_classes
@@ -25,6 +29,26 @@ from wdro_fw.targets import check_labels, encode_labels, find_classes
 class ErrorBounds(NamedTuple):
     best: float
     worst: float
+
+
+def _weights_of(classes: Any, by_class: Array, y: Any) -> Array:
+    labels = check_labels(y, len(y), classes) if len(y) else classes[:0]
+    return by_class[np.searchsorted(classes, labels).clip(max=len(classes) - 1)]
+
+
+def _decisions(scores: Array) -> Array:
+    if scores.shape[1] == 2:
+        return scores[:, 1] - scores[:, 0]
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def _labels(classes: Any, scores: Array) -> Any:
+    scores = _decisions(scores)
+    return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+
+def _probabilities(loss: Loss, scores: Array) -> Array:
+    return np.asarray(loss.probability(scores[:, 0] if scores.shape[1] == 1 else scores))
 
 
 class _Classifier(ClassifierMixin, LinearDRO):
@@ -41,17 +65,25 @@ class _Classifier(ClassifierMixin, LinearDRO):
         except ValueError:
             return True
 
-    def _row_weights(self, y: Any, sample_weight: Any) -> Any:
+    def _row_weights(self, X: Any, y: Any, sample_weight: Any) -> Any:
         if self.class_weight is None:
             return sample_weight
+        if is_dask(X):
+            blocks = Blocks.of(X, y, sample_weight)
+            of_labels = partial(_weights_of, *self._class_weights(*class_totals(blocks)))
+            weight = blocks.y.map_blocks(of_labels, meta=np.empty(0))
+            return weight if blocks.weight is None else weight * blocks.weight
         weight, classes = check_sample_weight(sample_weight, len(y)), find_classes(y, sample_weight)
-        used = weight > 0
+        totals = np.bincount(np.searchsorted(classes, y).clip(max=len(classes) - 1), weight)
+        return np.multiply(weight, _weights_of(*self._class_weights(classes, totals), y))
+
+    def _class_weights(self, classes: Any, totals: Any) -> tuple[Any, Array]:
         by_class = compute_class_weight(
-            self.class_weight, classes=classes, y=y[used], sample_weight=weight[used]
+            self.class_weight, classes=classes, y=classes, sample_weight=totals
         )
         if (check_floats("class_weight", by_class) < 0).any():
             raise ValueError("class_weight must not be negative.")
-        return weight * by_class[np.searchsorted(classes, y).clip(max=len(classes) - 1)]
+        return classes, by_class
 
     def _encode(self, y: Any) -> Array:
         if unknown := set(y.tolist()) - set(self.classes_.tolist()):
@@ -63,27 +95,22 @@ class _Classifier(ClassifierMixin, LinearDRO):
         self.coef_ = np.atleast_2d(self.solution_.coef)
         self.intercept_ = np.atleast_1d(self.solution_.intercept)
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any) -> Any:
         """The score of the second class, or with more than two classes, one column each."""
-        scores = self._scores(X)
-        if scores.shape[1] == 2:
-            return scores[:, 1] - scores[:, 0]
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return self._from_scores(X, _decisions)
 
     def predict(self, X: Any) -> Any:
-        scores = self.decision_function(X)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        check_is_fitted(self)
+        return self._from_scores(X, partial(_labels, self.classes_))
 
     @available_if(lambda self: self._loss_provides("probability"))
-    def predict_proba(self, X: Any) -> Array:
-        scores = self._scores(X)
-        return np.asarray(self.loss_.probability(scores[:, 0] if scores.shape[1] == 1 else scores))
+    def predict_proba(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._from_scores(X, partial(_probabilities, self.loss_))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
-        predicted = self.predict(X)
+        predicted = np.asarray(self.predict(X))
         y = check_labels(y, len(predicted), self.classes_)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 

@@ -11,8 +11,9 @@ from wdro_fw.data import Dataset
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.clustering import cluster_columns
 from wdro_fw.estimators.summary import Summary
-from wdro_fw.estimators.tabular import Features
+from wdro_fw.estimators.tabular import NO_DASK, Features
 from wdro_fw.norms.groups import GroupNorm, members_by_label
+from wdro_fw.partitioned.blocks import is_dask
 from wdro_fw.problem import Problem
 from wdro_fw.tables.columns import NumberColumn
 
@@ -30,6 +31,8 @@ class Grouped(LinearDRO):
         is_clustered = isinstance(groups, str) and groups == "cluster"
         if self.n_groups is not None and not is_clustered:
             raise ValueError('n_groups applies only to groups="cluster".')
+        if is_clustered and is_dask(features.matrix):
+            raise ValueError(NO_DASK)
         if encoding is None and not is_clustered:
             return GroupNorm(np.arange(width) if groups is None else groups, self.group_weights)
 

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
-from wdro_fw._checks import Array
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings
@@ -23,8 +23,8 @@ class _Regressor(RegressorMixin, LinearDRO):
     def _publish(self, problem: Problem) -> None:
         self.coef_, self.intercept_ = self.solution_.coef, self.solution_.intercept
 
-    def predict(self, X: Any) -> Array:
-        return self._scores(X)
+    def predict(self, X: Any) -> Any:
+        return self._from_scores(X, np.asarray)
 
 
 class DRORegressor(_Regressor):

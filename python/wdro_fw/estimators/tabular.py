@@ -1,5 +1,6 @@
 """Reads X for every estimator: an array, a sparse matrix or a raw table."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wdro_fw._checks import Array
 from wdro_fw.data import Dataset, check_sample_weight
+from wdro_fw.partitioned.blocks import as_row_blocks, is_dask
+from wdro_fw.tables.columns import NumberColumn
 from wdro_fw.tables.encoding import Encoding, as_table, learn_encoding
 from wdro_fw.targets import MATRIX_FORMAT, check_responses
+
+NO_DASK = (
+    "A Dask collection can be used only to fit and predict with a linear estimator, on numeric "
+    'columns, and without radius="cv" or groups="cluster". For this, compute() a sample of it.'
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Features:
 
 class TabularEstimator(BaseEstimator):
     categorical: Any
+    _takes_dask = False
     n_threads: int | None
 
     def _keep(self, arguments: dict[str, Any]) -> None:
@@ -37,6 +46,11 @@ class TabularEstimator(BaseEstimator):
 
     def _read_features(self, X: Any, sample_weight: Any = None) -> Features:
         """For a fit. It changes nothing until `_remember`, so a failed fit leaves no trace."""
+        if is_dask(X):
+            if not self._takes_dask or self.categorical is not None:
+                raise ValueError(NO_DASK)
+            columns = [NumberColumn(name, math.nan, 0) for name in getattr(X, "columns", [])]
+            return Features(as_row_blocks(X), Encoding(list(columns)) if columns else None)
         if (table := as_table(X)) is not None:
             weight = sample_weight
             if weight is not None:
@@ -64,6 +78,8 @@ class TabularEstimator(BaseEstimator):
     def _matrix(self, X: Any) -> Any:
         """New rows, encoded as in the fit."""
         check_is_fitted(self)
+        if is_dask(X):
+            raise ValueError(NO_DASK)
         if self.encoding_ and (table := as_table(X)) is not None:
             return self.encoding_.apply(table)
         if self.encoding_ and not self.encoding_.is_identity:
@@ -71,6 +87,18 @@ class TabularEstimator(BaseEstimator):
                 "The fit encoded a table with categories or empty cells, so X must be a table too."
             )
         return validate_data(self, X, reset=False, **MATRIX_FORMAT | {"ensure_all_finite": True})
+
+    def _blocks(self, X: Any) -> Any:
+        """New rows in a Dask collection, with the columns of the fit."""
+        check_is_fitted(self)
+        if self.encoding_ and not self.encoding_.is_identity:
+            raise ValueError("The fit encoded a table: use X.map_partitions(model.predict).")
+        if self.encoding_ and hasattr(X, "columns"):
+            self.encoding_.check_columns(X.columns)
+            X = X[self.encoding_.names]
+        if (X := as_row_blocks(X)).shape[1] != self.n_features_in_:
+            raise ValueError(f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_}.")
+        return X
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,8 +1,9 @@
 """Hands forms to the compiled solver."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,20 @@ from wdro_fw.contracts.forms import (
     RootRisk,
     ShiftedRisk,
 )
-from wdro_fw.contracts.norm import Factoring
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Penalty
 from wdro_fw.norms.lp import Lp
+from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.callbacks import loss_kernel, norm_kernel
+from wdro_fw.solvers.remote import ask_partitions
 
 OBJECTIVES = {
-    RegularisedRisk: core.Objective.mean,
-    RootRisk: core.Objective.root_mean,
-    LabelFlipRisk: core.Objective.label_flip,
-    ShiftedRisk: core.Objective.worst_shift,
+    RegularisedRisk: "mean",
+    RootRisk: "root_mean",
+    LabelFlipRisk: "label_flip",
+    ShiftedRisk: "worst_shift",
 }
 
 # The solver writes out a plugin norm's Jacobian, which has this many rows and columns at most.
@@ -43,6 +47,8 @@ class NativeSolver(Solver):
 
     def refusal(self, form: Form) -> str | None:
         if isinstance(form, ReweightedRisk):
+            if isinstance(form.task.data, PartitionedDataset):
+                return "it takes no divergence ball on a Dask collection"
             if form.task.loss.kind == "multiclass":
                 return "it takes no divergence ball with the multiclass loss"
             form = _unpenalised(form)
@@ -76,22 +82,25 @@ class NativeSolver(Solver):
         task, penalty = forms[0].task, forms[0].penalty
         data, factoring = task.data, penalty.norm.factoring(penalty.size)
         features = factoring.source[factoring.source < data.n_features]
-        is_root = isinstance(forms[0], RootRisk)
-        loss = None if is_root else loss_kernel(task.loss)
-        results = core.solve(
-            rows=data.rows,
+        is_root, remote = isinstance(forms[0], RootRisk), None
+        if is_root and isinstance(data, PartitionedDataset):
+            data = data.with_the_same_squares()
+        describe = partial(
+            _compiled_data,
+            task.loss.kind,
             mean=data.mean,
             variance=data.variance,
             features=features.tolist(),
             intercept=task.fit_intercept,
-            kind=getattr(core.Target, task.loss.kind),
-            target=data.y,
             target_scale=data.target_scale,
-            weight=data.weight,
-            programs=[
-                _program(form, ball, loss, factoring, features)
-                for form, ball in zip(forms, balls, strict=True)
-            ],
+        )
+        programs = [_program(*pair, factoring, features) for pair in zip(forms, balls, strict=True)]
+        if isinstance(data, PartitionedDataset):
+            remote = ask_partitions(data, describe, programs)
+        results = core.solve(
+            data=describe(data.rows, data.y, data.weight),
+            programs=[make() for make in programs],
+            remote=remote,
             check_minimiser=[_may_lack_minimiser(form, factoring) for form in forms],
             # Squaring the root doubles its relative gap.
             tolerance=settings.tol * (0.49 if is_root else 0.99),
@@ -107,26 +116,39 @@ def _unpenalised(form: ReweightedRisk) -> PenalisedForm:
     return RegularisedRisk(form.task, Penalty(Lp(2), np.ones(form.task.data.n_features)), 0.0)
 
 
+def _compiled_data(kind: str, rows: Any, target: Array, weight: Array, **fields: Any) -> Any:
+    return core.Data(rows, kind=getattr(core.Target, kind), target=target, weight=weight, **fields)
+
+
 def _program(
-    form: PenalisedForm, ball: Any, kernel: Any, factoring: Factoring, features: IndexArray
-) -> Any:
+    form: PenalisedForm, ball: Any, factoring: Factoring, features: IndexArray
+) -> Callable[[], Any]:
+    """What makes the compiled program. It holds no rows, so it can be sent to a worker."""
     task, loss = form.task, form.task.loss
-    objective = core.Objective.softmax if loss.kind == "multiclass" else OBJECTIVES[type(form)]
+    objective = "softmax" if loss.kind == "multiclass" else OBJECTIVES[type(form)]
     is_feature = (factoring.penalised < features.size) & (form.weight > 0)
     penalised = factoring.penalised[is_feature]
     scale = form.penalty.scale[features[penalised]] * task.data.target_scale
-    return core.Program(
-        objective=core.Objective.reweighted if ball else objective,
-        loss=kernel,
+    return partial(
+        _compiled_program,
+        "reweighted" if ball else objective,
+        loss,
+        factoring.base if form.weight > 0 else Lp(2),
         lipschitz=loss.lipschitz,
         loss_floor=math.nan if loss.lower_bound is None else loss.lower_bound,
-        norm=norm_kernel(factoring.base) if form.weight > 0 else core.lp_norm(2),
         penalised=penalised.tolist(),
         multiplier=factoring.multiplier[is_feature] * scale,
         fixed=form.penalty.fixed if form.weight > 0 else 0,
         weight=form.weight,
         flip_price=form.flip_price if isinstance(form, LabelFlipRisk) else 0,
-        ball=ball or core.Ball(core.Divergence.total_variation, 0),
+        **({"ball": ball} if ball else {}),
+    )
+
+
+def _compiled_program(objective: str, loss: Loss, norm: Norm, **fields: Any) -> Any:
+    kernel = None if objective == "root_mean" else loss_kernel(loss)
+    return core.Program(
+        getattr(core.Objective, objective), kernel, norm=norm_kernel(norm), **fields
     )
 
 

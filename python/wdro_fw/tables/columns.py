@@ -43,6 +43,10 @@ class NumberColumn:
 
     def encode(self, values: Array) -> Array:
         is_empty = np.isnan(values)
+        if np.isnan(self.fill) and is_empty.any():
+            raise ValueError(
+                f"Column {self.name!r} has empty cells, which a fit on Dask cannot fill."
+            )
         filled = np.where(is_empty, self.fill, values) if is_empty.any() else values
         return np.column_stack([filled, is_empty]) if self.empty_cells else filled[:, None]
 

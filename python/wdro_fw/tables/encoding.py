@@ -53,11 +53,14 @@ class Encoding:
     def is_identity(self) -> bool:
         return all(isinstance(c, NumberColumn) and not c.empty_cells for c in self.columns)
 
-    def apply(self, table: Any) -> Any:
-        """Columns that the fit did not use are ignored."""
-        present = set(table.columns)
+    def check_columns(self, given: Any) -> None:
+        present = set(given)
         if missing := [name for name in self.names if name not in present]:
             raise ValueError(f"X lacks columns that the fit used: {some_of(missing)}.")
+
+    def apply(self, table: Any) -> Any:
+        """Columns that the fit did not use are ignored."""
+        self.check_columns(table.columns)
         _check_size(table)
         blocks = []
         for column in self.columns:

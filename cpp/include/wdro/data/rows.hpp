@@ -52,11 +52,11 @@ class Rows {
   Moments all_moments(ConstSpan weight, Workers& workers) const;
 };
 
-// Views of memory that the caller keeps alive. `stride` steps between rows if `row_major`, and
-// otherwise between columns.
+// Views of memory that the caller, or `owner`, keeps alive. `stride` steps between rows if
+// `row_major`, and otherwise between columns.
 template <class Scalar>
 std::shared_ptr<const Rows> dense_rows(const Scalar* data, Index rows, Index cols, Index stride,
-                                       bool row_major);
+                                       bool row_major, std::shared_ptr<const void> owner = nullptr);
 
 // Compressed rows, each with sorted and distinct column numbers.
 template <class Offset>

@@ -17,6 +17,15 @@ struct Data {
   Vector weight;            // sums to one
 };
 
+// What the coordinates take from the target.
+struct Frame {
+  Index classes = 1;
+  double target_center = 0;
+  double typical_argument = 1;  // the median size of the constant model's nonzero residuals
+};
+
+Frame frame_of(const Data& data);
+
 struct Model {
   Matrix coef;  // one row per class (or one in all), one entry per feature
   Vector intercept;
@@ -26,12 +35,10 @@ struct Model {
 // every column has mean zero and size one.
 class Coordinates {
  public:
-  explicit Coordinates(const Data& data);
+  Coordinates(const Data& data, Frame frame);
 
   Sample sample(Data data, Workers& workers) const;
-  Index classes() const { return classes_; }
-  // The median size of the constant model's nonzero residuals; 1 for margins.
-  double typical_argument() const { return typical_argument_; }
+  const Frame& frame() const { return frame_; }
 
   // From multipliers of coefficients (in units of the target's scale) to those of unknowns.
   Penalised to_unknowns(Penalised penalised) const;
@@ -44,10 +51,8 @@ class Coordinates {
 
   Columns columns_;
   Vector center_;
-  Index classes_ = 1;
-  double target_center_ = 0;
+  Frame frame_;
   double target_factor_ = 1;  // the prediction is target_center + target_factor * (A theta)
-  double typical_argument_ = 1;
 };
 
 }  // namespace wdro

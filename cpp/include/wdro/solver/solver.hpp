@@ -1,7 +1,6 @@
 #pragma once
 
-#include "wdro/solver/coordinates.hpp"
-#include "wdro/solver/program.hpp"
+#include "wdro/solver/partitions.hpp"
 #include "wdro/solver/screening.hpp"
 
 namespace wdro {
@@ -26,7 +25,8 @@ struct Result {
 // radii cheap; the programs of one solver must share their loss.
 class Solver {
  public:
-  Solver(Data data, Workers& workers);
+  // With `partitions`, `data` is a subsample of their rows, with the moments of them all.
+  Solver(Data data, Workers& workers, std::optional<Partitions> partitions = std::nullopt);
   // The program's multipliers apply to coefficients in units of the target's scale.
   Result solve(Program program, const Settings& settings);
 
@@ -38,6 +38,7 @@ class Solver {
 
   Start first_estimate(const Program& program, const Scales& scales, Penalty& penalty,
                        Effort& effort);
+  void prepare_risk(const Program& program, const Scales& scales);
   bool may_screen(const Program& program) const;
   // Solves on few rows or few columns, if the shape allows; true if that met the tolerance.
   bool take_shortcut(const Program& program, Lagrangian& method, double tolerance, Bounds& bounds);
@@ -48,14 +49,16 @@ class Solver {
 
   Coordinates coordinates_;
   Sample sample_;
+  std::optional<Partitions> partitions_;
+  Index rows_;
   Vector row_lengths_;
 
   // What the last solve left: its end point, first sharpness, and multipliers.
   std::optional<Start> previous_;
   Program program_;
-  std::unique_ptr<Risk> risk_;
+  std::shared_ptr<Risk> risk_;
   std::unique_ptr<Penalty> penalty_;
-  std::optional<Screening> screening_;
+  std::shared_ptr<Bands> bands_;  // null unless the risk can be screened
 };
 
 }  // namespace wdro

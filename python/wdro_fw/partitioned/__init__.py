@@ -1,0 +1,1 @@
+"""Rows in Dask collections, which are read where they lie."""

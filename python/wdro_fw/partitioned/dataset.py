@@ -1,0 +1,200 @@
+"""What the client holds of partitioned rows: their moments and a subsample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_array
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.data import Dataset, are_counts, as_dense, check_sample_weight, scatter_rows, view_rows
+from wdro_fw.partitioned.blocks import Blocks, joined
+from wdro_fw.targets import (
+    MATRIX_FORMAT,
+    check_labels,
+    check_responses,
+    encode_labels,
+    find_classes,
+)
+
+MOST_UNKNOWNS = 2000
+MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
+
+
+def class_totals(blocks: Blocks) -> tuple[Any, Any]:
+    """The sorted labels, and the weight of each. It reads y and the weights alone."""
+    labels, totals = zip(*blocks.reduce(_label_totals, joined, with_X=False), strict=True)
+    tidy = check_labels(np.array(labels, object), len(labels))
+    classes = find_classes(tidy, None)
+    return classes, np.bincount(np.searchsorted(classes, tidy), totals)
+
+
+def _label_totals(_: int, __: None, y: Any, weight: Any) -> list[tuple[Any, float]]:
+    if len(y) == 0 or (weight is not None and not np.any(weight)):
+        return []
+    labels, codes = np.unique(check_labels(y, len(y)), return_inverse=True)
+    totals = np.bincount(codes, check_sample_weight(weight, len(y)))
+    return [pair for pair in zip(labels.tolist(), totals, strict=True) if pair[1] > 0]
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    """Checks and encodes one block, on its worker."""
+
+    loss: Loss
+    classes: Any
+    names: Sequence[str] | None
+
+    def __call__(self, X: Any, y: Any, weight: Any) -> tuple[Any, Array, Array] | None:
+        """None if the block has no row of any weight."""
+        if len(y) == 0 or (weight is not None and not np.any(weight)):
+            return None
+        if self.classes is None:
+            y = check_responses(y, len(y))
+        else:
+            y = encode_labels(check_labels(y, len(y), self.classes), self.classes, self.loss)
+        return (
+            check_array(X, input_name="X", **MATRIX_FORMAT),
+            y,
+            check_sample_weight(weight, len(y)),
+        )
+
+
+class Survey(NamedTuple):
+    """`mean` and `variance` have an entry for each column, and then one for y."""
+
+    n_rows: int
+    total: float
+    squared_total: float
+    are_counts: bool
+    mean: Array
+    variance: Array
+
+
+def _survey(read: BlockReader, _: int, X: Any, y: Any, weight: Any) -> list[Survey]:
+    if (block := read(X, y, weight)) is None:
+        return [Survey(len(y), 0, 0, True, *np.zeros((2, X.shape[1] + 1)))]
+    X, y, weight = block
+    data = Dataset(X, y, weight, n_threads=1, feature_names=read.names)
+    of_y = Dataset(y[:, None], y, weight, n_threads=1)
+    moments = np.append(data.mean, of_y.mean), np.append(data.variance, of_y.variance)
+    return [Survey(len(y), weight.sum(), np.square(weight).sum(), are_counts(weight), *moments)]
+
+
+def _pooled(surveys: list[Survey]) -> Survey:
+    n_rows, total, squared_total, counts, means, variances = map(
+        np.array, zip(*surveys, strict=True)
+    )
+    if not total.any():
+        raise ValueError("X has no rows, or sample_weight is zero for every row.")
+    # About one block's mean, so that a constant column keeps a variance of exactly zero.
+    shares, origin = total / total.sum(), means[total.argmax()]
+    mean = origin + shares @ (means - origin)
+    variance = shares @ (variances + (means - mean) ** 2)
+    return Survey(int(n_rows.sum()), total.sum(), squared_total.sum(), all(counts), mean, variance)
+
+
+def _draw(
+    read: BlockReader, whole: Survey, size: float, center: Array, starts: Array, k: int, *given: Any
+) -> list[tuple[Array, Array, Array, Array | float]]:
+    """Some rows, weighted to stand for the block; and its part of `Dataset.sampled_scatter`."""
+    if (block := read(*given)) is None:
+        return []
+    (X, y, weight), rows = block, view_rows(block[0])
+    if size >= whole.n_rows:
+        return [(as_dense(X), y, weight, 0)]
+    # Long rows are preferred, so that rare categories are present.
+    variance = whole.variance[:-1]
+    squares = rows.multiply_squares(
+        whole.mean[:-1], 1 / np.where(variance > 0, variance, np.inf), 1
+    )
+    lengths = np.sqrt((1 + squares) / (1 + np.count_nonzero(variance)))
+    chance = np.minimum(size * lengths * weight / whole.total, 1)
+    if read.classes is not None:
+        used = np.flatnonzero(weight)
+        chance[used[np.unique(y[used], return_index=True)[1]]] = 1
+    chosen = np.random.default_rng(k).random(len(y)) < chance
+    part = weight / whole.total * scatter_rows(int(starts[k]), len(y), whole.n_rows, X.shape[1])
+    return [
+        (
+            as_dense(X[chosen]),
+            y[chosen],
+            weight[chosen] / chance[chosen],
+            rows.scatter_matrix(center, part, 1),
+        )
+    ]
+
+
+def _stacked(lists: list[list[Any]]) -> list[Any]:
+    if not (parts := joined(lists)):
+        return []
+    *rows, scatters = zip(*parts, strict=True)
+    return [(*map(np.concatenate, rows), sum(scatters))]
+
+
+class PartitionedDataset(Dataset):
+    """`X`, `y`, `weight` and `n_rows` are the subsample's. The moments are those of all rows."""
+
+    def __init__(
+        self, blocks: Blocks, read: BlockReader, whole: Survey, drawn: Any, n_threads: int | None
+    ) -> None:
+        super().__init__(*drawn[:3], n_threads=n_threads)
+        self.blocks, self.read, self.whole, self._scatter = blocks, read, whole, drawn[3]
+        self.mean, self.variance = whole.mean[:-1], whole.variance[:-1]
+        kish = whole.total**2 / whole.squared_total
+        self.effective_rows = float(whole.total if whole.are_counts else kish)
+        useful = 16 * math.sqrt(whole.n_rows * self.n_features)
+        self.most_gathered = int(min(whole.n_rows / 5, useful, MOST_BAND_ENTRIES / self.n_features))
+
+    def target_spread(self, centered: bool) -> float:
+        return math.sqrt(self.whole.variance[-1] + (0 if centered else self.whole.mean[-1] ** 2))
+
+    def sampled_scatter(self, center: Array) -> Array:
+        return np.asarray(self._scatter)
+
+    def reweighted(self, sample_weight: Any) -> Dataset:
+        raise ValueError("The rows of a Dask collection cannot be reweighted.")
+
+    def with_the_same_squares(self) -> Dataset:
+        """A few rows on which every linear model has the mean squared error that it has on all."""
+        root = self.blocks.reduce(partial(_triangle, self.read, self.whole), _merged_triangles)
+        points = self.whole.mean + math.sqrt(len(root)) * np.vstack([root, -root])
+        small = Dataset(points[:, :-1], points[:, -1], n_threads=self.n_threads)
+        small.feature_scale, small.target_scale = self.feature_scale, self.target_scale
+        return small
+
+
+def _triangle(read: BlockReader, whole: Survey, _: int, X: Any, y: Any, weight: Any) -> Array:
+    if (block := read(X, y, weight)) is None:
+        return np.zeros((1, whole.mean.size))
+    centered = np.column_stack([as_dense(block[0]), block[1]]) - whole.mean
+    return _merged_triangles([centered * np.sqrt(block[2] / whole.total)[:, None]])
+
+
+def _merged_triangles(parts: list[Array]) -> Array:
+    return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
+
+
+def read_partitions(
+    blocks: Blocks, read: BlockReader, centered: bool, n_threads: int | None
+) -> Dataset:
+    """Two passes. Rows that are too few to need a subsample are simply fetched."""
+    width = blocks.X.shape[1] + 1
+    unknowns = width * (len(read.classes) if read.loss.kind == "multiclass" else 1)
+    if unknowns > MOST_UNKNOWNS:
+        raise ValueError(
+            f"The model has {unknowns:,} coefficients, and the limit for Dask is {MOST_UNKNOWNS:,}."
+        )
+    surveys = blocks.reduce(partial(_survey, read), joined)
+    whole, starts = _pooled(surveys), np.cumsum([0] + [survey.n_rows for survey in surveys])
+    size = max(100 * width, 1000, 2 * math.sqrt(whole.n_rows * width))
+    size = min(size if 2 * size < whole.n_rows else whole.n_rows, MOST_SUBSAMPLE_ENTRIES / width)
+    draw = partial(_draw, read, whole, size, whole.mean[:-1] * centered, starts)
+    (drawn,) = blocks.reduce(draw, _stacked)
+    if size >= whole.n_rows:
+        return Dataset(*drawn[:3], n_threads=n_threads)
+    return PartitionedDataset(blocks, read, whole, drawn, n_threads)
