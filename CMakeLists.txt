@@ -8,6 +8,7 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # pybind11 would turn it on, doublin
 
 option(WDRO_WERROR "Treat compiler warnings as errors" OFF)
 option(WDRO_UNITY "Compile each module as a few large files, which is faster from scratch" ON)
+set(WDRO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
@@ -43,6 +44,11 @@ else()
     # GCC 12 warns about its own AVX-512 intrinsics (GCC bug 105593).
     list(APPEND flags_avx512 -Wno-maybe-uninitialized -Wno-uninitialized)
   endif()
+endif()
+
+if(WDRO_SANITIZE)
+  list(APPEND common_flags -fsanitize=${WDRO_SANITIZE} -fno-sanitize-recover=all -O1 -UNDEBUG)
+  add_link_options(-fsanitize=${WDRO_SANITIZE})
 endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS cpp/src/*.cpp)

@@ -1,5 +1,7 @@
 """The comparisons. Unless its name says otherwise, a fit has standardize=False."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -200,6 +202,16 @@ def sinkhorn() -> None:
         compare_times(name, own, peer, min(theirs, limit), 1 / 3)
 
 
+def imports() -> None:
+    code = "import time; a = time.time(); import sklearn.linear_model; b = time.time(); "
+    code += "import wdro_fw; print(time.time() - b, b - a)"
+    runs = [subprocess.check_output([sys.executable, "-c", code]).split() for _ in range(7)]
+    ours, theirs = np.median(np.array(runs, float), axis=0)
+    compare_times(
+        "import wdro_fw, after", ours, "import sklearn.linear_model", theirs, 0.1 / theirs
+    )
+
+
 CASES = [
     dose,
     variants,
@@ -217,4 +229,5 @@ CASES = [
     divergences,
     portfolio,
     sinkhorn,
+    imports,
 ]

@@ -178,6 +178,34 @@ def test_a_newsvendor_at_every_radius_against_brute_force(shortage, scale):
         )
 
 
+@pytest.mark.parametrize("radius", [0.3, 5])
+@pytest.mark.parametrize("support", [None, wdro.Box(0), wdro.Box(0, [9, 7, 8])], ids=str)
+@pytest.mark.parametrize(("norm", "order"), [("l1", 1), ("l2", 2), ("linf", math.inf)])
+def test_items_taken_apart_give_the_answer_of_all_their_pieces(norm, order, support, radius):
+    demand, price = np.random.default_rng(0).uniform(0, 7, (8, 3)), np.array([2, 3, 5])
+    ball, x = wdro.Wasserstein(norm, order, support=support), cp.Variable(3, nonneg=True)
+    sold_out = np.array(list(itertools.product([0, 1], repeat=3)))
+    loss = wdro.MaxAffine(
+        np.where(sold_out, 1, -price), [np.where(row, -price, 1) @ x for row in sold_out]
+    )
+    whole = wdro.Problem(loss, demand, ambiguity=ball, radius=radius, constraints=cp.sum(x) <= 8)
+    model = wdro.Newsvendor(price, 1, radius, shortage_cost=1, capacity=8, ambiguity=ball).fit(
+        demand
+    )
+    assert model.solution_.objective == pytest.approx(whole.solve().objective, abs=1e-6)
+    worst = model.worst_case(demand)
+    assert_in_ball(worst, demand, norm, order, radius, support)
+    reached = -worst.weights @ model.predict(worst.points)
+    assert reached == pytest.approx(model.solution_.objective, abs=1e-4)
+
+
+def test_many_items_at_radius_zero_order_their_quantiles():
+    demand = np.random.default_rng(0).gamma(3, 10, (41, 40))
+    assert wdro.Newsvendor(4, 2, 0).fit(demand).quantity_ == pytest.approx(
+        np.median(demand, axis=0)
+    )
+
+
 @pytest.mark.parametrize("scale", [1, 1e-8, 1e10])
 def test_a_decision_in_the_users_own_units(scale):
     order = cp.Variable(nonneg=True)
@@ -384,7 +412,11 @@ X = cp.Variable(2)
         (lambda: wdro.Portfolio(max_weight=0.3).fit(SAMPLES), wdro.InfeasibleError, "max_weight"),
         (lambda: wdro.Portfolio().fit(-5 * SAMPLES), ValueError, "outside the support.* row 0"),
         (lambda: wdro.Portfolio().fit(pd.DataFrame({"a": [np.nan, 1]})), ValueError, "'a'.* empty"),
-        (lambda: wdro.Newsvendor(2, 1).fit(np.ones((5, 20))), ValueError, "at most 8 items"),
+        (
+            lambda: wdro.Newsvendor(2, 1, 1, ambiguity="wasserstein").fit(np.ones((5, 20))),
+            ValueError,
+            "limit is 32",
+        ),
         (lambda: wdro.Newsvendor(2, 1, salvage=3).fit([1, 2]), ValueError, "salvage"),
         (
             lambda: decide(ambiguity=wdro.Wasserstein(support=wdro.Box([0] * 3))),

@@ -108,3 +108,16 @@ def test_bad_parameters(parameters, message):
 def test_bad_parts(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_work_that_cannot_fit_is_refused_with_its_limit():
+    levels = pd.DataFrame({"code": pd.Categorical(np.arange(40_000) // 2)})
+    with pytest.raises(ValueError, match="limit is 300,000,000 entries"):
+        wdro.Prescriber("minimize").fit(levels, np.arange(40_000), np.arange(40_000) % 2)
+    with pytest.raises(ValueError, match="200 classes, and the limit is 100"):
+        wdro.DROClassifier().fit(np.ones((400, 1)), np.arange(400) % 200)
+    with pytest.raises(ValueError, match="at most 5,000 columns"):
+        wdro.GWGLRegressor("cluster").fit(np.eye(3, 6000), [1, 2, 3])
+    ball = wdro.Wasserstein(support=wdro.Box(0, 1))
+    with pytest.raises(ValueError, match="limit is 3,000,000"):
+        wdro.event_probability(wdro.Box(0.9, 1), np.eye(30_000, 40), ambiguity=ball, radius=1)

@@ -53,11 +53,21 @@ def test_fit_fork_and_fit_again():
         np.testing.assert_array_equal(pool.apply_async(fit_dose).get(timeout=60), before)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
-def test_an_interrupt_stops_the_solver_and_its_threads():
-    X, y, *_ = workloads.dose()
-    problem = wdro.Problem("absolute", (X, y), n_threads=2)
+def long_path():
+    problem = wdro.Problem("absolute", workloads.dose()[:2], n_threads=2)
     forms = [problem.ambiguity.form(problem.task, radius) for radius in np.geomspace(1, 1e-3, 3000)]
+    return lambda: wdro.NativeSolver().solve_path(forms, wdro.Settings())
+
+
+def long_search():
+    rows = np.random.default_rng(0).standard_normal((100_000, 60))
+    return lambda: wdro.kernels.weighted_knn(rows, rows, np.ones(60), 5, n_threads=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+@pytest.mark.parametrize("prepare", [long_path, long_search])
+def test_an_interrupt_stops_the_work_and_its_threads(prepare):
+    work = prepare()
     threads_before, reached = len(os.listdir("/proc/self/task")), []
 
     def interrupt(*_):
@@ -68,7 +78,7 @@ def test_an_interrupt_stops_the_solver_and_its_threads():
     signal.setitimer(signal.ITIMER_REAL, 1.5)
     try:
         with pytest.raises(KeyboardInterrupt):
-            wdro.NativeSolver().solve_path(forms, wdro.Settings())
+            work()
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
@@ -112,9 +122,37 @@ def test_every_instruction_set_gives_the_same_optimum():
     assert "support only" in run_fits("mmx").stderr
 
 
-def test_heavy_libraries_are_imported_on_first_use():
-    code = (
-        "import sys, wdro_fw; wdro_fw.DRORegressor().fit([[0], [1]], [0, 1]);"
-        "print('cvxpy' in sys.modules)"
+IMPORT = """
+import logging, os, random, signal, sys, threading, warnings
+import numpy as np, sklearn.linear_model
+
+def state():
+    return repr([
+        dict(os.environ), warnings.filters, np.geterr(), np.get_printoptions(), random.getstate(),
+        np.random.get_state(), sklearn.get_config(), logging.root.handlers, logging.root.level,
+        signal.getsignal(signal.SIGINT), threading.active_count(), np.float64(1e-310) / 2,
+    ])
+
+before = state()
+import wdro_fw
+assert state() == before
+wdro_fw.DRORegressor().fit([[0], [1]], [0, 1])
+print({"cvxpy", "dask", "matplotlib", "ot", "torch"} & set(sys.modules))
+"""
+
+
+def test_an_import_changes_no_global_state_and_loads_no_heavy_library():
+    assert subprocess.check_output([sys.executable, "-c", IMPORT], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("modules", ["torch, wdro_fw", "wdro_fw, torch"])
+def test_threads_beside_torch_in_either_order_of_import(modules):
+    pytest.importorskip("torch")
+    code = f"""import {modules}
+for _ in range(2):
+    X = (torch.randn(50_000, 20) @ torch.eye(20)).numpy()
+    print(wdro_fw.DRORegressor(n_threads=2).fit(X, X[:, 0]).solution_.status)"""
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], timeout=120).split()
+        == [b"optimal"] * 2
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -132,3 +133,50 @@ def test_random_damage_gives_an_error_or_the_same_model(path):
         else:
             np.testing.assert_array_equal(answers("grouped", loaded), expected)
     assert refused > 300
+
+
+def mutated(node, rng):
+    """The document with one value, somewhere in it, replaced."""
+    if isinstance(node, dict | list) and node and rng.random() < 0.93:
+        key = (
+            list(node)[rng.integers(len(node))]
+            if isinstance(node, dict)
+            else rng.integers(len(node))
+        )
+        node[key] = mutated(node[key], rng)
+        return node
+    odd = [
+        None,
+        -1,
+        0,
+        10**30,
+        1e308,
+        "",
+        "<U999999",
+        [],
+        [[]],
+        [2**62],
+        {},
+        {"type": "float", "text": "nan"},
+    ]
+    return odd[rng.integers(len(odd))]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["grouped", "detector", "prescriber", "mahalanobis"])
+def test_a_forged_document_gives_an_error_and_never_a_crash(name, path):
+    wdro.save(fit(name), path)
+    whole, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    with zipfile.ZipFile(path) as archive:
+        text = archive.read("model.json").decode()
+    for _ in range(200):
+        path.write_bytes(whole)
+        rewrite(path, text, json.dumps(mutated(json.loads(text), rng)))
+        try:
+            model = wdro.load(path)
+        except wdro.ModelFileError:
+            refused += 1
+            continue
+        with suppress(Exception):
+            answers(name, model)
+    assert 100 < refused < 200

@@ -12,6 +12,8 @@ from wdro_fw._checks import Array
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.data import check_sample_weight
 
+MOST_CLASSES = 100
+
 # Finiteness is left to the first compiled pass, which names the column.
 MATRIX_FORMAT: dict[str, Any] = {
     "accept_sparse": "csr",
@@ -96,6 +98,11 @@ def find_classes(y: Any, sample_weight: Any) -> Any:
     check_classification_targets(classes[:20])
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES}, since the penalty "
+            "compares every pair. If y is a quantity, use a regressor."
+        )
     return classes
 
 

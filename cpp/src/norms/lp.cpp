@@ -92,7 +92,7 @@ Vector project_lp(const Vector& x, double p, Jacobian* jacobian) {
   const double high = std::log(lp_value(x, p / (p - 1))), at_high = excess(high);
   double low = high, at_low = at_high;
   for (double drop = 1; at_low > 0 && drop < 1e3; drop *= 2) at_low = excess(low = high - drop);
-  if (at_low < 0 && at_high > 0) find_root(excess, low, at_low, high, at_high, 4 * kEpsilon);
+  if (at_low < 0 && at_high > 0) find_root(excess, low, at_low, high, at_high, 32 * kEpsilon);
 
   if (jacobian) {
     for (Index j = 0; j < x.size(); ++j) {

@@ -8,7 +8,8 @@ namespace wdro {
 
 namespace {
 constexpr double kMostDamping = 0.01;
-}
+constexpr int kRoundsPerRestart = 20;
+}  // namespace
 
 // Within rounding, the later point wins: it is closer to the optimum even if a large constant in
 // the objective hides that.
@@ -19,10 +20,14 @@ void Bounds::offer(const Vector& point, double objective) {
   }
 }
 
+// At an exact fit, rounding can put `lower` further above the objective than the floor is below it.
+double Bounds::best_lower(const Scales& scales) const {
+  return lower - upper > upper - scales.floor ? scales.floor : std::max(lower, scales.floor);
+}
+
 double Bounds::gap(const Scales& scales) const {
   if (!std::isfinite(upper)) return kInfinity;
-  const double difference = upper - std::max(lower, scales.floor);
-  return std::abs(difference) / std::max(std::abs(upper), scales.close_fit());
+  return std::abs(upper - best_lower(scales)) / std::max(std::abs(upper), scales.close_fit());
 }
 
 Lagrangian::Lagrangian(Risk& risk, Penalty& penalty, const Scales& scales, Effort& effort)
@@ -68,7 +73,9 @@ double Lagrangian::newton_step() {
   risk_.advance(step_);
   penalty_.advance(step_);
   refresh();
-  if (step_ < 0.3) damping_ = std::min(4 * damping_, kMostDamping);
+  if (step_ < 0.3 && damping_ < kMostDamping) damping_ = std::min(4 * damping_, kMostDamping);
+  // No step at all means that rounding errors in a flat direction have swamped the real one.
+  if (step_ < 1e-9) damping_ = std::min(1e3 * damping_, 1e7);
   if (step_ >= 1) damping_ = std::max(damping_ / (2 * step_), 1e-12);
   return decrement;
 }
@@ -174,6 +181,7 @@ void Lagrangian::next_round() {
   const double blunt = scales_.blunt_sharpness();
   for (double* value : {&next.risk, &next.penalty})
     *value = std::clamp(*value, blunt, 1e16 * blunt);
+  damping_ = std::min(damping_, kMostDamping);
   risk_.reanchor();
   penalty_.reanchor();
   sharpen(next);
@@ -197,6 +205,14 @@ void Lagrangian::next_round_from(const Vector& x, bool may_sharpen) {
 bool Lagrangian::solve(double tolerance, Bounds& bounds, int rounds) {
   for (int round = 0; round < rounds && !effort_.is_spent(); ++round) {
     if (round > 0) next_round();
+    if (round > 0 && round % kRoundsPerRestart == 0) {
+      // By now rounding errors, which grow with the sharpness, are what is in the way. The anchors
+      // are good, so the rounds start again from them.
+      offer(bounds, false);
+      if (bounds.gap(scales_) <= tolerance) return true;
+      const double blunt = scales_.blunt_sharpness();
+      start(Vector(x_), {blunt, blunt});
+    }
     minimise(tolerance);
     if (certify(tolerance, bounds)) return true;
   }

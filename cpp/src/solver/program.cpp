@@ -9,13 +9,16 @@ namespace {
 // The size of the bound t at which it has a typical effect on the objective.
 double bound_unit(const Program& program, const Scales& scales) {
   const double slope = program.objective == Objective::kWorstShift ? 1 : scales.slope;
-  const double unit = std::min(program.penalised.unit(), slope / program.weight);
+  const double unit =
+      std::min(std::max(program.penalised.unit(), program.penalised.fixed), slope / program.weight);
   return program.flip_price > 0 ? std::max(unit, slope / program.flip_price) : unit;
 }
 
 }  // namespace
 
 Scales Program::scales(double typical_argument) const {
+  // A response that moves shifts every residual, however well the model fits.
+  if (objective == Objective::kWorstShift) typical_argument += weight * penalised.fixed;
   Scales scales{typical_argument, 1, loss_floor};
   if (!loss) return scales;
   Vector values(3);

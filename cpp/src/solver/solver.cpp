@@ -37,7 +37,7 @@ Result Solver::solve(Program program, const Settings& settings) {
   previous_ = {bounds.x, start.sharpness};
   result.model = coordinates_.to_model(bounds.x);
   result.objective = final_objective(method, bounds);
-  result.lower_bound = std::max(bounds.lower, scales.floor);
+  result.lower_bound = bounds.best_lower(scales);
   result.close_fit = scales.close_fit();
   result.steps = effort.steps;
   return result;
@@ -112,11 +112,12 @@ bool Solver::take_shortcut(const Program& program, Lagrangian& method, double to
 }
 
 bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const {
-  if (!method.solve(settings.tolerance, bounds)) return true;
+  const bool is_solved = method.solve(settings.tolerance, bounds);
   if (settings.check_minimiser) {
     const bool is_at_floor = bounds.upper - method.scales().floor <= method.scales().close_fit();
-    if (is_at_floor || method.next_move() > 0.01) return false;
+    if (is_at_floor || (is_solved && method.next_move() > 0.01)) return false;
   }
+  if (!is_solved) return true;
   // On a small problem more digits cost next to nothing, and they settle the coefficients.
   if (!partitions_ && rows_ * sample_.entries_per_row() * program_.classes < 1e5) {
     Effort& effort = method.effort();

@@ -39,7 +39,8 @@ class ExponentialTilt final : public Tilt {
 
   void respond(const Vector& loss, double sharpness, bool with_curvature) override {
     const double range = set_score(loss, sharpness);
-    const double high = std::min(std::log(sharpness), kLargestExponent);
+    // Well below the cut in the exponent, so that the rate cannot magnify what that cut leaves.
+    const double high = std::min(std::log(sharpness), kLargestExponent / 3 - std::log(range));
     const double low = std::min(std::log(std::sqrt(radius_) / range), high);
     double total = 1, mean = 0;
     const auto excess = [&](double log_rate) -> ValueAndSlope {

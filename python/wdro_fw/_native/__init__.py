@@ -3,7 +3,7 @@
 import os
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 AVAILABLE: tuple[str, ...] = tuple(
     name
@@ -17,4 +17,9 @@ if INSTRUCTION_SET not in AVAILABLE:
         f"only {', '.join(AVAILABLE)}."
     )
 
-core: Any = import_module(f"{__name__}._core_{INSTRUCTION_SET}")
+__all__ = ["AVAILABLE", "INSTRUCTION_SET", "core"]
+
+if TYPE_CHECKING:
+    from wdro_fw._native import _core_baseline as core
+else:
+    core = import_module(f"{__name__}._core_{INSTRUCTION_SET}")

@@ -66,7 +66,7 @@ class Wasserstein(Builtin, AmbiguitySet):
 
     def _penalty(self, task: Task) -> Penalty:
         data = task.data
-        fixed = 1 / (self.target_cost or 1) if task.loss.kind == "residual" else 0
+        fixed = 1 / float(self.target_cost or 1) if task.loss.kind == "residual" else 0
         norm = self.norm.sized(data.n_features, fixed != 0)
         return Penalty(norm, data.feature_scale / data.target_scale, fixed)
 

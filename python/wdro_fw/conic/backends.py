@@ -58,12 +58,16 @@ def run(problem: Any, settings: Settings, given: Sequence[Any] | None = None) ->
 
 
 def _attempt(problem: Any, backend: str, options: dict[str, Any]) -> str:
+    for variable in problem.variables():
+        variable.value = None  # cvxpy would check an earlier attempt's values against its bounds
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             # Its warnings are about statuses, which the caller reports.
             problem.solve(backend, warm_start=False, **options)
     except cp.SolverError:
         return "failed"
+    except ValueError as error:  # what cvxpy raises for a status that it does not know
+        return f"failed, {error}"
     return str(problem.status)
 
 

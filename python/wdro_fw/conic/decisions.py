@@ -8,15 +8,22 @@ import numpy as np
 
 from wdro_fw._checks import Array
 from wdro_fw.conic.atoms import SHORTFALL, Atoms, worst_distribution
+from wdro_fw.conic.separable import line_pieces, on_a_line, rejoined
 from wdro_fw.conic.transport import Piece, Space, check_moves, stages
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import StagedProgram, Statement
-from wdro_fw.losses.of_samples import AffinePieces, ConvexLoss, MaxAffine
+from wdro_fw.losses.of_samples import AffinePieces, ConvexLoss, MaxAffine, SumOfMaxAffine
 
 
 def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedProgram:
     loss = task.loss
+    if isinstance(loss, SumOfMaxAffine):
+        if (line := on_a_line(space)) is None:
+            return decision_program(replace(task, loss=loss.combined()), space, radius)
+        unit = task.loss_size(space.unit)
+        steps = stages(line, lambda _: (line_pieces(loss, space, unit), [], unit))
+        return StagedProgram(task, radius / line.unit, steps)
     if isinstance(loss, AffinePieces):
         steps = stages(space, lambda _: _pieces(task, space, fixed=False))
         return StagedProgram(task, radius / space.unit, steps)
@@ -62,6 +69,14 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
             points, atoms.mass, atoms.origin, float(atoms.mass @ task.loss.value(points)), True
         )
 
+    if isinstance(task.loss, SumOfMaxAffine):
+        if (line := on_a_line(space)) is None:
+            return decision_worst_case(replace(task, loss=task.loss.combined()), space, radius)
+        fixed = replace(task.loss, intercepts=[b.value for b in task.loss.intercepts])
+        pieces = line_pieces(fixed, space, unit := task.loss_size(space.unit))
+        return worst_distribution(
+            line, pieces, [], unit, radius, lambda a: as_case(rejoined(a, space))
+        )
     if isinstance(task.loss, AffinePieces):
         return worst_distribution(space, *_pieces(task, space, fixed=True), radius, as_case)
     assert isinstance(task.loss, ConvexLoss)

@@ -1,6 +1,5 @@
 """The newsvendor, who orders before demand is known."""
 
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,8 @@ import numpy as np
 from wdro_fw._checks import Array, check_number
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.decisions.base import DecisionEstimator, per_column
-from wdro_fw.losses.of_samples import MaxAffine
+from wdro_fw.losses.of_samples import SumOfMaxAffine
 from wdro_fw.supports import Box
-
-# The loss has a piece for each set of items that may sell out.
-MOST_ITEMS = 8
 
 
 class Newsvendor(DecisionEstimator):
@@ -60,24 +56,21 @@ class Newsvendor(DecisionEstimator):
     def _model(self, n_columns: int, unit: float) -> tuple[Any, list[Any]]:
         import cvxpy as cp
 
-        if n_columns > MOST_ITEMS:
-            raise ValueError(
-                f"Newsvendor takes at most {MOST_ITEMS} items; X has {n_columns} columns. Fit "
-                "items that share no capacity one at a time."
-            )
         price, cost, salvage, shortage = self._prices(n_columns)
         if (salvage > np.minimum(price, cost)).any() or (shortage < 0).any():
             raise ValueError(
                 "salvage must not exceed price or cost, nor shortage_cost be negative."
             )
         order = cp.Variable(n_columns)
-        sells_out = np.array(list(product([False, True], repeat=n_columns)))
-        per_demand = np.where(sells_out, shortage, salvage - price)
-        per_order = unit * np.where(sells_out, cost - price - shortage, cost - salvage)
+        # Each item is either left over or sold out.
+        loss = SumOfMaxAffine(
+            np.array([salvage - price, shortage]),
+            [cp.multiply(unit * each, order) for each in (cost - salvage, cost - price - shortage)],
+        )
         constraints = [order >= 0]
         if self.capacity is not None:
             constraints.append(cp.sum(order) <= check_number("capacity", self.capacity) / unit)
-        return MaxAffine(per_demand, [row @ order for row in per_order]), constraints
+        return loss, constraints
 
     @property
     def quantity_(self) -> Array:

@@ -124,7 +124,7 @@ class Reference:
 
     def averages(self, queries: Array, ks: Any, n_threads: int, own: Any = None) -> Array:
         """By query and K: the sum of squared weights, and the mean of y - center and its square."""
-        totals = np.column_stack([np.bincount(self.point_of_row, v) for v in self._powers().T])
+        totals: Any = np.column_stack([np.bincount(self.point_of_row, v) for v in self._powers().T])
         own = np.empty((0, 3)) if own is None else own
         found = core.neighbor_averages(
             self.points, queries, self.metric, totals, ks, own, n_threads

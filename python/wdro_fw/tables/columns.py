@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.preprocessing import OneHotEncoder
 
 from wdro_fw._checks import Array, IndexArray, some_of
+from wdro_fw.data import MOST_DENSE_ENTRIES
 from wdro_fw.exceptions import LevelWarning
 from wdro_fw.tables.cells import Cells, level_name
 
@@ -101,7 +102,13 @@ class CategoryColumn:
         known = np.arange(len(self.levels))
         encoder = OneHotEncoder(handle_unknown="ignore").fit(known[:, None])
         encoded = sparse.csr_array(encoder.transform(codes))
-        if (codes < 0).any():
+        if (unknown := int((codes < 0).sum())) * len(self.levels) > MOST_DENSE_ENTRIES:
+            raise ValueError(
+                f"Column {self.name!r} has {unknown:,} cells of unknown level. Their averages over "
+                f"{len(self.levels):,} levels pass the limit of {MOST_DENSE_ENTRIES:,} entries: "
+                "predict fewer rows at a time."
+            )
+        if unknown:
             encoded += sparse.csr_array(codes < 0) @ sparse.csr_array(self.shares[None])
         return encoded[:, 1:] if self._dropped else encoded
 

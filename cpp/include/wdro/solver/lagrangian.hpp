@@ -26,6 +26,7 @@ struct Bounds {
   double lower = -kInfinity;
 
   void offer(const Vector& point, double objective);
+  double best_lower(const Scales& scales) const;
   double gap(const Scales& scales) const;
 };
 

@@ -1,0 +1,159 @@
+# The modules for the other instruction sets have the same interface.
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self, TypeAlias, type_check_only
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_Array: TypeAlias = NDArray[np.float64]
+_RequestFields: TypeAlias = tuple[int, int, float, float, _Array, _Array, float]
+_Remote: TypeAlias = tuple[int, int, Callable[[int, Request, int], _Array | None]]
+
+@type_check_only
+class _PybindType(type): ...
+
+@type_check_only
+class _Bound(metaclass=_PybindType):
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+@type_check_only
+class _Enum(_Bound):
+    __members__: ClassVar[dict[str, Self]]
+    @property
+    def name(self) -> str: ...
+    @property
+    def value(self) -> int: ...
+    def __index__(self) -> int: ...
+    def __int__(self) -> int: ...
+
+class Rows(_Bound):
+    def moments(self, weight: _Array, threads: int) -> tuple[_Array, _Array]: ...
+    def scatter_matrix(self, center: _Array, weight: _Array, threads: int) -> _Array: ...
+    def multiply(self, center: _Array, coef: _Array, threads: int) -> _Array: ...
+    def multiply_squares(self, center: _Array, factor: _Array, threads: int) -> _Array: ...
+    def multiply_transposed(self, center: _Array, v: _Array, threads: int) -> _Array: ...
+
+def dense_rows(matrix: NDArray[np.floating]) -> Rows: ...
+def sparse_rows(
+    values: _Array, columns: NDArray[np.integer], starts: NDArray[np.integer], cols: int
+) -> Rows: ...
+def correlate(noise: _Array, correlation: _Array) -> _Array: ...
+
+class Loss(_Bound): ...
+
+def piecewise_loss(knots: _Array, pieces: _Array) -> Loss: ...
+def logistic_loss() -> Loss: ...
+def prox_loss(adapter: object) -> Loss: ...
+def derivative_loss(adapter: object, peak_curvature: float) -> Loss: ...
+
+class Norm(_Bound):
+    def project(self, x: _Array) -> _Array: ...
+    def dual_prox(self, x: _Array, step: float) -> _Array: ...
+
+def lp_norm(p: float) -> Norm: ...
+def group_norm(labels: Sequence[int], weights: _Array) -> Norm: ...
+def ellipsoid_norm(axes: _Array, eigenvalues: _Array) -> Norm: ...
+def callback_norm(adapter: object) -> Norm: ...
+
+class Objective(_Enum):
+    mean: ClassVar[Objective]
+    root_mean: ClassVar[Objective]
+    label_flip: ClassVar[Objective]
+    worst_shift: ClassVar[Objective]
+    reweighted: ClassVar[Objective]
+    softmax: ClassVar[Objective]
+
+class Target(_Enum):
+    residual: ClassVar[Target]
+    margin: ClassVar[Target]
+    multiclass: ClassVar[Target]
+
+class Divergence(_Enum):
+    kullback_leibler: ClassVar[Divergence]
+    chi_square: ClassVar[Divergence]
+    total_variation: ClassVar[Divergence]
+
+class Ball(_Bound):
+    def __init__(self, divergence: Divergence, radius: float) -> None: ...
+    def worst_weights(self, loss: _Array, weight: _Array) -> _Array: ...
+
+class Program(_Bound):
+    def __init__(
+        self,
+        objective: Objective,
+        loss: Loss | None,
+        lipschitz: float,
+        loss_floor: float,
+        norm: Norm,
+        penalised: Sequence[int],
+        multiplier: _Array,
+        fixed: float,
+        weight: float,
+        flip_price: float,
+        ball: Ball = ...,
+    ) -> None: ...
+
+class Data(_Bound):
+    def __init__(
+        self,
+        rows: Rows,
+        mean: _Array,
+        variance: _Array,
+        features: Sequence[int],
+        intercept: bool,
+        kind: Target,
+        target: _Array,
+        target_scale: float,
+        weight: _Array,
+    ) -> None: ...
+
+class Request(_Bound):
+    @property
+    def is_band(self) -> bool: ...
+    @property
+    def fields(self) -> _RequestFields: ...
+
+class Result(_Bound):
+    @property
+    def coef(self) -> _Array: ...
+    @property
+    def intercept(self) -> _Array: ...
+    @property
+    def objective(self) -> float: ...
+    @property
+    def lower_bound(self) -> float: ...
+    @property
+    def close_fit(self) -> float: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def has_minimiser(self) -> bool: ...
+
+def answer(fields: _RequestFields, data: Data, program: Program) -> _Array: ...
+def solve(
+    data: Data,
+    programs: Sequence[Program],
+    check_minimiser: Sequence[bool],
+    tolerance: float,
+    step_limit: int,
+    threads: int,
+    report: Callable[[int, float], None] | None,
+    remote: _Remote | None,
+) -> list[Result]: ...
+def nearest(
+    reference: _Array, queries: _Array, weight: _Array, k: int, threads: int
+) -> tuple[_Array, NDArray[np.intp]]: ...
+def neighbor_averages(
+    reference: _Array,
+    queries: _Array,
+    weight: _Array,
+    totals: _Array,
+    ks: Sequence[int],
+    own: _Array,
+    threads: int,
+) -> _Array: ...
+def tied_neighbors(
+    reference: _Array, queries: _Array, weight: _Array, counts: ArrayLike, k: int, threads: int
+) -> list[_Array]: ...
+def softmax_prescription(cost: _Array, xi: float, threads: int) -> _Array: ...
