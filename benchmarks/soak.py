@@ -93,7 +93,10 @@ def verdict(seed: int) -> str:
     ours = wdro.NativeSolver().solve(form, wdro.Settings())
     assert ours.lower_bound is not None
     slack = 1e-7 * max(abs(ours.objective), ours.close_fit)
-    if form.objective(ours.coef, ours.intercept) > ours.objective + 10 * slack:
+    # At an exact fit, the rounding of one prediction can outweigh the objective.
+    ulp = 1e-15 * (np.abs(form.task.data.X) @ np.abs(ours.coef.T) + np.abs(ours.intercept)).max()
+    value, *nudged = (form.objective(ours.coef, ours.intercept + k * ulp) for k in (0, -1, 1))
+    if value > ours.objective + 10 * slack + max(nudged) - value:
         return "FALSE objective"
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -2,6 +2,7 @@
 
 import os
 import tracemalloc
+from contextlib import contextmanager
 
 import dask
 import dask.array as da
@@ -50,6 +51,13 @@ def passes(monkeypatch):
 
     monkeypatch.setattr(Blocks, "reduce", recorded)
     return results
+
+
+@contextmanager
+def on_the_cluster(client):
+    # By name: a restarted worker is sent the configuration, and a client cannot be pickled.
+    with dask.config.set(scheduler="distributed"), client.as_current():
+        yield
 
 
 def split(array, sizes=4):
@@ -145,11 +153,12 @@ def test_a_parquet_folder_on_a_cluster(client, tmp_path):
     lazy = dd.read_parquet(tmp_path)
     lazy, table = lazy[lazy["x0"] < 2], table[table["x0"] < 2]
     model = wdro.GWGLRegressor({"pair": ["x0", "x1"]})
-    with dask.config.set(scheduler=client):
+    with on_the_cluster(client):
         assert_same_fit(
             model, (table.drop(columns="y"), table["y"]), (lazy.drop(columns="y"), lazy["y"])
         )
         predicted = model.predict(lazy[lazy.columns[::-1]]).compute()
+        assert model.score(lazy, lazy["y"]) == pytest.approx(model.score(table, table["y"]))
     np.testing.assert_allclose(predicted, model.predict(table))
 
 
@@ -167,7 +176,7 @@ def test_a_killed_worker_costs_time_and_not_the_answer(client, tmp_path):
 
     X, y = split(DOSE.X), split(DOSE.y)
     expected = wdro.DRORegressor().fit(X, y).coef_
-    with dask.config.set(scheduler=client):
+    with on_the_cluster(client):
         model = wdro.DRORegressor().fit(X.map_blocks(read_or_die, meta=X), y)
     client.wait_for_workers(2, timeout=60)
     assert (tmp_path / "killed").exists()
@@ -231,3 +240,28 @@ LAZY = split(DOSE.X), split(DOSE.y)
 def test_what_dask_cannot_do_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "model", [wdro.DRORegressor(), wdro.DROClassifier(class_weight="balanced")]
+)
+def test_rows_stay_paired_after_a_merge(client, model):
+    table = pd.DataFrame(DOSE.X[:20_000, :3], columns=list("abc")).assign(key=range(20_000))
+    y = table["a"] - table["b"] + DOSE.X[:20_000, 20]
+    outcomes = pd.DataFrame(
+        {"key": table["key"], "y": y > 0 if hasattr(model, "class_weight") else y}
+    )
+    outcomes["w"] = 1 + table["key"] % 3
+    merged = dd.from_pandas(table, 4).merge(dd.from_pandas(outcomes, 3), on="key", broadcast=False)
+    in_memory = table[list("abc")], outcomes["y"], outcomes["w"]
+    lazy = merged[list("abc")], merged["y"], merged["w"]
+    with on_the_cluster(client):
+        assert_same_fit(model, in_memory, lazy)
+        assert model.score(*lazy) == pytest.approx(model.score(*in_memory))
+
+
+def test_rows_that_change_between_readings_are_refused():
+    rng = np.random.default_rng(0)
+    shuffled = split(DOSE.y).map_blocks(lambda y: rng.permutation(y), meta=np.empty(0))
+    with pytest.raises(ValueError, match="paired X and y differently"):
+        wdro.DRORegressor().fit(split(DOSE.X), shuffled)

@@ -164,3 +164,25 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
     with pytest.raises(ValueError, match="NaN"):
         model.fit(np.full((40, 2), np.nan), y)
     np.testing.assert_array_equal(model.predict(table), before)
+
+
+def test_class_weights_for_labels_that_look_like_numbers():
+    X, y = sample("margin")
+    labels = np.where(y > 0, "2", "1")
+    model = wdro.DROClassifier(class_weight={"1": 10}).fit(X, labels)
+    np.testing.assert_allclose(
+        model.coef_, wdro.DROClassifier().fit(X, y, np.where(y > 0, 1, 10)).coef_
+    )
+    assert set(model.worst_case(X[y > 0], labels[y > 0]).y) == {"2"}
+    with pytest.raises(ValueError, match="mapping from the labels '1', '2'"):
+        wdro.DROClassifier(class_weight={1: 10}).fit(X, labels)
+
+
+@pytest.mark.parametrize("loss", ["huber", "epsilon_insensitive"])
+def test_wrong_responses_do_not_widen_the_loss(loss):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2000, 2))
+    y = X @ [1, -2] + 0.3 * rng.standard_normal(2000)
+    y[::10] += 1e5
+    model = wdro.DRORegressor(loss).fit(X, y)
+    np.testing.assert_allclose([*model.coef_, model.intercept_], [1, -2, 0], atol=0.35)

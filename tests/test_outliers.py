@@ -114,3 +114,14 @@ def test_review_metrics_give_the_posters_table_and_correct_for_sampling():
 def test_bad_parameters(parameters, message):
     with pytest.raises(ValueError, match=message):
         wdro.OutlierDetector(**parameters).fit(*patients())
+
+
+@pytest.mark.parametrize("column", ["weight", "ward", "sex"])
+def test_a_row_with_a_cell_like_no_other_can_be_flagged(column):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {"weight": rng.normal(70, 9, 80), "ward": rng.choice(["a", "b"], 80), "sex": "m"}
+    )
+    y = X["weight"] + rng.standard_normal(80)
+    X.loc[7, column], y[7] = "f" if column == "sex" else None, 200
+    assert wdro.OutlierDetector().fit(X, y).rank(X, y)["row"].iloc[0] == 7

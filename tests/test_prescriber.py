@@ -91,6 +91,27 @@ def test_an_action_that_is_not_allowed_is_never_given(form, guard):
         assert "insulin" not in chosen[~is_fine]
 
 
+def test_a_series_of_allowed_actions_is_read_by_name():
+    allowed = pd.Series({"metformin": False, "insulin": False, "diet": True})
+    assert set(GUARDED.predict(NEW, allowed=allowed)) == {"diet"}
+
+
+def test_a_small_arm_with_no_events_is_not_taken_for_certain():
+    action = np.arange(400) < 15
+    events = (np.random.default_rng(0).random(400) < 0.08) & ~action
+    model = wdro.Prescriber("minimize").fit(X[:400], events, action)
+    assert model.predict(NEW, current=False).mean() < 0.05
+
+
+def test_a_level_that_nobody_had_is_supported_by_no_action():
+    table = pd.DataFrame({"x": X[:, 1], "ward": np.resize(list("pqr"), 1500)})
+    model = wdro.Prescriber("minimize").fit(table, Y, ACTION)
+    with pytest.warns(wdro.LevelWarning):
+        advice = model.recommend(table.assign(ward="new"), current=0)
+    assert not advice.supported.any()
+    assert not advice.action.any()
+
+
 def test_sampling_is_seeded_and_follows_the_probabilities():
     model = wdro.Prescriber("minimize", guard=False, xi=1).fit(X, Y, ACTION)
     same = np.tile(NEW[:1], (4000, 1))
@@ -167,7 +188,8 @@ def test_the_evaluation_is_the_doubly_robust_formula():
             guess = LinearRegression().fit(X[own], Y[own]).predict(X[test])
             scores[test, a] = guess + (ACTION[test] == a) * (Y[test] - guess) / chances[a]
     values = scores[np.arange(1500), chosen]
-    for propensity in (dict(zip(NAMES, chances, strict=True)), chances[ACTION], chances):
+    by_name = pd.Series(chances, NAMES)[::-1]
+    for propensity in (by_name, by_name.to_dict(), chances[ACTION], chances):
         result = evaluate(propensity=propensity, outcome_model=LinearRegression(), cv=KFold(3))
         assert result.policy[:2] == pytest.approx((values.mean(), values.std(ddof=1) / 1500**0.5))
         assert [row.value for row in result.actions.values()] == pytest.approx(scores.mean(axis=0))
@@ -213,3 +235,31 @@ def test_on_a_trial_without_known_subgroups_it_matches_the_best_arm():
         wdro.Prescriber("minimize"), table[features], outcome, table["treat"]
     )
     assert result.difference.value <= 2 * result.difference.standard_error
+
+
+def test_a_propensity_score_is_not_taken_for_the_chance_of_the_action_received():
+    rng = np.random.default_rng(0)
+    score = 1 / (1 + np.exp(0.5 - X[:, 0].clip(-2, 2)))
+    treated = rng.random(len(X)) < score
+    arguments = wdro.Prescriber("minimize", LinearRegression()), X, Y, treated
+    with pytest.raises(ValueError, match="probability p of True in every row"):
+        wdro.evaluate_policy(*arguments, score)
+    by_row = wdro.evaluate_policy(*arguments, np.where(treated, score, 1 - score))
+    assert by_row.policy == wdro.evaluate_policy(*arguments, {True: score, False: 1 - score}).policy
+
+
+def test_the_action_left_among_the_features_is_named():
+    table = pd.DataFrame(X).assign(arm=NAMES[ACTION])
+    with pytest.raises(ValueError, match=r"'arm=diet' of X gives away"):
+        wdro.Prescriber("minimize").fit(table, Y, table["arm"])
+    with pytest.raises(ValueError, match=r"'arm=diet' of X gives away"):
+        wdro.evaluate_policy(GUARDED, table, Y, table["arm"])
+    with pytest.raises(ValueError, match=r"table\['arm'\]"):
+        wdro.Prescriber("minimize").fit(table, Y, "arm")
+
+
+def test_empty_cells_in_current_and_allowed():
+    chosen = GUARDED.predict(NEW[:2], current=["diet", pd.NA])
+    assert list(chosen) == list(GUARDED.predict(NEW[:2], current=["diet", None]))
+    with pytest.raises(ValueError, match="allowed has empty cells"):
+        GUARDED.predict(NEW[:2], allowed={"diet": pd.array([True, None])})

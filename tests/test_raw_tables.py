@@ -74,6 +74,16 @@ def test_other_ways_to_store_a_table_change_nothing(variant):
     np.testing.assert_allclose(clone(MODEL).fit(table, Y).predict(X), EXPECTED, atol=0.02)
 
 
+def test_nullable_floats_alone_and_a_series_of_groups():
+    table = X[["age", "site"]].astype("Float64")
+    assert (
+        wdro.OutlierDetector().fit(table, Y).scale_
+        == wdro.OutlierDetector().fit(table.astype(float), Y).scale_
+    )
+    model = wdro.GWGLRegressor(pd.Series({"site": "place", "age": "person"})).fit(table, Y)
+    assert model.groups_ == {"place": ["site"], "person": ["age"]}
+
+
 def test_a_boolean_and_two_words_give_the_same_model():
     worded = X.assign(smoker=np.where(X["smoker"], "yes", "no"))
     np.testing.assert_allclose(clone(MODEL).fit(worded, Y).predict(worded), EXPECTED, atol=1e-6)
@@ -229,3 +239,43 @@ def test_clustering_finds_blocks_of_correlated_columns(seed, n_groups):
     expected = [[f"x{j}" for j in np.flatnonzero(truth == g)] for g in range(4)]
     expected += [["constant"], ["alone"], ["ward=a", "ward=b", "ward=c"]]
     assert sorted(model.groups_.values()) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        *((text, "dates or times") for text in ["08:{}:00", "9:{} pm", "Jan {}, 2024", "20{}-03"]),
+        *((text, "dates or times") for text in ["{}th March 2024", "20{}Q1", "2024-01-{}T08:00"]),
+        *((text, "like numbers") for text in ["{} kg", "{} days", "({}.00)", "3.{} mmol/L"]),
+        ("{}", "only spaces"),
+    ],
+)
+def test_typed_times_and_quantities_are_not_taken_for_levels(pattern, cause):
+    typed = [pattern.format(10 + row % 15) for row in range(len(X))]
+    with pytest.raises(ValueError, match=f"'typed'.*{cause}"):
+        clone(MODEL).fit(X.assign(typed=typed), Y)
+
+
+@pytest.mark.parametrize("levels", [["5 mg", "10 mg"], ["March", "May"], ["1st", "2nd", "3rd"]])
+def test_a_few_doses_months_or_ranks_are_levels(levels):
+    model = clone(MODEL).fit(X.assign(typed=np.resize(levels, len(X))), Y)
+    assert model.encoding_.columns[-1].levels == sorted(levels)
+
+
+def test_labelled_bounds_and_weights_in_another_order_are_refused():
+    table = pd.DataFrame(np.random.default_rng(0).random((30, 2)) * [1, 5], columns=["b", "a"])
+    top = table.max()
+    assert wdro.event_probability(wdro.Box(upper=top), table, radius=0).smallest == pytest.approx(1)
+    for call in [
+        lambda s: wdro.event_probability(wdro.Box(upper=s), table, radius=0),
+        lambda s: wdro.Newsvendor(5, 2, 1, ambiguity=wdro.Wasserstein(support=wdro.Box(0, s))).fit(
+            table
+        ),
+        lambda s: wdro.DRORegressor(ambiguity=wdro.Wasserstein(wdro.Weighted(s))).fit(
+            table, Y[:30]
+        ),
+        lambda s: wdro.Problem(wdro.MaxAffine([s, -s], [0, 0]), table, radius=1),
+        lambda s: wdro.wasserstein_distance(table, table, norm=wdro.Weighted(s)),
+    ]:
+        with pytest.raises(ValueError, match="labelled 'a', 'b' where the columns are 'b', 'a'"):
+            call(top.sort_index())

@@ -67,11 +67,14 @@ def long_search():
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 @pytest.mark.parametrize("prepare", [long_path, long_search])
 def test_an_interrupt_stops_the_work_and_its_threads(prepare):
+    def new_threads():
+        return set(os.listdir("/proc/self/task")) - before
+
     work = prepare()
-    threads_before, reached = len(os.listdir("/proc/self/task")), []
+    before, reached = set(os.listdir("/proc/self/task")), []
 
     def interrupt(*_):
-        reached.append(len(os.listdir("/proc/self/task")))
+        reached.append(len(new_threads()))
         raise KeyboardInterrupt
 
     previous = signal.signal(signal.SIGALRM, interrupt)
@@ -82,8 +85,8 @@ def test_an_interrupt_stops_the_work_and_its_threads(prepare):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
-    assert reached == [threads_before + 1], "the handler must run while the solver is at work"
-    assert len(os.listdir("/proc/self/task")) == threads_before
+    assert reached == [1], "the handler must run while the solver is at work"
+    assert not new_threads()
     np.testing.assert_array_equal(fit_dose(), fit_dose(1))
 
 

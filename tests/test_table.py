@@ -99,7 +99,9 @@ def test_estimators_report_in_the_data_units(name):
     X = X * [1, 10, 100, 0.1, 1, 5]
     if loss.kind == "residual":
         y, model = 50 * y, wdro.DRORegressor(loss.given, radius=0.05)
-        unit = y.std()
+        sizes = np.abs(y - np.median(y))
+        is_robust = name in ("huber", "epsilon_insensitive")
+        unit = np.median(sizes[sizes > 0]) / 0.6744897501960817 if is_robust else y.std()
     else:
         unit, model = 1, wdro.DROClassifier(loss.given, radius=0.05)
     degree, order = 1 + (name in ("squared", "huber")), 1 + (name == "squared")

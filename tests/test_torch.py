@@ -170,6 +170,23 @@ def test_it_leaves_the_generator_frozen_parameters_and_statistics_alone():
     assert robust.loss.reduction == "mean"
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "compile_model", [lambda model: model, torch.jit.script], ids=["eager", "script"]
+)
+def test_other_norm_layers_and_whole_number_targets(compile_model):
+    layers = [nn.InstanceNorm1d(2, track_running_stats=True), nn.BatchNorm1d(2), nn.Flatten()]
+    model = compile_model(nn.Sequential(*layers, nn.Linear(6, 1)))
+    x, counts = torch.randn(20, 2, 3) + 5, torch.randint(9, (20,))
+    robust, before = (
+        wdro.torch.SinkhornLoss(model, nn.PoissonNLLLoss(), 0.1),
+        copy.deepcopy(model.state_dict()),
+    )
+    assert robust.evaluate(x, counts, [0.1]) == robust.evaluate(x, counts.float(), [0.1])
+    assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
+    (robust(x, counts) + robust(x, counts)).backward()
+
+
 def test_no_mode_switches_the_robustness_off():
     linear, x, y = linear_case(5)
     robust = wdro.torch.SinkhornLoss(nn.Sequential(nn.Dropout(0.5), linear), nn.MSELoss(), 1)
@@ -230,3 +247,28 @@ def test_robust_training_resists_an_attack_on_digits(seed):
     (_, plain), (clean, robust) = accuracies(seed, False), accuracies(seed, True)
     assert robust > plain
     assert clean > 0.9
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_squeezed_batch_of_one(outputs):
+    from wdro_fw.torch import SinkhornLoss
+
+    model = nn.Linear(4, outputs)
+    loss, y = (
+        (nn.MSELoss(), torch.ones(1))
+        if outputs == 1
+        else (nn.CrossEntropyLoss(), torch.tensor([2]))
+    )
+    robust, x = SinkhornLoss(model, loss, 0.1), torch.randn(1, 4)
+    expected = robust.evaluate(x, y, [0, 0.1])
+    model.register_forward_hook(lambda _, __, output: output.squeeze())
+    torch.testing.assert_close(robust.evaluate(x, y, [0, 0.1]), expected)
+
+
+def test_a_model_that_cuts_off_the_gradient_is_explained():
+    from wdro_fw.torch import SinkhornLoss
+
+    model = nn.Linear(4, 1)
+    model.register_forward_pre_hook(lambda _, inputs: inputs[0].detach())
+    with pytest.raises(ValueError, match="No gradient reaches x"):
+        SinkhornLoss(model, nn.MSELoss(), 0.1)(torch.randn(5, 4), torch.randn(5))

@@ -46,6 +46,12 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
+def keyed(value: Any) -> Any:
+    """A pandas Series with names as its index is a mapping, whatever their order."""
+    is_named = hasattr(value, "to_dict") and np.ndim(value) == 1 and hasattr(value, "index")
+    return value.to_dict() if is_named and value.index.dtype.kind not in "iu" else value
+
+
 def some_of(values: Sequence[Any], most: int = 8) -> str:
     """The first few values, for a message."""
     shown = ", ".join(repr(value)[:60] for value in values[:most])

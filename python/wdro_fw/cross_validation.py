@@ -32,6 +32,13 @@ class RadiusSearch:
         return float(self.radii[mean <= mean.min() + 1e-9 * abs(mean.min())].max())
 
 
+def searches_radius(radius: Any, groups: Any = None) -> bool:
+    is_searched = isinstance(radius, str) and radius == "cv"
+    if groups is not None and not is_searched:
+        raise ValueError('The groups of fit label rows for cross-validation: set radius="cv".')
+    return is_searched
+
+
 def make_splits(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) -> list[Split]:
     """A number of folds shuffles with a fixed seed, or keeps `groups` of rows together."""
     if isinstance(cv, Integral) and groups is not None:

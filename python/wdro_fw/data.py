@@ -9,13 +9,16 @@ import numpy as np
 from joblib import cpu_count
 from scipy import sparse
 
-from wdro_fw._checks import Array, check_count, check_floats
+from wdro_fw._checks import Array, Mask, check_count, check_floats
 from wdro_fw._native import core
 
 # Squares of the data must stay clear of overflow.
 LARGEST_VALUE = 1e100
 MOST_DENSE_ENTRIES = 300_000_000
 SCATTER_WORK = 2e7
+MEDIAN_TARGETS = 20_000
+# The median of abs(z), for a standard normal z.
+NORMAL_MAD = 0.6744897501960817
 
 
 def thread_count(n_threads: int | None) -> int:
@@ -82,17 +85,27 @@ def are_counts(weight: Array) -> bool:
     return bool(weight.max() < 2**53 and np.array_equal(weight, np.rint(weight)))
 
 
-def scatter_rows(first: int, count: int, n_rows: int, n_features: int) -> Any:
-    """A mask over `count` rows from `first` on, which picks enough to estimate correlations.
+def spread_rows(first: int, count: int, share: float) -> Mask:
+    """A mask over `count` rows from `first` on, which picks that share of them.
 
     It depends only on the rows' numbers, so any partitioning picks the same ones.
     """
-    share = max(SCATTER_WORK / n_features**2, 5000) / n_rows
     if share >= 1:
-        return True
+        return np.ones(count, bool)
     # Multiples of the golden ratio, modulo one, are evenly spread and have no period.
     numbers = np.arange(count, dtype=np.uint32) + np.uint32(first % 2**32)
     return numbers * np.uint32(2654435769) < share * 2**32
+
+
+def scatter_share(n_rows: int, n_features: int) -> float:
+    """The share of the rows that is enough to estimate correlations."""
+    return max(SCATTER_WORK / n_features**2, 5000) / n_rows
+
+
+def _median(values: Array, weight: Array) -> float:
+    # The mean of the two middle values, each sought clear of the rounding in the weights' sums.
+    levels = [0.5 - 1e-9, 0.5 + 1e-9]
+    return float(np.quantile(values, levels, weights=weight, method="inverted_cdf").mean())
 
 
 class Dataset:
@@ -175,17 +188,29 @@ class Dataset:
             deviations -= self.mean_of(deviations)
         return float(np.sqrt(np.einsum("i,i,i", self.weight, deviations, deviations)))
 
+    def sampled_targets(self) -> tuple[Array, Array]:
+        """Enough of the responses for a median, and their weights."""
+        chosen = spread_rows(0, self.n_rows, MEDIAN_TARGETS / self.n_rows)
+        return self.y[chosen], self.weight[chosen]
+
+    def robust_target_spread(self, centered: bool) -> float:
+        """The same for normal responses, from the median of the deviations that are not zero."""
+        y, weight = self.sampled_targets()
+        sizes = np.abs(y - _median(y, weight)) if centered and weight.any() else np.abs(y)
+        if not (weight := weight * (sizes > 0)).any():
+            return self.target_spread(centered)
+        return _median(sizes, weight) / NORMAL_MAD
+
     def sampled_scatter(self, center: Array) -> Array:
         """The weighted sum of (x - center)(x - center)', over a subset if the rows are many."""
-        weight = self.weight * scatter_rows(0, self.n_rows, self.n_rows, self.n_features)
+        share = scatter_share(self.n_rows, self.n_features)
+        weight = self.weight * spread_rows(0, self.n_rows, share)
         return np.asarray(self.rows.scatter_matrix(center, weight, self.n_threads))
 
-    def standardize(self, *, centered: bool, target: bool) -> None:
+    def standardize(self, centered: bool) -> None:
         """Measure distances in units of each column's spread."""
         spread = self.spread(centered)
         self.feature_scale = np.where(spread > 0, spread, 1)
-        if target:
-            self.target_scale = self.target_spread(centered) or 1.0
 
     def reweighted(self, sample_weight: Any) -> "Dataset":
         """The same rows and units, with other weights."""

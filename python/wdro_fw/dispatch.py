@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from wdro_fw.contracts.ambiguity import AmbiguitySet
+from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
-from wdro_fw.exceptions import SolverError
+from wdro_fw.contracts.task import Task
+from wdro_fw.exceptions import SolverError, UnboundedError
 from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.registry import registry
 from wdro_fw.solvers.native import NativeSolver
 
 Named = tuple[str, Solver]
+MOST_ROUNDS = 3
 
 
 def solve_forms(forms: Sequence[Form], solver: Any, settings: Settings) -> list[Solution]:
@@ -96,3 +102,43 @@ def _judged(solution: Solution, witness: Solution, settings: Settings) -> Soluti
     if solution.status == "no_minimizer" or is_close == (solution.status == "optimal"):
         return solution
     return replace(solution, status="optimal" if is_close else "inaccurate")
+
+
+def solve_predictions(
+    task: Task, ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings
+) -> list[Solution]:
+    return solve_forms([ambiguity.form(task, radius) for radius in radii], solver, settings)
+
+
+def solve_decisions(
+    task: DecisionTask, ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings
+) -> list[Solution]:
+    """A program's units must suit its solution, so one that comes out far off is solved again.
+
+    Constraints can set that size, as a budget of 1e8 does, and the loss alone cannot reveal it.
+    """
+    with task.keeping_values():
+        try:
+            return _in_own_units(task, ambiguity, radii, solver, settings)
+        except (SolverError, UnboundedError):
+            if (limit := task.largest_limit()) < 1e6:
+                raise
+        large = {v.id: np.full(v.shape, limit / v.size) for v in task.variables}
+        return _in_own_units(replace(task, ordinary=large), ambiguity, radii, solver, settings)
+
+
+def _in_own_units(
+    task: DecisionTask, ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings
+) -> list[Solution]:
+    found: dict[int, Solution] = {}
+    pending, reach = list(range(len(radii))), min(radii)
+    for _ in range(MOST_ROUNDS):
+        forms = [ambiguity.decision_form(task, radii[k]) for k in pending]
+        found.update(zip(pending, solve_forms(forms, solver, settings), strict=True))
+        restated = {k: replace(task, ordinary=found[k].decisions) for k in pending}
+        size = task.loss_size(reach)
+        pending = [k for k in pending if not 0.01 < restated[k].loss_size(reach) / size < 100]
+        if not pending:
+            break
+        task, settings = restated[pending[-1]], replace(settings, report=None)
+    return [found[k] for k in range(len(radii))]

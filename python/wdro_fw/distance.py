@@ -11,7 +11,8 @@ from wdro_fw.contracts.norm import Norm
 from wdro_fw.exceptions import SolverError
 from wdro_fw.registry import registry
 from wdro_fw.samples import check_samples, check_shares
-from wdro_fw.tables.encoding import as_table
+from wdro_fw.tables.encoding import as_table, in_order
+from wdro_fw.tables.order import check_order
 
 MOST_PAIRS = 25_000_000
 NO_MASS = 1e-12
@@ -35,7 +36,8 @@ def wasserstein_distance(
     if first is not None and second is not None:
         if odd := sorted(set(first.columns) ^ set(second.columns), key=str):
             raise ValueError(f"Only one of a and b has the columns {some_of(odd)}.")
-        b = second[:, [second.columns.index(name) for name in first.columns]].to_native()
+        b = in_order(second, first.columns)
+    check_order(norm, getattr(a, "columns", None))
     a, b = check_samples(a, "a"), check_samples(b, "b")
     if a.shape[1] != b.shape[1]:
         raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[1]}.")
@@ -89,7 +91,18 @@ def _plan(a: Array, b: Array, p: Array, q: Array, norm: Norm, order: float) -> t
             )
 
         return limits[[bisect_left(limits.tolist(), True, key=suffices)]], np.ones(1)
+    # POT's tolerance is relative to the largest cost, so lengths far above those of the plan are
+    # cut off, and the plan is found again. One that avoids them all is optimal for the true costs.
     is_barred = np.isinf(lengths)
-    cost = (lengths / (lengths[~is_barred].max(initial=0) or 1)) ** order
-    # Barred pairs separate the points into groups, so any price above the others' keeps mass off.
-    return lengths.ravel(), transport(np.where(is_barred, 2, cost)).ravel()
+    cap = float(lengths[~is_barred].max(initial=0)) or 1.0
+    while True:
+        plan = transport(np.where(is_barred, 2, np.minimum(lengths / cap, 1) ** order))
+        used = np.where(plan > NO_MASS, lengths, 0)
+        if used.max() in (0, math.inf):
+            break
+        mean_cost = float(np.sum(plan * (used / used.max()) ** order))
+        tighter = used.max() * max(1e6 * mean_cost, 10) ** (1 / order)
+        if not tighter < cap * 0.1 ** (1 / order):
+            break
+        cap = tighter
+    return lengths.ravel(), plan.ravel()

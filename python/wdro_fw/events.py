@@ -8,6 +8,7 @@ from wdro_fw.problem import check_radius
 from wdro_fw.registry import registry
 from wdro_fw.samples import check_samples, check_shares
 from wdro_fw.supports import Region
+from wdro_fw.tables.order import check_order
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,8 @@ def event_probability(
     """The smallest and largest probability of a `Box` or `Polyhedron`, with its boundary."""
     if not isinstance(event, Region):
         raise ValueError(f"event must be a Box or a Polyhedron; got {event!r}.")
-    points = check_samples(samples)
-    weight, ball = (
-        check_shares(sample_weight, len(points)),
-        registry().find(AmbiguitySet, ambiguity),
-    )
+    points, ball = check_samples(samples), registry().find(AmbiguitySet, ambiguity)
+    check_order([event, ball], getattr(samples, "columns", None))
+    weight = check_shares(sample_weight, len(points))
     least, most = ball.event_cases(points, weight, event, check_radius(radius))
     return ProbabilityBounds(least.expected_loss, most.expected_loss, least, most)

@@ -13,16 +13,17 @@ from sklearn.exceptions import ConvergenceWarning
 from wdro_fw._checks import Array, check_count, check_flag, check_floats, check_number
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import SampleLoss
-from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.contracts.task import Task
-from wdro_fw.dispatch import solve_forms
+from wdro_fw.dispatch import solve_decisions, solve_predictions
 from wdro_fw.exceptions import ConstantModelWarning
 from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.progress import progress_bar
 from wdro_fw.registry import registry
-from wdro_fw.tasks import decision_task, read_rows
+from wdro_fw.samples import check_shares
+from wdro_fw.tables.order import check_order
+from wdro_fw.tasks import decision_task, read_rows, use_standard_units
 
 LARGEST_RADIUS = 1e100
 
@@ -95,12 +96,18 @@ class Problem:
         self._radius = (
             None if isinstance(radius, str) and radius == "auto" else check_radius(radius)
         )
+        self._chosen_radius: float | None = None
         is_many = isinstance(constraints, Iterable)
         constraints = tuple(constraints) if is_many else (constraints,)
         self._is_decision = isinstance(loss, SampleLoss)
         #: The sorted labels, for a classification loss. Of two, the second is coded +1.
         self.classes = None
         self.task: Any
+        table = data[0] if isinstance(data, tuple) and data else data
+        check_order(
+            self.ambiguity,
+            getattr(table, "columns", None) if feature_names is None else feature_names,
+        )
         if self._is_decision:
             if check_flag("standardize", standardize):
                 raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
@@ -121,21 +128,19 @@ class Problem:
             feature_names,
         )
         if check_flag("standardize", standardize):
-            dataset.standardize(centered=fit_intercept, target=loss.kind == "residual")
+            use_standard_units(dataset, loss, fit_intercept)
         self.task = Task(loss, dataset, fit_intercept, constraints)
-
-    def _form(self, radius: float) -> Form:
-        state = self.ambiguity.decision_form if self._is_decision else self.ambiguity.form
-        return state(self.task, radius)
 
     @property
     def radius(self) -> float:
         """The radius as a number, also where "auto" was given."""
-        if self._radius is None:
-            if self._is_decision:
-                raise ValueError("A decision has no automatic radius: pass a number as radius.")
-            self._radius = self.ambiguity.auto_radius(self.task)
-        return self._radius
+        if self._radius is not None:
+            return self._radius
+        if self._is_decision:
+            raise ValueError("A decision has no automatic radius: pass a number as radius.")
+        if self._chosen_radius is None:
+            self._chosen_radius = self.ambiguity.auto_radius(self.task)
+        return self._chosen_radius
 
     @radius.setter
     def radius(self, radius: float) -> None:
@@ -144,7 +149,13 @@ class Problem:
     def reweighted(self, sample_weight: Any) -> Self:
         """The same problem in the same units, with other weights on its rows."""
         other = copy(self)
-        other.task = replace(self.task, data=self.task.data.reweighted(sample_weight))
+        if self._is_decision:
+            other.task = replace(
+                self.task, weight=check_shares(sample_weight, self.task.weight.size)
+            )
+        else:
+            other.task = replace(self.task, data=self.task.data.reweighted(sample_weight))
+            other._chosen_radius = None
         return other
 
     def solve(
@@ -188,9 +199,10 @@ class Problem:
         settings = Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
         grid = _check_radii(radii) if np.ndim(radii) else self.radii(radii, solver)
         order = np.argsort(-grid, kind="stable")
-        forms = [self._form(radius) for radius in grid[order]]
-        with progress_bar(len(forms), tol) if verbose else nullcontext() as report:
-            found = solve_forms(forms, solver, replace(settings, report=report))
+        with progress_bar(grid.size, tol) if verbose else nullcontext() as report:
+            solve = solve_decisions if self._is_decision else solve_predictions
+            settings = replace(settings, report=report)
+            found = solve(self.task, self.ambiguity, grid[order], solver, settings)
         solutions = [found[k] for k in np.argsort(order)]
         for radius, solution in zip(grid, solutions, strict=True):
             _warn_unless_optimal(solution, radius, tol)
@@ -217,7 +229,7 @@ class Problem:
         """
 
         def solve(radius: float) -> Solution:
-            return solve_forms([self._form(radius)], solver, Settings())[0]
+            return solve_predictions(self.task, self.ambiguity, [radius], solver, Settings())[0]
 
         count = check_count("radii, unless a list,", count)
         if self._is_decision:
@@ -251,6 +263,8 @@ def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:
             "Raise max_iter."
             if solution.status == "iteration_limit"
             else "Check for nearly collinear columns."
+            if solution.decisions is None
+            else "Restate the problem in units that bring its numbers closer together."
         )
         message = (
             f"The {solution.solver} solver ended with the status {solution.status!r} at radius "

@@ -32,8 +32,16 @@ def empty_rows(values: Any) -> Any:
     if array.dtype.kind not in "OU":
         return np.zeros(array.size, bool) | is_null
     items = np.where(is_null, np.array(None), array).tolist()
-    blank = {v for v in set(items) if v is None or v != v or (isinstance(v, str) and not v.strip())}
+    blank = set(filter(_is_blank, set(items)))
     return np.array([item in blank for item in items] if blank else np.zeros(len(items)), bool)
+
+
+def _is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    # NaN differs from itself, and pandas' NA gives NA again.
+    differs = value != value
+    return value is None or not isinstance(differs, bool | np.bool_) or bool(differs)
 
 
 def _as_column(y: Any, n_rows: int, role: str) -> tuple[Any, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from sklearn.utils import check_array
 
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
@@ -11,6 +12,7 @@ from wdro_fw.data import Dataset
 from wdro_fw.partitioned.blocks import Blocks, is_dask
 from wdro_fw.partitioned.dataset import BlockReader, class_totals, read_partitions
 from wdro_fw.samples import check_samples, check_shares
+from wdro_fw.tables.order import check_order
 from wdro_fw.targets import (
     MATRIX_FORMAT,
     check_target,
@@ -50,10 +52,21 @@ def read_rows(
     return loss, Dataset(X, y, sample_weight, n_threads=n_threads, feature_names=names), classes
 
 
+def use_standard_units(data: Dataset, loss: Loss, centered: bool) -> None:
+    data.standardize(centered)
+    if loss.kind == "residual":
+        # A loss with a width of its own, such as Huber's, must not let wrong responses widen it.
+        probe = np.outer([-1, 1], np.geomspace(1e-4, 1e2, 7)).ravel()
+        has_width = not np.allclose(loss.value(2 * probe), 2**loss.degree * loss.value(probe))
+        spread = data.robust_target_spread if has_width else data.target_spread
+        data.target_scale = spread(centered) or 1.0
+
+
 def decision_task(loss: SampleLoss, data: Any, weight: Any, constraints: Any) -> DecisionTask:
     from wdro_fw.conic.backends import check_constraints
 
     samples = check_samples(data)
+    check_order(getattr(loss, "given_slopes", None), getattr(data, "columns", None), "A slope")
     loss.to_cvxpy(samples)  # so that a mismatch is reported now
     shares = check_shares(weight, len(samples))
     return DecisionTask(loss, samples, shares, tuple(check_constraints(constraints)))

@@ -46,7 +46,7 @@ class DivergenceBall(AmbiguitySet):
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
         def state(_: Any, level: Any) -> Statement:
-            unit = task.loss_size(float(task.samples.std(axis=0).max()))
+            unit = task.loss_size()
             losses = task.loss.to_cvxpy(task.samples) / unit
             if radius == 0:
                 return Statement(task.weight @ losses, [], unit)

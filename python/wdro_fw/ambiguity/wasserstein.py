@@ -70,17 +70,17 @@ class Wasserstein(Builtin, AmbiguitySet):
         norm = self.norm.sized(data.n_features, fixed != 0)
         return Penalty(norm, data.feature_scale / data.target_scale, fixed)
 
-    def _supported(self, task: Task) -> Any:
+    def _supported(self, task: Task, radius: float) -> Any:
         from wdro_fw.conic.supported import SupportedRisk
 
         assert self.support is not None
         order, flip_cost = self._order(task.loss), self._flip_cost(task.loss)
-        return SupportedRisk.of(task, self._penalty(task), order, flip_cost, self.support)
+        return SupportedRisk.of(task, self._penalty(task), order, flip_cost, self.support, radius)
 
     def form(self, task: Task, radius: float) -> Form:
         if self.support is None:
             return self._unbounded_form(task, radius)
-        supported = self._supported(task)
+        supported = self._supported(task, radius)
         if radius == 0:
             return RegularisedRisk(task, supported.penalty, 0.0)
         return supported.program(radius)
@@ -121,7 +121,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> WorstCase:
         if self.support is not None:
-            return self._supported(task).worst_case(radius, coef, intercept)
+            return self._supported(task, radius).worst_case(radius, coef, intercept)
         return adversary.worst_case(self._unbounded_form(task, radius), radius, coef, intercept)
 
     def error_bounds(
@@ -143,14 +143,14 @@ class Wasserstein(Builtin, AmbiguitySet):
             min(error + adversary.affordable_mass(cost, weight * ~is_wrong, radius, order), 1.0),
         )
 
-    def _space(self, samples: Array, weight: Array) -> Any:
+    def _space(self, samples: Array, weight: Array, radius: float) -> Any:
         from wdro_fw.conic.transport import Space
 
         if self.target_cost is not None:
             raise ValueError("target_cost applies only to a prediction; use a Weighted norm here.")
         order = 1.0 if self.order == "auto" else float(self.order)
         return Space.of(
-            samples, weight, self.norm.sized(samples.shape[1], False), order, self.support
+            samples, weight, self.norm.sized(samples.shape[1], False), order, self.support, radius
         )
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
@@ -158,25 +158,25 @@ class Wasserstein(Builtin, AmbiguitySet):
 
         if self.order not in ("auto", 1, 2, math.inf):
             raise ValueError(f"For a decision, order must be 1, 2 or inf; got {self.order}.")
-        return decision_program(task, self._space(task.samples, task.weight), radius)
+        return decision_program(task, self._space(task.samples, task.weight, radius), radius)
 
     def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
         """From the mean distance of the samples to their centre."""
-        space = self._space(task.samples, task.weight)
-        spread = task.weight @ space.norm.row_values(task.samples - task.weight @ task.samples)
-        return float(spread or space.unit), float(spread or space.unit) / 1000
+        norm = self.norm.sized(task.samples.shape[1], False)
+        spread = float(task.weight @ norm.row_values(task.samples - task.weight @ task.samples))
+        return spread or 1.0, (spread or 1.0) / 1000
 
     def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
         from wdro_fw.conic.decisions import decision_worst_case
 
-        return decision_worst_case(task, self._space(task.samples, task.weight), radius)
+        return decision_worst_case(task, self._space(task.samples, task.weight, radius), radius)
 
     def event_cases(
         self, samples: Array, weight: Array, event: Region, radius: float
     ) -> tuple[WorstCase, WorstCase]:
         from wdro_fw.conic.events import extreme_case
 
-        space = self._space(samples, weight)
+        space = self._space(samples, weight, radius)
         return extreme_case(space, event, radius, False), extreme_case(space, event, radius, True)
 
 

@@ -43,13 +43,13 @@ def run(problem: Any, settings: Settings, given: Sequence[Any] | None = None) ->
         verdicts.append((backend, status))
         if given is not None and status in INFEASIBLE + UNBOUNDED:
             _check_feasible(given, settings)
-            if sum(known in UNBOUNDED for _, known in verdicts) > 1:
-                break
-    if given is not None and not fallbacks and any(s in UNBOUNDED for _, s in verdicts):
-        raise UnboundedError(
-            "The problem is unbounded: some decisions make the worst expected loss as low as you "
-            "like. Add constraints on the variables."
-        )
+            # One huge bound is enough to mislead a single solver.
+            agreeing = {name for name, verdict in verdicts if verdict in UNBOUNDED}
+            if len(agreeing) > (0 if problem.is_mixed_integer() else 1):
+                raise UnboundedError(
+                    "The problem is unbounded: some decisions make the worst expected loss as low "
+                    "as you like. Add constraints on the variables."
+                )
     if not fallbacks:
         report = "; ".join(f"{backend}: {status}" for backend, status in verdicts)
         raise SolverError(f"cvxpy met numerical trouble ({report}). Try rescaling the data.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from wdro_fw._checks import Array
 from wdro_fw.conic.atoms import SHORTFALL, Atoms, worst_distribution
@@ -21,12 +22,12 @@ def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedP
     if isinstance(loss, SumOfMaxAffine):
         if (line := on_a_line(space)) is None:
             return decision_program(replace(task, loss=loss.combined()), space, radius)
-        unit = task.loss_size(space.unit)
+        unit = task.loss_size(space.stretch)
         steps = stages(line, lambda _: (line_pieces(loss, space, unit), [], unit))
-        return StagedProgram(task, radius / line.unit, steps)
+        return StagedProgram(task, radius / line.unit, steps, line.unit)
     if isinstance(loss, AffinePieces):
         steps = stages(space, lambda _: _pieces(task, space, fixed=False))
-        return StagedProgram(task, radius / space.unit, steps)
+        return StagedProgram(task, radius / space.unit, steps, space.unit)
     if not isinstance(loss, ConvexLoss):
         raise ValueError(f"A Wasserstein ball has no program for a {type(loss).__name__}.")
     if space.order != 1 or len(space.faces):
@@ -36,7 +37,7 @@ def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedP
         )
 
     def state(_: Any, level: Any) -> Statement:
-        unit = task.loss_size(space.unit)
+        unit = task.loss_size(space.stretch)
         risk = task.weight @ loss.to_cvxpy(task.samples) + level * cp.sum(loss.growth_rate)
         return Statement(risk / unit, [], unit)
 
@@ -46,11 +47,16 @@ def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedP
 def _pieces(task: DecisionTask, space: Space, fixed: bool) -> tuple[list[Piece], list[Any], float]:
     loss, rows = task.loss, np.arange(len(task.samples))
     assert isinstance(loss, AffinePieces)
-    levels, slopes, unit = loss.levels(task.samples), loss.slopes, task.loss_size(space.unit)
+    levels, slopes, unit = loss.levels(task.samples), loss.slopes, task.loss_size(space.stretch)
     if fixed or not isinstance(loss, MaxAffine):
         levels, slopes = [level.value for level in levels], [slope.value for slope in slopes]
-        unit = float(np.abs(slopes).max() * space.unit or 1)
-    levels, slopes = [b / unit for b in levels], [a * (space.unit / unit) for a in slopes]
+        unit = float(
+            np.abs(slopes * np.maximum(space.stretch, task.samples.std(axis=0))).max() or 1
+        )
+    levels, slopes = (
+        [b / unit for b in levels],
+        [sparse.diags_array(space.stretch / unit) @ a for a in slopes],
+    )
     if isinstance(loss, MaxAffine):
         return [Piece(rows, b, a) for b, a in zip(levels, slopes, strict=True)], [], unit
     # A minimum of pieces is the least of their mixtures, and the loss is concave in the sample.
@@ -73,7 +79,7 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
         if (line := on_a_line(space)) is None:
             return decision_worst_case(replace(task, loss=task.loss.combined()), space, radius)
         fixed = replace(task.loss, intercepts=[b.value for b in task.loss.intercepts])
-        pieces = line_pieces(fixed, space, unit := task.loss_size(space.unit))
+        pieces = line_pieces(fixed, space, unit := task.loss_size(space.stretch))
         return worst_distribution(
             line, pieces, [], unit, radius, lambda a: as_case(rejoined(a, space))
         )
@@ -86,7 +92,7 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
     if radius * rate == 0:
         return empirical
     step = _steepest_direction(task, space, rate) * radius / space.unit
-    gains = task.loss.value(task.samples[rows] + step * space.unit) - task.loss.value(
+    gains = task.loss.value(task.samples[rows] + step * space.stretch) - task.loss.value(
         empirical.points
     )
     if (is_steep := gains >= (1 - SHORTFALL) * radius * rate).any():
@@ -100,11 +106,11 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
 
 def _steepest_direction(task: DecisionTask, space: Space, rate: float) -> Array:
     """Searches far from the data, where the loss is as good as linear in each direction."""
-    size, far, center = space.stretch.size, 1e8 * space.unit, task.weight @ task.samples
+    size, far, center = space.stretch.size, 1e8 * space.stretch, task.weight @ task.samples
     nudges, base = 1e-5 * np.eye(size), task.loss.value(center[None])
 
     def slopes(directions: Array) -> Array:
-        return np.asarray((task.loss.value(center + far * directions) - base) / far)
+        return np.asarray((task.loss.value(center + far * directions) - base) / (1e8 * space.unit))
 
     starts = np.vstack([np.eye(size), np.random.default_rng(0).standard_normal((200, size))])
     starts = np.vstack([starts, -starts]) * ~space.norm.immovable(size)

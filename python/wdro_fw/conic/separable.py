@@ -38,7 +38,9 @@ def line_pieces(loss: SumOfMaxAffine, space: Space, unit: float) -> list[Piece]:
     size = space.stretch.size
     entries = np.arange(space.points.size).reshape(space.points.shape)
     return [
-        Piece(entries[:, j], level * (size / unit), np.array([slope * size * space.unit / unit]))
+        Piece(
+            entries[:, j], level * (size / unit), np.array([slope * size * space.stretch[j] / unit])
+        )
         for j in range(size)
         for slope, level in loss.lines(space.points, j)
     ]

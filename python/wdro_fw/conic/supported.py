@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from wdro_fw._checks import Array
 from wdro_fw.conic.atoms import Atoms, worst_distribution
@@ -26,7 +27,13 @@ class SupportedRisk:
 
     @classmethod
     def of(
-        cls, task: Task, penalty: Penalty, order: float, flip_cost: float, support: Region
+        cls,
+        task: Task,
+        penalty: Penalty,
+        order: float,
+        flip_cost: float,
+        support: Region,
+        radius: float,
     ) -> "SupportedRisk":
         """The support bounds the features, and the response if it has one more coordinate."""
         loss, data = task.loss, task.data
@@ -42,18 +49,23 @@ class SupportedRisk:
             support = Polyhedron(np.pad(C, [(0, 0), (0, 1)]), d)
         scale = np.append(data.feature_scale, data.target_scale * penalty.fixed)[: penalty.size]
         points = np.column_stack([as_dense(data.X), data.y])
-        space = Space.of(points, data.weight, penalty.norm, order, support, scale)
+        space = Space.of(points, data.weight, penalty.norm, order, support, radius, scale)
         return cls(task, penalty, space, flip_cost)
 
     def _pieces(
         self, argument: Any, vector: Any, unit: float
     ) -> tuple[list[Piece], list[Any], float]:
         """`vector` is that of the penalty: the slope of a residual, or of a label -1's margin."""
-        loss, y, length = self.task.loss, self.task.data.y, self.space.unit
+        loss, data, length = self.task.loss, self.task.data, self.space.unit
         assert isinstance(loss, PiecewiseLoss)
-        classes = [(np.arange(y.size), 1)]
+        # The space may have taken over the weights of the norm.
+        own = np.append(data.feature_scale, data.target_scale * self.penalty.fixed)
+        vector = (
+            sparse.diags_array(self.space.stretch / (length * own[: self.penalty.size])) @ vector
+        )
+        classes = [(np.arange(data.n_rows), 1)]
         if loss.kind == "margin":
-            classes = [(np.flatnonzero(y == label), -label) for label in (-1, 1)]
+            classes = [(np.flatnonzero(data.y == label), -label) for label in (-1, 1)]
         flips = [(1, 0.0), (-1, self.flip_cost / length)][: 1 + (self.flip_cost < math.inf)]
         pieces = [
             Piece(
@@ -74,7 +86,9 @@ class SupportedRisk:
             vector = model.penalised_vectors(self.penalty, 1)[0]
             return self._pieces(model.unit * model.argument, vector, model.objective_unit)
 
-        return StagedProgram(self.task, radius / self.space.unit, stages(self.space, pieces))
+        return StagedProgram(
+            self.task, radius / self.space.unit, stages(self.space, pieces), self.space.unit
+        )
 
     def worst_case(self, radius: float, coef: Array, intercept: Array | float) -> WorstCase:
         task, data = self.task, self.task.data

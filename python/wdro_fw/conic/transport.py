@@ -17,6 +17,7 @@ from scipy import sparse
 from wdro_fw._checks import Array, IndexArray
 from wdro_fw.contracts.forms import Statement
 from wdro_fw.contracts.norm import Norm
+from wdro_fw.norms.weighted import Weighted
 from wdro_fw.supports import Region, check_inside
 
 MOST_MOVES = 3_000_000
@@ -48,18 +49,30 @@ class Space:
         norm: Norm,
         order: float,
         support: Region | None,
+        radius: float,
         scale: Any = 1.0,
     ) -> "Space":
         """The cost of a move is norm(move / scale). Coordinates past those of `scale` stay put."""
         C, slack = check_inside(support, points)
         scale = np.broadcast_to(scale, np.shape(scale) or points.shape[1])
-        moving = points[:, : scale.size] / scale
-        unit = float(moving.std(axis=0).max() or np.abs(moving).max() or 1)
+        if isinstance(norm, Weighted) and np.isfinite(prices := np.asarray(norm.weights)).all():
+            scale, norm = scale / prices, norm.norm
+        unit = _typical_length(points[:, : scale.size] / scale, radius)
         faces = C[:, : scale.size] * scale * unit
         lengths = np.linalg.norm(faces, axis=1)
         kept = lengths > 0
         faces, slack = faces[kept] / lengths[kept, None], slack[:, kept] / lengths[kept]
         return cls(points, weight, norm, order, scale * unit, unit, faces, slack)
+
+
+def _typical_length(points: Array, radius: float) -> float:
+    """The largest spread of a column; or, if others are far smaller, a length near the radius."""
+    spreads = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 0)
+    if not spreads.any():
+        return float(np.abs(points).max() or radius or 1)
+    ratio = spreads.max() / np.clip(radius, spreads[spreads > 0].min(), spreads.max())
+    # In steps of 1,000, so that most radii of a path share one program.
+    return float(spreads.max() / 1000 ** round(math.log(ratio, 1000)))
 
 
 @dataclass(frozen=True)

@@ -31,12 +31,16 @@ class SampleLoss(Part, ABC):
 
 @dataclass(frozen=True)
 class DecisionTask:
-    """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables."""
+    """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables.
+
+    `ordinary` holds values of the variables, by id, that are of the size of the solution.
+    """
 
     loss: SampleLoss
     samples: Array
     weight: Array
     constraints: tuple[Any, ...] = ()
+    ordinary: dict[int, Array] | None = None
 
     @cached_property
     def variables(self) -> list[Any]:
@@ -46,23 +50,39 @@ class DecisionTask:
         return [found[key] for key in sorted(found)]
 
     @contextmanager
-    def deciding(self, decisions: dict[int, Array]) -> Iterator[None]:
-        """Give the variables these values, by id, for the length of a block."""
+    def keeping_values(self) -> Iterator[None]:
+        """After the block, the user's variables have the values that they had before it."""
         before = [variable.value for variable in self.variables]
         try:
-            for variable in self.variables:
-                if variable.id not in decisions:
-                    raise ValueError("The solution belongs to another problem.")
-                variable.save_value(decisions[variable.id])
             yield
         finally:
             for variable, value in zip(self.variables, before, strict=True):
                 variable.save_value(value)
 
-    def loss_size(self, distance: float) -> float:
-        """How much the loss changes over `distance`, for ordinary values of the variables."""
+    @contextmanager
+    def deciding(self, decisions: dict[int, Array]) -> Iterator[None]:
+        """Give the variables these values, by id, for the length of a block."""
+        with self.keeping_values():
+            for variable in self.variables:
+                if variable.id not in decisions:
+                    raise ValueError("The solution belongs to another problem.")
+                variable.save_value(decisions[variable.id])
+            yield
+
+    def largest_limit(self) -> float:
+        """The largest number on a side of a constraint or a bound, with every variable at zero."""
+        constraints = [*self.constraints, *(c for v in self.variables for c in v.domain)]
+        zeros = {v.id: np.zeros(v.shape) for v in self.variables}
+        with self.deciding(zeros), np.errstate(all="ignore"):
+            sides = [np.ravel(side.value) for c in constraints for side in c.args]
+        sizes = np.abs(np.concatenate([[0], *sides]))
+        return float(sizes[np.isfinite(sizes)].max())
+
+    def loss_size(self, reach: Array | float = 0.0) -> float:
+        """How much the loss varies within `reach` of the samples, for ordinary decisions."""
+        distance = np.maximum(self.samples.std(axis=0), reach)
         probe = self.samples[:: len(self.samples) // 200 + 1]
-        values = {v.id: np.ones(v.shape) / v.size for v in self.variables}
+        values = self.ordinary or {v.id: np.ones(v.shape) / v.size for v in self.variables}
         with self.deciding(values), np.errstate(all="ignore"):
             moved = [self.loss.value(probe + sign * distance) for sign in (-1, 0, 1)]
         size = float(np.ptp(moved))

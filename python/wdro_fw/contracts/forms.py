@@ -150,8 +150,10 @@ class StagedProgram(Form):
     """Statements that are tried in turn, the smallest first, until one is exact.
 
     Each stage takes the model (None for a decision) and the level, which stands for the radius. On
-    a path the level is a cvxpy parameter, and one form's stages serve every positive level.
+    a path the level is a cvxpy parameter, and one form's stages serve every positive level of the
+    same `unit`.
     """
 
     level: float
     stages: Sequence[Callable[[Any, Any], Statement]]
+    unit: float = 1.0

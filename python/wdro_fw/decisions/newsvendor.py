@@ -6,7 +6,7 @@ import numpy as np
 
 from wdro_fw._checks import Array, check_number
 from wdro_fw.ambiguity.wasserstein import Wasserstein
-from wdro_fw.decisions.base import DecisionEstimator, per_column
+from wdro_fw.decisions.base import DecisionEstimator, Items
 from wdro_fw.losses.of_samples import SumOfMaxAffine
 from wdro_fw.supports import Box
 
@@ -16,7 +16,8 @@ class Newsvendor(DecisionEstimator):
 
     Parameters
     ----------
-    price, cost : per unit sold and per unit ordered, for all items or for each.
+    price, cost : per unit sold and per unit ordered, for all items, or for each by position or
+        name.
     radius : in the units of demand, or "cv".
     salvage : what an unsold unit brings. It is negative if disposal costs money.
     shortage_cost : the penalty per unit of unmet demand.
@@ -49,19 +50,19 @@ class Newsvendor(DecisionEstimator):
     def _default_ambiguity(self) -> Any:
         return Wasserstein("l1", support=Box(lower=0))
 
-    def _prices(self, n_items: int) -> list[Array]:
+    def _prices(self, items: Items) -> list[Array]:
         names = ("price", "cost", "salvage", "shortage_cost")
-        return [per_column(name, getattr(self, name), n_items) for name in names]
+        return [items.each(name, getattr(self, name)) for name in names]
 
-    def _model(self, n_columns: int, unit: float) -> tuple[Any, list[Any]]:
+    def _model(self, items: Items) -> tuple[Any, list[Any]]:
         import cvxpy as cp
 
-        price, cost, salvage, shortage = self._prices(n_columns)
+        price, cost, salvage, shortage = self._prices(items)
         if (salvage > np.minimum(price, cost)).any() or (shortage < 0).any():
             raise ValueError(
                 "salvage must not exceed price or cost, nor shortage_cost be negative."
             )
-        order = cp.Variable(n_columns)
+        order, unit = cp.Variable(price.size), items.sizes
         # Each item is either left over or sold out.
         loss = SumOfMaxAffine(
             np.array([salvage - price, shortage]),
@@ -69,17 +70,18 @@ class Newsvendor(DecisionEstimator):
         )
         constraints = [order >= 0]
         if self.capacity is not None:
-            constraints.append(cp.sum(order) <= check_number("capacity", self.capacity) / unit)
+            constraints.append(
+                unit / unit.max() @ order <= check_number("capacity", self.capacity) / unit.max()
+            )
         return loss, constraints
 
-    @property
-    def quantity_(self) -> Array:
-        return np.maximum(self.unit_ * self.solution_.coef, 0)
+    def _publish(self) -> None:
+        self.quantity_ = np.maximum(self.items_.sizes * self.solution_.coef, 0)
 
     def predict(self, X: Any) -> Array:
         """The profit for each row of demand."""
         demand = self._samples(X)
-        price, cost, salvage, shortage = self._prices(self.n_features_in_)
+        price, cost, salvage, shortage = self._prices(self.items_)
         sold = np.minimum(demand, self.quantity_)
         left, unmet = self.quantity_ - sold, demand - sold
         return np.asarray(sold @ price + left @ salvage - unmet @ shortage - cost @ self.quantity_)

@@ -7,7 +7,7 @@ import numpy as np
 from wdro_fw._checks import Array, check_number
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.forms import take_in_order
-from wdro_fw.decisions.base import DecisionEstimator, per_column
+from wdro_fw.decisions.base import DecisionEstimator, Items
 from wdro_fw.exceptions import InfeasibleError
 from wdro_fw.losses.of_samples import MaxAffine
 from wdro_fw.supports import Box
@@ -22,7 +22,8 @@ class Portfolio(DecisionEstimator):
     ----------
     radius : in the units of the returns, or "cv".
     tail : the share of worst outcomes whose mean loss is the CVaR.
-    min_weight, max_weight : limits for all assets or for each. Negative weights are short sales.
+    min_weight, max_weight : limits for all assets, or for each by position or name. Negative
+        weights are short sales, and None is no limit.
     ambiguity : by default the l1 Wasserstein ball, with no return below -1.
     cv, n_jobs : as for `DRORegressor`.
 
@@ -48,27 +49,30 @@ class Portfolio(DecisionEstimator):
     def _default_ambiguity(self) -> Any:
         return Wasserstein("l1", support=Box(lower=-1))
 
-    def _model(self, n_columns: int, unit: float) -> tuple[Any, list[Any]]:
+    def _model(self, items: Items) -> tuple[Any, list[Any]]:
         import cvxpy as cp
 
         tail = check_number("tail", self.tail, 0, 1, "(]")
         aversion = check_number("risk_aversion", self.risk_aversion)
-        low = per_column("min_weight", self.min_weight, n_columns, allow_infinite=True)
-        high = per_column("max_weight", self.max_weight, n_columns, allow_infinite=True)
+        low, high = self._limits(items)
         if (low > high).any() or low.sum() > 1 + 1e-12 or high.sum() < 1 - 1e-12:
             raise InfeasibleError("No weights between min_weight and max_weight sum to one.")
-        decision = cp.Variable(n_columns + 1)
-        weights, threshold = decision[:-1], unit * decision[-1]
+        decision = cp.Variable(low.size + 1)
+        weights, threshold = decision[:-1], items.sizes.mean() * decision[-1]
         loss = MaxAffine(
             [-weights, -(1 + aversion / tail) * weights],
             [aversion * threshold, aversion * (1 - 1 / tail) * threshold],
         )
-        C, d = Box(low, high).faces(n_columns)
+        C, d = Box(low, high).faces(low.size)
         return loss, [cp.sum(weights) == 1, *[C @ weights <= d] * (d.size > 0)]
 
-    @property
-    def weights_(self) -> Array:
-        return np.asarray(self.solution_.coef[:-1].clip(self.min_weight, self.max_weight))
+    def _limits(self, items: Items) -> list[Array]:
+        low = -np.inf if self.min_weight is None else self.min_weight
+        high = np.inf if self.max_weight is None else self.max_weight
+        return [items.each("min_weight", low, True), items.each("max_weight", high, True)]
+
+    def _publish(self) -> None:
+        self.weights_ = np.clip(self.solution_.coef[:-1], *self._limits(self.items_))
 
     def predict(self, X: Any) -> Array:
         """The portfolio's return in each row."""

@@ -14,11 +14,11 @@ from wdro_fw._checks import Array
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.task import Task
-from wdro_fw.cross_validation import make_splits, search_path
+from wdro_fw.cross_validation import make_splits, search_path, searches_radius
 from wdro_fw.data import Dataset, linear_scores, thread_count, view_rows
 from wdro_fw.estimators.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
-from wdro_fw.partitioned.blocks import is_dask, map_rows
+from wdro_fw.partitioned.blocks import is_dask, map_rows, read_together
 from wdro_fw.problem import Problem, RadiusPath, check_radius
 from wdro_fw.registry import registry
 from wdro_fw.targets import MATRIX_FORMAT, check_target
@@ -47,31 +47,28 @@ class LinearDRO(TabularEstimator, ABC):
     def _publish(self, problem: Problem) -> None:
         """Set the fitted attributes that follow from `solution_`."""
 
-    def _row_weights(self, X: Any, y: Any, sample_weight: Any) -> Any:
+    def _row_weights(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
         return sample_weight
 
     def _encode(self, y: Any) -> Array:
         return np.asarray(y)
 
     @property
-    def _searches_radius(self) -> bool:
-        return isinstance(self.radius, str) and self.radius == "cv"
-
-    @property
     def _takes_dask(self) -> bool:  # type: ignore[override]
-        return not self._searches_radius
+        return not searches_radius(self.radius)
 
     def _problem(self, features: Features, y: Any, sample_weight: Any) -> Problem:
         loss = registry().find(Loss, self.loss)
         self._check_loss(loss)
-        if not is_dask(features.matrix):
-            y = check_target(y, features.matrix.shape[0], loss)
+        X, y, weight = read_together(features.matrix, y, sample_weight)
+        if not is_dask(X):
+            y = check_target(y, X.shape[0], loss)
         problem = Problem(
             loss,
-            (features.matrix, y),
+            (X, y),
             ambiguity=self._ambiguity(features, sample_weight),
-            radius="auto" if self._searches_radius else self.radius,
-            sample_weight=self._row_weights(features.matrix, y, sample_weight),
+            radius="auto" if searches_radius(self.radius) else self.radius,
+            sample_weight=self._row_weights(X, y, weight),
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             n_threads=self.n_threads,
@@ -91,12 +88,11 @@ class LinearDRO(TabularEstimator, ABC):
 
         `groups` labels the rows, such as by site, for the splitter of radius="cv".
         """
-        if groups is not None and not self._searches_radius:
-            raise ValueError('The groups of fit label rows for cross-validation: set radius="cv".')
+        is_searched = searches_radius(self.radius, groups)
         features = self._read_features(X, sample_weight)
         problem, search = self._problem(features, y, sample_weight), None
         data = problem.task.data
-        if self._searches_radius:
+        if is_searched:
             splits = make_splits(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
             search = search_path(problem, splits, self.n_jobs, self.solver, **self._options())
             problem.radius = search.best_radius
@@ -153,15 +149,25 @@ class LinearDRO(TabularEstimator, ABC):
     def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
         """Other rows, in the units of the fit."""
         matrix = self._matrix(X)
-        y = check_target(y, matrix.shape[0], self.loss_, getattr(self, "classes_", None))
+        classes = getattr(self, "classes_", None)
+        y = check_target(y, matrix.shape[0], self.loss_, classes)
         data = Dataset(
             matrix,
             self._encode(y),
-            self._row_weights(matrix, y, sample_weight) if by_class else sample_weight,
+            self._row_weights(matrix, y, sample_weight, classes) if by_class else sample_weight,
             n_threads=self.n_threads,
         )
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)
+
+    def _for_scoring(self, X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
+        """The predictions, with the targets and weights of the same rows, in memory."""
+        if not is_dask(X):
+            return self.predict(X), y, weight
+        import dask
+
+        X, y, weight = read_together(self._blocks(X), y, weight)
+        return dask.compute(self.predict(X), y, weight)
 
     def _from_scores(self, X: Any, finish: Callable[[Array], Any]) -> Any:
         """`finish` of the linear scores. For a Dask collection it is a lazy array."""

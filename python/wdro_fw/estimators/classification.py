@@ -1,5 +1,6 @@
 """Distributionally robust linear classification."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -7,11 +8,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw._checks import Array, check_floats
+from wdro_fw._checks import Array, check_floats, keyed, some_of
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings
@@ -65,7 +65,7 @@ class _Classifier(ClassifierMixin, LinearDRO):
         except ValueError:
             return True
 
-    def _row_weights(self, X: Any, y: Any, sample_weight: Any) -> Any:
+    def _row_weights(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
         if self.class_weight is None:
             return sample_weight
         if is_dask(X):
@@ -73,15 +73,26 @@ class _Classifier(ClassifierMixin, LinearDRO):
             of_labels = partial(_weights_of, *self._class_weights(*class_totals(blocks)))
             weight = blocks.y.map_blocks(of_labels, meta=np.empty(0))
             return weight if blocks.weight is None else weight * blocks.weight
-        weight, classes = check_sample_weight(sample_weight, len(y)), find_classes(y, sample_weight)
-        totals = np.bincount(np.searchsorted(classes, y).clip(max=len(classes) - 1), weight)
-        return np.multiply(weight, _weights_of(*self._class_weights(classes, totals), y))
+        weight = check_sample_weight(sample_weight, len(y))
+        classes = find_classes(y, sample_weight) if classes is None else classes
+        positions = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+        totals = np.bincount(positions, weight, len(classes))
+        return weight * self._class_weights(classes, totals)[1][positions]
 
     def _class_weights(self, classes: Any, totals: Any) -> tuple[Any, Array]:
-        by_class = compute_class_weight(
-            self.class_weight, classes=classes, y=classes, sample_weight=totals
-        )
-        if (check_floats("class_weight", by_class) < 0).any():
+        # Not compute_class_weight, which takes the label "1" for the number 1.
+        given, labels = keyed(self.class_weight), classes.tolist()
+        if isinstance(given, str) and given == "balanced":
+            return classes, totals.mean() / np.where(totals > 0, totals, np.inf)
+        if not isinstance(given, Mapping) or (
+            set(given) - set(labels) and set(labels) - set(given)
+        ):
+            raise ValueError(
+                f'class_weight must be "balanced" or a mapping from the labels {some_of(labels)}; '
+                f"got {given!r}."
+            )
+        by_class = check_floats("class_weight", [given.get(label, 1) for label in labels])
+        if (by_class < 0).any():
             raise ValueError("class_weight must not be negative.")
         return classes, by_class
 
@@ -110,9 +121,9 @@ class _Classifier(ClassifierMixin, LinearDRO):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
-        predicted = np.asarray(self.predict(X))
+        predicted, y, weight = self._for_scoring(X, y, sample_weight)
         y = check_labels(y, len(predicted), self.classes_)
-        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=weight))
 
     def error_bounds(
         self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None

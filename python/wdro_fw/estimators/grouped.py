@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import some_of
+from wdro_fw._checks import keyed, some_of
 from wdro_fw.data import Dataset
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.clustering import cluster_columns
@@ -38,9 +38,9 @@ class Grouped(LinearDRO):
 
         names = encoding.names if encoding else list(range(width))
         if is_clustered:
-            members = _clustered(features, names, sample_weight, self.n_groups)
+            members = _clustered(features, names, sample_weight, self.n_groups, self.n_threads)
         else:
-            members = {} if groups is None else _by_name(groups, names)
+            members = {} if groups is None else _by_name(keyed(groups), names)
         for j in sorted(set(range(len(names))).difference(*members.values())):
             if names[j] in members:
                 raise ValueError(f"{names[j]!r} names both a group and a column outside it.")
@@ -107,10 +107,14 @@ def _joined(columns: list[int], names: list[Any]) -> Any:
     return names[columns[0]] if len(columns) == 1 else "+".join(str(names[j]) for j in columns)
 
 
-def _clustered(features: Features, names: list[Any], weight: Any, n_groups: int | None) -> Members:
+def _clustered(
+    features: Features, names: list[Any], weight: Any, n_groups: int | None, n_threads: int | None
+) -> Members:
     """Clusters of the numeric columns that vary. A category stays a group of its own."""
     matrix, encoding = features.matrix, features.encoding
-    data = Dataset(matrix, np.zeros(matrix.shape[0]), weight, feature_names=features.names)
+    data = Dataset(
+        matrix, np.zeros(matrix.shape[0]), weight, n_threads=n_threads, feature_names=features.names
+    )
     chosen = first = np.arange(len(names))
     if encoding:
         chosen = np.flatnonzero([isinstance(column, NumberColumn) for column in encoding.columns])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss
@@ -25,6 +26,11 @@ class _Regressor(RegressorMixin, LinearDRO):
 
     def predict(self, X: Any) -> Any:
         return self._from_scores(X, np.asarray)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination."""
+        predicted, y, weight = self._for_scoring(X, y, sample_weight)
+        return float(r2_score(y, predicted, sample_weight=weight))
 
 
 class DRORegressor(_Regressor):

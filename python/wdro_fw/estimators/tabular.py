@@ -13,7 +13,7 @@ from wdro_fw._checks import Array
 from wdro_fw.data import Dataset, check_sample_weight
 from wdro_fw.partitioned.blocks import as_row_blocks, is_dask
 from wdro_fw.tables.columns import NumberColumn
-from wdro_fw.tables.encoding import Encoding, as_table, learn_encoding
+from wdro_fw.tables.encoding import Encoding, as_table, check_columns, learn_encoding
 from wdro_fw.targets import MATRIX_FORMAT, check_responses
 
 NO_DASK = (
@@ -24,7 +24,7 @@ NO_DASK = (
 
 @dataclass(frozen=True)
 class Features:
-    """X as a matrix. `encoding` is None unless it came from a table."""
+    """X as a matrix or a Dask collection. `encoding` is None unless it came from a table."""
 
     matrix: Any
     encoding: Encoding | None
@@ -49,8 +49,9 @@ class TabularEstimator(BaseEstimator):
         if is_dask(X):
             if not self._takes_dask or self.categorical is not None:
                 raise ValueError(NO_DASK)
+            as_row_blocks(X)  # for its errors
             columns = [NumberColumn(name, math.nan, 0) for name in getattr(X, "columns", [])]
-            return Features(as_row_blocks(X), Encoding(list(columns)) if columns else None)
+            return Features(X, Encoding(list(columns)) if columns else None)
         if (table := as_table(X)) is not None:
             weight = sample_weight
             if weight is not None:
@@ -94,10 +95,10 @@ class TabularEstimator(BaseEstimator):
         if self.encoding_ and not self.encoding_.is_identity:
             raise ValueError("The fit encoded a table: use X.map_partitions(model.predict).")
         if self.encoding_ and hasattr(X, "columns"):
-            self.encoding_.check_columns(X.columns)
+            check_columns(X.columns, self.encoding_.names)
             X = X[self.encoding_.names]
-        if (X := as_row_blocks(X)).shape[1] != self.n_features_in_:
-            raise ValueError(f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_}.")
+        if (width := as_row_blocks(X).shape[1]) != self.n_features_in_:
+            raise ValueError(f"X has {width} columns, but the fit had {self.n_features_in_}.")
         return X
 
     def __sklearn_tags__(self) -> Tags:

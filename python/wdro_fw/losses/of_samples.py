@@ -28,6 +28,7 @@ class AffinePieces(SampleLoss):
             isinstance(p, list | tuple | np.ndarray) and len(p) for p in (slopes, intercepts)
         ):
             raise ValueError("slopes and intercepts must be lists with one entry per piece.")
+        self.given_slopes = slopes
         self.slopes = [_as_vector("slopes", slope) for slope in slopes]
         self.intercepts = [_as_vector("intercepts", intercept) for intercept in intercepts]
         if len(self.slopes) != len(self.intercepts) or any(b.size != 1 for b in self.intercepts):

@@ -45,7 +45,7 @@ class Pinball(Builtin, PiecewiseLoss):
 class Huber(Builtin, PiecewiseLoss):
     """r^2 / 2 up to abs(r) = delta, and delta * (abs(r) - delta / 2) beyond.
 
-    With `standardize=True`, `delta` is in standard deviations of y.
+    With `standardize=True`, `delta` is in robust standard deviations of y.
     """
 
     delta: float = 1.0
@@ -61,7 +61,7 @@ class Huber(Builtin, PiecewiseLoss):
 
 @dataclass
 class EpsilonInsensitive(Builtin, PiecewiseLoss):
-    """max(abs(r) - epsilon, 0). With `standardize=True`, `epsilon` is in deviations of y."""
+    """max(abs(r) - epsilon, 0). With `standardize=True`, `epsilon` is scaled as Huber's delta."""
 
     epsilon: float = 0.1
 

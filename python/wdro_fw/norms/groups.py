@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wdro_fw._checks import Array, IndexArray, check_floats
+from wdro_fw._checks import Array, IndexArray, check_floats, keyed
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin
@@ -76,12 +76,12 @@ class GroupNorm(Builtin, Norm):
     def __post_init__(self) -> None:
         self.labels, column, group = _memberships(self.groups)
         weights = np.sqrt(np.bincount(group))
-        if isinstance(self.weights, Mapping):
-            if unknown := set(self.weights) - set(self.labels):
+        if isinstance(named := keyed(self.weights), Mapping):
+            if unknown := set(named) - set(self.labels):
                 raise ValueError(
                     f"weights names groups that do not exist: {sorted(unknown, key=str)}."
                 )
-            given = [self.weights.get(*pair) for pair in zip(self.labels, weights, strict=True)]
+            given = [named.get(*pair) for pair in zip(self.labels, weights, strict=True)]
             weights = check_floats("weights", given)
         elif self.weights is not None:
             weights = check_floats("weights", self.weights)

@@ -7,10 +7,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from wdro_fw._checks import Array, check_choice, check_count, check_flag, check_number
+from wdro_fw._checks import Array, Mask, check_choice, check_count, check_flag, check_number
+from wdro_fw.data import NORMAL_MAD
 from wdro_fw.estimators.regression import DRORegressor
 from wdro_fw.estimators.tabular import TabularEstimator
-from wdro_fw.outliers.leverage import NORMAL_MAD, learn_leverage
+from wdro_fw.outliers.leverage import learn_leverage
 from wdro_fw.tables.encoding import as_table
 from wdro_fw.targets import check_responses
 
@@ -55,6 +56,8 @@ class OutlierDetector(RegressorMixin, TabularEstimator):
         leverage, weight = learn_leverage(matrix), np.ones(y.size)
         if check_flag("resist_leverage", self.resist_leverage):
             weight = np.square(1 / np.square(leverage(matrix).clip(1, 1e50)))
+        if (is_alone := _singled_out(matrix)).mean() < 0.5:
+            weight[is_alone] = 0
         regressor = DRORegressor(radius=self.radius, n_threads=self.n_threads)
         n_coefficients = matrix.shape[1] + 1
         residuals = y - regressor.fit(matrix, y, weight).predict(matrix)
@@ -129,6 +132,15 @@ class OutlierDetector(RegressorMixin, TabularEstimator):
         side = check_choice("side", self.side, ("both", "upper", "lower"))
         size = np.abs(score) if side == "both" else score if side == "upper" else -score
         return np.asarray(size - check_number("threshold", self.threshold, closed="()"))
+
+
+def _singled_out(X: Any) -> Mask:
+    """The rows that have a column to themselves, which would fit them whatever their response."""
+    is_nonzero, is_one = X != 0, X == 1
+    only_here = np.ravel(is_nonzero.sum(axis=0)) == 1
+    all_but_here = np.ravel(is_one.sum(axis=0)) == X.shape[0] - 1
+    lacking = all_but_here.sum() - np.ravel(is_one[:, all_but_here].sum(axis=1))
+    return np.asarray(np.ravel(is_nonzero[:, only_here].sum(axis=1)) + lacking > 0)
 
 
 def _robust_scale(residuals: Array, y: Array, n_coefficients: int) -> float:

@@ -9,10 +9,9 @@ from scipy.linalg import qr
 from scipy.special import chdtri
 
 from wdro_fw._checks import Array, IndexArray
-from wdro_fw.data import as_dense
+from wdro_fw.data import NORMAL_MAD, as_dense
 from wdro_fw.outliers.covariance import TAIL, robust_covariance
 
-NORMAL_MAD = 0.6744897501960817
 MOST_ROWS = 10_000
 MOST_JOINT_COLUMNS = 50
 # The estimator seeks the tightest half of the rows, which a column with more ties would fill.

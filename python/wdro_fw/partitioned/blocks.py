@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 from typing import Any
 from uuid import uuid4
 
@@ -30,6 +31,42 @@ def as_row_blocks(X: Any) -> Any:
     if getattr(X, "ndim", None) != 2 or not hasattr(X, "rechunk"):
         raise ValueError("X must be a Dask DataFrame, or a Dask array with two dimensions.")
     return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+
+
+def read_together(X: Any, *columns: Any) -> list[Any]:
+    """Arrays in place of a Dask table and of the Dask series that go with its rows.
+
+    Converted one by one, each would repeat any merge or shuffle behind it, and so come in an order
+    of its own.
+    """
+    given = [X, *columns]
+    shared = [
+        k
+        for k, part in enumerate(given)
+        if hasattr(X, "to_dask_array")
+        and hasattr(part, "to_dask_array")
+        and part.npartitions == X.npartitions
+    ]
+    if len(shared) > 1:
+        as_row_blocks(X)  # for its errors
+        others = [given[k] for k in shared[1:]]
+        boxes = X.map_partitions(_packed, *others, align_dataframes=False, meta=np.empty(0, object))
+        for position, k in enumerate(shared):
+            meta, widths = np.asarray(given[k]._meta, float if k == 0 else None), given[k].shape[1:]
+            given[k] = boxes.map_blocks(
+                itemgetter(position),
+                new_axis=[1] * len(widths),
+                chunks=(boxes.chunks[0], *widths),
+                meta=meta,
+            )
+    return given
+
+
+def _packed(X: Any, *columns: Any) -> Any:
+    box = np.empty(1 + len(columns), object)
+    for k, part in enumerate([X.astype(np.float64), *columns]):
+        box[k] = part.to_numpy()
+    return box
 
 
 def _aligned(name: str, values: Any, X: Any) -> Any:
@@ -63,6 +100,7 @@ class Blocks:
     def of(cls, X: Any, y: Any, weight: Any) -> "Blocks":
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
+        X, y, weight = read_together(X, y, weight)
         X = as_row_blocks(X).copy()
         return cls(
             X, _aligned("y", y, X), None if weight is None else _aligned("sample_weight", weight, X)

@@ -11,7 +11,16 @@ from sklearn.utils import check_array
 
 from wdro_fw._checks import Array
 from wdro_fw.contracts.loss import Loss
-from wdro_fw.data import Dataset, are_counts, as_dense, check_sample_weight, scatter_rows, view_rows
+from wdro_fw.data import (
+    MEDIAN_TARGETS,
+    Dataset,
+    are_counts,
+    as_dense,
+    check_sample_weight,
+    scatter_share,
+    spread_rows,
+    view_rows,
+)
 from wdro_fw.partitioned.blocks import Blocks, joined
 from wdro_fw.targets import (
     MATRIX_FORMAT,
@@ -65,7 +74,10 @@ class BlockReader:
 
 
 class Survey(NamedTuple):
-    """`mean` and `variance` have an entry for each column, and then one for y."""
+    """`mean` and `variance` have an entry for each column, and then one for y.
+
+    `covariance` is that of each column with y.
+    """
 
     n_rows: int
     total: float
@@ -73,20 +85,39 @@ class Survey(NamedTuple):
     are_counts: bool
     mean: Array
     variance: Array
+    covariance: Array
+
+
+class Draw(NamedTuple):
+    """Rows, weighted to stand for all; what `Dataset` samples; and the covariance once more."""
+
+    X: Array
+    y: Array
+    weight: Array
+    some_y: Array
+    some_weight: Array
+    scatter: Any
+    covariance: Array
+
+
+def _covariance(rows: Any, y: Array, weight: Array, mean: Array) -> Array:
+    return np.asarray(rows.multiply_transposed(mean[:-1], weight * (y - mean[-1]), 1))
 
 
 def _survey(read: BlockReader, _: int, X: Any, y: Any, weight: Any) -> list[Survey]:
     if (block := read(X, y, weight)) is None:
-        return [Survey(len(y), 0, 0, True, *np.zeros((2, X.shape[1] + 1)))]
+        zeros = np.zeros(X.shape[1] + 1)
+        return [Survey(len(y), 0, 0, True, zeros, zeros, zeros[1:])]
     X, y, weight = block
     data = Dataset(X, y, weight, n_threads=1, feature_names=read.names)
     of_y = Dataset(y[:, None], y, weight, n_threads=1)
-    moments = np.append(data.mean, of_y.mean), np.append(data.variance, of_y.variance)
+    mean, variance = np.append(data.mean, of_y.mean), np.append(data.variance, of_y.variance)
+    moments = mean, variance, _covariance(data.rows, y, data.weight, mean)
     return [Survey(len(y), weight.sum(), np.square(weight).sum(), are_counts(weight), *moments)]
 
 
 def _pooled(surveys: list[Survey]) -> Survey:
-    n_rows, total, squared_total, counts, means, variances = map(
+    n_rows, total, squared_total, counts, means, variances, covariances = map(
         np.array, zip(*surveys, strict=True)
     )
     if not total.any():
@@ -95,18 +126,20 @@ def _pooled(surveys: list[Survey]) -> Survey:
     shares, origin = total / total.sum(), means[total.argmax()]
     mean = origin + shares @ (means - origin)
     variance = shares @ (variances + (means - mean) ** 2)
-    return Survey(int(n_rows.sum()), total.sum(), squared_total.sum(), all(counts), mean, variance)
+    covariance = shares @ (covariances + (means - mean)[:, :-1] * (means - mean)[:, -1:])
+    totals = int(n_rows.sum()), total.sum(), squared_total.sum()
+    return Survey(*totals, all(counts), mean, variance, covariance)
 
 
 def _draw(
     read: BlockReader, whole: Survey, size: float, center: Array, starts: Array, k: int, *given: Any
-) -> list[tuple[Array, Array, Array, Array | float]]:
-    """Some rows, weighted to stand for the block; and its part of `Dataset.sampled_scatter`."""
+) -> list[Draw]:
     if (block := read(*given)) is None:
         return []
     (X, y, weight), rows = block, view_rows(block[0])
+    covariance = _covariance(rows, y, weight / whole.total, whole.mean)
     if size >= whole.n_rows:
-        return [(as_dense(X), y, weight, 0)]
+        return [Draw(as_dense(X), y, weight, y[:0], y[:0], 0, covariance)]
     # Long rows are preferred, so that rare categories are present.
     variance = whole.variance[:-1]
     squares = rows.multiply_squares(
@@ -118,32 +151,28 @@ def _draw(
         used = np.flatnonzero(weight)
         chance[used[np.unique(y[used], return_index=True)[1]]] = 1
     chosen = np.random.default_rng(k).random(len(y)) < chance
-    part = weight / whole.total * scatter_rows(int(starts[k]), len(y), whole.n_rows, X.shape[1])
-    return [
-        (
-            as_dense(X[chosen]),
-            y[chosen],
-            weight[chosen] / chance[chosen],
-            rows.scatter_matrix(center, part, 1),
-        )
-    ]
+    pick = partial(spread_rows, int(starts[k]), len(y))
+    part = weight / whole.total * pick(scatter_share(whole.n_rows, X.shape[1]))
+    some = pick(MEDIAN_TARGETS / whole.n_rows)
+    drawn = as_dense(X[chosen]), y[chosen], weight[chosen] / chance[chosen]
+    return [Draw(*drawn, y[some], weight[some], rows.scatter_matrix(center, part, 1), covariance)]
 
 
-def _stacked(lists: list[list[Any]]) -> list[Any]:
+def _stacked(lists: list[list[Draw]]) -> list[Draw]:
     if not (parts := joined(lists)):
         return []
-    *rows, scatters = zip(*parts, strict=True)
-    return [(*map(np.concatenate, rows), sum(scatters))]
+    *rows, scatters, covariances = zip(*parts, strict=True)
+    return [Draw._make([*map(np.concatenate, rows), sum(scatters), sum(covariances)])]
 
 
 class PartitionedDataset(Dataset):
     """`X`, `y`, `weight` and `n_rows` are the subsample's. The moments are those of all rows."""
 
     def __init__(
-        self, blocks: Blocks, read: BlockReader, whole: Survey, drawn: Any, n_threads: int | None
+        self, blocks: Blocks, read: BlockReader, whole: Survey, drawn: Draw, n_threads: int | None
     ) -> None:
         super().__init__(*drawn[:3], n_threads=n_threads)
-        self.blocks, self.read, self.whole, self._scatter = blocks, read, whole, drawn[3]
+        self.blocks, self.read, self.whole, self._drawn = blocks, read, whole, drawn
         self.mean, self.variance = whole.mean[:-1], whole.variance[:-1]
         kish = whole.total**2 / whole.squared_total
         self.effective_rows = float(whole.total if whole.are_counts else kish)
@@ -153,8 +182,11 @@ class PartitionedDataset(Dataset):
     def target_spread(self, centered: bool) -> float:
         return math.sqrt(self.whole.variance[-1] + (0 if centered else self.whole.mean[-1] ** 2))
 
+    def sampled_targets(self) -> tuple[Array, Array]:
+        return self._drawn.some_y, self._drawn.some_weight
+
     def sampled_scatter(self, center: Array) -> Array:
-        return np.asarray(self._scatter)
+        return np.asarray(self._drawn.scatter)
 
     def reweighted(self, sample_weight: Any) -> Dataset:
         raise ValueError("The rows of a Dask collection cannot be reweighted.")
@@ -179,6 +211,16 @@ def _merged_triangles(parts: list[Array]) -> Array:
     return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
 
 
+def _check_same_rows(whole: Survey, covariance: Array) -> None:
+    spread = np.sqrt(whole.variance) + 1e-6 * np.abs(whole.mean)
+    if (np.abs(covariance - whole.covariance) > 1e-6 * spread[:-1] * spread[-1]).any():
+        raise ValueError(
+            "Two readings of the Dask collections gave different rows, or paired X and y "
+            "differently. After a merge or shuffle, pass X and y as columns of one Dask DataFrame, "
+            "not as arrays made from it. Otherwise persist the data, or write them to Parquet."
+        )
+
+
 def read_partitions(
     blocks: Blocks, read: BlockReader, centered: bool, n_threads: int | None
 ) -> Dataset:
@@ -195,6 +237,7 @@ def read_partitions(
     size = min(size if 2 * size < whole.n_rows else whole.n_rows, MOST_SUBSAMPLE_ENTRIES / width)
     draw = partial(_draw, read, whole, size, whole.mean[:-1] * centered, starts)
     (drawn,) = blocks.reduce(draw, _stacked)
+    _check_same_rows(whole, drawn.covariance)
     if size >= whole.n_rows:
         return Dataset(*drawn[:3], n_threads=n_threads)
     return PartitionedDataset(blocks, read, whole, drawn, n_threads)

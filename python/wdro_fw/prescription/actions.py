@@ -3,17 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from wdro_fw._checks import IndexArray, Mask, check_mask, some_of
+from wdro_fw._checks import Array, IndexArray, Mask, check_mask, some_of
 from wdro_fw.tables.encoding import as_table
 from wdro_fw.targets import check_labels, empty_rows
 
 FEWEST_ROWS = 3
+BEYOND_CHANCE = 30
 
 
 def find_actions(action: Any, n_rows: int, fewest: int = FEWEST_ROWS) -> tuple[Any, IndexArray]:
     """The sorted labels, and the position of each row's label among them."""
+    if isinstance(action, str):
+        raise ValueError(f"action must hold one label for each row, such as table[{action!r}].")
     labels = check_labels(action, n_rows, role="action")
     try:
         actions, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
@@ -27,6 +31,18 @@ def find_actions(action: Any, n_rows: int, fewest: int = FEWEST_ROWS) -> tuple[A
             f"{some_of(actions[is_rare].tolist())}. Drop their rows, or merge them with another."
         )
     return actions, codes
+
+
+def check_action_is_hidden(X: Array, codes: IndexArray, names: list[str] | None) -> None:
+    """Refuse a column that is constant within each action, as the action's own would be."""
+    firsts = X[np.unique(codes, return_index=True)[1]]
+    for j in np.flatnonzero(np.ptp(firsts, axis=0)):
+        if codes.size >= BEYOND_CHANCE and np.array_equal(X[:, j], firsts[codes, j]):
+            raise ValueError(
+                f"Column {repr(names[j]) if names else j} of X gives away the action, so no "
+                "patient resembles those who had another. Drop it: X may hold only what was known "
+                "before the action was chosen."
+            )
 
 
 def current_positions(current: Any, actions: Any, n_rows: int) -> IndexArray:
@@ -54,6 +70,8 @@ def by_action(name: str, given: Any, actions: Any, default: Any = None) -> Any:
     """A mapping or a table that is keyed by action becomes an array with one column per action."""
     if (table := as_table(given)) is not None:
         given = {column.name: column.to_numpy() for column in table.iter_columns()}
+    if nw.dependencies.is_pandas_series(given) and len(given) <= len(actions):
+        given = given.to_dict()  # as from value_counts, in any order
     if not isinstance(given, Mapping):
         return np.asarray(given)
     labels = actions.tolist()
@@ -70,4 +88,7 @@ def allowed_mask(allowed: Any, actions: Any, n_rows: int) -> Mask:
     shape = (n_rows, len(actions))
     if allowed is None:
         return np.ones(shape, bool)
-    return check_mask(by_action("allowed", allowed, actions, default=True), shape)
+    mask = by_action("allowed", allowed, actions, default=True)
+    if empty_rows(mask).any():
+        raise ValueError("allowed has empty cells; each must be True or False.")
+    return check_mask(mask, shape)

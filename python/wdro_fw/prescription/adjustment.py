@@ -20,7 +20,8 @@ MOST_ROWS = 50_000
 class Adjustment:
     """Models of the outcome and of the action, by default additive and piecewise linear."""
 
-    def __init__(self, X: Array, y: Array, action: IndexArray) -> None:
+    def __init__(self, X: Array, y: Array, action: IndexArray, n_threads: int | None) -> None:
+        self.n_threads = n_threads
         self.n_actions = int(action.max()) + 1
         rng = np.random.default_rng(0)
         counts = np.bincount(action)
@@ -63,7 +64,7 @@ class Adjustment:
             odds = odds * np.bincount(self.action, self.weight) / np.bincount(self.action)
             return np.asarray(odds / odds.sum(axis=1, keepdims=True))
         radius = 0.1 / np.sqrt(self.y.size)  # just enough to keep the fit finite
-        model = DROClassifier(radius=radius, standardize=False, tol=1e-4)
+        model = DROClassifier(radius=radius, standardize=False, tol=1e-4, n_threads=self.n_threads)
         with warnings.catch_warnings(action="ignore", category=ConstantModelWarning):
             model.fit(self._basis(self.X), self.action, self.weight)
         return model.predict_proba(self._basis(X))
@@ -79,9 +80,9 @@ def doubly_robust_scores(y: Array, action: IndexArray, expected: Array, received
     return scores
 
 
-def adjusted_means(X: Array, y: Array, action: IndexArray) -> Array:
+def adjusted_means(X: Array, y: Array, action: IndexArray, n_threads: int | None) -> Array:
     """The mean outcome if everyone got each action."""
-    models = Adjustment(X, y, action)
+    models = Adjustment(X, y, action, n_threads)
     rows = np.random.default_rng(0).permutation(y.size)[: 4 * MOST_ROWS]
     X, y, action = X[rows], y[rows], action[rows]
     received = models.propensities(X)[np.arange(y.size), action]

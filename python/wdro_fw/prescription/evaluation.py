@@ -13,7 +13,13 @@ from wdro_fw._checks import Array, IndexArray, Mask, check_number
 from wdro_fw.cross_validation import make_splits
 from wdro_fw.data import as_dense
 from wdro_fw.exceptions import OverlapWarning
-from wdro_fw.prescription.actions import allowed_mask, by_action, current_positions, find_actions
+from wdro_fw.prescription.actions import (
+    allowed_mask,
+    by_action,
+    check_action_is_hidden,
+    current_positions,
+    find_actions,
+)
 from wdro_fw.prescription.adjustment import LEAST_PROPENSITY, Adjustment, doubly_robust_scores
 from wdro_fw.prescription.prescriber import Prescriber
 
@@ -112,7 +118,8 @@ def evaluate_policy(
     current, allowed : as for `Prescriber.recommend`.
     outcome_model : a scikit-learn regressor for the evaluation, apart from the prescriber's own. By
         default an additive piecewise-linear ridge regression.
-    cv : a number of folds, or a splitter that holds out every row once.
+    cv : a number of folds, or a splitter or list of splits that holds out every row once. For folds
+        by site, pass `list(GroupKFold().split(X, groups=site))`.
     """
     if not isinstance(prescriber, Prescriber):
         raise ValueError(f"prescriber must be a Prescriber; got a {type(prescriber).__name__}.")
@@ -127,6 +134,7 @@ def evaluate_policy(
         current_positions(current, actions, y.size),
         allowed_mask(allowed, actions, y.size),
     )
+    check_action_is_hidden(records.X, codes, features.names)
     is_estimated = propensity is None or hasattr(propensity, "fit")
     known = None if is_estimated else _known_propensities(propensity, actions, codes)
     splits = make_splits(cv, y.size, codes, None, stratify=True)
@@ -196,7 +204,7 @@ def _fold(
     current = np.append(actions.astype(object), np.array([None]))[records.current[test]]
     with warnings.catch_warnings(action="ignore", category=OverlapWarning):
         advice = fitted.recommend(held_out, current=current, allowed=records.allowed[test])
-    models = Adjustment(X, y, codes)
+    models = Adjustment(X, y, codes, template.n_threads)
     return (
         1.0 * (advice.action[:, None] == actions),
         advice.probabilities,
@@ -209,7 +217,8 @@ def _known_propensities(given: Any, actions: Any, codes: IndexArray) -> Array:
     shape = (codes.size, len(actions))
     values = by_action("propensity", given, actions).astype(np.float64)
     is_received = codes[:, None] == np.arange(len(actions))
-    if values.shape == shape[:1]:
+    is_per_row = values.shape == shape[:1]
+    if is_per_row:
         # The other actions' chances are unknown, and matter only for the report on overlap.
         values = np.where(is_received, values[:, None], (1 - values[:, None]) / (len(actions) - 1))
     if values.shape not in (shape, shape[1:], ()):
@@ -223,4 +232,22 @@ def _known_propensities(given: Any, actions: Any, codes: IndexArray) -> Array:
             "propensity must hold probabilities that sum to 1 over the actions, and are positive "
             "for the action that each row received."
         )
+    if is_per_row and len(actions) == 2:
+        _check_is_of_received(values[is_received], is_received, actions)
     return values
+
+
+def _check_is_of_received(given: Array, is_received: Mask, actions: Any) -> None:
+    """A propensity score is P(treated), which for the untreated is the chance of the other action.
+
+    Weighted by their true chances, the recipients of an action add up to all the patients.
+    """
+    for column, other in zip(is_received.T, actions[::-1].tolist(), strict=True):
+        as_given, flipped = column / given, column / np.maximum(1 - given, 1e-12)
+        miss, noise = abs(as_given.mean() - 1), as_given.std() / np.sqrt(given.size)
+        if miss > max(4 * noise, 0.05, abs(flipped.mean() - 1)):
+            raise ValueError(
+                "propensity must hold each row's probability of the action that it got, but looks "
+                f"like the probability p of {other!r} in every row. Pass a mapping from each "
+                "action to its probabilities: p and 1 - p."
+            )

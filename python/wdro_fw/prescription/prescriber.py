@@ -14,11 +14,16 @@ from wdro_fw.data import as_dense
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.kernels import softmax_prescription
-from wdro_fw.prescription.actions import allowed_mask, current_positions, find_actions
+from wdro_fw.prescription.actions import (
+    allowed_mask,
+    check_action_is_hidden,
+    current_positions,
+    find_actions,
+)
 from wdro_fw.prescription.adjustment import adjusted_means
 from wdro_fw.prescription.knn import DROKNNRegressor, Neighbors
 from wdro_fw.prescription.outcomes import OutcomeModel
-from wdro_fw.prescription.support import Support, column_units
+from wdro_fw.prescription.support import Support, column_units, is_indicator
 
 # The gain, in its own standard errors, for which the guard leaves the default action.
 EVIDENCE = 2.0
@@ -104,21 +109,24 @@ class Prescriber(TabularEstimator):
         features, y = self._read_cases(X, y)
         matrix = as_dense(features.matrix)
         actions, codes = find_actions(action, y.size)
+        check_action_is_hidden(matrix, codes, features.names)
 
-        units = column_units(matrix)
+        units = column_units(matrix), is_indicator(matrix)
         arms = Parallel(self.n_jobs)(
             delayed(_fit_arm)(
                 label, template, matrix[codes == k], y[codes == k], units, self.n_threads
             )
             for k, label in enumerate(actions.tolist())
         )
-        means = adjusted_means(matrix, y, codes)
+        means = adjusted_means(matrix, y, codes, self.n_threads)
         noise = math.sqrt(np.average([m.noise**2 for m, _ in arms], weights=np.bincount(codes)))
         self._remember(features)
         self.actions_, self.action_of_row_ = actions, codes
         self.models_: list[OutcomeModel] = [model for model, _ in arms]
         self.supports_: list[Support] = [support for _, support in arms]
         self.adjusted_means_, self.best_action_ = means, actions.tolist()[(sign * means).argmin()]
+        # A small arm may show no spread by luck, as when none of its patients had a rare event.
+        self.least_errors_ = noise / np.sqrt(np.bincount(codes))
         self.xi_ = xi if xi is not None else XI_TIMES_NOISE / noise if noise > 0 else math.inf
         return self
 
@@ -183,7 +191,7 @@ class Prescriber(TabularEstimator):
 
     def _outcomes(self, matrix: Array) -> tuple[Array, Array]:
         outcomes, errors = zip(*(model.predict(matrix) for model in self.models_), strict=True)
-        return np.column_stack(outcomes), np.column_stack(errors)
+        return np.column_stack(outcomes), np.maximum(np.column_stack(errors), self.least_errors_)
 
     def _default_actions(self, present: IndexArray, allowed: Mask, supported: Mask) -> IndexArray:
         """The current therapy if it is allowed, or else the best single action that fits."""
@@ -203,9 +211,9 @@ class Prescriber(TabularEstimator):
 
 
 def _fit_arm(
-    label: Any, template: Any, X: Array, y: Array, units: Array, n_threads: int | None
+    label: Any, template: Any, X: Array, y: Array, units: tuple[Array, Mask], n_threads: int | None
 ) -> tuple[OutcomeModel, Support]:
     try:
-        return OutcomeModel.fit(template, X, y), Support.of(X, units, n_threads)
+        return OutcomeModel.fit(template, X, y), Support.of(X, *units, n_threads)
     except ValueError as error:
         raise ValueError(f"The action {label!r}, with {y.size} rows, failed: {error}") from error

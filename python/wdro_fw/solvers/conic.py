@@ -64,4 +64,6 @@ class CvxpySolver(Solver):
 
 def _family(form: Any) -> Any:
     """Forms of one family share a program, in which the level is a parameter."""
-    return id(form) if isinstance(form, ConicProgram) else (type(form), form.level > 0)
+    if isinstance(form, ConicProgram):
+        return id(form)
+    return type(form), form.level > 0, getattr(form, "unit", None)

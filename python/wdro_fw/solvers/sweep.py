@@ -27,8 +27,8 @@ class Sweep:
     def _stage(self, position: int) -> tuple[Statement, Rescaled]:
         if position == len(self.compiled):
             statement = self.stages[position](self.model, self.level)
-            scales = {} if self.model else variable_scales(self.task, statement.unit)
-            rescaled = Rescaled(statement.objective, statement.constraints + self.given, scales)
+            scales = None if self.model else variable_scales(self.task, statement.unit)
+            rescaled = Rescaled(statement.objective, statement.constraints, self.given, scales)
             self.compiled.append((statement, rescaled))
         return self.compiled[position]
 

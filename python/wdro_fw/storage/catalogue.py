@@ -10,6 +10,7 @@ from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.cross_validation import RadiusSearch
+from wdro_fw.decisions.base import Items
 from wdro_fw.decisions.newsvendor import Newsvendor
 from wdro_fw.decisions.portfolio import Portfolio
 from wdro_fw.estimators.classification import DROClassifier, GWGLClassifier
@@ -51,7 +52,7 @@ RECORDS = _by_name(
     *(Lp, GroupNorm, Mahalanobis, Weighted, Wasserstein, Box, Polyhedron),
     *(KL, ChiSquare, TotalVariation),
     *(Solution, RadiusSearch, Encoding, NumberColumn, CategoryColumn, Leverage),
-    *(Reference, OutcomeModel, Support),
+    *(Reference, OutcomeModel, Support, Items),
 )
 
 SPLITTERS = {

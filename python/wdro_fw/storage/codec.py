@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from wdro_fw._checks import keyed
 from wdro_fw.exceptions import ModelFileError
 from wdro_fw.registry import KINDS, registry
 from wdro_fw.storage.catalogue import ESTIMATORS, RECORDS, SPLITTERS
@@ -31,8 +32,7 @@ class Writer:
         self.members: dict[str, bytes] = {}
 
     def write(self, value: Any, where: str) -> Any:
-        if isinstance(value, np.generic):
-            value = value.item()
+        value = value.item() if isinstance(value, np.generic) else keyed(value)
         if isinstance(value, float) and not math.isfinite(value):
             return {"type": "float", "text": repr(value)}
         if isinstance(value, bool | int | float | str | None):

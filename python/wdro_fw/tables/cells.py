@@ -12,11 +12,25 @@ import numpy as np
 
 from wdro_fw._checks import Array, IndexArray, some_of
 
-# Numbers as people type them: 1,5  1 200  $3.50  12%  <0.5  1e-3
-NUMBER = re.compile(r"[<>≤≥~]?\s*[-+\u2212]?[$€£]?\s*\.?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£]?", re.I)
-DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|[a-z]{3})[-/.]\d{2,4})\b.*", re.I)
+# Numbers as people type them: 1,5  1 200  $3.50  12%  <0.5  1e-3  (41.00)
+NUMBER = re.compile(
+    r"[(<>≤≥~]?\s*[-+\u2212]?[$€£]?\s*\.?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£]?\)?", re.I
+)
+# With a unit: 72 kg  5 days  3.1 mmol/L
+QUANTITY = re.compile(NUMBER.pattern + r"(\s*[^\W\d]+(/\w+)?|\s*°[CF]?)", re.I)
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+# 2024-01-05  5/1/24  5 March 2024  Jan 5, 2024  2019-03  2019Q1  08:10
+DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|[a-z]{3})[-/.]\d{2,4})(\b|T).*"
+    rf"|(\d\d?\w* )?{MONTH},? (\d\d?\w*,? )?\d{{4}}\b.*"
+    r"|(19|20)\d\d([-/](0\d|1[0-2])|[- ]?Q[1-4])"
+    r"|(\d+ days?,? )?\d\d?:[0-5]\d(:[\d.]+)?( ?[ap]m)?",
+    re.I,
+)
 NEARLY_ALL = 0.8
 FEWEST_IDENTIFIERS = 10
+# Fewer, such as three doses in mg, make a fair category.
+FEWEST_QUANTITIES = 10
 
 
 @dataclass(frozen=True)
@@ -62,15 +76,22 @@ class Cells:
             return bool(max(matches.mean(), counts @ matches / counts.sum()) >= NEARLY_ALL)
 
         others = [value for value in self.not_numbers() if not isinstance(value, str)]
-        is_dated = any(isinstance(v, datetime.date | datetime.time) for v in others)
+        is_dated = any(
+            isinstance(v, datetime.date | datetime.time | datetime.timedelta) for v in others
+        )
         if is_dated or nearly_all(DATE):
             raise _date_error(self.name)
         remedy = f"If it really is a category, pass categorical=[{self.name!r}]."
-        if nearly_all(NUMBER):
-            odd = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)] or texts
+        if nearly_all(NUMBER) or (len(texts) >= FEWEST_QUANTITIES and nearly_all(QUANTITY)):
+            odd = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)]
+            cause = (
+                f"see {some_of(odd)}"
+                if odd
+                else "quotes, or cells that hold only spaces, cause this"
+            )
             raise ValueError(
-                f"Column {self.name!r} is text, yet nearly all of it looks like numbers (see "
-                f"{some_of(odd)}). Convert it to numbers: when reading a file, set the decimal "
+                f"Column {self.name!r} is text, yet nearly all of it looks like numbers ({cause}). "
+                "Convert it to numbers: remove any units, and when reading a file, set the decimal "
                 f"mark and the markers of missing values. {remedy}"
             )
         if len(set(texts)) >= max(NEARLY_ALL * counts.sum(), FEWEST_IDENTIFIERS):

@@ -142,8 +142,9 @@ def _by_key(levels: list[str], key: Any) -> dict[Any, list[str]]:
 def _loosely(level: str) -> Any:
     """Ignores case, and how a code is written: a file reader turns "01" into 1."""
     with suppress(ValueError):
-        return float(level) if level[-1:].isdigit() else level.casefold()
-    return level.casefold()
+        if level[-1:].isdigit():
+            return float(level)
+    return {"true": 1.0, "false": 0.0}.get(level.casefold(), level.casefold())
 
 
 def _positions(cells: Cells, levels: list[str]) -> IndexArray:

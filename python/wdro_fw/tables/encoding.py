@@ -22,6 +22,19 @@ def as_table(X: Any) -> Any:
     return nw.from_native(X, eager_only=True) if nw.dependencies.is_into_dataframe(X) else None
 
 
+def check_columns(given: Any, names: list[Any]) -> None:
+    present = set(given)
+    if missing := [name for name in names if name not in present]:
+        raise ValueError(f"X lacks columns that the fit used: {some_of(missing)}.")
+
+
+def in_order(table: Any, names: list[Any]) -> Any:
+    """The user's own kind of table, with these columns."""
+    check_columns(table.columns, names)
+    positions = {name: j for j, name in enumerate(table.columns)}
+    return table[:, [positions[name] for name in names]].to_native()
+
+
 @dataclass(frozen=True)
 class Encoding:
     """What a fit learned of a table's columns."""
@@ -53,14 +66,9 @@ class Encoding:
     def is_identity(self) -> bool:
         return all(isinstance(c, NumberColumn) and not c.empty_cells for c in self.columns)
 
-    def check_columns(self, given: Any) -> None:
-        present = set(given)
-        if missing := [name for name in self.names if name not in present]:
-            raise ValueError(f"X lacks columns that the fit used: {some_of(missing)}.")
-
     def apply(self, table: Any) -> Any:
         """Columns that the fit did not use are ignored."""
-        self.check_columns(table.columns)
+        check_columns(table.columns, self.names)
         _check_size(table)
         blocks = []
         for column in self.columns:
@@ -99,7 +107,7 @@ def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[
             blocks.append(number.encode(found))
     encoding = Encoding(columns)
     if encoding.is_identity and all(dtype == nw.Float64 for dtype in table.schema.dtypes()):
-        return encoding, np.asarray(table.to_native())  # often a view
+        return encoding, np.asarray(table.to_native(), np.float64)  # often a view
     return encoding, _side_by_side(blocks)
 
 

@@ -14,7 +14,7 @@ from wdro_fw.norms.lp import Lp
 from wdro_fw.registry import registry
 from wdro_fw.supports import Box
 from wdro_fw.torch.dual import minimise_dual
-from wdro_fw.torch.model_calls import per_sample, probing
+from wdro_fw.torch.model_calls import input_gradient, per_sample, probing
 from wdro_fw.torch.proposal import Ball, propose
 
 
@@ -181,7 +181,7 @@ class SinkhornLoss(nn.Module):
             with torch.enable_grad():
                 moves = moves.detach().requires_grad_()
                 total = losses_at(moves[None]).sum()
-                return total.detach(), torch.autograd.grad(total, moves)[0]
+                return total.detach(), input_gradient(total, moves)
 
         width = ball.natural_width(size) if self.width is None else self.width / radius
         plan = propose(probe, ball, noise[0], width, self.temperature, self.steps)
