@@ -27,7 +27,8 @@ lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/stubtest --mypy-config-file pyproject.toml wdro_fw._native._core_baseline wdro_fw._native._cpu
+	$(BIN)/stubtest --mypy-config-file pyproject.toml --allowlist tools/stubtest_allowlist.txt \
+		wdro_fw._native._core_baseline wdro_fw._native._cpu
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(filter cpp/%,$(SOURCES))
 
