@@ -91,7 +91,7 @@ def test_far_more_columns_than_rows(name, order, cost, norm_name, as_sparse):
 
 def test_too_many_rows_and_columns_for_any_factorisation():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((6500, 6200), density=0.001, rng=rng, format="csr")
+    X = sparse.random_array((6500, 6200), density=0.001, random_state=rng, format="csr")
     y = np.sign(X @ rng.standard_normal(6200) + 0.1 * rng.standard_normal(6500))
     solution = wdro.Problem("logistic", (X, y), radius=0.002).solve("native")
     slopes = -y / (1 + np.exp(y * (X @ solution.coef + solution.intercept))) / len(y)
