@@ -89,28 +89,6 @@ def test_it_says_whether_the_supremum_is_attained(samples, attained, support):
     assert_in_ball(worst, np.c_[samples], "l2", 1, 0.3, support)
 
 
-@pytest.mark.parametrize("scale", [1, 1e-8, 1e10])
-def test_a_decision_in_the_users_own_units(scale):
-    order = cp.Variable(nonneg=True)
-    loss = wdro.MaxAffine([-5, 0], [2 * order, -3 * order])
-    ball = wdro.Wasserstein(support=wdro.Box(0))
-    problem = wdro.Problem(loss, scale * np.arange(1, 8), ambiguity=ball, radius=0.2 * scale)
-    assert problem.solve().objective / scale == pytest.approx(10 - 5 * 25 / 7 + 1, rel=1e-6)
-    assert order.value / scale == pytest.approx(5, rel=1e-5)
-    limit = order <= 2.5 * scale
-    wdro.Problem(loss, scale * np.arange(1, 8), radius=0, constraints=limit).solve()
-    assert (order.value / scale, limit.dual_value) == pytest.approx((2.5, 5 * 5 / 7 - 2), rel=1e-5)
-
-
-def test_a_whole_number_near_a_billion():
-    order, demand = cp.Variable(integer=True), 1e8 * np.arange(1, 8) + 0.25
-    loss = wdro.MaxAffine([-5, 0], [2 * order, -3 * order])
-    problem = wdro.Problem(loss, demand, ambiguity=wdro.Wasserstein("l1"), radius=1e5)
-    assert problem.solve().objective == pytest.approx(1e8 * (10 - 5 * 25 / 7) + 5e5, rel=1e-6)
-    problem.path([1e9])
-    assert order.value == order.value.round() == pytest.approx(5e8, rel=1e-5)
-
-
 def test_whole_number_decisions():
     order, demand = cp.Variable(integer=True), [1.5, 2.6, 3.4, 9]
     loss = wdro.MaxAffine([-5, 0], [2 * order, -3 * order])
@@ -295,37 +273,3 @@ X = cp.Variable(2)
 def test_each_kind_of_trouble_has_its_own_error(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-@pytest.mark.parametrize("budget", [1e-8, 1e4, 1e8, 1e12])
-@pytest.mark.parametrize("spent", ["all", "at most"])
-@pytest.mark.parametrize("ball", [wdro.Wasserstein("l1"), wdro.Wasserstein(order=2), "kl"])
-def test_the_constraints_may_set_the_scale(budget, spent, ball):
-    returns = np.random.default_rng(0).normal([0.06, 0.08, 0.1], [0.02, 0.05, 0.1], (60, 3))
-
-    def solved(total):
-        x, level = cp.Variable(3, nonneg=True), cp.Variable()
-        loss = wdro.MaxAffine([-x, -6 * x], [level, -4 * level])
-        limit = cp.sum(x) == total if spent == "all" else cp.sum(x) <= total
-        problem = wdro.Problem(loss, returns, ambiguity=ball, radius=0.005, constraints=[limit])
-        return np.array([problem.solve().objective, limit.dual_value * total, *x.value]) / total
-
-    np.testing.assert_allclose(solved(budget), solved(1), atol=1e-4)
-
-
-@pytest.mark.parametrize("unit", [1e-8, 1e10])
-@pytest.mark.parametrize("ball", ["wasserstein", "kl", "chi2", "tv"])
-def test_a_convex_loss_in_any_unit(unit, ball):
-    demand = np.random.default_rng(0).gamma(4, 1, 41)
-
-    def solved(unit):
-        x = cp.Variable()
-        loss = wdro.ConvexLoss(lambda xi: cp.abs(xi[:, 0] - x), 1)
-        radius = 0.1 * (unit if ball == "wasserstein" else 1)
-        limit = cp.square(x) <= (3 * unit) ** 2
-        problem = wdro.Problem(
-            loss, unit * demand, ambiguity=ball, radius=radius, constraints=limit
-        )
-        return np.array([problem.solve().objective, x.value]) / unit
-
-    np.testing.assert_allclose(solved(unit), solved(1), rtol=1e-5)

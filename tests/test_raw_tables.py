@@ -247,6 +247,10 @@ def test_clustering_finds_blocks_of_correlated_columns(seed, n_groups):
         *((text, "dates or times") for text in ["08:{}:00", "9:{} pm", "Jan {}, 2024", "20{}-03"]),
         *((text, "dates or times") for text in ["{}th March 2024", "20{}Q1", "2024-01-{}T08:00"]),
         *((text, "like numbers") for text in ["{} kg", "{} days", "({}.00)", "3.{} mmol/L"]),
+        *((text, "dates or times") for text in ["{}JAN2020", "Jan-{}", "01/20{}", "08:{}:00Z"]),
+        *((text, "like numbers") for text in ["{} mm Hg", "{} lbs.", "{} /min", "USD {}", "₹{}"]),
+        ("{} mL/min/1.73m2", "like numbers"),
+        ("Mon, {} Jan 2024", "dates or times.*categorical"),
         ("{}", "only spaces"),
     ],
 )
@@ -256,7 +260,15 @@ def test_typed_times_and_quantities_are_not_taken_for_levels(pattern, cause):
         clone(MODEL).fit(X.assign(typed=typed), Y)
 
 
-@pytest.mark.parametrize("levels", [["5 mg", "10 mg"], ["March", "May"], ["1st", "2nd", "3rd"]])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["5 mg", "10 mg"],
+        ["March", "May"],
+        ["Marathon 2019", "Marathon 2020"],
+        ["1st", "2nd", "3rd"],
+    ],
+)
 def test_a_few_doses_months_or_ranks_are_levels(levels):
     model = clone(MODEL).fit(X.assign(typed=np.resize(levels, len(X))), Y)
     assert model.encoding_.columns[-1].levels == sorted(levels)

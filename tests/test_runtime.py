@@ -106,12 +106,10 @@ for model, data in [
 
 
 def run_fits(instruction_set):
-    environment = os.environ | {
-        "WDRO_FW_INSTRUCTION_SET": instruction_set,
-        "PYTHONPATH": os.path.dirname(workloads.__file__),
-    }
+    environment = os.environ | {"WDRO_FW_INSTRUCTION_SET": instruction_set}
     command = [sys.executable, "-W", "error::UserWarning", "-c", FITS]
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+    folder = os.path.dirname(workloads.__file__)
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
 def test_every_instruction_set_gives_the_same_optimum():

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.decision import DecisionTask
@@ -117,18 +116,20 @@ def solve_decisions(
 
     Constraints can set that size, as a budget of 1e8 does, and the loss alone cannot reveal it.
     """
+    from wdro_fw.conic.scales import ordinary_values
+
+    solve = partial(_in_own_units, ambiguity, radii, solver, settings)
     with task.keeping_values():
         try:
-            return _in_own_units(task, ambiguity, radii, solver, settings)
+            return solve(replace(task, ordinary=ordinary_values(task, forced=True)))
         except (SolverError, UnboundedError):
-            if (limit := task.largest_limit()) < 1e6:
+            if (large := ordinary_values(task, forced=False)) is None:
                 raise
-        large = {v.id: np.full(v.shape, limit / v.size) for v in task.variables}
-        return _in_own_units(replace(task, ordinary=large), ambiguity, radii, solver, settings)
+        return solve(replace(task, ordinary=large))
 
 
 def _in_own_units(
-    task: DecisionTask, ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings
+    ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings, task: DecisionTask
 ) -> list[Solution]:
     found: dict[int, Solution] = {}
     pending, reach = list(range(len(radii))), min(radii)

@@ -30,8 +30,8 @@ def check_constraints(constraints: Sequence[Any]) -> list[Any]:
 def run(problem: Any, settings: Settings, given: Sequence[Any] | None = None) -> Status:
     """Leave the best answer in the problem's variables.
 
-    `given` are the user's constraints. Without them the problem is known to have an optimum, so
-    any other verdict is numerical trouble.
+    `given` are lists that each state the user's constraints. Without them the problem is known to
+    have an optimum, so any other verdict is numerical trouble.
     """
     verdicts, fallbacks = [], []
     for backend, options in _backends(problem, settings):
@@ -42,7 +42,8 @@ def run(problem: Any, settings: Settings, given: Sequence[Any] | None = None) ->
             fallbacks.append((status != cp.OPTIMAL_INACCURATE, problem.solution))
         verdicts.append((backend, status))
         if given is not None and status in INFEASIBLE + UNBOUNDED:
-            _check_feasible(given, settings)
+            if all(_is_infeasible(constraints, settings) for constraints in given):
+                raise InfeasibleError("The constraints are infeasible: no values meet them all.")
             # One huge bound is enough to mislead a single solver.
             agreeing = {name for name, verdict in verdicts if verdict in UNBOUNDED}
             if len(agreeing) > (0 if problem.is_mixed_integer() else 1):
@@ -71,11 +72,10 @@ def _attempt(problem: Any, backend: str, options: dict[str, Any]) -> str:
     return str(problem.status)
 
 
-def _check_feasible(constraints: Sequence[Any], settings: Settings) -> None:
+def _is_infeasible(constraints: Sequence[Any], settings: Settings) -> bool:
     """The constraints alone are a far simpler problem, so this verdict can be trusted."""
     alone = cp.Problem(cp.Minimize(0), list(constraints))
-    if constraints and _attempt(alone, *_backends(alone, settings)[0]) in INFEASIBLE:
-        raise InfeasibleError("The constraints are infeasible: no values meet them all.")
+    return bool(constraints) and _attempt(alone, *_backends(alone, settings)[0]) in INFEASIBLE
 
 
 def _backends(problem: Any, settings: Settings) -> list[tuple[str, dict[str, Any]]]:
@@ -85,7 +85,8 @@ def _backends(problem: Any, settings: Settings) -> list[tuple[str, dict[str, Any
                 "Integer variables need a linear program: use the l1 or linf norm at order 1 or "
                 "inf, or total variation."
             )
-        return [(cp.HIGHS, {"mip_rel_gap": settings.tol, "mip_abs_gap": 0.0})]
+        gaps = {"mip_rel_gap": settings.tol, "mip_abs_gap": 0.0, "small_matrix_value": 1e-12}
+        return [(cp.HIGHS, gaps)]
     accuracy = min(settings.tol / 100, 1e-9)
     tight = {"tol_gap_abs": accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy}
     steps = {"max_iter": min(settings.max_iter, 200)}

@@ -69,15 +69,6 @@ class DecisionTask:
                 variable.save_value(decisions[variable.id])
             yield
 
-    def largest_limit(self) -> float:
-        """The largest number on a side of a constraint or a bound, with every variable at zero."""
-        constraints = [*self.constraints, *(c for v in self.variables for c in v.domain)]
-        zeros = {v.id: np.zeros(v.shape) for v in self.variables}
-        with self.deciding(zeros), np.errstate(all="ignore"):
-            sides = [np.ravel(side.value) for c in constraints for side in c.args]
-        sizes = np.abs(np.concatenate([[0], *sides]))
-        return float(sizes[np.isfinite(sizes)].max())
-
     def loss_size(self, reach: Array | float = 0.0) -> float:
         """How much the loss varies within `reach` of the samples, for ordinary decisions."""
         distance = np.maximum(self.samples.std(axis=0), reach)

@@ -16,15 +16,22 @@ from wdro_fw._checks import Array, IndexArray, some_of
 NUMBER = re.compile(
     r"[(<>≤≥~]?\s*[-+\u2212]?[$€£]?\s*\.?\d[\d.,'\s]*(e[-+]?\d+)?\s*[%$€£]?\)?", re.I
 )
-# With a unit: 72 kg  5 days  3.1 mmol/L
-QUANTITY = re.compile(NUMBER.pattern + r"(\s*[^\W\d]+(/\w+)?|\s*°[CF]?)", re.I)
-MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-# 2024-01-05  5/1/24  5 March 2024  Jan 5, 2024  2019-03  2019Q1  08:10
+# With a unit: 72 kg  120 mm Hg  60 /min  45 mL/min/1.73m2  USD 12  ₹12
+QUANTITY = re.compile(
+    rf"{NUMBER.pattern}\s*(°|/?[^\W\d]+\.?( [^\W\d]+)?)[CF²³]?(/[\w.²³]+)*"
+    rf"|((?-i:[A-Z]{{3}}) |[¥₠-₿]){NUMBER.pattern}",
+    re.I,
+)
+MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|(nov|dec)(ember)?)\.?"
+)
+# 2024-01-05  5/1/24  Mon, 5 March 2024  01JAN2020  Jan-10  2019-03  01/2019  2019Q1  08:10
 DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](\d\d?|[a-z]{3})[-/.]\d{2,4})(\b|T).*"
-    rf"|(\d\d?\w* )?{MONTH},? (\d\d?\w*,? )?\d{{4}}\b.*"
-    r"|(19|20)\d\d([-/](0\d|1[0-2])|[- ]?Q[1-4])"
-    r"|(\d+ days?,? )?\d\d?:[0-5]\d(:[\d.]+)?( ?[ap]m)?",
+    rf"|([a-z]+, )?(\d\d?(st|nd|rd|th)?[- ]?)?{MONTH}[-, ]*(\d\d?\w*,? )?(\d\d){{1,2}}\b.*"
+    r"|(19|20)\d\d([-/](0\d|1[0-2])|[- ]?Q[1-4])|(0?\d|1[0-2])[-/](19|20)\d\d"
+    r"|(\d+ days?,? )?\d\d?:[0-5]\d(:[\d.]+)?( ?[ap]m|Z|[-+][\d:]+)?",
     re.I,
 )
 NEARLY_ALL = 0.8
@@ -79,9 +86,9 @@ class Cells:
         is_dated = any(
             isinstance(v, datetime.date | datetime.time | datetime.timedelta) for v in others
         )
-        if is_dated or nearly_all(DATE):
-            raise _date_error(self.name)
         remedy = f"If it really is a category, pass categorical=[{self.name!r}]."
+        if is_dated or nearly_all(DATE):
+            raise ValueError(f"{_date_error(self.name)} {remedy}")
         if nearly_all(NUMBER) or (len(texts) >= FEWEST_QUANTITIES and nearly_all(QUANTITY)):
             odd = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)]
             cause = (

@@ -1,0 +1,128 @@
+"""Finds the size of the user's variables, by trying values in the loss and the constraints."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.decision import DecisionTask
+
+MOST_SEPARATE_VARIABLES = 20
+SCALES = [10.0**power for power in range(-30, 31)]
+
+Values = dict[int, Array]
+
+
+def can_be_scaled(variable: Any) -> bool:
+    given = {name for name, is_on in variable.attributes.items() if is_on}
+    return given <= {"nonneg", "nonpos", "bounds", "integer"}
+
+
+def variable_scales(task: DecisionTask, loss_unit: float) -> dict[int, Any]:
+    """By id, the size at which each variable matters.
+
+    That is to the loss; or else to a constraint, beside the variables whose size is known.
+    """
+    probe = task.samples[:: len(task.samples) // 50 + 1]
+    losses = partial(evaluate, task.variables, lambda: task.loss.value(probe))
+    free = list(filter(can_be_scaled, task.variables))
+    in_loss = {v.id for part in task.loss.expressions(probe) for v in part.variables()}
+    scales = {v.id: 1.0 for v in task.variables if v.id in in_loss or not can_be_scaled(v)}
+    for group in _groups([v for v in free if v.id in in_loss]):
+        scale = _least_that_matters(losses, group, loss_unit / 30) or 1.0
+        scales |= {v.id: scale for v in group}
+
+    pending = [(constraint, constraint.variables()) for constraint in task.constraints]
+    while found := _beside_known(pending, scales):
+        scales |= found
+        pending = [pair for pair in pending if any(v.id not in scales for v in pair[1])]
+    least = {v.id: float(bool(v.attributes["integer"])) for v in free}
+    return {v.id: max(scales.get(v.id, 1.0), least[v.id]) for v in free}
+
+
+def _beside_known(constraints: list[Any], scales: dict[int, float]) -> dict[int, float]:
+    found: dict[int, float] = {}
+    for constraint, variables in constraints:
+        unknown = [v for v in variables if v.id not in scales]
+        if not 0 < len(unknown) < len(variables):
+            continue
+        sides = partial(_sides, constraint)
+        known = {v.id: scales[v.id] * uneven(v) for v in variables if v.id in scales}
+        if (reach := np.abs(sides(known) - sides({})).max()) > 0:
+            for group in _groups(unknown):
+                scale = _least_that_matters(sides, group, reach / 3) or 1.0
+                found |= {v.id: min(scale, found.get(v.id, scale)) for v in group}
+    return found
+
+
+def ordinary_values(task: DecisionTask, forced: bool) -> Values | None:
+    """Values as large as the constraints suggest, or None if they suggest nothing large.
+
+    `forced` takes only constraints that zero violates, since a mere limit may be far out of reach.
+    """
+    sizes: dict[int, float] = {}
+    for constraint in [*task.constraints, *(c for v in task.variables for c in v.domain)]:
+        sides, variables = (
+            partial(_sides, constraint),
+            constraint.variables(),
+        )
+        limit = np.abs(sides({}))
+        limit = limit[np.isfinite(limit)].max(initial=0)
+        if limit > 0 and (not forced or evaluate(variables, constraint.violation, {}).any()):
+            size = (
+                _least_that_matters(sides, list(filter(can_be_scaled, variables)), limit / 3) or 1
+            )
+            sizes |= {v.id: max(size, sizes.get(v.id, 1)) for v in variables if can_be_scaled(v)}
+    if max(sizes.values(), default=1) == 1:
+        return None
+    return {v.id: np.full(v.shape, sizes.get(v.id, 1) / v.size) for v in task.variables}
+
+
+def uneven(variable: Any, seed: int = 0) -> Array:
+    """Entries near one that do not cancel in a difference."""
+    sign = -1 if variable.is_nonpos() else 1
+    return sign * np.random.default_rng([seed, variable.size]).uniform(0.5, 2, variable.shape)
+
+
+def _groups(variables: list[Any]) -> list[list[Any]]:
+    return [[v] for v in variables] if len(variables) <= MOST_SEPARATE_VARIABLES else [variables]
+
+
+def _sides(constraint: Any, values: Values) -> Array:
+    def sides() -> Array:
+        return np.concatenate([np.ravel(side.value) for side in constraint.args])
+
+    return evaluate(constraint.variables(), sides, values)
+
+
+def evaluate(variables: list[Any], function: Callable[[], Any], values: Values) -> Array:
+    """With the variables at these values, or else at zero. They then get their own back."""
+    before = [variable.value for variable in variables]
+    try:
+        for variable in variables:
+            variable.save_value(values.get(variable.id, np.zeros(variable.shape)))
+        with np.errstate(all="ignore"):
+            return np.asarray(function(), np.float64)
+    finally:
+        for variable, value in zip(variables, before, strict=True):
+            variable.save_value(value)
+
+
+def _least_that_matters(
+    function: Callable[[Values], Array], group: list[Any], change: float
+) -> float | None:
+    """The power of ten at which the group first changes the function that much; 1 if near 1."""
+    base = function({})
+    is_finite = np.isfinite(base)
+
+    def matters(scale: float) -> bool:
+        trials = [{v.id: sign * scale / v.size * uneven(v) for v in group} for sign in (1, -1)]
+        moved = np.abs([function(trial)[is_finite] - base[is_finite] for trial in trials])
+        return bool((moved[np.isfinite(moved)] >= change).any())
+
+    if matters(10) and not matters(1e-3):
+        return 1.0
+    return [*SCALES, None][bisect_left(SCALES, True, key=matters)]
