@@ -9,6 +9,9 @@ from wdro_fw._checks import Array
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.plots.display import ACCENT, MAIN, QUIET, Display, add_legend, label_axes
 
+# A legend inside would hide the most extreme cases.
+ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "frameon": False}
+
 MOST_POINTS = 2000
 
 
@@ -45,7 +48,7 @@ class ResidualDisplay(Display):
             entries.append((dots, f"{name} ({chosen.sum():,})"))
         lines = [ax.axhline(limit, c="black", linestyle="--", lw=1) for limit in self.limits]
         label_axes(ax, f"Expected {self.target_name}", "Residual in robust standard deviations")
-        add_legend(ax, [*entries, (lines[0], "threshold")], loc="upper right")
+        add_legend(ax, [*entries, (lines[0], "threshold")], **ABOVE)
 
 
 @dataclass(eq=False)
@@ -121,4 +124,4 @@ class WorstCaseDisplay(Display):
             rings = ax.scatter(*start[self.relabelled].T, s=60, facecolor="none", edgecolor=MAIN)
             entries.append((rings, "label flipped"))
         label_axes(ax, *self.axis_names)
-        add_legend(ax, entries)
+        add_legend(ax, entries, **ABOVE)
