@@ -245,17 +245,18 @@ def test_what_dask_cannot_do_is_refused(call, message):
 @pytest.mark.parametrize(
     "model", [wdro.DRORegressor(), wdro.DROClassifier(class_weight="balanced")]
 )
-def test_rows_stay_paired_after_a_merge(client, model):
+def test_rows_stay_paired_after_a_merge(model):
     table = pd.DataFrame(DOSE.X[:20_000, :3], columns=list("abc")).assign(key=range(20_000))
     y = table["a"] - table["b"] + DOSE.X[:20_000, 20]
     outcomes = pd.DataFrame(
         {"key": table["key"], "y": y > 0 if hasattr(model, "class_weight") else y}
     )
     outcomes["w"] = 1 + table["key"] % 3
-    merged = dd.from_pandas(table, 4).merge(dd.from_pandas(outcomes, 3), on="key", broadcast=False)
+    left, right = dd.from_pandas(table, 8), dd.from_pandas(outcomes, 7)
+    merged = left.merge(right, on="key", broadcast=False, shuffle_method="disk")
     in_memory = table[list("abc")], outcomes["y"], outcomes["w"]
     lazy = merged[list("abc")], merged["y"], merged["w"]
-    with on_the_cluster(client):
+    with dask.config.set(scheduler="threads"):  # whose shuffles differ from run to run
         assert_same_fit(model, in_memory, lazy)
         assert model.score(*lazy) == pytest.approx(model.score(*in_memory))
 

@@ -133,6 +133,7 @@ def test_large_whole_numbers(unit, batch):
     order = spare() if batch else count
     limits = [order <= 60 * unit, *([order == batch * count] if batch else [])]
     assert newsvendor(order, unit, limits) == pytest.approx(least_cost(60), rel=1e-5)
+    assert count.value == count.value.round()
 
 
 @pytest.mark.parametrize("ratio", [1e4, 1e7])

@@ -273,3 +273,14 @@ X = cp.Variable(2)
 def test_each_kind_of_trouble_has_its_own_error(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_reweighted_problem_equals_one_built_with_those_weights():
+    rng = np.random.default_rng(0)
+    X, y, counts = rng.standard_normal((40, 2)), rng.standard_normal(40), np.resize([9, 1], 40)
+    plain = wdro.Problem("absolute", (X, y))
+    expected = wdro.Problem("absolute", (X, y), sample_weight=counts).radius
+    assert plain.radius > 2 * expected
+    assert plain.reweighted(counts).radius == pytest.approx(expected)
+    distance = wdro.Problem(wdro.MaxAffine([1, -1], [0, 0]), y, radius=0.5).reweighted(counts)
+    assert distance.solve().objective == pytest.approx(np.average(abs(y), weights=counts) + 0.5)

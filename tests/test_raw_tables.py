@@ -291,3 +291,9 @@ def test_labelled_bounds_and_weights_in_another_order_are_refused():
     ]:
         with pytest.raises(ValueError, match="labelled 'a', 'b' where the columns are 'b', 'a'"):
             call(top.sort_index())
+
+
+def test_a_true_or_false_level_may_come_back_as_one_or_zero():
+    table = X[["age"]].assign(smoker=np.asarray(Y) > np.median(Y))
+    model = wdro.DRORegressor(categorical="smoker").fit(table, Y)
+    np.testing.assert_allclose(model.predict(table.astype({"smoker": int})), model.predict(table))

@@ -22,7 +22,7 @@ if [[ $kinds == thread ]]; then
 else
   runtime=libasan.so
   tests=(tests/test_{awkward_data,certificate,dask,divergences,errors,kernels,large,neighbors,path,plugins}.py
-    -n 2 -k "not (cluster or merge or killed or joblib or flights or factorisation or full_size)")
+    -n 2 -k "not (cluster or killed or joblib or flights or factorisation or full_size)")
 fi
 # Python is not instrumented, so the runtime is preloaded, with the C++ library for exceptions.
 LD_PRELOAD="$(c++ -print-file-name=$runtime) $(c++ -print-file-name=libstdc++.so)" \

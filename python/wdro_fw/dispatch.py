@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from wdro_fw.contracts.ambiguity import AmbiguitySet
-from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.decision import DecisionTask, keeping_values
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
@@ -119,7 +119,7 @@ def solve_decisions(
     from wdro_fw.conic.scales import ordinary_values
 
     solve = partial(_in_own_units, ambiguity, radii, solver, settings)
-    with task.keeping_values():
+    with keeping_values(task.variables):
         try:
             return solve(replace(task, ordinary=ordinary_values(task, forced=True)))
         except (SolverError, UnboundedError):

@@ -259,13 +259,12 @@ def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:
         )
     else:
         gap = "unknown" if solution.gap is None else f"{solution.gap:.2g}"
-        advice = (
-            "Raise max_iter."
-            if solution.status == "iteration_limit"
-            else "Check for nearly collinear columns."
-            if solution.decisions is None
-            else "Restate the problem in units that bring its numbers closer together."
-        )
+        if solution.status == "iteration_limit":
+            advice = "Raise max_iter."
+        elif solution.decisions is None:
+            advice = "Check for nearly collinear columns."
+        else:
+            advice = "Restate the problem in units that bring its numbers closer together."
         message = (
             f"The {solution.solver} solver ended with the status {solution.status!r} at radius "
             f"{radius:.3g}. The relative gap is {gap}, and tol is {tol:g}. {advice}"

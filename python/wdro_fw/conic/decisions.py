@@ -47,16 +47,15 @@ def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedP
 def _pieces(task: DecisionTask, space: Space, fixed: bool) -> tuple[list[Piece], list[Any], float]:
     loss, rows = task.loss, np.arange(len(task.samples))
     assert isinstance(loss, AffinePieces)
-    levels, slopes, unit = loss.levels(task.samples), loss.slopes, task.loss_size(space.stretch)
+    levels, slopes = loss.levels(task.samples), loss.slopes
     if fixed or not isinstance(loss, MaxAffine):
         levels, slopes = [level.value for level in levels], [slope.value for slope in slopes]
-        unit = float(
-            np.abs(slopes * np.maximum(space.stretch, task.samples.std(axis=0))).max() or 1
-        )
-    levels, slopes = (
-        [b / unit for b in levels],
-        [sparse.diags_array(space.stretch / unit) @ a for a in slopes],
-    )
+        reach = np.maximum(space.stretch, task.samples.std(axis=0))
+        unit = float(np.abs(slopes * reach).max() or 1)
+    else:
+        unit = task.loss_size(space.stretch)
+    levels = [b / unit for b in levels]
+    slopes = [sparse.diags_array(space.stretch / unit) @ a for a in slopes]
     if isinstance(loss, MaxAffine):
         return [Piece(rows, b, a) for b, a in zip(levels, slopes, strict=True)], [], unit
     # A minimum of pieces is the least of their mixtures, and the loss is concave in the sample.

@@ -35,7 +35,7 @@ class Rescaled:
     def __init__(
         self, objective: Any, own: list[Any], given: list[Any], scales: dict[int, Any] | None
     ) -> None:
-        self.scales, self._originals, self._first_given = scales or {}, own + given, len(own)
+        self.scales, self._originals = scales or {}, own + given
         self._made: dict[int, tuple[Any, Any]] = {}
         self._replaced: list[tuple[Any, Any]] = []
         constraints, self._sizes = self._originals, [1.0] * len(self._originals)
@@ -127,8 +127,11 @@ def _atom_near_one(atom: Any, arguments: list[Any]) -> Any:
     elif type(atom) is cp.log and (size := _common_size(arguments)) != 1:
         return np.log(size) + cp.log(arguments[0] / size)
     factor = 1.0
-    for positions, degree in degrees if degrees and not atom.is_constant() else []:
-        if (size := _common_size([arguments[k] for k in positions])) != 1:
+    for positions, degree in degrees:
+        if (
+            not atom.is_constant()
+            and (size := _common_size([arguments[k] for k in positions])) != 1
+        ):
             arguments = [a / size if k in positions else a for k, a in enumerate(arguments)]
             factor *= size**degree
     if all(new is old for new, old in zip(arguments, atom.args, strict=True)):

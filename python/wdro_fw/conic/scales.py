@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw._checks import Array
-from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.decision import DecisionTask, keeping_values
 
 MOST_SEPARATE_VARIABLES = 20
 SCALES = [10.0**power for power in range(-30, 31)]
@@ -65,17 +65,13 @@ def ordinary_values(task: DecisionTask, forced: bool) -> Values | None:
     """
     sizes: dict[int, float] = {}
     for constraint in [*task.constraints, *(c for v in task.variables for c in v.domain)]:
-        sides, variables = (
-            partial(_sides, constraint),
-            constraint.variables(),
-        )
+        sides, variables = partial(_sides, constraint), constraint.variables()
         limit = np.abs(sides({}))
         limit = limit[np.isfinite(limit)].max(initial=0)
         if limit > 0 and (not forced or evaluate(variables, constraint.violation, {}).any()):
-            size = (
-                _least_that_matters(sides, list(filter(can_be_scaled, variables)), limit / 3) or 1
-            )
-            sizes |= {v.id: max(size, sizes.get(v.id, 1)) for v in variables if can_be_scaled(v)}
+            free = list(filter(can_be_scaled, variables))
+            size = _least_that_matters(sides, free, limit / 3) or 1
+            sizes |= {v.id: max(size, sizes.get(v.id, 1)) for v in free}
     if max(sizes.values(), default=1) == 1:
         return None
     return {v.id: np.full(v.shape, sizes.get(v.id, 1) / v.size) for v in task.variables}
@@ -100,15 +96,10 @@ def _sides(constraint: Any, values: Values) -> Array:
 
 def evaluate(variables: list[Any], function: Callable[[], Any], values: Values) -> Array:
     """With the variables at these values, or else at zero. They then get their own back."""
-    before = [variable.value for variable in variables]
-    try:
+    with keeping_values(variables), np.errstate(all="ignore"):
         for variable in variables:
             variable.save_value(values.get(variable.id, np.zeros(variable.shape)))
-        with np.errstate(all="ignore"):
-            return np.asarray(function(), np.float64)
-    finally:
-        for variable, value in zip(variables, before, strict=True):
-            variable.save_value(value)
+        return np.asarray(function(), np.float64)
 
 
 def _least_that_matters(

@@ -18,6 +18,13 @@ from wdro_fw.losses.piecewise import PiecewiseLoss
 from wdro_fw.supports import Polyhedron, Region
 
 
+def _move_scale(task: Task, penalty: Penalty) -> Array:
+    """For each coordinate that moves, the change that counts as one in the norm."""
+    return np.append(task.data.feature_scale, task.data.target_scale * penalty.fixed)[
+        : penalty.size
+    ]
+
+
 @dataclass(frozen=True)
 class SupportedRisk:
     task: Task
@@ -47,7 +54,7 @@ class SupportedRisk:
         if loss.kind != "residual" or support.size != data.n_features + 1:
             C, d = support.faces(data.n_features)
             support = Polyhedron(np.pad(C, [(0, 0), (0, 1)]), d)
-        scale = np.append(data.feature_scale, data.target_scale * penalty.fixed)[: penalty.size]
+        scale = _move_scale(task, penalty)
         points = np.column_stack([as_dense(data.X), data.y])
         space = Space.of(points, data.weight, penalty.norm, order, support, radius, scale)
         return cls(task, penalty, space, flip_cost)
@@ -59,10 +66,8 @@ class SupportedRisk:
         loss, data, length = self.task.loss, self.task.data, self.space.unit
         assert isinstance(loss, PiecewiseLoss)
         # The space may have taken over the weights of the norm.
-        own = np.append(data.feature_scale, data.target_scale * self.penalty.fixed)
-        vector = (
-            sparse.diags_array(self.space.stretch / (length * own[: self.penalty.size])) @ vector
-        )
+        own = _move_scale(self.task, self.penalty)
+        vector = sparse.diags_array(self.space.stretch / (length * own)) @ vector
         classes = [(np.arange(data.n_rows), 1)]
         if loss.kind == "margin":
             classes = [(np.flatnonzero(data.y == label), -label) for label in (-1, 1)]

@@ -29,6 +29,17 @@ class SampleLoss(Part, ABC):
         return [self.to_cvxpy(samples[:1])]
 
 
+@contextmanager
+def keeping_values(variables: list[Any]) -> Iterator[None]:
+    """After the block, the user's variables have the values that they had before it."""
+    before = [variable.value for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, before, strict=True):
+            variable.save_value(value)
+
+
 @dataclass(frozen=True)
 class DecisionTask:
     """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables.
@@ -50,19 +61,9 @@ class DecisionTask:
         return [found[key] for key in sorted(found)]
 
     @contextmanager
-    def keeping_values(self) -> Iterator[None]:
-        """After the block, the user's variables have the values that they had before it."""
-        before = [variable.value for variable in self.variables]
-        try:
-            yield
-        finally:
-            for variable, value in zip(self.variables, before, strict=True):
-                variable.save_value(value)
-
-    @contextmanager
     def deciding(self, decisions: dict[int, Array]) -> Iterator[None]:
         """Give the variables these values, by id, for the length of a block."""
-        with self.keeping_values():
+        with keeping_values(self.variables):
             for variable in self.variables:
                 if variable.id not in decisions:
                     raise ValueError("The solution belongs to another problem.")

@@ -70,9 +70,7 @@ class Newsvendor(DecisionEstimator):
         )
         constraints = [order >= 0]
         if self.capacity is not None:
-            constraints.append(
-                unit / unit.max() @ order <= check_number("capacity", self.capacity) / unit.max()
-            )
+            constraints.append(unit @ order <= check_number("capacity", self.capacity))
         return loss, constraints
 
     def _publish(self) -> None:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wdro_fw._checks import Array
 from wdro_fw.data import Dataset, check_sample_weight
-from wdro_fw.partitioned.blocks import as_row_blocks, is_dask
+from wdro_fw.partitioned.blocks import check_collection, is_dask
 from wdro_fw.tables.columns import NumberColumn
 from wdro_fw.tables.encoding import Encoding, as_table, check_columns, learn_encoding
 from wdro_fw.targets import MATRIX_FORMAT, check_responses
@@ -49,7 +49,7 @@ class TabularEstimator(BaseEstimator):
         if is_dask(X):
             if not self._takes_dask or self.categorical is not None:
                 raise ValueError(NO_DASK)
-            as_row_blocks(X)  # for its errors
+            check_collection(X)
             columns = [NumberColumn(name, math.nan, 0) for name in getattr(X, "columns", [])]
             return Features(X, Encoding(list(columns)) if columns else None)
         if (table := as_table(X)) is not None:
@@ -97,8 +97,9 @@ class TabularEstimator(BaseEstimator):
         if self.encoding_ and hasattr(X, "columns"):
             check_columns(X.columns, self.encoding_.names)
             X = X[self.encoding_.names]
-        if (width := as_row_blocks(X).shape[1]) != self.n_features_in_:
-            raise ValueError(f"X has {width} columns, but the fit had {self.n_features_in_}.")
+        check_collection(X)
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_}.")
         return X
 
     def __sklearn_tags__(self) -> Tags:

@@ -19,17 +19,22 @@ def is_dask(value: Any) -> bool:
     return "dask.base" in sys.modules and bool(sys.modules["dask.base"].is_dask_collection(value))
 
 
-def as_row_blocks(X: Any) -> Any:
-    """A Dask array that is split by rows only."""
+def check_collection(X: Any) -> None:
     if hasattr(X, "columns"):
         if others := [name for name, dtype in X.dtypes.items() if dtype.kind not in "biuf"]:
             raise ValueError(
                 f"A Dask table must be numeric, and these columns are not: {some_of(others)}. "
                 "Encode them first, as with dask.dataframe.get_dummies."
             )
-        X = X.astype(np.float64).to_dask_array()
-    if getattr(X, "ndim", None) != 2 or not hasattr(X, "rechunk"):
+    elif getattr(X, "ndim", None) != 2 or not hasattr(X, "rechunk"):
         raise ValueError("X must be a Dask DataFrame, or a Dask array with two dimensions.")
+
+
+def as_row_blocks(X: Any) -> Any:
+    """A Dask array that is split by rows only."""
+    check_collection(X)
+    if hasattr(X, "columns"):
+        X = X.astype(np.float64).to_dask_array()
     return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
 
 
@@ -48,7 +53,7 @@ def read_together(X: Any, *columns: Any) -> list[Any]:
         and part.npartitions == X.npartitions
     ]
     if len(shared) > 1:
-        as_row_blocks(X)  # for its errors
+        check_collection(X)
         others = [given[k] for k in shared[1:]]
         boxes = X.map_partitions(_packed, *others, align_dataframes=False, meta=np.empty(0, object))
         for position, k in enumerate(shared):

@@ -41,11 +41,10 @@ class Sweep:
         """An entry that comes out far above its scale gets a larger one, and another solve."""
         for _ in range(MOST_ROUNDS):
             statement, rescaled = self._stage(position)
-            given = [self.given, rescaled.given] if self.given or not self.model else None
-            status = run(rescaled.problem, settings, given)
+            if self.model:  # it states its own units, and nothing was rescaled
+                return run(rescaled.problem, settings, [self.given] if self.given else None)
+            status = run(rescaled.problem, settings, [self.given, rescaled.given])
             rescaled.pass_back()
-            if self.model:
-                return status
             scales = [(v, rescaled.scales.get(v.id, 1)) for v in self.task.variables]
             grown = {
                 v.id: np.maximum(np.abs(v.value), scale)
