@@ -136,11 +136,20 @@ def test_large_whole_numbers(unit, batch):
     assert count.value == count.value.round()
 
 
-@pytest.mark.parametrize("ratio", [1e4, 1e7])
+@pytest.mark.parametrize("ratio", [1e4, 1e7, 1e9, 1e12])
 def test_entries_of_one_variable_in_different_units(ratio):
     bought = spare(2)
     limits = [bought[0] <= 10, bought[1] <= 25 * ratio]
     assert newsvendor(bought[0] + bought[1] / ratio, 1, limits) == pytest.approx(least_cost(35))
+
+
+@pytest.mark.parametrize("price", [1e-4, 1e-7, 1e-12])
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_a_tiny_cost_that_breaks_ties(price, as_vector):
+    order, more, less = spare(3) if as_vector else (spare(), spare(), spare())
+    limits = [order == 30 + more - less, more + less <= 5]
+    cost = newsvendor(order, 1, limits, price * (more + less))
+    assert cost == pytest.approx(least_cost(35) + 5 * price)
 
 
 def test_a_big_m_row_that_the_solver_slips_through_is_not_called_optimal():

@@ -10,7 +10,9 @@ import numpy as np
 from wdro_fw._checks import Array
 from wdro_fw.contracts.decision import DecisionTask, keeping_values
 
-MOST_SEPARATE_VARIABLES = 20
+MOST_SEPARATE_VARIABLES, MOST_SEPARATE_ENTRIES = 20, 300
+# The solver copes with a value that is within this factor of its scale.
+FAR = 1000
 SCALES = [10.0**power for power in range(-30, 31)]
 
 Values = dict[int, Array]
@@ -27,20 +29,64 @@ def variable_scales(task: DecisionTask, loss_unit: float) -> dict[int, Any]:
     That is to the loss; or else to a constraint, beside the variables whose size is known.
     """
     probe = task.samples[:: len(task.samples) // 50 + 1]
-    losses = partial(evaluate, task.variables, lambda: task.loss.value(probe))
+    expression = task.loss.to_cvxpy(probe)
+    losses = partial(evaluate, task.variables, lambda: expression.value)
     free = list(filter(can_be_scaled, task.variables))
     in_loss = {v.id for part in task.loss.expressions(probe) for v in part.variables()}
-    scales = {v.id: 1.0 for v in task.variables if v.id in in_loss or not can_be_scaled(v)}
+    scales: dict[int, Any] = {
+        v.id: 1.0 for v in task.variables if v.id in in_loss or not can_be_scaled(v)
+    }
     for group in _groups([v for v in free if v.id in in_loss]):
         scale = _least_that_matters(losses, group, loss_unit / 30) or 1.0
         scales |= {v.id: scale for v in group}
 
+    scales = _through_constraints(task, scales)
+    for v in free:
+        if v.id in in_loss and 1 < v.size <= MOST_SEPARATE_ENTRIES:
+            scales[v.id] = _entry_scales(losses, v, scales[v.id], loss_unit / 30)
+    return {v.id: _at_least_whole(v, scales.get(v.id, 1.0)) for v in free}
+
+
+def revised_scales(task: DecisionTask, scales: dict[int, Any]) -> dict[int, Any]:
+    """New scales for the variables with an entry that is now far from its own.
+
+    A scale comes from the loss first, so a tiny cost makes it too large for the constraints.
+    """
+    variables = [v for v in task.variables if v.value is not None]
+    old = {v.id: np.asarray(scales.get(v.id, 1.0)) for v in variables}
+    fitting = [v.id for v in variables if FAR * np.abs(v.value).max() >= old[v.id].min()]
+    floors = _through_constraints(task, {key: old[key].min() for key in fitting})
+    revised = {}
+    for v in variables:
+        scale, size = old[v.id], np.abs(v.value)
+        lower = _at_least_whole(v, np.maximum(size, floors.get(v.id, scale.min())))
+        new = np.where(can_be_scaled(v) & (FAR * lower < scale), lower, scale)
+        if (size > FAR * scale).any():
+            new = np.maximum(new, size)
+        if (new != scale).any():
+            revised[v.id] = new
+    return revised
+
+
+def _at_least_whole(variable: Any, scale: Any) -> Any:
+    return np.maximum(scale, 1.0) if variable.attributes["integer"] else scale
+
+
+def _entry_scales(losses: Callable[[Values], Array], v: Any, scale: float, change: float) -> Array:
+    """The variable's scale, or a larger one for an entry that matters far less than the others."""
+    base, found = losses({}), []
+    for entry in np.eye(v.size):
+        matters = partial(_matters, losses, base, {v.id: entry.reshape(v.shape)}, change)
+        found.append(scale if matters(100 * FAR * scale) else _first_power(matters) or scale)
+    return np.reshape(found, v.shape)
+
+
+def _through_constraints(task: DecisionTask, known: dict[int, Any]) -> dict[int, Any]:
     pending = [(constraint, constraint.variables()) for constraint in task.constraints]
-    while found := _beside_known(pending, scales):
-        scales |= found
-        pending = [pair for pair in pending if any(v.id not in scales for v in pair[1])]
-    least = {v.id: float(bool(v.attributes["integer"])) for v in free}
-    return {v.id: max(scales.get(v.id, 1.0), least[v.id]) for v in free}
+    while found := _beside_known(pending, known):
+        known = known | found
+        pending = [pair for pair in pending if any(v.id not in known for v in pair[1])]
+    return known
 
 
 def _beside_known(constraints: list[Any], scales: dict[int, float]) -> dict[int, float]:
@@ -106,14 +152,22 @@ def _least_that_matters(
     function: Callable[[Values], Array], group: list[Any], change: float
 ) -> float | None:
     """The power of ten at which the group first changes the function that much; 1 if near 1."""
-    base = function({})
+    direction = {v.id: uneven(v) / v.size for v in group}
+    matters = partial(_matters, function, function({}), direction, change)
+    return 1.0 if matters(10) and not matters(1e-3) else _first_power(matters)
+
+
+def _matters(
+    function: Callable[[Values], Array], base: Array, direction: Values, change: float, scale: float
+) -> bool:
     is_finite = np.isfinite(base)
+    for step in (scale, -scale):
+        reached = function({key: step * values for key, values in direction.items()})
+        moved = np.abs(reached[is_finite] - base[is_finite])
+        if (moved[np.isfinite(moved)] >= change).any():
+            return True
+    return False
 
-    def matters(scale: float) -> bool:
-        trials = [{v.id: sign * scale / v.size * uneven(v) for v in group} for sign in (1, -1)]
-        moved = np.abs([function(trial)[is_finite] - base[is_finite] for trial in trials])
-        return bool((moved[np.isfinite(moved)] >= change).any())
 
-    if matters(10) and not matters(1e-3):
-        return 1.0
+def _first_power(matters: Callable[[float], bool]) -> float | None:
     return [*SCALES, None][bisect_left(SCALES, True, key=matters)]

@@ -8,14 +8,14 @@ import numpy as np
 
 from wdro_fw.conic.backends import run
 from wdro_fw.conic.rescaling import Rescaled
-from wdro_fw.conic.scales import variable_scales
+from wdro_fw.conic.scales import revised_scales, variable_scales
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Statement
 from wdro_fw.contracts.solver import Settings, Solution, Status
 from wdro_fw.exceptions import SolverError
 from wdro_fw.solvers.conic_model import LinearModel, stages_of
 
-MOST_ROUNDS, MOST_GROWTH = 4, 1000
+MOST_ROUNDS = 4
 
 
 class Sweep:
@@ -37,38 +37,32 @@ class Sweep:
     def _rescaled(self, statement: Statement, scales: dict[int, Any] | None) -> Rescaled:
         return Rescaled(statement.objective, statement.constraints, self.given, scales)
 
-    def _run(self, position: int, settings: Settings) -> Status:
-        """An entry that comes out far above its scale gets a larger one, and another solve."""
+    def _run(self, position: int, settings: Settings) -> tuple[Status, Statement, Rescaled]:
+        """An entry that comes out far from its scale gets another, for this radius alone."""
+        statement, rescaled = self._stage(position)
+        if self.model:  # it states its own units, and nothing was rescaled
+            status = run(rescaled.problem, settings, [self.given] if self.given else None)
+            return status, statement, rescaled
         for _ in range(MOST_ROUNDS):
-            statement, rescaled = self._stage(position)
-            if self.model:  # it states its own units, and nothing was rescaled
-                return run(rescaled.problem, settings, [self.given] if self.given else None)
             status = run(rescaled.problem, settings, [self.given, rescaled.given])
             rescaled.pass_back()
-            scales = [(v, rescaled.scales.get(v.id, 1)) for v in self.task.variables]
-            grown = {
-                v.id: np.maximum(np.abs(v.value), scale)
-                for v, scale in scales
-                if v.value is not None and (np.abs(v.value) > MOST_GROWTH * scale).any()
-            }
-            if not grown:
-                return status if rescaled.meets_constraints() else "inaccurate"
-            if not grown.keys() <= rescaled.scales.keys():  # such as a symmetric matrix
-                return "inaccurate"
-            self.compiled[position] = statement, self._rescaled(statement, rescaled.scales | grown)
-        raise SolverError("The size of the solution keeps growing. Try rescaling the data.")
+            if not (revised := revised_scales(self.task, rescaled.scales)):
+                return status if rescaled.meets_constraints() else "inaccurate", statement, rescaled
+            if not revised.keys() <= rescaled.scales.keys():  # such as a symmetric matrix
+                return "inaccurate", statement, rescaled
+            rescaled = self._rescaled(statement, rescaled.scales | revised)
+        raise SolverError("The size of the solution does not settle. Try rescaling the data.")
 
     def solve(self, form: Any, settings: Settings) -> Solution:
         if isinstance(self.level, cp.Parameter):
             self.level.value = form.level
         for position in range(len(self.stages)):
             try:
-                status = self._run(position, settings)
+                status, statement, rescaled = self._run(position, settings)
             except SolverError:
                 if position + 1 == len(self.stages):
                     raise
                 continue
-            statement, rescaled = self.compiled[position]
             if status == "optimal" and statement.is_exact():
                 break
         problem, unit = rescaled.problem, statement.unit / rescaled.boost
