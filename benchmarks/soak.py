@@ -1,7 +1,8 @@
 """Random awkward problems on the native solver, each checked against cvxpy.
 
 Run it as `python benchmarks/soak.py [count] [first seed]`. It fails on a false certificate, or if
-under 99.9% converge natively.
+under 99.9% converge natively. Designs that are singular to within a few digits of float64 may end
+as "inaccurate", and are counted apart.
 """
 
 import faulthandler
@@ -9,10 +10,13 @@ import math
 import sys
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
+from scipy.optimize import linprog
 
 import wdro_fw as wdro
 
@@ -38,6 +42,22 @@ def random_rows(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     return X, score
 
 
+def nearly_singular(rng: np.random.Generator, X: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """Columns that hold the score only in their last digits, or beside a few huge values."""
+    X, (n, p) = X.copy(), X.shape
+    hint = score / (np.abs(score).mean() or 1) + rng.standard_normal(n)
+    match rng.integers(3):
+        case 0:
+            X[:, -1] = X[:, 0] + 10 ** rng.uniform(-14, -5) * np.abs(X[:, 0]).mean() * hint
+        case 1:
+            years = (10 ** rng.uniform(1, 4) + 5 * hint).round()
+            X[:, :6] = np.vander(years, min(p, 6) + 1, True)[:, 1:]
+        case _:
+            rows = rng.choice(n, rng.integers(1, 4))
+            X[np.ix_(rows, rng.choice(p, 2))] = rng.choice([-1, 1]) * 10 ** rng.uniform(6, 16)
+    return X
+
+
 def random_norm(rng: np.random.Generator, p: int) -> Any:
     prices = np.where(rng.random(p) < 0.15, np.inf, 10 ** rng.uniform(-1, 1, p))
     root = np.eye(p) + rng.standard_normal((p, p)) / (2 * math.sqrt(p))
@@ -53,19 +73,29 @@ def random_norm(rng: np.random.Generator, p: int) -> Any:
     return norms[rng.integers(len(norms))]
 
 
+def is_nearly_singular(seed: int) -> bool:
+    return seed % 8 == 7
+
+
 def random_problem(seed: int) -> wdro.Problem:
     rng = np.random.default_rng(seed)
     X, score = random_rows(rng)
+    X = nearly_singular(rng, X, score) if is_nearly_singular(seed) else X
+    tail = 10 ** rng.uniform(-5, -2)
     losses = [
         *("absolute", "squared", "logistic", "hinge", "multinomial"),
         wdro.Pinball(rng.uniform(0.02, 0.98)),
+        wdro.Pinball(rng.choice([tail, 1 - tail])),
         wdro.Huber(10 ** rng.uniform(-2, 1)),
         wdro.EpsilonInsensitive(10 ** rng.uniform(-2, 0)),
     ]
     loss, norm = losses[rng.integers(len(losses))], random_norm(rng, X.shape[1])
     order, cost, y = rng.choice([1, 1, math.inf]), rng.choice([0.3, 1, 5, math.inf]), score
     if loss in ("logistic", "hinge", "multinomial"):
-        y = score.argsort().argsort() * (3 if loss == "multinomial" else 2) // len(score)
+        rank, classes = score.argsort().argsort(), 3 if loss == "multinomial" else 2
+        y = rank * classes // len(score)
+        if rng.random() < 0.25:  # the first class has one to three rows
+            y = np.where(rank < min(int(rng.integers(1, 4)), len(y) - 2), 0, y.clip(1))
         order = 1 if loss == "multinomial" else order
         cost = math.inf if loss == "multinomial" or order != 1 else cost
         norm = "l2" if loss == "multinomial" and np.ndim(getattr(norm, "groups", 0)) == 2 else norm
@@ -74,11 +104,14 @@ def random_problem(seed: int) -> wdro.Problem:
     ball: Any = wdro.Wasserstein(norm, order, cost)
     if rng.random() < 0.1 and loss != "multinomial":
         ball = str(rng.choice(["kl", "chi2", "tv"]))
+    radius = 0 if rng.random() < 0.05 else 10 ** rng.uniform(-4, 1)
+    if is_nearly_singular(seed):
+        radius *= rng.choice([0, 0, 1e-10, 1e-5, 1])
     return wdro.Problem(
         loss,
         (X, y),
         ambiguity=ball,
-        radius=0 if rng.random() < 0.05 else 10 ** rng.uniform(-4, 1),
+        radius=radius,
         sample_weight=10 ** rng.uniform(-6, 6, len(y)) if rng.random() < 0.2 else None,
         fit_intercept=bool(rng.random() < 0.85),
         standardize=bool(rng.random() < 0.5),
@@ -86,8 +119,55 @@ def random_problem(seed: int) -> wdro.Problem:
     )
 
 
+def restatements(task: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+    """Orthonormal columns Q = [X, 1] @ mixing: for all rows, and for all but the three longest."""
+    X = task.data.X
+    raw = np.column_stack([X, np.full(len(X), float(task.fit_intercept))])
+    lengths = np.abs(X - np.median(X, axis=0)).max(axis=1)
+    for rows in (np.arange(len(X)), np.sort(lengths.argsort()[:-3])):
+        size = np.abs(raw[rows]).max(axis=0) + 1e-100
+        _, values, axes = np.linalg.svd(raw[rows] / size, full_matrices=False)
+        kept = values > 1e-15 * values[0]
+        mixing = (axes[kept].T / values[kept]) / size[:, None] * math.sqrt(rows.size)
+        yield rows, raw[rows] @ mixing, mixing
+
+
+def rivals(problem: wdro.Problem, form: Any, restate: bool) -> Iterator[float]:
+    """The objectives of cvxpy's models: for the form, and for restatements with no penalty."""
+    settings, task = wdro.Settings(max_iter=300), form.task
+    with suppress(wdro.SolverError):
+        yield wdro.CvxpySolver().solve(form, settings).objective
+    for rows, Q, mixing in restatements(task) if restate else ():
+        y = task.data.y[rows]
+        if Q.size == 0 or (problem.classes is not None and len(set(y)) < len(problem.classes)):
+            continue
+        data = wdro.Dataset(Q, y, task.data.weight[rows], n_threads=1)
+        data.target_scale = task.data.target_scale
+        radius = 0 if isinstance(problem.ambiguity, wdro.Wasserstein) else problem.radius
+        ball = problem.ambiguity if radius else wdro.KL()
+        with suppress(wdro.SolverError):
+            plain = ball.form(wdro.Task(task.loss, data, fit_intercept=False), radius)
+            model = wdro.CvxpySolver().solve(plain, settings).coef @ mixing.T
+            yield form.objective(model[..., :-1], model[..., -1] * task.fit_intercept)
+
+
+def surely_overlap(task: Any) -> bool:
+    """Whether a linear program finds no direction that lowers no margin and raises some."""
+    classes = np.unique(task.data.y, return_inverse=True)[1]
+    for rows, Q, mixing in restatements(task):
+        if mixing.shape[1] < len(mixing) - (not task.fit_intercept):
+            continue  # the other rows may be separable where these say nothing
+        one = np.eye(classes.max() + 1)
+        pairs = zip(Q, classes[rows], strict=True)
+        margins = np.vstack([np.kron(np.delete(one[k] - one, k, 0), q) for q, k in pairs])
+        found = linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
+        if found.status == 0 and -found.fun < 1e-7:
+            return True
+    return False
+
+
 def verdict(seed: int) -> str:
-    """The native solver's status, unless some model beats its bound or its objective is wrong."""
+    """The native solver's status, unless its objective, its bound or that status is wrong."""
     problem = random_problem(seed)
     form: Any = problem.ambiguity.form(problem.task, problem.radius)
     ours = wdro.NativeSolver().solve(form, wdro.Settings())
@@ -98,15 +178,16 @@ def verdict(seed: int) -> str:
     value, *nudged = (form.objective(ours.coef, ours.intercept + k * ulp) for k in (0, -1, 1))
     if value > ours.objective + 10 * slack + max(nudged) - value:
         return "FALSE objective"
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            theirs = wdro.CvxpySolver().solve(form, wdro.Settings(max_iter=300)).objective
-    except wdro.SolverError:
+    if ours.status == "no_minimizer" and surely_overlap(form.task):
+        return "FALSE no_minimizer"
+    theirs = list(rivals(problem, form, is_nearly_singular(seed)))
+    if not theirs:
         return f"{ours.status}, and cvxpy failed"
-    return "FALSE bound" if theirs < ours.lower_bound - slack else ours.status
+    return "FALSE bound" if min(theirs) < ours.lower_bound - slack else ours.status
 
 
 def watched(seed: int) -> str:
+    warnings.simplefilter("ignore")
     faulthandler.dump_traceback_later(SECONDS_TO_HANG, exit=True)
     try:
         return verdict(seed)
@@ -118,14 +199,23 @@ def main() -> None:
     count, first = (int(text) for text in [*sys.argv[1:], *["10000", "0"][len(sys.argv) - 1 :]])
     seeds = range(first, first + count)
     verdicts = Parallel(-1)(delayed(watched)(seed) for seed in seeds)
-    failures = 0
-    for kind, number in Counter(verdicts).most_common():
-        is_fine = kind.startswith(("optimal", "no_minimizer"))
-        failures += 0 if is_fine else number
-        which = [seed for seed, found in zip(seeds, verdicts, strict=True) if found == kind]
-        print(f"{number:7,} {kind}" + ("" if is_fine else f": seeds {which}"))
-    print(f"{1 - failures / count:.2%} converged natively.")
-    sys.exit(failures > count / 1000 or any(kind.startswith("FALSE") for kind in verdicts))
+    share = 1.0
+    for is_singular in (True, False):
+        found = {
+            s: v
+            for s, v in zip(seeds, verdicts, strict=True)
+            if is_nearly_singular(s) == is_singular
+        }
+        print("Nearly singular designs:" if is_singular else "The others:")
+        failures = 0
+        for kind, number in Counter(found.values()).most_common():
+            is_fine = kind.startswith(("optimal", "no_minimizer"))
+            failures += 0 if is_fine else number
+            which = [seed for seed in found if found[seed] == kind][:20]
+            print(f"{number:7,} {kind}" + ("" if is_fine else f": seeds {which}"))
+        share = 1 - failures / max(len(found), 1)
+        print(f"{share:.2%} converged natively.")
+    sys.exit(share < 0.999 or any(kind.startswith("FALSE") for kind in verdicts))
 
 
 if __name__ == "__main__":

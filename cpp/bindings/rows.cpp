@@ -1,5 +1,6 @@
 #include "wdro/data/rows.hpp"
 #include "bindings.hpp"
+#include "wdro/compensated.hpp"
 #include "wdro/linalg.hpp"
 
 namespace wdro::bindings {
@@ -106,6 +107,12 @@ RowMatrix correlate(const RowMatrix& noise, Matrix correlation) {
   return noise * Matrix(correlation.triangularView<Eigen::Lower>()).transpose();
 }
 
+Vector checked_product(const Eigen::Ref<const Matrix>& matrix, ConstSpan vector) {
+  require(matrix.cols() == vector.size(), "shapes do not match");
+  const py::gil_scoped_release release;
+  return compensated_product(matrix, vector);
+}
+
 }  // namespace
 
 void bind_rows(py::module_& module) {
@@ -120,6 +127,7 @@ void bind_rows(py::module_& module) {
       .def("multiply_transposed", multiply_transposed, py::arg("center"), py::arg("v"),
            py::arg("threads"));
   module.def("correlate", correlate, py::arg("noise"), py::arg("correlation"));
+  module.def("compensated_product", checked_product, py::arg("matrix"), py::arg("vector"));
   // No overloads: with keep_alive on the result, pybind11 3.1 crashes when the first does not
   // match.
   module.def("dense_rows", view_dense, py::arg("matrix").noconvert(), py::keep_alive<0, 1>());

@@ -13,7 +13,8 @@ bool all_below(const Indices& indices, Index end) {
 
 Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lipschitz,
                      double loss_floor, std::shared_ptr<Norm> norm, Indices penalised,
-                     Vector multiplier, double fixed, double weight, double flip_price, Ball ball) {
+                     Vector multiplier, double fixed, double weight, double flip_price, bool strict,
+                     Ball ball) {
   require(length(penalised) == multiplier.size(), "one multiplier per penalised feature needed");
   const bool has_own_loss = objective == Objective::kRootMean || objective == Objective::kSoftmax;
   require(norm && has_own_loss == !loss, "the loss or the norm does not suit the objective");
@@ -21,7 +22,7 @@ Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lip
           std::move(loss),
           lipschitz,
           loss_floor,
-          {std::move(norm), std::move(penalised), std::move(multiplier), fixed},
+          {std::move(norm), std::move(penalised), std::move(multiplier), fixed, strict},
           weight,
           flip_price,
           ball};
@@ -131,7 +132,7 @@ void bind_solver(py::module_& module) {
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init(&make_program), "objective"_a, "loss"_a, "lipschitz"_a, "loss_floor"_a,
            "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a,
-           "ball"_a = Ball());
+           "strict"_a, "ball"_a = Ball());
   py::class_<Result>(module, "Result", py::module_local())
       .def_property_readonly("coef", [](const Result& result) { return result.model.coef; })
       .def_property_readonly("intercept",

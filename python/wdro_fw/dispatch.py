@@ -13,7 +13,7 @@ from wdro_fw.contracts.task import Task
 from wdro_fw.exceptions import SolverError, UnboundedError
 from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.registry import registry
-from wdro_fw.solvers.native import NativeSolver
+from wdro_fw.solvers.native import NativeSolver, is_ill_conditioned
 
 Named = tuple[str, Solver]
 MOST_ROUNDS = 3
@@ -44,9 +44,11 @@ def solve_forms(forms: Sequence[Form], solver: Any, settings: Settings) -> list[
             solution = replace(solution, solver=name, reason=reason)
             history[k].append(f"{name} ended with the status {solution.status}")
             if (known := solutions[k]) is not None:
-                solution = _merged(known, solution, settings)
+                solution = _merged(forms[k], known, solution, settings)
             elif not candidate.certifies:
                 solution = _certified(forms[k], solution, settings)
+            elif solution.lower_bound is not None and solution.gap is None:
+                solution = _judged(forms[k], solution, solution, settings)
             solutions[k] = solution
 
     for known, notes in zip(solutions, history, strict=True):
@@ -73,30 +75,39 @@ def _is_final(solution: Solution | None) -> bool:
     return solution is not None and solution.status in ("optimal", "no_minimizer")
 
 
-def _merged(first: Solution, second: Solution, settings: Settings) -> Solution:
+def _merged(form: Form, first: Solution, second: Solution, settings: Settings) -> Solution:
     """The better model of the two, judged by the better lower bound."""
     best, other = (second, first) if second.objective < first.objective else (first, second)
     if best.lower_bound is None and other.lower_bound is None:
         return replace(best, status="optimal") if other.status == "optimal" else best
-    return _judged(best, other, settings)
+    return _judged(form, best, other, settings)
 
 
 def _certified(form: Form, solution: Solution, settings: Settings) -> Solution:
     """Borrow a lower bound, so that a solver's own word is not all there is for its answer."""
     for _, solver in _by_priority():
         if solver.certifies and solver.refusal(form) is None:
-            return _judged(solution, solver.solve(form, Settings(settings.tol / 10)), settings)
+            return _judged(
+                form, solution, solver.solve(form, Settings(settings.tol / 10)), settings
+            )
+    if solution.status == "optimal" and is_ill_conditioned(form):
+        return replace(solution, status="inaccurate")
     return solution
 
 
-def _judged(solution: Solution, witness: Solution, settings: Settings) -> Solution:
+def _judged(form: Form, solution: Solution, witness: Solution, settings: Settings) -> Solution:
     if witness.status == "no_minimizer":
         solution = replace(solution, status=witness.status)
     bounds = [known.lower_bound for known in (solution, witness) if known.lower_bound is not None]
     if not bounds:
         return solution
-    close_fit = max(solution.close_fit, witness.close_fit)
-    solution = replace(solution, lower_bound=max(bounds), close_fit=close_fit)
+    close_fit, ceiling = max(solution.close_fit, witness.close_fit), solution.objective
+    if max(bounds) > ceiling and isinstance(form.task, Task):
+        ceiling += form.task.rounding_error(solution.coef, solution.intercept)
+    # A bound above a value that was reached proves nothing.
+    ceiling += 1e-9 * max(abs(solution.objective), close_fit)
+    valid = [min(bound, solution.objective) for bound in bounds if bound <= ceiling]
+    solution = replace(solution, lower_bound=max(valid, default=None), close_fit=close_fit)
     is_close = solution.gap is not None and solution.gap <= settings.tol
     if solution.status == "no_minimizer" or is_close == (solution.status == "optimal"):
         return solution

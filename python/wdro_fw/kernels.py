@@ -33,7 +33,11 @@ def dual_norm_prox(x: Any, step: float, norm: Any = "l2") -> Array:
     x, step = check_floats("x", x), check_number("step", step)
     sized = registry().find(Norm, norm).sized(x.size, False)
     factoring = sized.factoring(x.size)
-    if factoring.source.size > x.size or (factoring.multiplier != 1).any():
+    if (
+        sized.left_out(x.size).any()
+        or factoring.source.size > x.size
+        or (factoring.multiplier != 1).any()
+    ):
         return np.asarray(x - step * sized.project(x / step) if step > 0 else x.copy())
     result, penalised = x.copy(), factoring.source[factoring.penalised]
     result[penalised] = norm_kernel(factoring.base).dual_prox(x[penalised], step)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "wdro/compensated.hpp"
+
 namespace wdro {
 namespace {
 
@@ -59,6 +61,7 @@ Coordinates::Coordinates(const Data& data, Frame frame)
   for (Index j = 0; j < columns_.features(); ++j) {
     const double own = size[data.features[j]];
     columns_.scale[j] = 1 / (own > 0 ? own : borrowed);
+    if (own == 0) constant_.push_back(j);
   }
   if (data.kind == Target::kResponse) target_factor_ = -data.target_scale;
 }
@@ -68,7 +71,9 @@ Sample Coordinates::sample(Data data, Workers& workers) const {
   if (data.kind == Target::kResponse)
     offset = (offset.array() - frame_.target_center) / data.target_scale;
   if (data.kind == Target::kSign) sign = std::exchange(offset, Vector::Zero(offset.size()));
-  return {data.rows->centered(center_), columns_, std::move(offset), std::move(sign),
+  Columns columns = columns_;
+  columns.scale(constant_).setZero();
+  return {data.rows->centered(center_), columns, std::move(offset), std::move(sign),
           std::move(data.weight),       workers};
 }
 
@@ -77,12 +82,13 @@ Penalised Coordinates::to_unknowns(Penalised penalised) const {
   return penalised;
 }
 
-long double Coordinates::offset_of(const Matrix& coef, Index k) const {
-  long double offset = frame_.target_center;
+double Coordinates::excess_at_center(const Matrix& coef, Index k, double intercept) const {
+  CompensatedSum sum(intercept);
+  sum.add_product(-1, frame_.target_center);
   for (Index j = 0; j < columns_.features(); ++j) {
-    offset -= static_cast<long double>(coef(k, j)) * center_[columns_.source[j]];
+    sum.add_product(coef(k, j), center_[columns_.source[j]]);
   }
-  return offset;
+  return sum.value();
 }
 
 Model Coordinates::to_model(const Vector& x) const {
@@ -94,7 +100,8 @@ Model Coordinates::to_model(const Vector& x) const {
               Vector::Zero(frame_.classes)};
   model.coef.array() += 0.0;  // no negative zeros
   for (Index k = 0; columns_.intercept && k < frame_.classes; ++k) {
-    model.intercept[k] = double(offset_of(model.coef, k) + target_factor_ * theta(k, features));
+    model.intercept[k] =
+        0.0 - excess_at_center(model.coef, k, -target_factor_ * theta(k, features));
   }
   return model;
 }
@@ -102,7 +109,7 @@ Model Coordinates::to_model(const Vector& x) const {
 Vector Coordinates::rounded(Vector x) const {
   const Model model = to_model(x);
   for (Index k = 0; columns_.intercept && k < frame_.classes; ++k) {
-    const double centred = double(model.intercept[k] - offset_of(model.coef, k));
+    const double centred = excess_at_center(model.coef, k, model.intercept[k]);
     x[k * columns_.width() + columns_.features()] = centred / target_factor_;
   }
   return x;

@@ -20,14 +20,17 @@ void Bounds::offer(const Vector& point, double objective) {
   }
 }
 
-// At an exact fit, rounding can put `lower` further above the objective than the floor is below it.
+// A bound that lies above an objective, by more than rounding explains, proves nothing.
 double Bounds::best_lower(const Scales& scales) const {
-  return lower - upper > upper - scales.floor ? scales.floor : std::max(lower, scales.floor);
+  const double leftover = 1e-11 * scales.slope * (scales.argument + x.lpNorm<1>());
+  const double size = std::max(std::abs(upper), scales.close_fit());
+  const double rounding = std::min(1e-9 * size + leftover, 1e-7 * size);
+  return lower > upper + rounding ? scales.floor : std::min(std::max(lower, scales.floor), upper);
 }
 
 double Bounds::gap(const Scales& scales) const {
   if (!std::isfinite(upper)) return kInfinity;
-  return std::abs(upper - best_lower(scales)) / std::max(std::abs(upper), scales.close_fit());
+  return (upper - best_lower(scales)) / std::max(std::abs(upper), scales.close_fit());
 }
 
 Lagrangian::Lagrangian(Risk& risk, Penalty& penalty, const Scales& scales, Effort& effort)
@@ -146,6 +149,7 @@ bool Lagrangian::certify(double tolerance, Bounds& bounds) {
     const bool is_exact_fit = objective_ - scales_.floor <= allowed;
     if (is_exact_fit || objective_ - lower <= tolerance * std::abs(objective_)) {
       offer(bounds);
+      bounds.lower = bounds.best_lower(scales_);
       if (bounds.gap(scales_) <= tolerance) return true;
       // Zeroing the small coefficients cost too much. A sharper penalty leaves them smaller.
       is_too_blunt_ = steps > 0;
@@ -228,9 +232,13 @@ double Lagrangian::last_move() const {
 
 double Lagrangian::next_move() {
   risk_.aim(newton_direction());
-  const auto& change = risk_.change();
-  if (change.cols() == 1) return change.lpNorm<Eigen::Infinity>();
-  return (change.rowwise().maxCoeff() - change.rowwise().minCoeff()).maxCoeff();
+  const auto range = [](const auto& scores) -> Eigen::ArrayXd {
+    if (scores.cols() == 1) return scores.col(0).cwiseAbs();
+    return scores.rowwise().maxCoeff() - scores.rowwise().minCoeff();
+  };
+  // A row that lies far out moves with the coefficients' rounding errors, in proportion.
+  const Eigen::ArrayXd moves = range(risk_.change()) / (range(risk_.argument()) / 100).max(1.0);
+  return (risk_.sample().weight().array() > 0).select(moves, 0).maxCoeff();
 }
 
 }  // namespace wdro

@@ -35,8 +35,9 @@ Result Solver::solve(Program program, const Settings& settings) {
     result.has_minimiser = solve_directly(method, settings, bounds);
   }
   previous_ = {bounds.x, start.sharpness};
+  clear_dust(scales, settings.tolerance, bounds);
   result.model = coordinates_.to_model(bounds.x);
-  result.objective = final_objective(method, bounds);
+  result.objective = bounds.upper = final_objective(method, bounds);
   result.lower_bound = bounds.best_lower(scales);
   result.close_fit = scales.close_fit();
   result.steps = effort.steps;
@@ -126,6 +127,24 @@ bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds
     method.solve(std::min(settings.tolerance, 1e-11), bounds, 6);
   }
   return true;
+}
+
+// Ties in y can hold coefficients at zero with no help from the penalty, whose proximal step then
+// leaves them as tiny numbers. They become zero if that costs nothing.
+void Solver::clear_dust(const Scales& scales, double tolerance, Bounds& bounds) const {
+  Vector x = bounds.x;
+  Eigen::Map<RowMatrix> theta(x.data(), program_.classes, sample_.width());
+  if (theta.rows() > 1) theta.rowwise() -= theta.colwise().mean().eval();
+  const auto features = theta.leftCols(sample_.features()).array().abs();
+  const double dust = scales.argument * ((features < 1e-5 * scales.argument).all() ? 1e-5 : 1e-9);
+  if (!(features > 0 && features < dust).any()) return;
+  theta = (theta.array().abs() < dust).select(0, theta);
+
+  x = penalty_->feasible(x);
+  const Bounds cleared{x, risk_->value_at(x) + penalty_->value_at(x), bounds.lower};
+  const bool is_as_good = cleared.upper <= bounds.upper + 1e-3 * tolerance * std::abs(bounds.upper);
+  if (is_as_good && cleared.gap(scales) <= std::max(tolerance, bounds.gap(scales)))
+    bounds = cleared;
 }
 
 // With a large offset in a column, rounding the intercept can change the objective.

@@ -159,6 +159,7 @@ double Penalty::lower_bound(const Minorant& minorant, const Vector& risk_gradien
   Vector unpenalised = rest.head(width_ * classes_);
   for (Index c = 0; c < classes_; ++c)
     unpenalised.segment(c * width_, width_)(penalised_.unknown).setZero();
+  if (penalised_.is_strict) rest = gradient;
   if (!(unpenalised.array() == 0).all()) return -kInfinity;
   rest /= weight_ * double(classes_);
 

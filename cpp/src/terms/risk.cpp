@@ -1,5 +1,7 @@
 #include "wdro/terms/risk.hpp"
 
+#include <utility>
+
 namespace wdro {
 
 Risk::Risk(const Sample& sample, Index outputs, Index spare)
@@ -47,6 +49,13 @@ const Vector& RunningSum::update(const Sample& sample, ConstSpan u) {
     change = (now - counted).cwiseProduct(sample.weight().segment(first, change.size()));
     counted = now;
   });
+  // A far row's term can dwarf the slopes, and leaves its rounding error behind when it goes.
+  const double size = sum_.lpNorm<Eigen::Infinity>();
+  largest_ = is_first ? size : std::max(largest_, size);
+  if (size < 1e-3 * largest_ && std::exchange(largest_, size) > 100 * u.lpNorm<Eigen::Infinity>()) {
+    forget();
+    return update(sample, u);
+  }
   return sum_;
 }
 
@@ -66,6 +75,7 @@ const Matrix& RunningGram::update(const Sample& sample, ConstSpan d) {
     lower_ = sample.gram(d);
     counted_ = d;
     largest_total_ = total;
+    largest_trace_ = lower_.trace();
   } else if (changed > 0) {
     // For one pass, `counted_` holds the changes.
     sample.workers().each(chunks, [&](Index first, Index n) {
@@ -75,6 +85,11 @@ const Matrix& RunningGram::update(const Sample& sample, ConstSpan d) {
     lower_ += sample.gram(counted_);
     counted_ = d;
     largest_total_ = std::max(largest_total_, total);
+    largest_trace_ = std::max(largest_trace_, lower_.trace());
+    if (lower_.trace() < 1e-4 * largest_trace_) {
+      forget();
+      return update(sample, d);
+    }
   }
   return lower_;
 }

@@ -55,6 +55,11 @@ class Space:
         """The cost of a move is norm(move / scale). Coordinates past those of `scale` stay put."""
         C, slack = check_inside(support, points)
         scale = np.broadcast_to(scale, np.shape(scale) or points.shape[1])
+        if norm.left_out(scale.size).any():
+            raise ValueError(
+                "A group of infinite weight moves at no cost, which is supported only for a "
+                "prediction with no support. Drop those columns instead."
+            )
         if isinstance(norm, Weighted) and np.isfinite(prices := np.asarray(norm.weights)).all():
             scale, norm = scale / prices, norm.norm
         unit = _typical_length(points[:, : scale.size] / scale, radius)

@@ -15,7 +15,7 @@ class Factoring:
     """A dual norm written through a simpler one, which is how the native solver takes it.
 
     Entry j of a vector is the sum of the latent entries k with `source[k] == j`, and its dual norm
-    is the least `base.dual(multiplier * latent[penalised])`.
+    is the least `base.dual(multiplier * latent[penalised])`. An entry that is no source is zero.
     """
 
     base: "Norm"
@@ -91,6 +91,10 @@ class Norm(Part, ABC):
         """`value` of each row of a matrix, leaving out the entries that cannot move."""
         return np.array([self.value(row) for row in rows])
 
+    def unit_costs(self, size: int) -> Array:
+        """The cost of moving each entry alone by one."""
+        return np.array([self.value(np.eye(1, size, j)[0]) for j in range(size)])
+
     def sized(self, n_features: int, with_target: bool) -> "Norm":
         """The norm for this many features, and for one more entry if `with_target`."""
         return self
@@ -102,6 +106,10 @@ class Norm(Part, ABC):
     def immovable(self, size: int) -> Mask:
         factoring = self.factoring(size)
         return np.isin(np.arange(size), np.delete(factoring.source, factoring.penalised))
+
+    def left_out(self, size: int) -> Mask:
+        """The entries that move at no cost, so that their coefficients must be zero."""
+        return np.bincount(self.factoring(size).source, minlength=size) == 0
 
 
 def _minimise(objective: Any, constraints: list[Any]) -> None:

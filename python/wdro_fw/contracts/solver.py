@@ -54,10 +54,14 @@ class Solution:
 
     @property
     def gap(self) -> float | None:
-        """(objective - lower_bound) / objective, or None if there is no certificate."""
+        """(objective - lower_bound) / objective, or None if there is no certificate.
+
+        A bound that lies above the objective, by more than rounding, is no certificate.
+        """
         if self.lower_bound is None:
             return None
-        return abs(self.objective - self.lower_bound) / max(abs(self.objective), self.close_fit)
+        gap = (self.objective - self.lower_bound) / max(abs(self.objective), self.close_fit)
+        return None if gap < -1e-9 else max(gap, 0.0)
 
 
 class Solver(Part, ABC):

@@ -36,6 +36,18 @@ class Task:
             return data.y * scores
         return scores - np.take_along_axis(scores, data.y.astype(np.intp)[:, None], axis=1)
 
+    def rounding_error(self, coef: Array, intercept: Array | float) -> float:
+        """A generous estimate of how far rounding in the predictions moves the mean loss."""
+        data, a = self.data, self.arguments(coef, intercept)
+        squares = np.square(np.atleast_2d(coef)).sum(axis=0)
+        terms = data.rows.multiply_squares(np.zeros(data.n_features), squares, data.n_threads)
+        error = np.finfo(float).eps * np.sqrt(terms + np.square(intercept).sum())
+        step = error / data.target_scale
+        if a.ndim == 2:  # the scores of the other classes move, and the true class's stays zero
+            step = step[:, None] * (a != 0)
+        change = self.loss.value(a + step) - self.loss.value(a - step)
+        return 2 * self.loss_unit * float(np.linalg.norm(data.weight * change))
+
 
 @dataclass(frozen=True)
 class Penalty:

@@ -66,7 +66,8 @@ class GroupNorm(Builtin, Norm):
     groups : one label per column, or one list of column numbers per group, perhaps in a mapping
         from labels. The lists may overlap, which gives the latent group lasso.
     weights : a mapping from labels, or a sequence in the order of the sorted labels (or of the
-        lists). The default is the square root of a group's size. Weight 0 leaves it unpenalised.
+        lists). The default is the square root of a group's size. Weight 0 leaves it unpenalised,
+        and an infinite weight leaves it out of the model.
     """
 
     groups: Any
@@ -82,17 +83,21 @@ class GroupNorm(Builtin, Norm):
                     f"weights names groups that do not exist: {sorted(unknown, key=str)}."
                 )
             given = [named.get(*pair) for pair in zip(self.labels, weights, strict=True)]
-            weights = check_floats("weights", given)
+            weights = check_floats("weights", given, allow_infinite=True)
         elif self.weights is not None:
-            weights = check_floats("weights", self.weights)
+            weights = check_floats("weights", self.weights, allow_infinite=True)
         if weights.size != len(self.labels) or (weights < 0).any():
             raise ValueError(f"weights must be {len(self.labels)} numbers >= 0, one per group.")
-        self._norm = _Groups(column, group, weights)
+        # A group of infinite weight is as good as absent. So are the columns that only it holds.
+        kept = np.flatnonzero(np.isfinite(weights))
+        self._kept, is_member = [self.labels[g] for g in kept], np.isfinite(weights[group])
+        group = np.searchsorted(kept, group[is_member])
+        self._norm = _Groups(column[is_member], group, weights[kept], int(column.max()) + 1)
 
     def groups_in_use(self, coef: Array) -> list[Any]:
         """The labels of the groups that have a nonzero coefficient."""
         is_used = np.abs(np.atleast_2d(coef)).max(axis=0)[self._norm.column] > 0
-        return [self.labels[g] for g in np.unique(self._norm.group[is_used])]
+        return [self._kept[g] for g in np.unique(self._norm.group[is_used])]
 
     def sized(self, n_features: int, with_target: bool) -> Norm:
         return self._norm.sized(n_features, with_target)
@@ -111,14 +116,14 @@ class GroupNorm(Builtin, Norm):
 
 
 class _Groups(Norm):
-    """Membership k puts `column[k]` in `group[k]`."""
+    """Membership k puts `column[k]` in `group[k]`. A column in no group moves for free."""
 
     selects_features = True
 
-    def __init__(self, column: IndexArray, group: IndexArray, weights: Array) -> None:
-        self.column, self.group, self.weights = column, group, weights
-        self.size = int(column.max()) + 1
-        self.overlaps = column.size > self.size
+    def __init__(self, column: IndexArray, group: IndexArray, weights: Array, size: int) -> None:
+        self.column, self.group, self.weights, self.size = column, group, weights, size
+        self.is_absent = np.bincount(column, minlength=size) == 0
+        self.overlaps = column.size > size - self.is_absent.sum()
 
     def sized(self, n_features: int, with_target: bool) -> Norm:
         if self.size != n_features:
@@ -129,10 +134,12 @@ class _Groups(Norm):
             np.append(self.column, self.size),
             np.append(self.group, self.weights.size),
             np.append(self.weights, 1),
+            self.size + 1,
         )
 
     def _lengths(self, x: Array) -> Array:
-        members = sparse.csr_array((np.ones(self.column.size), (self.group, self.column)))
+        entries = np.ones(self.column.size), (self.group, self.column)
+        members = sparse.csr_array(entries, (self.weights.size, self.size))
         return np.asarray(np.sqrt(members @ (x**2).T).T)
 
     def value(self, x: Array) -> float:
@@ -145,7 +152,15 @@ class _Groups(Norm):
         ratios = self._lengths(rows)[..., priced] / self.weights[priced]
         return np.asarray(ratios.max(axis=-1, initial=0))
 
+    def unit_costs(self, size: int) -> Array:
+        costs, weights = np.zeros(size), self.weights[self.group]
+        with np.errstate(divide="ignore"):
+            np.maximum.at(costs, self.column, 1 / weights)
+        return costs
+
     def dual(self, x: Array) -> float:
+        if x[self.is_absent].any():
+            return math.inf
         return float(self.steepest(x) @ x if self.overlaps else self._lengths(x) @ self.weights)
 
     def steepest(self, x: Array) -> Array:
@@ -156,7 +171,7 @@ class _Groups(Norm):
             v[self.column] = x[self.column] * factor[self.group]
         elif x.any():
             v = self._steepest_by_cvxpy(x / np.abs(x).max())
-            v[self.column[self.weights[self.group] == 0]] = 0
+            v[self.column[self.weights[self.group] == 0]] = v[self.is_absent] = 0
         return v / max(1.0, self.value(v))
 
     def provides(self, method: str) -> bool:
@@ -165,10 +180,10 @@ class _Groups(Norm):
 
     def project(self, x: Array) -> Array:
         if self.overlaps:
-            return np.asarray(super().project(x))
+            return np.where(self.is_absent, x, super().project(x))
         factoring = self.factoring(self.size)
         movable = factoring.source[factoring.penalised]
-        projection = np.zeros_like(x)
+        projection = np.where(self.is_absent, x, 0)
         projection[movable] = factoring.base.kernel().project(x[movable])
         return projection
 
@@ -176,13 +191,15 @@ class _Groups(Norm):
         import cvxpy as cp
 
         # A column's first membership takes whatever its other memberships leave of it.
-        count = self.column.size
-        first = np.unique(self.column, return_index=True)[1]
+        if (count := self.column.size) == 0:
+            return cp.Constant(0)
+        present, first = np.unique(self.column, return_index=True)
         select = sparse.eye_array(count, format="csc")
-        latent = select[:, first] @ x
+        latent = select[:, first] @ x[present]
         if self.overlaps:
             others = np.setdiff1d(np.arange(count), first)
-            transfer = select[:, others] - select[:, first[self.column[others]]]
+            owners = first[np.searchsorted(present, self.column[others])]
+            transfer = select[:, others] - select[:, owners]
             latent += transfer @ cp.Variable(others.size)
 
         # Groups of one size make one vectorised cone.
@@ -204,8 +221,10 @@ class _Groups(Norm):
     def factoring(self, size: int) -> Factoring:
         penalised = np.flatnonzero(self.weights[self.group] > 0)
         used, group = np.unique(self.group[penalised], return_inverse=True)
-        base = _Groups(np.arange(group.size), group, self.weights[used]) if used.size else Lp(2)
-        return Factoring(base, self.column, penalised, np.ones(penalised.size))
+        base = _Groups(np.arange(group.size), group, self.weights[used], group.size)
+        return Factoring(
+            base if used.size else Lp(2), self.column, penalised, np.ones(penalised.size)
+        )
 
     def kernel(self) -> Any:
         """For the base of a factoring: disjoint groups of positive weight, in column order."""

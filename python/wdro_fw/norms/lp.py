@@ -41,6 +41,9 @@ class Lp(Builtin, Norm):
     def row_values(self, rows: Array) -> Array:
         return _lp(rows, self.p)
 
+    def unit_costs(self, size: int) -> Array:
+        return np.ones(size)
+
     def dual(self, x: Array) -> float:
         return float(_lp(x, self._dual_exponent))
 

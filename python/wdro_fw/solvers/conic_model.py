@@ -47,6 +47,7 @@ class LinearModel:
         size = data.spread(task.fit_intercept and not is_sparse)
         if isinstance(form, PenalisedForm):
             size = np.maximum(size, form.weight * data.feature_scale)
+            size[form.penalty.norm.left_out(form.penalty.size)[: size.size]] = np.inf
         size[size == 0] = 1
         self.prediction_unit = self.unit * data.target_scale
         self.coef_unit = self.prediction_unit / size
@@ -57,7 +58,11 @@ class LinearModel:
         )
         self.coefs = [cp.multiply(self.coef_unit, variable) for variable in self.variables]
 
-        Z = data.X @ sparse.diags_array(1 / size) if is_sparse else (data.X - self.center) / size
+        # A constant column holds at most rounding errors. The intercept makes up for its mean.
+        is_constant = data.spread(task.fit_intercept) == 0
+        self.center[is_constant] = data.mean[is_constant]
+        factor = np.where(is_constant, 0, 1 / size)
+        Z = data.X @ sparse.diags_array(factor) if is_sparse else (data.X - self.center) * factor
         scores = [Z @ variable + self.offsets[k] for k, variable in enumerate(self.variables)]
         if is_regression:
             self.argument = (data.y - self.target_center) / self.prediction_unit - scores[0]

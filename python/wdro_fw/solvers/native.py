@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ from wdro_fw.contracts.task import Penalty
 from wdro_fw.norms.lp import Lp
 from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.callbacks import loss_kernel, norm_kernel
+from wdro_fw.solvers.conditioning import is_resolved, penalty_strength
+from wdro_fw.solvers.orthogonal import Basis
 from wdro_fw.solvers.remote import ask_partitions
 
 OBJECTIVES = {
@@ -37,6 +40,9 @@ OBJECTIVES = {
 
 # The solver writes out a plugin norm's Jacobian, which has this many rows and columns at most.
 MOST_PLUGIN_NORM_FEATURES = 6000
+# A penalty that is weaker than this cannot take up the gradient's rounding error, 1e-16, within the
+# tolerance.
+NEGLIGIBLE_PENALTY = 1e-9
 
 
 class NativeSolver(Solver):
@@ -59,7 +65,7 @@ class NativeSolver(Solver):
         loss, norm = form.task.loss, factoring.base
         if form.task.constraints:
             return "it takes no constraints"
-        if loss.kind == "multiclass" and factoring.source.size > form.penalty.size:
+        if loss.kind == "multiclass" and np.bincount(factoring.source).max(initial=0) > 1:
             # Each pair of classes may share out a column differently; the kernel shares it once.
             return "it takes no overlapping groups with the multiclass loss"
         methods = ["kernel"] if loss.kind == "multiclass" else ["kernel", "derivative", "prox"]
@@ -76,40 +82,130 @@ class NativeSolver(Solver):
 
     def solve_path(self, forms: Sequence[Any], settings: Settings) -> list[Solution]:
         balls = [form.ball if isinstance(form, ReweightedRisk) else None for form in forms]
-        forms = [
-            _unpenalised(form) if ball else form for form, ball in zip(forms, balls, strict=True)
-        ]
-        task, penalty = forms[0].task, forms[0].penalty
-        data, factoring = task.data, penalty.norm.factoring(penalty.size)
-        features = factoring.source[factoring.source < data.n_features]
-        is_root, remote = isinstance(forms[0], RootRisk), None
-        if is_root and isinstance(data, PartitionedDataset):
-            data = data.with_the_same_squares()
-        describe = partial(
-            _compiled_data,
-            task.loss.kind,
-            mean=data.mean,
-            variance=data.variance,
-            features=features.tolist(),
-            intercept=task.fit_intercept,
-            target_scale=data.target_scale,
-        )
-        programs = [_program(*pair, factoring, features) for pair in zip(forms, balls, strict=True)]
-        if isinstance(data, PartitionedDataset):
-            remote = ask_partitions(data, describe, programs)
-        results = core.solve(
-            data=describe(data.rows, data.y, data.weight),
-            programs=[make() for make in programs],
-            remote=remote,
-            check_minimiser=[_may_lack_minimiser(form, factoring) for form in forms],
-            # Squaring the root doubles its relative gap.
-            tolerance=settings.tol * (0.49 if is_root else 0.99),
-            step_limit=settings.max_iter,
-            threads=data.n_threads,
-            report=settings.report,
-        )
-        pairs = zip(forms, results, strict=True)
-        return [_solution(form, result, features, settings) for form, result in pairs]
+        plain = [_unpenalised(f) if ball else f for f, ball in zip(forms, balls, strict=True)]
+        # A stronger penalty only helps, so the test goes from the weakest until it passes.
+        order, data = sorted(range(len(forms)), key=lambda k: plain[k].weight), plain[0].task.data
+        solved: dict[int, Solution] = {}
+        if data.n_features >= data.n_rows:
+            # The test is costly here, and the likely exact fit needs no bound but the floor.
+            solved = dict(enumerate(_solve(plain, balls, settings)))
+            order = [k for k in order if not _is_exact_fit(plain[k], solved[k], settings)]
+        for k in takewhile(lambda k: not is_resolved(plain[k]), order):
+            solved[k] = _solve_with_care(forms[k], plain[k], balls[k], settings)
+        if rest := [k for k in range(len(forms)) if k not in solved]:
+            found = _solve([plain[k] for k in rest], [balls[k] for k in rest], settings)
+            solved.update(zip(rest, found, strict=True))
+        return [self._confirmed(form, solved[k], settings) for k, form in enumerate(plain)]
+
+    def _confirmed(self, form: PenalisedForm, solution: Solution, settings: Settings) -> Solution:
+        """Rows of tiny weight may be all that overlap. Whether any do is asked at equal weights."""
+        data = form.task.data
+        if solution.status != "no_minimizer" or isinstance(data, PartitionedDataset):
+            return solution
+        if data.weight.max() <= 100 * data.weight[data.weight > 0].min():
+            return solution
+        even = replace(form.task, data=data.reweighted(1.0 * (data.weight > 0)))
+        if self.solve(replace(form, task=even), Settings()).status == "no_minimizer":
+            return solution
+        return _by_gap(solution, settings)
+
+
+def is_ill_conditioned(form: Form) -> bool:
+    """Whether a solver that gives no bound is likely to stop far from the optimum, unawares."""
+    form = _unpenalised(form) if isinstance(form, ReweightedRisk) else form
+    return isinstance(form, PenalisedForm) and not form.task.constraints and not is_resolved(form)
+
+
+def _is_exact_fit(form: PenalisedForm, solution: Solution, settings: Settings) -> bool:
+    return solution.objective - _floor(form) <= settings.tol * solution.close_fit
+
+
+def _floor(form: PenalisedForm) -> float:
+    floor = form.task.loss.lower_bound
+    return -math.inf if floor is None else floor * form.task.loss_unit
+
+
+def _solve_with_care(
+    given: PenalisedForm | ReweightedRisk, form: PenalisedForm, ball: Any, settings: Settings
+) -> Solution:
+    """For nearly collinear columns, on which the bound of an ordinary solve does not count.
+
+    A penalty that is above rounding takes up its columns' whole gradient. The other columns are
+    replaced by an orthonormal basis, whose model is then evaluated on X itself.
+    """
+    data, strength = form.task.data, penalty_strength(form)
+    free, settings = np.flatnonzero(strength < NEGLIGIBLE_PENALTY), replace(settings, report=None)
+    if free.size == 0:
+        return _solve([form], [ball], settings, strict=True)[0]
+
+    candidates, bound = [], _floor(form)
+    if not isinstance(data, PartitionedDataset) and Basis.is_affordable(data, free.size):
+        basis = Basis.of(form.task, free)
+        relaxed = _solve([basis.relaxed(form)], [ball], settings, strict=True)[0]
+        coef, intercept = basis.model(relaxed.coef, relaxed.intercept)
+        objective = given.objective(coef, intercept)
+        if basis.is_complete and relaxed.lower_bound is not None:
+            # Predictions in floating point may come out lucky.
+            proved = relaxed.lower_bound - form.task.rounding_error(coef, intercept)
+            bound = (
+                max(bound, min(proved, objective)) if proved <= objective * (1 + 1e-9) else bound
+            )
+        found = replace(relaxed, coef=coef, intercept=intercept, objective=objective)
+        found = replace(found, lower_bound=bound if bound > -math.inf else None)
+        if found.status == "no_minimizer" and strength[free].min() == 0:
+            return found
+        if (found := _by_gap(found, settings)).status == "optimal":
+            return found
+        candidates.append(found)
+    # Modest coefficients may still do better, if the penalty or the rounding of huge ones tells.
+    brief = replace(settings, max_iter=min(settings.max_iter, 300))
+    best = min([*candidates, *_solve([form], [ball], brief)], key=lambda s: s.objective)
+    return _by_gap(replace(best, lower_bound=bound if bound > -math.inf else None), settings)
+
+
+def _by_gap(solution: Solution, settings: Settings) -> Solution:
+    if solution.gap is not None and solution.gap <= settings.tol:
+        return replace(solution, status="optimal")
+    is_spent = solution.iterations >= settings.max_iter
+    return replace(solution, status="iteration_limit" if is_spent else "inaccurate")
+
+
+def _solve(
+    forms: Sequence[PenalisedForm], balls: Sequence[Any], settings: Settings, strict: bool = False
+) -> list[Solution]:
+    task, penalty = forms[0].task, forms[0].penalty
+    data, factoring = task.data, penalty.norm.factoring(penalty.size)
+    features = factoring.source[factoring.source < data.n_features]
+    is_root, remote = isinstance(forms[0], RootRisk), None
+    if is_root and isinstance(data, PartitionedDataset):
+        data = data.with_the_same_squares()
+    describe = partial(
+        _compiled_data,
+        task.loss.kind,
+        mean=data.mean,
+        variance=data.variance,
+        features=features.tolist(),
+        intercept=task.fit_intercept,
+        target_scale=data.target_scale,
+    )
+    programs = [
+        _program(*pair, factoring, features, strict) for pair in zip(forms, balls, strict=True)
+    ]
+    if isinstance(data, PartitionedDataset):
+        remote = ask_partitions(data, describe, programs)
+    results = core.solve(
+        data=describe(data.rows, data.y, data.weight),
+        programs=[make() for make in programs],
+        remote=remote,
+        check_minimiser=[_may_lack_minimiser(form, factoring) for form in forms],
+        # Squaring the root doubles its relative gap.
+        tolerance=settings.tol * (0.49 if is_root else 0.99),
+        step_limit=settings.max_iter,
+        threads=data.n_threads,
+        report=settings.report,
+    )
+    pairs = zip(forms, results, strict=True)
+    return [_solution(form, result, features, settings) for form, result in pairs]
 
 
 def _unpenalised(form: ReweightedRisk) -> PenalisedForm:
@@ -121,7 +217,7 @@ def _compiled_data(kind: str, rows: Any, target: Array, weight: Array, **fields:
 
 
 def _program(
-    form: PenalisedForm, ball: Any, factoring: Factoring, features: IndexArray
+    form: PenalisedForm, ball: Any, factoring: Factoring, features: IndexArray, strict: bool
 ) -> Callable[[], Any]:
     """What makes the compiled program. It holds no rows, so it can be sent to a worker."""
     task, loss = form.task, form.task.loss
@@ -141,6 +237,7 @@ def _program(
         fixed=form.penalty.fixed if form.weight > 0 else 0,
         weight=form.weight,
         flip_price=form.flip_price if isinstance(form, LabelFlipRisk) else 0,
+        strict=strict,
         **({"ball": ball} if ball else {}),
     )
 
@@ -181,11 +278,7 @@ def _solution(
         iterations=result.steps,
         close_fit=task.loss_unit * result.close_fit**power,
     )
-    gap = solution.gap
-    assert gap is not None
+    solution = _by_gap(solution, settings)
     if not result.has_minimiser:
         solution = replace(solution, status="no_minimizer")
-    elif not gap <= settings.tol:
-        is_spent = result.steps >= settings.max_iter
-        solution = replace(solution, status="iteration_limit" if is_spent else "inaccurate")
     return replace(solution, lower_bound=None) if task.loss.lower_bound is None else solution

@@ -47,10 +47,12 @@ class Coordinates {
   Vector rounded(Vector x) const;
 
  private:
-  long double offset_of(const Matrix& coef, Index k) const;
+  // Class k's prediction at the centre of the columns, less the target's centre.
+  double excess_at_center(const Matrix& coef, Index k, double intercept) const;
 
   Columns columns_;
   Vector center_;
+  Indices constant_;  // features whose centred column is taken as exactly zero
   Frame frame_;
   double target_factor_ = 1;  // the prediction is target_center + target_factor * (A theta)
 };

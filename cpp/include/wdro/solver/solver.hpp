@@ -44,6 +44,7 @@ class Solver {
   bool take_shortcut(const Program& program, Lagrangian& method, double tolerance, Bounds& bounds);
   // False if the solve showed that no minimiser exists.
   bool solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const;
+  void clear_dust(const Scales& scales, double tolerance, Bounds& bounds) const;
   // The objective of the model that is returned for the best point.
   double final_objective(const Lagrangian& method, const Bounds& bounds) const;
 

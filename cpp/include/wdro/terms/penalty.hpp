@@ -13,6 +13,8 @@ struct Penalised {
   Indices unknown;
   Vector multiplier;
   double fixed = 0;
+  // Whether the certificate must cancel these unknowns' gradient exactly, with no allowance.
+  bool is_strict = false;
 
   Index size() const { return length(unknown) + (fixed != 0); }
   // A typical multiplier: the size of the penalised vector for unknowns of size one.

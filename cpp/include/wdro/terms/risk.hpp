@@ -83,6 +83,7 @@ class RunningSum {
  private:
   Eigen::Map<Vector> counted_;
   Vector sum_;
+  double largest_ = 0;
 };
 
 // Likewise A' diag(d) A.
@@ -95,7 +96,7 @@ class RunningGram {
  private:
   Eigen::Map<Vector> counted_;
   Matrix lower_;
-  double largest_total_ = 0;
+  double largest_total_ = 0, largest_trace_ = 0;
 };
 
 // sqrt(mean a^2)
