@@ -1,6 +1,7 @@
 """The Sinkhorn dual on a finite set of draws, minimised over the price of transport."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,17 +10,23 @@ GRID, ROUNDS = 32, 3
 
 
 def minimise_dual(
-    losses: Tensor, costs: Tensor, log_weights: Tensor, temperature: Tensor, guess: Tensor
+    losses: Tensor,
+    costs: Tensor,
+    log_weights: Tensor,
+    temperature: Tensor,
+    guess: Tensor,
+    mean: Callable[[Tensor], Tensor],
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The least of price + T mean_i log sum_j w_ij exp((loss - price cost) / T), at temperature T.
 
-    The matrices have a row of draws for each sample, and the budget is one. It returns the value,
-    the price, and the adversary's weights. The search uses grids, so it never waits for the device.
+    The matrices have a row of draws for each sample, and the budget is one. `mean` averages over
+    the samples, on the last axis. It returns the value, the price, and the adversary's weights.
+    The search uses grids, so it never waits for the device.
     """
     # Differences within a row keep their digits when they are divided by a small temperature.
     level, cheapest = losses.amax(dim=1, keepdim=True), costs.amin(dim=1, keepdim=True)
     scores, extra = (losses - level) / temperature + log_weights, costs - cheapest
-    unspent = 1 - cheapest.mean()
+    unspent = 1 - mean(cheapest[:, 0])
 
     def logits(prices: Tensor) -> Tensor:
         return scores - (prices / temperature)[..., None, None] * extra
@@ -28,7 +35,7 @@ def minimise_dual(
     low, span = guess.log() - math.log(1e4), math.log(1e7)
     for _ in range(ROUNDS):
         used = (logits(torch.exp(low + span * steps)).softmax(dim=-1) * extra).sum(dim=-1)
-        too_cheap = (used.mean(dim=-1) > unspent).sum().clamp(1, GRID - 1)
+        too_cheap = (mean(used) > unspent).sum().clamp(1, GRID - 1)
         span /= GRID - 1
         low = low + (too_cheap - 1) * span
 
@@ -36,5 +43,5 @@ def minimise_dual(
     # does not. The price then stays at its first-order value.
     price = torch.where(unspent > 0, torch.exp(low + span / 2), guess)
     final = logits(price)
-    value = price * unspent + level.mean() + temperature * final.logsumexp(dim=1).mean()
+    value = price * unspent + mean(level[:, 0]) + temperature * mean(final.logsumexp(dim=1))
     return value, price, final.softmax(dim=1)

@@ -1,69 +1,66 @@
-"""Calls the user's model and loss."""
+"""Calls the user's model on draws, and differentiates it with respect to the moves."""
 
-import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from copy import copy
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
+
+from wdro_fw.torch.model_state import frozen, scratch_state
 
 
-def per_sample(loss: Callable[..., Tensor], output: Any, y: Tensor) -> Tensor:
-    """One loss for each sample: the mean over the loss's other axes."""
-    if isinstance(output, Tensor) and len(y) == 1 and output.shape[:1] != (1,):
-        output = output[None]  # the model's squeeze() took the axis of a batch of one
-    if isinstance(output, Tensor) and output.numel() == y.numel() and output.ndim != y.ndim:
-        y = y.reshape(output.shape)  # (N, 1) against (N,) would broadcast to (N, N)
-    if isinstance(loss, nn.Module) and hasattr(loss, "reduction"):
-        unreduced: Any = copy(loss)
-        unreduced.reduction = "none"
-        values = unreduced(output, y)
-    elif inspect.isfunction(loss) and "reduction" in inspect.signature(loss).parameters:
-        values = loss(output, y, reduction="none")
-    else:
-        values = loss(output, y)
-    if values.shape[:1] != y.shape[:1]:
-        raise ValueError(
-            f"loss must return one value for each of the {len(y)} samples, as with "
-            f'reduction="none"; got the shape {tuple(values.shape)}.'
-        )
-    return values.reshape(len(y), -1).mean(dim=1)
+def outputs(model: nn.Module, x: Tensor) -> Any:
+    """`x` has the axes sample and draw, and the result has them flattened."""
+    if x.shape[1] == 1 or not any(map(_has_fixed_batch, model.modules())):
+        return model(x.flatten(0, 1))
+    first, *others = (draw.contiguous() for draw in x.unbind(1))
+    with scratch_state(list(model.modules())):  # only one of the calls may update the statistics
+        results = [model(draw) for draw in others]
+    return tree_map(lambda *parts: torch.stack(parts, 1).flatten(0, 1), model(first), *results)
 
 
-def input_gradient(total: Tensor, inputs: Tensor) -> Tensor:
-    found = torch.autograd.grad(total, inputs, allow_unused=True) if total.requires_grad else [None]
-    if found[0] is None:
-        raise ValueError(
-            "No gradient reaches x, so the adversary cannot search. If the model runs a part under "
-            "no_grad or detaches it, freeze that part with requires_grad_(False) instead."
-        )
-    return found[0]
+def _has_fixed_batch(module: nn.Module) -> bool:
+    """torch.export fixes the batch size unless it is told otherwise."""
+    if "range_constraints" not in vars(module):
+        return False
+    examples = [node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")]
+    return any(isinstance(x, Tensor) and x.ndim and isinstance(x.shape[0], int) for x in examples)
 
 
-@contextmanager
-def probing(model: nn.Module) -> Iterator[None]:
-    """Calls within the block use no dropout and update no statistics.
+class Probe:
+    """Evaluates `losses`, a function of the moves that calls `owner`'s parameters."""
 
-    A batch norm that is training still normalises by the batch, as the training pass will.
-    """
-    changes: list[tuple[nn.Module, str, Any]] = []
-    statistics: list[tuple[Tensor, Tensor]] = []
-    for module in model.modules():
-        if isinstance(module, nn.RNNBase):  # cuDNN has no backward pass in eval mode
-            changes += [(module, "dropout", 0.0), (module, "training", True)]
-        elif module.training and hasattr(module, "track_running_stats"):
-            statistics += [(buffer, buffer.clone()) for buffer in module.buffers(recurse=False)]
-        else:
-            changes.append((module, "training", False))
-    before = [getattr(module, name) for module, name, _ in changes]
-    try:
-        for module, name, value in changes:
-            setattr(module, name, value)
-        yield
-    finally:
-        for (module, name, _), value in zip(changes, before, strict=True):
-            setattr(module, name, value)
-        for buffer, saved in statistics:
-            buffer.data.copy_(saved)  # unseen by autograd, which an earlier pass may still need
+    def __init__(self, owner: nn.Module, losses: Callable[[Tensor], Tensor]) -> None:
+        self._owner, self._losses, self._is_reentrant = owner, losses, False
+
+    def values(self, moves: Tensor) -> Tensor:
+        if not self._is_reentrant:
+            return self._losses(moves)
+        with torch.enable_grad():  # or the checkpoint warns that it will give no gradient
+            return self._losses(moves.detach().requires_grad_()).detach()
+
+    def with_gradient(self, moves: Tensor) -> tuple[Tensor, Tensor]:
+        """The losses, and the gradient of their sum. No parameter gets a gradient."""
+        moves, gradient = moves.detach().requires_grad_(), None
+        with torch.enable_grad():
+            if self._is_reentrant:
+                with frozen(self._owner):
+                    losses = self._losses(moves)
+                    losses.sum().backward()
+                gradient = moves.grad
+            elif (losses := self._losses(moves)).requires_grad:
+                try:
+                    (gradient,) = torch.autograd.grad(losses.sum(), moves, allow_unused=True)
+                except RuntimeError as error:
+                    # A reentrant checkpoint allows only backward(), and shows only by this error.
+                    if ".grad()" not in str(error):
+                        raise
+                    self._is_reentrant = True
+                    return self.with_gradient(moves)
+        if gradient is None:
+            raise ValueError(
+                "No gradient reaches x, so the adversary cannot search. If the model runs a part "
+                "under no_grad or detaches it, freeze that part with requires_grad_(False) instead."
+            )
+        return losses.detach(), gradient

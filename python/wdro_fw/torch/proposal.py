@@ -17,11 +17,19 @@ NOISE_SHARE = 0.001
 
 @dataclass(frozen=True)
 class Ball:
-    """The moves with a mean lp norm to the power `order` of at most one, within the bounds."""
+    """The moves with a mean lp norm to the power `order` of at most one, within the bounds.
+
+    `shares` weights the rows in every mean, and has a mean of one.
+    """
 
     p: float
     order: float
     bounds: tuple[Tensor, Tensor] | None
+    shares: Tensor | None
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the rows, which are the last axis."""
+        return (values if self.shares is None else values * self.shares).mean(dim=-1)
 
     def length(self, moves: Tensor) -> Tensor:
         return torch.linalg.vector_norm(moves, self.p, dim=-1)
@@ -40,7 +48,7 @@ class Ball:
     def lengths(self, slope: Tensor) -> Tensor:
         """The best lengths go as slope^(1 / (order - 1)). At order 1 a few rows share them."""
         lengths = (slope / _positive(slope.max())) ** (1 / max(self.order - 1, 0.25))
-        return lengths / _positive((lengths**self.order).mean() ** (1 / self.order))
+        return lengths / _positive(self.mean(lengths**self.order) ** (1 / self.order))
 
     def steepest(self, gradient: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:
         """Directions of unit length, and the slope along each."""
@@ -82,8 +90,8 @@ def propose(
 ) -> Proposal:
     """With no steps the draws stay about the data.
 
-    `probe` gives the total loss after some moves, and its gradient. `noise` is one standard normal
-    draw per row.
+    `probe` gives each row's loss after some moves, and its gradient. `noise` is one standard
+    normal draw per row.
     """
     size = noise.shape[1]
     moves = ball.inside(
@@ -96,20 +104,20 @@ def propose(
         direction, slope = ball.steepest(gradient, moves)
         starts = [ball.inside(direction * ball.lengths(slope)[:, None]), ball.inside(direction)]
         (first, by_slope), (second, by_equal) = map(probe, starts)
-        moves = torch.where(first > second, *starts)
-        gradient = torch.where(first > second, by_slope, by_equal)
+        is_first = ball.mean(first) > ball.mean(second)
+        moves, gradient = torch.where(is_first, *starts), torch.where(is_first, by_slope, by_equal)
     for step in range(max(steps, 1)):
         if step:  # averaging damps the swings of a loss with kinks
             gradient = torch.lerp(gradient, probe(moves)[1], 0.7)
         direction, slope = ball.steepest(gradient, moves)
         lengths = ball.lengths(slope)
-        gain = _positive((lengths * slope).mean())
+        gain = _positive(ball.mean(lengths * slope))
         heat = NOISE_SHARE * gain / size if temperature is None else gain.new_tensor(temperature)
         pull = (gain / (heat * size)).clamp(max=1e15) * bool(steps)
         spread, reach = _split_budget(ball, pull, size, width)
         moves = ball.inside(reach * lengths[:, None] * direction)
     for _ in range(3 if ball.bounds is not None else 0):  # spend what the bounds cut off
-        used = (ball.length(moves) ** ball.order).mean() ** (1 / ball.order)
+        used = ball.mean(ball.length(moves) ** ball.order) ** (1 / ball.order)
         moves = ball.inside(moves * reach / _positive(used))
     return Proposal(moves, spread, heat, gain)
 
