@@ -9,7 +9,9 @@ import wdro_fw as wdro
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*torch.jit", "ignore:Converting a tensor", "ignore:The tensor attributes"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +85,23 @@ def test_the_search_uses_no_dropout_in_a_captured_model(how):
     assert not torch.equal(model(x), model(x))
 
 
+class Sequence(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.recurrent = nn.LSTM(4, 4, 2, dropout=0.3, batch_first=True)
+        self.attention = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+
+    def forward(self, x):
+        return self.attention(self.recurrent(x)[0]).transpose(1, 2)
+
+
+@pytest.mark.parametrize("how", ["trace", "fixed export"])
+def test_dropout_within_captured_recurrent_and_attention_layers(how):
+    plain, x, y = Sequence(), torch.randn(8, 5, 4), torch.randint(4, (8, 5))
+    model = captured(how, copy.deepcopy(plain), x)
+    torch.testing.assert_close(*(robust(each).evaluate(x, y, [0, 0.3]) for each in (model, plain)))
+
+
 class Stateful(nn.Module):
     """Counts its calls in every mode, in three ways, and grows a cache."""
 
@@ -107,6 +126,21 @@ def test_any_other_state_is_updated_once():
     step(model, *batch())
     assert (counter, model[1].replaced, model[1].calls) == (1, 1, 1)
     assert model[1].in_place is counter
+
+
+def test_the_state_of_a_loss_is_updated_once():
+    class Loss(Stateful):
+        def forward(self, output, y):
+            return nn.functional.cross_entropy(super().forward(output), y, reduction="none")
+
+    loss = Loss()
+    wdro.torch.SinkhornLoss(network(), loss, 0.3)(*batch()).backward()
+    assert (loss.in_place, loss.replaced, loss.calls) == (1, 1, 1)
+
+
+def test_a_scripted_loss_is_refused():
+    with pytest.raises(ValueError, match="unscripted"):
+        wdro.torch.SinkhornLoss(network(), torch.jit.script(nn.CrossEntropyLoss()), 0.3)(*batch())
 
 
 @pytest.mark.parametrize("first_mode", [torch.enable_grad, torch.inference_mode])

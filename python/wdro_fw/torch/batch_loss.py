@@ -119,6 +119,8 @@ class BatchLoss:
 def _unreduced(loss: Callable[..., Tensor]) -> tuple[Callable[..., Tensor], dict[str, Any]]:
     """The loss with reduction="none", and the options that it was given."""
     if isinstance(loss, nn.Module) and hasattr(loss, "reduction"):
+        if isinstance(loss, torch.jit.ScriptModule):
+            raise ValueError("A scripted loss has a fixed reduction. Pass the loss unscripted.")
         unreduced: Any = copy(loss)
         unreduced.reduction = "none"
         return unreduced, {name: getattr(loss, name) for name in OPTIONS if hasattr(loss, name)}
@@ -157,7 +159,8 @@ def _row_terms(
         # Smoothing gives a loss even to a row whose own class has no weight.
         return by_row(is_kept if is_smoothed else terms) != 0, by_row(terms)
     if is_one_of(nn.CrossEntropyLoss, functional.cross_entropy) and not is_smoothed:
-        return by_row((y if weight is None else y.movedim(1, -1) * weight).abs()) != 0, None
+        is_weighted = weight is not None and weight.shape == y.shape[1:2]
+        return by_row((y.movedim(1, -1) * weight if is_weighted else y).abs()) != 0, None
     if is_one_of(nn.KLDivLoss, functional.kl_div) and not options["log_target"]:
         return by_row(y.abs()) != 0, None
     if weight is not None and is_one_of(nn.MultiMarginLoss, functional.multi_margin_loss):

@@ -114,4 +114,9 @@ class _WithoutDropout(TorchDispatchMode):
             return args[0].fill_(args[1] if len(args) > 1 else 0.5)
         if func is torch.ops.aten.native_dropout.default:
             return func(args[0], 0.0, False)
+        # A trace holds sizes as tensors, which arrive here as numbers that some operators refuse.
+        args = [
+            torch.tensor(arg) if type(arg) is int and str(formal.type) == "Tensor" else arg
+            for arg, formal in zip(args, func._schema.arguments, strict=False)
+        ]
         return func(*args, **kwargs or {})

@@ -18,7 +18,7 @@ from wdro_fw.torch.batch_loss import BatchLoss
 from wdro_fw.torch.coordinates import Coordinates
 from wdro_fw.torch.dual import minimise_dual
 from wdro_fw.torch.model_calls import Probe, outputs
-from wdro_fw.torch.model_state import probing
+from wdro_fw.torch.model_state import probing, scratch_state
 from wdro_fw.torch.proposal import Ball, propose
 
 
@@ -141,7 +141,8 @@ class SinkhornLoss(nn.Module):
             x, y = x.detach().clone(), y.detach().clone()
             batch_loss = BatchLoss(self.loss, y, sample_weight)
             space = Coordinates(x, y, batch_loss.rows, self.prices, self.target_cost, self.support)
-            with probing(self.model, x):
+            loss_modules = list(self.loss.modules()) if isinstance(self.loss, nn.Module) else []
+            with probing(self.model, x), scratch_state(loss_modules):
                 if radius > 0 and batch_loss.n_rows and space.size:
                     return self._search(x, batch_loss, space, radius), batch_loss
                 value = batch_loss.value(self.model(x), y[:, None])
