@@ -102,8 +102,7 @@ def test_the_default_value_is_near_the_exact_worst_case(loss, options, dtype):
     coef, intercept = model.weight.detach().double().numpy()[0], model.bias.item()
     forms = [problem.ambiguity.form(problem.task, radius) for radius in (0, 0.1, 1, 10)]
     assert values.dtype == dtype
-    expected = [f.objective(coef, intercept) * (1 if loss == "squared" else len(x)) for f in forms]
-    assert values.tolist() == pytest.approx(expected, rel=0.02)
+    assert values.tolist() == pytest.approx([f.objective(coef, intercept) for f in forms], rel=0.02)
 
 
 def image_case():

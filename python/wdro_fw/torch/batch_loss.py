@@ -47,16 +47,13 @@ class BatchLoss:
         )
         counts, sizes = _row_terms(loss, options, y)
         reduction = options.get("reduction")
-        self._adds_up = sizes is not None or reduction in ("sum", "batchmean")
+        self._adds_up = sizes is not None or reduction == "batchmean"
         if counts is None and sample_weight is None and not self._adds_up:
             return
 
         weight = _check_weight(sample_weight, len(y))
         kept = weight if counts is None else weight * counts.numpy(force=True)
-        if reduction == "sum":
-            divisor = 1.0
-        else:
-            divisor = weight.sum() if sizes is None else weight @ sizes.numpy(force=True)
+        divisor = weight.sum() if sizes is None else weight @ sizes.numpy(force=True)
         rows = np.flatnonzero(kept * divisor)
         self.n_rows, self._factor = rows.size, float(kept.sum() / divisor) if rows.size else 0.0
         if rows.size < len(y):
