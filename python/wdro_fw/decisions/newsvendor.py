@@ -45,7 +45,15 @@ class Newsvendor(DecisionEstimator):
         cv: Any = 5,
         n_jobs: int | None = None,
     ) -> None:
-        self._keep(locals())
+        self.price = price
+        self.cost = cost
+        self.radius = radius
+        self.salvage = salvage
+        self.shortage_cost = shortage_cost
+        self.capacity = capacity
+        self.ambiguity = ambiguity
+        self.cv = cv
+        self.n_jobs = n_jobs
 
     def _default_ambiguity(self) -> Any:
         return Wasserstein("l1", support=Box(lower=0))

@@ -44,7 +44,14 @@ class Portfolio(DecisionEstimator):
         cv: Any = 5,
         n_jobs: int | None = None,
     ) -> None:
-        self._keep(locals())
+        self.radius = radius
+        self.tail = tail
+        self.risk_aversion = risk_aversion
+        self.min_weight = min_weight
+        self.max_weight = max_weight
+        self.ambiguity = ambiguity
+        self.cv = cv
+        self.n_jobs = n_jobs
 
     def _default_ambiguity(self) -> Any:
         return Wasserstein("l1", support=Box(lower=-1))

@@ -80,7 +80,19 @@ class DRORegressor(_Regressor):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self._keep(locals())
+        self.loss = loss
+        self.ambiguity = ambiguity
+        self.radius = radius
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
         return self.ambiguity
@@ -126,7 +138,21 @@ class GWGLRegressor(Grouped, _Regressor):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self._keep(locals())
+        self.groups = groups
+        self.radius = radius
+        self.loss = loss
+        self.group_weights = group_weights
+        self.n_groups = n_groups
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
         return Wasserstein(self._group_norm(features, sample_weight), target_cost=math.inf)

@@ -39,11 +39,6 @@ class TabularEstimator(BaseEstimator):
     _takes_dask = False
     n_threads: int | None
 
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments unchanged, as scikit-learn requires."""
-        for name in self._get_param_names():
-            setattr(self, name, arguments[name])
-
     def _read_features(self, X: Any, sample_weight: Any = None) -> Features:
         """For a fit. It changes nothing until `_remember`, so a failed fit leaves no trace."""
         if is_dask(X):

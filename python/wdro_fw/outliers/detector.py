@@ -47,7 +47,12 @@ class OutlierDetector(RegressorMixin, TabularEstimator):
         categorical: Any = None,
         n_threads: int | None = None,
     ) -> None:
-        self._keep(locals())
+        self.threshold = threshold
+        self.side = side
+        self.radius = radius
+        self.resist_leverage = resist_leverage
+        self.categorical = categorical
+        self.n_threads = n_threads
 
     def fit(self, X: Any, y: Any) -> Self:
         self._excess(np.zeros(0))

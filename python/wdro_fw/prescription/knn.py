@@ -59,7 +59,12 @@ class DROKNNRegressor(RegressorMixin, TabularEstimator):
         categorical: Any = None,
         n_threads: int | None = None,
     ) -> None:
-        self._keep(locals())
+        self.n_neighbors = n_neighbors
+        self.loss = loss
+        self.ambiguity = ambiguity
+        self.radius = radius
+        self.categorical = categorical
+        self.n_threads = n_threads
 
     def fit(self, X: Any, y: Any) -> Self:
         features, y = self._read_cases(X, y)

@@ -88,7 +88,13 @@ class Prescriber(TabularEstimator):
         n_threads: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        self._keep(locals())
+        self.goal = goal
+        self.outcome_model = outcome_model
+        self.guard = guard
+        self.xi = xi
+        self.categorical = categorical
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
 
     @property
     def _sign(self) -> int:
