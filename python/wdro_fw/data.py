@@ -9,7 +9,7 @@ import numpy as np
 from joblib import cpu_count
 from scipy import sparse
 
-from wdro_fw._checks import Array, Mask, check_count, check_floats
+from wdro_fw._checks import Array, IndexArray, Mask, check_count, check_floats
 from wdro_fw._native import core
 
 # Squares of the data must stay clear of overflow.
@@ -19,6 +19,9 @@ SCATTER_WORK = 2e7
 MEDIAN_TARGETS = 20_000
 # The median of abs(z), for a standard normal z.
 NORMAL_MAD = 0.6744897501960817
+# Values that span no more than this share of their size differ only by rounding. It is 16 units in
+# the last place, or 8 for float32, which has few digits to spare.
+ROUNDING, SINGLE_ROUNDING = 2.0**-48, 2.0**-20
 
 
 def thread_count(n_threads: int | None) -> int:
@@ -64,6 +67,34 @@ def linear_scores(rows: Any, coef: Array, intercept: Array | float, n_threads: i
     if coef.ndim == 1:
         return np.asarray(rows.multiply(origin, coef, n_threads) + intercept)
     return np.column_stack([rows.multiply(origin, row, n_threads) for row in coef]) + intercept
+
+
+def rounding_of(values: Any) -> float:
+    return SINGLE_ROUNDING if values.dtype.type is np.float32 else ROUNDING
+
+
+def is_rounding(low: Any, high: Any, share: Any = ROUNDING) -> Any:
+    """Whether the values from `low` to `high` are one number, apart from rounding."""
+    return high / 2 - low / 2 <= share / 2 * np.maximum(np.abs(low), np.abs(high))
+
+
+def levelled(values: Any) -> Any:
+    """`values`, or a copy in which each column that is constant apart from rounding is constant."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    is_level = (low < high) & is_rounding(low, high, rounding_of(values))
+    return np.where(is_level, low, values) if is_level.any() else values
+
+
+def with_constants(X: Any, columns: IndexArray, rows: IndexArray | None = None) -> Any:
+    """A copy of X in which these columns repeat their first value, in all rows or in those given.
+
+    A sparse matrix must store each of those cells.
+    """
+    if columns.size == 0:
+        return X
+    X, rows = X.copy(), np.arange(X.shape[0]) if rows is None else rows
+    X[np.ix_(rows, columns)] = as_dense(X[np.ix_(rows[:1], columns)])
+    return X
 
 
 def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
@@ -113,6 +144,9 @@ class Dataset:
 
     `X` is a float array or a CSR matrix. `y` holds responses, labels coded -1 and +1, or class
     numbers from 0. Transport acts on `X / feature_scale` and `y / target_scale`.
+
+    On the rows that have weight, the columns in `rounded` are constant apart from rounding. Their
+    `variance` is exactly zero. A `y` of that kind is made constant.
     """
 
     def __init__(
@@ -137,6 +171,9 @@ class Dataset:
             self._set_weight(check_sample_weight(sample_weight, self.n_rows))
         self.mean, self.variance = self.rows.moments(self.weight, self.n_threads)
         self._check_range(feature_names)
+        self.rounded = self._rounded_columns()
+        self.variance[self.rounded] = 0
+        self._level_target()
 
     @cached_property
     def rows(self) -> Any:
@@ -178,6 +215,28 @@ class Dataset:
             "drop or impute the others."
         )
 
+    def _counted_rows(self) -> Mask:
+        return np.asarray(self.weight > ROUNDING**2 * self.weight.max())
+
+    def _rounded_columns(self) -> IndexArray:
+        # The moments clear nearly every column. A small deviation may still hide a few real rows.
+        share, deviation = rounding_of(self.X), np.sqrt(self.variance)
+        suspects = np.flatnonzero((deviation > 0) & (deviation <= share * np.abs(self.mean)))
+        if suspects.size == 0:
+            return suspects
+        values = as_dense(self.X[:, suspects])[self._counted_rows()]
+        return suspects[is_rounding(values.min(axis=0), values.max(axis=0), share)]
+
+    def _level_target(self) -> None:
+        # The heaviest row and the mean clear nearly every response.
+        typical = self.y[self.weight.argmax()]
+        if not is_rounding(*sorted([typical, self.mean_of(self.y)]), 1e-6):
+            return
+        counted = self._counted_rows()
+        low, high = self.y[counted].min(), self.y[counted].max()
+        if low < high and is_rounding(low, high):
+            self.y = np.where(counted, typical, self.y)
+
     def spread(self, centered: bool) -> Array:
         """Each column's root mean square, about its mean or about zero."""
         return np.asarray(np.sqrt(self.variance + (0 if centered else self.mean**2)))
@@ -196,8 +255,9 @@ class Dataset:
     def robust_target_spread(self, centered: bool) -> float:
         """The same for normal responses, from the median of the deviations that are not zero."""
         y, weight = self.sampled_targets()
-        sizes = np.abs(y - _median(y, weight)) if centered and weight.any() else np.abs(y)
-        if not (weight := weight * (sizes > 0)).any():
+        center = _median(y, weight) if centered and weight.any() else 0
+        sizes = np.abs(y - center)
+        if not (weight := weight * (sizes > ROUNDING * abs(center))).any():
             return self.target_spread(centered)
         return _median(sizes, weight) / NORMAL_MAD
 

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from wdro_fw._checks import Array, check_number, some_of
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
 from wdro_fw.contracts.norm import Norm
+from wdro_fw.data import ROUNDING
 from wdro_fw.exceptions import SolverError
 from wdro_fw.registry import registry
 from wdro_fw.samples import check_samples, check_shares
 from wdro_fw.tables.encoding import as_table, in_order
-from wdro_fw.tables.order import check_order
+from wdro_fw.tables.order import check_rows, in_column_order
 
 MOST_PAIRS = 25_000_000
-NO_MASS = 1e-12
 
 
 def wasserstein_distance(
@@ -32,12 +33,15 @@ def wasserstein_distance(
     `a` and `b` have one row per point, in the same units. Two tables are matched by column name.
     """
     order = check_number("order", order, 1, math.inf, "[]")
-    first, second = as_table(a), as_table(b)
-    if first is not None and second is not None:
-        if odd := sorted(set(first.columns) ^ set(second.columns), key=str):
-            raise ValueError(f"Only one of a and b has the columns {some_of(odd)}.")
-        b = in_order(second, first.columns)
-    check_order(norm, getattr(a, "columns", None))
+    check_rows(a=a, a_weight=a_weight)
+    check_rows(b=b, b_weight=b_weight)
+    with FILTER_LOCK:
+        first, second = as_table(a), as_table(b)
+        if first is not None and second is not None:
+            if odd := sorted(set(first.columns) ^ set(second.columns), key=str):
+                raise ValueError(f"Only one of a and b has the columns {some_of(odd)}.")
+            b = in_order(second, first.columns)
+    norm = in_column_order(norm, getattr(b if first is None else a, "columns", None))
     a, b = check_samples(a, "a"), check_samples(b, "b")
     if a.shape[1] != b.shape[1]:
         raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[1]}.")
@@ -48,10 +52,12 @@ def wasserstein_distance(
             f"The distance needs a matrix of {len(a):,} x {len(b):,} pairs, and the limit is "
             f"{MOST_PAIRS:,}. Use random subsets of the rows."
         )
+    a, b, p, q = a[p > 0], b[q > 0], p[p > 0], q[q > 0]
     lengths, mass = (
-        _plan_on_a_line(a, b, p, q, sized) if a.shape[1] == 1 else _plan(a, b, p, q, sized, order)
+        _plan_on_a_line(a[:, 0], b[:, 0], p, q, sized)
+        if a.shape[1] == 1
+        else _plan(a, b, p, q, sized, order)
     )
-    lengths, mass = lengths[mass > NO_MASS], mass[mass > NO_MASS]
     longest = float(lengths.max())
     if order == math.inf or longest in (0, math.inf):
         return longest
@@ -63,15 +69,68 @@ def _lengths(moves: Array, norm: Norm) -> Array:
     return np.where(is_barred, np.inf, norm.row_values(moves))
 
 
-def _plan_on_a_line(a: Array, b: Array, p: Array, q: Array, norm: Norm) -> tuple[Array, Array]:
-    """Matching in sorted order is best for every order."""
-    import ot
+def _running_total(weight: Array) -> Array:
+    """Each sum is good to a few units in its own last place, however many the terms."""
+    total = np.cumsum(weight)
+    # Knuth's two-sum gives exactly what each addition lost.
+    before = np.append(0, total[:-1])
+    added = total - before
+    return np.asarray(total + np.cumsum((before - (total - added)) + (weight - added)))
 
-    plan = ot.emd_1d(a[:, 0], b[:, 0], p, q, dense=False).tocoo()
-    return _lengths(a[plan.row] - b[plan.col], norm), plan.data
+
+def _lower_half(a: Array, b: Array, p: Array, q: Array) -> tuple[Array, Array]:
+    """The moves and the masses that match two sorted samples, up to their medians."""
+    ends_a, ends_b = (ends / ends[-1] for ends in map(_running_total, (p, q)))
+    levels = np.union1d(ends_a.clip(max=0.5), ends_b.clip(max=0.5))
+    mass = np.diff(levels, prepend=0)
+    is_real = mass > ROUNDING * levels
+    from_a, to_b = (np.searchsorted(ends, levels[is_real]) for ends in (ends_a, ends_b))
+    moves, masses = [a[from_a] - b[to_b]], [mass[is_real]]
+    # A point too light to show in the sums goes to the nearest point at about its own level.
+    for x, weight, ends, y, other in ((a, p, ends_a, b, ends_b), (b, q, ends_b, a, ends_a)):
+        is_light = (weight <= 2 * ROUNDING * ends) & (ends <= 0.5 + ROUNDING)
+        x, reach = x[is_light], np.outer([1 - 4 * ROUNDING, 1 + 4 * ROUNDING], ends[is_light])
+        low, high = np.searchsorted(other, reach)
+        neighbours = (np.searchsorted(y, x) - np.array([[0], [1]])).clip(low, high)
+        moves.append(np.abs(x - y[neighbours]).min(axis=0))
+        is_in_both_halves = ends[is_light] >= 0.5 - ROUNDING
+        masses.append(weight[is_light] / (1 + is_in_both_halves))
+    return np.concatenate(moves), np.concatenate(masses)
+
+
+def _plan_on_a_line(a: Array, b: Array, p: Array, q: Array, norm: Norm) -> tuple[Array, Array]:
+    """Matching in sorted order is best for every order.
+
+    It starts from both ends, so that neither tail is lost in the rounding of a sum near one.
+    """
+    i, j = a.argsort(), b.argsort()
+    lower = _lower_half(a[i], b[j], p[i], q[j])
+    upper = _lower_half(-a[i[::-1]], -b[j[::-1]], p[i[::-1]], q[j[::-1]])
+    moves, mass = map(np.concatenate, zip(lower, upper, strict=True))
+    return _lengths(moves[:, None], norm), mass
+
+
+def _distinct(points: Array, weight: Array) -> tuple[Array, Array]:
+    points, which = np.unique(points, axis=0, return_inverse=True)
+    return points, np.bincount(which.ravel(), weight)
 
 
 def _plan(a: Array, b: Array, p: Array, q: Array, norm: Norm, order: float) -> tuple[Array, Array]:
+    # Each flow is a sum of weights, so one below this may be nothing but their rounding.
+    noise = 2 * (p.size + q.size) * float(np.finfo(float).eps)
+    (a, p), (b, q) = _distinct(a, p), _distinct(b, q)
+    lengths = np.array([_lengths(b - point, norm) for point in a])
+    moves, mass = _main_moves(lengths, p, q, order, noise)
+    # However light a point is, it has to reach the other sample.
+    nearest, weight = np.append(lengths.min(axis=1), lengths.min(axis=0)), np.append(p, q)
+    is_lost = (weight <= noise) | (nearest > moves.max())
+    return np.append(moves, nearest[is_lost]), np.append(mass, weight[is_lost])
+
+
+def _main_moves(
+    lengths: Array, p: Array, q: Array, order: float, noise: float
+) -> tuple[Array, Array]:
+    """The lengths and the masses of the best plan's moves, without those of mass below `noise`."""
     import ot
 
     def transport(cost: Array) -> Array:
@@ -80,15 +139,12 @@ def _plan(a: Array, b: Array, p: Array, q: Array, norm: Norm, order: float) -> t
             raise SolverError(f"POT met numerical trouble: {log['warning']}")
         return np.asarray(plan)
 
-    lengths = np.array([_lengths(b - point, norm) for point in a])
     if order == math.inf:
         # The least length at which no mass needs a longer move.
         limits = np.unique(lengths)
 
         def suffices(limit: float) -> bool:
-            return bool(
-                transport((lengths > limit).astype(float))[lengths > limit].sum() <= NO_MASS
-            )
+            return bool(transport((lengths > limit).astype(float))[lengths > limit].sum() <= noise)
 
         return limits[[bisect_left(limits.tolist(), True, key=suffices)]], np.ones(1)
     # POT's tolerance is relative to the largest cost, so lengths far above those of the plan are
@@ -97,7 +153,7 @@ def _plan(a: Array, b: Array, p: Array, q: Array, norm: Norm, order: float) -> t
     cap = float(lengths[~is_barred].max(initial=0)) or 1.0
     while True:
         plan = transport(np.where(is_barred, 2, np.minimum(lengths / cap, 1) ** order))
-        used = np.where(plan > NO_MASS, lengths, 0)
+        used = np.where(plan > noise, lengths, 0)
         if used.max() in (0, math.inf):
             break
         mean_cost = float(np.sum(plan * (used / used.max()) ** order))
@@ -105,4 +161,4 @@ def _plan(a: Array, b: Array, p: Array, q: Array, norm: Norm, order: float) -> t
         if not tighter < cap * 0.1 ** (1 / order):
             break
         cap = tighter
-    return lengths.ravel(), plan.ravel()
+    return lengths[plan > noise], plan[plan > noise]

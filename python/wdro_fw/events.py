@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.data import levelled
 from wdro_fw.problem import check_radius
 from wdro_fw.registry import registry
 from wdro_fw.samples import check_samples, check_shares
 from wdro_fw.supports import Region
-from wdro_fw.tables.order import check_order
+from wdro_fw.tables.order import check_rows, in_column_order
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,10 @@ def event_probability(
     """The smallest and largest probability of a `Box` or `Polyhedron`, with its boundary."""
     if not isinstance(event, Region):
         raise ValueError(f"event must be a Box or a Polyhedron; got {event!r}.")
-    points, ball = check_samples(samples), registry().find(AmbiguitySet, ambiguity)
-    check_order([event, ball], getattr(samples, "columns", None))
+    check_rows(samples=samples, sample_weight=sample_weight)
+    points, columns = levelled(check_samples(samples)), getattr(samples, "columns", None)
+    event = in_column_order(event, columns)
+    ball = in_column_order(registry().find(AmbiguitySet, ambiguity), columns)
     weight = check_shares(sample_weight, len(points))
     least, most = ball.event_cases(points, weight, event, check_radius(radius))
     return ProbabilityBounds(least.expected_loss, most.expected_loss, least, most)

@@ -7,6 +7,7 @@ import numpy as np
 
 from wdro_fw._checks import Array, check_count, check_floats, check_number
 from wdro_fw.kernels import softmax_prescription
+from wdro_fw.tables.order import check_rows, matched
 
 __all__ = ["grouping_bound", "prescription_bound", "risk_bound"]
 
@@ -52,6 +53,8 @@ def prescription_bound(predicted: Any, actual: Any, xi: float) -> Array:
     `predicted` and `actual` hold each patient's cost under each action, and must not be negative.
     Column k is the bound by comparison with action k. Each holds, so the least is the best.
     """
+    check_rows(predicted=predicted, actual=actual)
+    actual = matched("actual", actual, predicted)
     guess, truth = check_floats("predicted", predicted, 2), check_floats("actual", actual, 2)
     if guess.shape != truth.shape or (guess < 0).any() or (truth < 0).any():
         raise ValueError("predicted and actual must have one shape, and no negative cost.")

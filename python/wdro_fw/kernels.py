@@ -13,6 +13,7 @@ from wdro_fw._checks import (
     check_floats,
     check_mask,
     check_number,
+    labels_of,
 )
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Norm
@@ -20,6 +21,7 @@ from wdro_fw.data import thread_count
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.registry import registry
 from wdro_fw.solvers.callbacks import norm_kernel
+from wdro_fw.tables.order import check_rows, in_column_order, matched
 
 __all__ = ["dual_norm_prox", "group_soft_threshold", "softmax_prescription", "weighted_knn"]
 
@@ -30,6 +32,7 @@ def dual_norm_prox(x: Any, step: float, norm: Any = "l2") -> Array:
     `norm` is the transport norm, so "linf" gives soft thresholding. For weighted and Mahalanobis
     norms and overlapping groups, whose projection the solver never needs, cvxpy computes it.
     """
+    norm = in_column_order(norm, labels_of(x))
     x, step = check_floats("x", x), check_number("step", step)
     sized = registry().find(Norm, norm).sized(x.size, False)
     factoring = sized.factoring(x.size)
@@ -58,8 +61,8 @@ def weighted_knn(
     """
     distances, indices = core.nearest(
         as_floats("reference", reference, 2),
-        as_floats("queries", queries, 2),
-        check_floats("weights", weights),
+        as_floats("queries", matched("queries", queries, reference), 2),
+        check_floats("weights", matched("weights", weights, reference)),
         check_count("k", k),
         thread_count(n_threads),
     )
@@ -75,6 +78,9 @@ def softmax_prescription(
     """
     cost = check_floats("outcomes", outcomes, 2)
     if allowed is not None:
+        if np.ndim(allowed) == 2:
+            check_rows(outcomes=outcomes, allowed=allowed)
+        allowed = matched("allowed", allowed, outcomes)
         cost = np.where(check_mask(allowed, cost.shape), cost, np.inf)
     xi = check_number("xi", xi, 0, math.inf, "[]")
     return np.asarray(core.softmax_prescription(cost, xi, thread_count(n_threads)))

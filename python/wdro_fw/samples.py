@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from wdro_fw._checks import Array
+from wdro_fw._checks import Array, unmasked
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
 from wdro_fw.data import LARGEST_VALUE, check_sample_weight
 from wdro_fw.tables.cells import Cells
 from wdro_fw.tables.columns import read_numbers
@@ -14,9 +15,10 @@ from wdro_fw.tables.encoding import as_table
 
 def check_samples(samples: Any, name: str = "samples") -> Array:
     """An (N, m) array, from an array, a table, or a vector of N scalars. Nothing is imputed."""
-    if (table := as_table(samples)) is not None and table.columns:
-        samples = np.column_stack([_numbers(series, name) for series in table.iter_columns()])
-    array = check_array(samples, ensure_2d=False, dtype=np.float64, input_name=name)
+    with FILTER_LOCK:
+        if (table := as_table(samples)) is not None and table.columns:
+            samples = np.column_stack([_numbers(series, name) for series in table.iter_columns()])
+        array = check_array(unmasked(samples), ensure_2d=False, dtype=np.float64, input_name=name)
     if np.abs(array).max() > LARGEST_VALUE:
         raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
     return np.asarray(array.reshape(len(array), -1))

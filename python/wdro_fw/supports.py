@@ -5,7 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array, check_floats
+from wdro_fw._checks import (
+    Array,
+    by_label,
+    check_floats,
+    check_same_order,
+    labels_of,
+    unmasked,
+    values_of,
+)
 from wdro_fw.contracts.part import Builtin
 
 MOST_COORDINATES = 2000
@@ -19,8 +27,13 @@ class Polyhedron(Builtin):
     d: Any
 
     def __post_init__(self) -> None:
-        self._C = check_floats("C", np.atleast_2d(self.C), ndim=2)
-        self._d = check_floats("d", np.atleast_1d(self.d), allow_infinite=True)
+        if hasattr(self.C, "columns") and hasattr(self.C, "iloc") and hasattr(self.d, "iloc"):
+            check_same_order("C", self.C.index, "d", self.d.index)
+        C, d = unmasked(values_of(self.C)), unmasked(values_of(self.d))
+        if isinstance(C, list | tuple):
+            C = list(map(values_of, by_label("C", C, next(filter(None, map(labels_of, C)), None))))
+        self._C = check_floats("C", np.atleast_2d(C), ndim=2)
+        self._d = check_floats("d", np.atleast_1d(d), allow_infinite=True)
         if self._d.size != len(self._C) or (self._d == -np.inf).any():
             raise ValueError(f"d must hold {len(self._C)} numbers above -inf, one per row of C.")
         if not self._C.any(axis=1).all():
@@ -46,10 +59,12 @@ class Box(Builtin):
 
     def __post_init__(self) -> None:
         lower, upper = (
-            check_floats(name, np.atleast_1d(default if given is None else given), 1, True)
+            check_floats(
+                name, np.atleast_1d(default if given is None else unmasked(given)), 1, True
+            )
             for name, given, default in [
-                ("lower", self.lower, -np.inf),
-                ("upper", self.upper, np.inf),
+                ("lower", values_of(self.lower), -np.inf),
+                ("upper", values_of(by_label("upper", self.upper, labels_of(self.lower))), np.inf),
             ]
         )
         sizes = {lower.size, upper.size} - {1}
@@ -60,7 +75,8 @@ class Box(Builtin):
     @property
     def size(self) -> int | None:
         """None if it fits any number of coordinates."""
-        return self._bounds[0].size if np.ndim(self.lower) or np.ndim(self.upper) else None
+        has_size = np.ndim(values_of(self.lower)) or np.ndim(values_of(self.upper))
+        return self._bounds[0].size if has_size else None
 
     def bounds(self, size: int) -> list[Array]:
         _check_size(self, size)

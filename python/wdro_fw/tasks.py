@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.loss import Loss
-from wdro_fw.data import Dataset
+from wdro_fw.data import Dataset, levelled
+from wdro_fw.losses.of_samples import AffinePieces
 from wdro_fw.partitioned.blocks import Blocks, is_dask
 from wdro_fw.partitioned.dataset import BlockReader, class_totals, read_partitions
 from wdro_fw.samples import check_samples, check_shares
-from wdro_fw.tables.order import check_order
+from wdro_fw.tables.order import check_rows
 from wdro_fw.targets import (
-    MATRIX_FORMAT,
+    as_matrix,
     check_target,
     encode_labels,
     find_classes,
@@ -34,6 +34,7 @@ def read_rows(
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise ValueError(f"data must be a pair (X, y); got a {type(data).__name__}.")
     (X, y), classes = data, None
+    check_rows(X=X, y=y, sample_weight=sample_weight)
     names = list(X.columns) if hasattr(X, "columns") else names
     if is_dask(X):
         blocks = Blocks.of(X, y, sample_weight)
@@ -43,7 +44,7 @@ def read_rows(
         read = BlockReader(loss, classes, names)
         return loss, read_partitions(blocks, read, centered, n_threads), classes
 
-    X = check_array(X, input_name="X", **MATRIX_FORMAT)
+    X = as_matrix(X)
     y = check_target(y, X.shape[0], loss)
     if loss.kind != "residual":
         classes = find_classes(y, sample_weight)
@@ -65,8 +66,10 @@ def use_standard_units(data: Dataset, loss: Loss, centered: bool) -> None:
 def decision_task(loss: SampleLoss, data: Any, weight: Any, constraints: Any) -> DecisionTask:
     from wdro_fw.conic.backends import check_constraints
 
-    samples = check_samples(data)
-    check_order(getattr(loss, "given_slopes", None), getattr(data, "columns", None), "A slope")
+    check_rows(samples=data, sample_weight=weight)
+    samples = levelled(check_samples(data))
+    if isinstance(loss, AffinePieces):
+        loss = loss.in_column_order(getattr(data, "columns", None))
     loss.to_cvxpy(samples)  # so that a mismatch is reported now
     shares = check_shares(weight, len(samples))
     return DecisionTask(loss, samples, shares, tuple(check_constraints(constraints)))

@@ -1,10 +1,11 @@
 """Runs a cvxpy problem on open solvers, one after another until one succeeds."""
 
-import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
+from cvxpy.problems.problem import SolverStats
 
 from wdro_fw.contracts.solver import Settings, Status
 from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
@@ -61,15 +62,25 @@ def run(problem: Any, settings: Settings, given: Sequence[Any] | None = None) ->
 def _attempt(problem: Any, backend: str, options: dict[str, Any]) -> str:
     for variable in problem.variables():
         variable.value = None  # cvxpy would check an earlier attempt's values against its bounds
+    problem.unpack_results = partial(_unpack_quietly, problem)
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            # Its warnings are about statuses, which the caller reports.
-            problem.solve(backend, warm_start=False, **options)
+        problem.solve(backend, warm_start=False, **options)
     except cp.SolverError:
         return "failed"
     except ValueError as error:  # what cvxpy raises for a status that it does not know
         return f"failed, {error}"
+    finally:
+        del problem.unpack_results
     return str(problem.status)
+
+
+def _unpack_quietly(problem: Any, answer: Any, chain: Any, inverse_data: Any) -> None:
+    """cvxpy's last step, without its warnings about statuses, which the caller reports."""
+    solution = chain.invert(answer, inverse_data)
+    if solution.status in cp.settings.ERROR:
+        raise cp.SolverError(solution.status)
+    problem._solver_stats = SolverStats.from_dict(solution.attr, chain.solver.name())
+    problem.unpack(solution)
 
 
 def _is_infeasible(constraints: Sequence[Any], settings: Settings) -> bool:

@@ -10,13 +10,16 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw._checks import Array, IndexArray, check_floats, check_number, keyed, some_of
+from wdro_fw._checks import Array, IndexArray, check_floats, check_number, keyed, some_of, unmasked
 from wdro_fw.contracts.ambiguity import WorstCase
-from wdro_fw.cross_validation import make_splits, search_radius, searches_radius
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw.cross_validation import search_radius, searches_radius
+from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.problem import Problem
 from wdro_fw.samples import check_samples, check_shares
 from wdro_fw.tables.encoding import as_table, in_order
+from wdro_fw.tables.order import check_rows, in_column_order, in_fit_order
 
 GRID_SIZE = 12
 
@@ -30,13 +33,13 @@ class Items:
 
     def each(self, name: str, given: Any, allow_infinite: bool = False) -> Array:
         """A parameter that is one number, one for each column, or a mapping from their names."""
-        if self.names is not None and isinstance(named := keyed(given), Mapping):
+        if self.names is not None and isinstance(named := keyed(given, self.names), Mapping):
             if set(named) != set(self.names):
                 raise ValueError(
                     f"{name} names {some_of(list(named))}, but X has {some_of(self.names)}."
                 )
             given = [named[column] for column in self.names]
-        array = check_floats(name, np.atleast_1d(given), allow_infinite=allow_infinite)
+        array = check_floats(name, np.atleast_1d(unmasked(given)), allow_infinite=allow_infinite)
         if array.size not in (1, self.sizes.size):
             raise ValueError(f"{name} must be one number, or {self.sizes.size}; got {array.size}.")
         return np.broadcast_to(array, self.sizes.size)
@@ -67,7 +70,7 @@ class DecisionEstimator(TabularEstimator, ABC):
         return Problem(
             loss,
             samples,
-            ambiguity=ambiguity,
+            ambiguity=in_column_order(ambiguity, items.names),
             radius=radius,
             constraints=constraints,
             sample_weight=weight,
@@ -76,13 +79,14 @@ class DecisionEstimator(TabularEstimator, ABC):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """X has one row per observation. `groups` labels the rows for the splitter."""
+        check_rows(X=X, sample_weight=sample_weight, groups=groups)
         samples, table, search = check_samples(X, "X"), as_table(X), None
         weight, sizes = check_shares(sample_weight, len(samples)), np.abs(samples).mean(axis=0)
         items = Items(None if table is None else table.columns, np.where(sizes > 0, sizes, 1))
         if not searches_radius(self.radius, groups):
             check_number('radius, unless it is "cv",', self.radius)
         else:
-            splits = make_splits(self.cv, len(samples), None, groups)
+            splits = folds_of(self.cv, len(samples), None, groups)
             radii = self._problem(samples, weight, items).radii(GRID_SIZE)
             losses_of = partial(self._held_out_losses, samples, weight, items)
             search = search_radius(radii, splits, losses_of, self.n_jobs)
@@ -94,6 +98,13 @@ class DecisionEstimator(TabularEstimator, ABC):
         self.n_features_in_, self.items_ = samples.shape[1], items
         self._publish()
         return self
+
+    def _with_labels_applied(self) -> dict[str, Any]:
+        params = super()._with_labels_applied()
+        if not hasattr(self, "items_") or (names := self.items_.names) is None:
+            return params
+        by_name = {name: keyed(given, names) for name, given in params.items()}
+        return by_name | in_fit_order(params, names)
 
     def _held_out_losses(
         self,
@@ -113,8 +124,9 @@ class DecisionEstimator(TabularEstimator, ABC):
     def _samples(self, X: Any) -> Array:
         """New rows. A table's columns are matched by name."""
         check_is_fitted(self)
-        if self.items_.names is not None and (table := as_table(X)) is not None:
-            X = in_order(table, self.items_.names)
+        with FILTER_LOCK:
+            if self.items_.names is not None and (table := as_table(X)) is not None:
+                X = in_order(table, self.items_.names)
         samples = check_samples(X, "X")
         if samples.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -124,6 +136,7 @@ class DecisionEstimator(TabularEstimator, ABC):
 
     def worst_case(self, X: Any, sample_weight: Any = None) -> WorstCase:
         """The distribution within `radius_` of these rows on which the decision does worst."""
+        check_rows(X=X, sample_weight=sample_weight)
         samples = self._samples(X)
         weight = check_shares(sample_weight, len(samples))
         problem = self._problem(samples, weight, self.items_, self.radius_)

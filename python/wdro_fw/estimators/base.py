@@ -7,21 +7,22 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw._checks import Array
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.task import Task
-from wdro_fw.cross_validation import make_splits, search_path, searches_radius
+from wdro_fw.cross_validation import search_path, searches_radius
 from wdro_fw.data import Dataset, linear_scores, thread_count, view_rows
+from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
 from wdro_fw.partitioned.blocks import is_dask, map_rows, read_together
 from wdro_fw.problem import Problem, RadiusPath, check_radius
 from wdro_fw.registry import registry
-from wdro_fw.targets import MATRIX_FORMAT, check_target
+from wdro_fw.tables.order import check_rows, in_column_order
+from wdro_fw.targets import as_matrix, check_target
 
 
 class LinearDRO(TabularEstimator, ABC):
@@ -66,7 +67,7 @@ class LinearDRO(TabularEstimator, ABC):
         problem = Problem(
             loss,
             (X, y),
-            ambiguity=self._ambiguity(features, sample_weight),
+            ambiguity=in_column_order(self._ambiguity(features, sample_weight), features.names),
             radius="auto" if searches_radius(self.radius) else self.radius,
             sample_weight=self._row_weights(X, y, weight),
             fit_intercept=self.fit_intercept,
@@ -88,15 +89,25 @@ class LinearDRO(TabularEstimator, ABC):
 
         `groups` labels the rows, such as by site, for the splitter of radius="cv".
         """
+        return self._fit(X, y, sample_weight, groups)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, advise: bool = True
+    ) -> Self:
+        """Without `advise`, for a model inside another, a constant model gives no warning."""
         is_searched = searches_radius(self.radius, groups)
+        check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         features = self._read_features(X, sample_weight)
         problem, search = self._problem(features, y, sample_weight), None
         data = problem.task.data
         if is_searched:
-            splits = make_splits(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
+            splits = folds_of(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
             search = search_path(problem, splits, self.n_jobs, self.solver, **self._options())
             problem.radius = search.best_radius
-        solution = problem.solve(self.solver, **self._options())
+        if advise:
+            solution = problem.solve(self.solver, **self._options())
+        else:
+            (solution,) = problem.path([problem.radius], self.solver, **self._options()).solutions
         self._remember(features)
         self.solution_, self.radius_, self.n_iter_ = solution, problem.radius, solution.iterations
         self.radius_search_ = search
@@ -108,6 +119,7 @@ class LinearDRO(TabularEstimator, ABC):
 
     def path(self, X: Any, y: Any, sample_weight: Any = None, *, radii: Any = 30) -> RadiusPath:
         """Solve for many radii with warm starts, as `Problem.path` does. This does not fit."""
+        check_rows(X=X, y=y, sample_weight=sample_weight)
         problem = self._problem(self._read_features(X, sample_weight), y, sample_weight)
         return problem.path(radii, self.solver, **self._options())
 
@@ -149,6 +161,7 @@ class LinearDRO(TabularEstimator, ABC):
     def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
         """Other rows, in the units of the fit."""
         matrix = self._matrix(X)
+        check_rows(X=X, y=y, sample_weight=sample_weight)
         classes = getattr(self, "classes_", None)
         y = check_target(y, matrix.shape[0], self.loss_, classes)
         data = Dataset(
@@ -159,15 +172,6 @@ class LinearDRO(TabularEstimator, ABC):
         )
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)
-
-    def _for_scoring(self, X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
-        """The predictions, with the targets and weights of the same rows, in memory."""
-        if not is_dask(X):
-            return self.predict(X), y, weight
-        import dask
-
-        X, y, weight = read_together(self._blocks(X), y, weight)
-        return dask.compute(self.predict(X), y, weight)
 
     def _from_scores(self, X: Any, finish: Callable[[Array], Any]) -> Any:
         """`finish` of the linear scores. For a Dask collection it is a lazy array."""
@@ -181,5 +185,4 @@ class LinearDRO(TabularEstimator, ABC):
 
 
 def _predict_block(coef: Array, intercept: Any, finish: Callable[[Array], Any], X: Any) -> Any:
-    X = check_array(X, input_name="X", **MATRIX_FORMAT | {"ensure_all_finite": True})
-    return finish(linear_scores(view_rows(X), coef, intercept, 1))
+    return finish(linear_scores(view_rows(as_matrix(X, must_be_finite=True)), coef, intercept, 1))

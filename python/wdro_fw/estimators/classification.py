@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -23,7 +22,7 @@ from wdro_fw.partitioned.blocks import Blocks, is_dask
 from wdro_fw.partitioned.dataset import class_totals
 from wdro_fw.problem import Problem, check_radius
 from wdro_fw.registry import registry
-from wdro_fw.targets import check_labels, encode_labels, find_classes
+from wdro_fw.targets import check_labels, encode_labels, find_classes, listed, respelt
 
 
 class ErrorBounds(NamedTuple):
@@ -72,7 +71,7 @@ class _Classifier(ClassifierMixin, LinearDRO):
             blocks = Blocks.of(X, y, sample_weight)
             of_labels = partial(_weights_of, *self._class_weights(*class_totals(blocks)))
             weight = blocks.y.map_blocks(of_labels, meta=np.empty(0))
-            return weight if blocks.weight is None else weight * blocks.weight
+            return weight if blocks.weight is None else weight * blocks.weight.astype(np.float64)
         weight = check_sample_weight(sample_weight, len(y))
         classes = find_classes(y, sample_weight) if classes is None else classes
         positions = np.searchsorted(classes, y).clip(max=len(classes) - 1)
@@ -81,7 +80,10 @@ class _Classifier(ClassifierMixin, LinearDRO):
 
     def _class_weights(self, classes: Any, totals: Any) -> tuple[Any, Array]:
         # Not compute_class_weight, which takes the label "1" for the number 1.
-        given, labels = keyed(self.class_weight), classes.tolist()
+        labels = listed(classes)
+        given = keyed(self.class_weight, labels)
+        if isinstance(given, Mapping):
+            given = {respelt(label, labels): value for label, value in given.items()}
         if isinstance(given, str) and given == "balanced":
             return classes, totals.mean() / np.where(totals > 0, totals, np.inf)
         if not isinstance(given, Mapping) or (
@@ -96,8 +98,12 @@ class _Classifier(ClassifierMixin, LinearDRO):
             raise ValueError("class_weight must not be negative.")
         return classes, by_class
 
+    def _with_labels_applied(self) -> dict[str, Any]:
+        labels = listed(self.classes_) if hasattr(self, "classes_") else []
+        return super()._with_labels_applied() | {"class_weight": keyed(self.class_weight, labels)}
+
     def _encode(self, y: Any) -> Array:
-        if unknown := set(y.tolist()) - set(self.classes_.tolist()):
+        if unknown := set(listed(y)) - set(listed(self.classes_)):
             raise ValueError(f"y has labels that the fit did not see: {sorted(unknown, key=str)}.")
         return encode_labels(y, self.classes_, self.loss_)
 
@@ -123,7 +129,12 @@ class _Classifier(ClassifierMixin, LinearDRO):
         """The share of rows whose label is predicted."""
         predicted, y, weight = self._for_scoring(X, y, sample_weight)
         y = check_labels(y, len(predicted), self.classes_)
-        return float(accuracy_score(y, predicted, sample_weight=weight))
+        if isinstance(y[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError(
+                f"y has labels such as {listed(y[:1])[0]!r}, but the classes are "
+                f"{some_of(listed(self.classes_))}."
+            )
+        return float(np.average(y == predicted, weights=check_sample_weight(weight, len(y))))
 
     def error_bounds(
         self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None

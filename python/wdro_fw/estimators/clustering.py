@@ -5,6 +5,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
 
 from wdro_fw._checks import Array, IndexArray, check_count
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
 from wdro_fw.data import Dataset
 
 MOST_CLUSTERED_COLUMNS = 5000
@@ -40,8 +41,9 @@ def cluster_columns(data: Dataset, columns: IndexArray, n_groups: int | None) ->
         n_groups = int(np.diff(-values[::-1].clip(0), append=0).argmax()) + 1
     if n_groups == count:
         return np.arange(count)
-    points = normalize(vectors[:, -n_groups:])
-    return np.asarray(KMeans(n_groups, n_init=10, random_state=0).fit_predict(points), np.intp)
+    with FILTER_LOCK:
+        points = normalize(vectors[:, -n_groups:])
+        return np.asarray(KMeans(n_groups, n_init=10, random_state=0).fit_predict(points), np.intp)
 
 
 def _similarity(squared_distance: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import keyed, some_of
+from wdro_fw._checks import keyed, some_of, unmasked
 from wdro_fw.data import Dataset
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.clustering import cluster_columns
@@ -26,21 +26,22 @@ class Grouped(LinearDRO):
     n_groups: int | None
 
     def _group_norm(self, features: Features, sample_weight: Any) -> GroupNorm:
-        encoding, groups = features.encoding, self.groups
+        encoding, groups = features.encoding, unmasked(self.groups)
         width = features.matrix.shape[1]
         is_clustered = isinstance(groups, str) and groups == "cluster"
         if self.n_groups is not None and not is_clustered:
             raise ValueError('n_groups applies only to groups="cluster".')
         if is_clustered and is_dask(features.matrix):
             raise ValueError(NO_DASK)
-        if encoding is None and not is_clustered:
-            return GroupNorm(np.arange(width) if groups is None else groups, self.group_weights)
+        if (encoding is None or (features.is_masked and encoding.is_identity)) and not is_clustered:
+            return self._weighted(np.arange(width) if groups is None else groups)
 
         names = encoding.names if encoding else list(range(width))
+        names = list(range(len(names))) if features.is_masked else names
         if is_clustered:
             members = _clustered(features, names, sample_weight, self.n_groups, self.n_threads)
         else:
-            members = {} if groups is None else _by_name(keyed(groups), names)
+            members = {} if groups is None else _by_name(keyed(groups, names), names)
         for j in sorted(set(range(len(names))).difference(*members.values())):
             if names[j] in members:
                 raise ValueError(f"{names[j]!r} names both a group and a column outside it.")
@@ -51,7 +52,20 @@ class Grouped(LinearDRO):
             label: [k for j in columns for k in range(edges[j], edges[j + 1])]
             for label, columns in members.items()
         }
-        return GroupNorm(encoded, self.group_weights)
+        return self._weighted(encoded)
+
+    def _weighted(self, groups: Any) -> GroupNorm:
+        if self.group_weights is None:
+            return GroupNorm(groups)
+        return GroupNorm(groups, keyed(self.group_weights, members_by_label(groups)))
+
+    def _with_labels_applied(self) -> dict[str, Any]:
+        params = super()._with_labels_applied()
+        if hasattr(self, "ambiguity_"):
+            params["group_weights"] = keyed(self.group_weights, self.groups_)
+            if self.encoding_:
+                params["groups"] = keyed(self.groups, self.encoding_.names)
+        return params
 
     def _publish(self, problem: Problem) -> None:
         super()._publish(problem)  # type: ignore[safe-super]

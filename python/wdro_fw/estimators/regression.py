@@ -4,19 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.grouped import Grouped
-from wdro_fw.estimators.tabular import Features
+from wdro_fw.estimators.tabular import Features, TabularRegressor
 from wdro_fw.problem import Problem
 
 
-class _Regressor(RegressorMixin, LinearDRO):
+class _Regressor(TabularRegressor, LinearDRO):
     def _check_loss(self, loss: Loss) -> None:
         if loss.kind != "residual":
             raise ValueError(f"loss={self.loss!r} is for labels; use it with DROClassifier.")
@@ -26,11 +24,6 @@ class _Regressor(RegressorMixin, LinearDRO):
 
     def predict(self, X: Any) -> Any:
         return self._from_scores(X, np.asarray)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination."""
-        predicted, y, weight = self._for_scoring(X, y, sample_weight)
-        return float(r2_score(y, predicted, sample_weight=weight))
 
 
 class DRORegressor(_Regressor):

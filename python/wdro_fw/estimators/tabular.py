@@ -1,20 +1,32 @@
 """Reads X for every estimator: an array, a sparse matrix or a raw table."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_array
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wdro_fw._checks import Array
-from wdro_fw.data import Dataset, check_sample_weight
-from wdro_fw.partitioned.blocks import check_collection, is_dask
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw.data import (
+    SINGLE_ROUNDING,
+    Dataset,
+    as_dense,
+    check_sample_weight,
+    is_rounding,
+    with_constants,
+)
+from wdro_fw.partitioned.blocks import check_collection, is_dask, read_together
 from wdro_fw.tables.columns import NumberColumn
 from wdro_fw.tables.encoding import Encoding, as_table, check_columns, learn_encoding
-from wdro_fw.targets import MATRIX_FORMAT, check_responses
+from wdro_fw.tables.masked import encode_array, has_masked_cells, is_masked, learn_masked
+from wdro_fw.tables.order import check_rows, in_fit_order
+from wdro_fw.targets import as_matrix, check_responses
 
 NO_DASK = (
     "A Dask collection can be used only to fit and predict with a linear estimator, on numeric "
@@ -24,10 +36,11 @@ NO_DASK = (
 
 @dataclass(frozen=True)
 class Features:
-    """X as a matrix or a Dask collection. `encoding` is None unless it came from a table."""
+    """X as a matrix or a Dask collection. `encoding` is None for a plain array."""
 
     matrix: Any
     encoding: Encoding | None
+    is_masked: bool = False
 
     @property
     def names(self) -> list[str] | None:
@@ -47,49 +60,87 @@ class TabularEstimator(BaseEstimator):
             check_collection(X)
             columns = [NumberColumn(name, math.nan, 0) for name in getattr(X, "columns", [])]
             return Features(X, Encoding(list(columns)) if columns else None)
-        if (table := as_table(X)) is not None:
-            weight = sample_weight
-            if weight is not None:
-                weight = check_sample_weight(weight, len(table))
-            encoding, matrix = learn_encoding(table, self.categorical, weight)
-            return Features(matrix, encoding)
+        with FILTER_LOCK:
+            if (table := as_table(X)) is not None:
+                weight = _weight_or_none(sample_weight, len(table))
+                encoding, matrix = learn_encoding(table, self.categorical, weight)
+                return Features(_level_singles(table, encoding, matrix, weight), encoding)
         if self.categorical is not None:
             raise ValueError("categorical names columns, so X must be a pandas or Polars table.")
-        return Features(check_array(X, input_name="X", estimator=self, **MATRIX_FORMAT), None)
+        if not is_masked(X):
+            return Features(as_matrix(X), None)
+        with FILTER_LOCK:
+            encoding, matrix = learn_masked(X, _weight_or_none(sample_weight, len(X)))
+        return Features(matrix, encoding, is_masked=True)
 
     def _read_cases(self, X: Any, y: Any) -> tuple[Features, Array]:
-        """The same with responses, all checked here so that errors name the table's columns."""
+        """The same with responses, all checked here so that errors name the table's columns.
+
+        A column that is constant apart from rounding comes back constant.
+        """
+        check_rows(X=X, y=y)
         features = self._read_features(X)
         y = check_responses(y, features.matrix.shape[0])
-        Dataset(features.matrix, y, n_threads=self.n_threads, feature_names=features.names)
-        return features, y
+        data = Dataset(features.matrix, y, n_threads=self.n_threads, feature_names=features.names)
+        return replace(features, matrix=with_constants(features.matrix, data.rounded)), y
+
+    def _with_labels_applied(self) -> dict[str, Any]:
+        """The parameters, in a form that means the same once saving has dropped pandas' labels."""
+        params: dict[str, Any] = self.get_params(deep=False)
+        if encoding := getattr(self, "encoding_", None):
+            params |= in_fit_order(params, encoding.encoded_names)
+        return params
 
     def _remember(self, features: Features) -> None:
         self.encoding_ = encoding = features.encoding
         self.n_features_in_ = len(encoding.columns) if encoding else features.matrix.shape[1]
         self.__dict__.pop("feature_names_in_", None)
-        if encoding and all(isinstance(name, str) for name in encoding.names):
+        if encoding and not features.is_masked and _are_texts(encoding.names):
             self.feature_names_in_ = np.array(encoding.names, object)
+
+    @property
+    def _fitted_on_table(self) -> bool:
+        """The columns of a masked array have names too, but not as `feature_names_in_`."""
+        if self.encoding_ is None:
+            return False
+        return hasattr(self, "feature_names_in_") or not _are_texts(self.encoding_.names)
 
     def _matrix(self, X: Any) -> Any:
         """New rows, encoded as in the fit."""
         check_is_fitted(self)
         if is_dask(X):
             raise ValueError(NO_DASK)
-        if self.encoding_ and (table := as_table(X)) is not None:
-            return self.encoding_.apply(table)
-        if self.encoding_ and not self.encoding_.is_identity:
+        encoding, has_gaps = self.encoding_, has_masked_cells(X)
+        if encoding and self._fitted_on_table:
+            with FILTER_LOCK:
+                if (table := as_table(X)) is not None:
+                    return encoding.apply(table)
+            is_numeric = all(isinstance(column, NumberColumn) for column in encoding.columns)
+            if not (encoding.is_identity or (is_numeric and is_masked(X))):
+                raise ValueError(
+                    "The fit encoded a table with categories or empty cells, so X must be a table "
+                    "too."
+                )
+        if has_gaps and not encoding:
             raise ValueError(
-                "The fit encoded a table with categories or empty cells, so X must be a table too."
+                "X has masked cells, but the fit was on a plain array and kept no medians to fill "
+                "them with. Fit on a masked array, even with nothing masked, or on a table."
             )
-        return validate_data(self, X, reset=False, **MATRIX_FORMAT | {"ensure_all_finite": True})
+        matrix = as_matrix(X, must_be_finite=not has_gaps)
+        with FILTER_LOCK:
+            validate_data(
+                self, X if as_table(X) is not None else matrix, reset=False, skip_check_array=True
+            )
+        if encoding and (has_gaps or not encoding.is_identity):
+            return encode_array(encoding, as_dense(matrix))
+        return matrix
 
     def _blocks(self, X: Any) -> Any:
         """New rows in a Dask collection, with the columns of the fit."""
         check_is_fitted(self)
         if self.encoding_ and not self.encoding_.is_identity:
             raise ValueError("The fit encoded a table: use X.map_partitions(model.predict).")
-        if self.encoding_ and hasattr(X, "columns"):
+        if self.encoding_ and self._fitted_on_table and hasattr(X, "columns"):
             check_columns(X.columns, self.encoding_.names)
             X = X[self.encoding_.names]
         check_collection(X)
@@ -97,7 +148,55 @@ class TabularEstimator(BaseEstimator):
             raise ValueError(f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_}.")
         return X
 
+    def _for_scoring(self, X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
+        """The predictions, with the targets and weights of the same rows, in memory."""
+        check_rows(X=X, y=y, sample_weight=weight)
+        if not is_dask(X):
+            return self.predict(X), y, weight
+        import dask
+
+        X, y, weight = read_together(self._blocks(X), y, weight)
+        return dask.compute(self.predict(X), y, weight)
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+class TabularRegressor(RegressorMixin, TabularEstimator):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The coefficient of determination."""
+        predicted, y, weight = self._for_scoring(X, y, sample_weight)
+        y, weight = check_responses(y, len(predicted)), _weight_or_none(weight, len(predicted))
+        with FILTER_LOCK:
+            return float(r2_score(y, predicted, sample_weight=weight))
+
+
+def _weight_or_none(sample_weight: Any, n_rows: int) -> Array | None:
+    return None if sample_weight is None else check_sample_weight(sample_weight, n_rows)
+
+
+def _are_texts(names: list[Any]) -> bool:
+    return all(isinstance(name, str) for name in names)
+
+
+def _level_singles(table: Any, encoding: Encoding, matrix: Any, weight: Array | None) -> Any:
+    """The matrix is of float64, where the rounding of a float32 column would pass for data."""
+    singles = [
+        j
+        for j, (dtype, column) in enumerate(
+            zip(table.schema.dtypes(), encoding.columns, strict=True)
+        )
+        if dtype == nw.Float32 and isinstance(column, NumberColumn)
+    ]
+    if not singles:
+        return matrix
+    columns = np.searchsorted(encoding.source, singles)
+    rows = np.arange(len(table)) if weight is None else np.flatnonzero(weight)
+    for chosen in (rows[:16], rows):  # the first few clear nearly every column
+        values = as_dense(matrix[np.ix_(chosen, columns)])
+        low, high = values.min(axis=0), values.max(axis=0)
+        is_level = is_rounding(low, high, SINGLE_ROUNDING)
+        columns, is_varied = columns[is_level], (low < high)[is_level]
+    return with_constants(matrix, columns[is_varied], rows)

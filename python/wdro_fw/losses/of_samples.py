@@ -1,13 +1,14 @@
 """Losses of an uncertain vector xi, written with the user's cvxpy variables."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw._checks import Array, check_floats, check_number
+from wdro_fw._checks import Array, by_label, check_floats, check_number, labels_of, unmasked
 from wdro_fw.contracts.decision import SampleLoss
 
 
@@ -19,7 +20,7 @@ def _as_vector(name: str, given: Any) -> Any:
         return given.flatten(order="C")
     if isinstance(given, list | tuple) and any(isinstance(item, cp.Expression) for item in given):
         return cp.hstack([_as_vector(name, item) for item in given])
-    return cp.Constant(check_floats(name, np.ravel(given)))
+    return cp.Constant(check_floats(name, np.ravel(unmasked(given))))
 
 
 class AffinePieces(SampleLoss):
@@ -29,7 +30,7 @@ class AffinePieces(SampleLoss):
         ):
             raise ValueError("slopes and intercepts must be lists with one entry per piece.")
         self.given_slopes = slopes
-        self.slopes = [_as_vector("slopes", slope) for slope in slopes]
+        self.slopes = self._slopes(next(filter(None, map(labels_of, slopes)), None))
         self.intercepts = [_as_vector("intercepts", intercept) for intercept in intercepts]
         if len(self.slopes) != len(self.intercepts) or any(b.size != 1 for b in self.intercepts):
             raise ValueError(f"intercepts must be {len(self.slopes)} scalars, one per slope.")
@@ -39,6 +40,17 @@ class AffinePieces(SampleLoss):
             raise ValueError("slopes must be affine in the variables.")
         if not all(b.is_convex() for b in self.intercepts):
             raise ValueError("intercepts must be affine, or convex, in the variables.")
+
+    def _slopes(self, columns: Any) -> list[Any]:
+        return [_as_vector("slopes", by_label("A slope", a, columns)) for a in self.given_slopes]
+
+    def in_column_order(self, columns: Any) -> Self:
+        """Slopes that have labels are matched to the columns, or without any, to each other."""
+        if columns is None or not any(map(labels_of, self.given_slopes)):
+            return self
+        other = copy(self)
+        other.slopes = self._slopes(columns)
+        return other
 
     def expressions(self, samples: Array) -> list[Any]:
         return self.slopes + self.intercepts

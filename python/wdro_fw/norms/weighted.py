@@ -1,6 +1,7 @@
 """Norms that price features differently."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
 
-from wdro_fw._checks import Array, check_floats
+from wdro_fw._checks import Array, check_floats, label_order, labels_of, values_of
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin, Finder
@@ -26,7 +27,7 @@ class Weighted(Builtin, Norm):
     norm: Any = "l2"
 
     def __post_init__(self) -> None:
-        self._weights = check_floats("weights", self.weights, allow_infinite=True)
+        self._weights = check_floats("weights", values_of(self.weights), allow_infinite=True)
         if (self._weights <= 0).any():
             raise ValueError("weights must be positive; use inf for a feature that cannot move.")
         self._movable = np.flatnonzero(np.isfinite(self._weights))
@@ -101,6 +102,18 @@ class Weighted(Builtin, Norm):
         )
 
 
+def square_by_label(name: str, matrix: Any, columns: Any) -> Any:
+    """`by_label` on both axes. Rows that do not bear the columns' labels follow the columns."""
+    if (labels := labels_of(matrix)) is None:
+        return matrix
+    across = down = label_order(name, labels, columns)
+    if Counter(rows := list(getattr(matrix, "index", []))) == Counter(labels) and rows != labels:
+        down = label_order(name, rows, labels if across is None else columns)
+    if (across is None and down is None) or np.shape(matrix) != (len(labels),) * 2:
+        return matrix
+    return np.asarray(matrix)[down or slice(None)][:, across or slice(None)]
+
+
 @dataclass(eq=False)
 class Mahalanobis(Builtin, Norm):
     """sqrt(x' matrix x), for a positive definite matrix such as an inverse covariance.
@@ -111,7 +124,8 @@ class Mahalanobis(Builtin, Norm):
     matrix: Any
 
     def __post_init__(self) -> None:
-        matrix = check_floats("matrix", self.matrix, ndim=2, allow_infinite=True)
+        matrix = square_by_label("matrix", self.matrix, labels_of(self.matrix))
+        matrix = check_floats("matrix", matrix, ndim=2, allow_infinite=True)
         diagonal = np.diag(matrix)
         is_valid = matrix.shape[0] == matrix.shape[1] and (diagonal > 0).all()
         if is_valid:

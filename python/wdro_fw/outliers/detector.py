@@ -5,21 +5,22 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from wdro_fw._checks import Array, Mask, check_choice, check_count, check_flag, check_number
-from wdro_fw.data import NORMAL_MAD
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw.data import NORMAL_MAD, ROUNDING
 from wdro_fw.estimators.regression import DRORegressor
-from wdro_fw.estimators.tabular import TabularEstimator
+from wdro_fw.estimators.tabular import TabularRegressor
 from wdro_fw.outliers.leverage import learn_leverage
 from wdro_fw.tables.encoding import as_table
+from wdro_fw.tables.order import check_rows
 from wdro_fw.targets import check_responses
 
 CLEAR_OUTLIER = 3.0
 ROWS_PER_COEFFICIENT = 10
 
 
-class OutlierDetector(RegressorMixin, TabularEstimator):
+class OutlierDetector(TabularRegressor):
     """Flags cases whose response is far from what a robust regression expects of them.
 
     Parameters
@@ -88,6 +89,7 @@ class OutlierDetector(RegressorMixin, TabularEstimator):
     def outlier_scores(self, X: Any, y: Any) -> Array:
         """(observed - expected) / scale_"""
         expected = self.predict(X)
+        check_rows(X=X, y=y)
         return np.asarray((check_responses(y, expected.size) - expected) / self.scale_)
 
     def flag(self, X: Any, y: Any) -> Any:
@@ -104,6 +106,7 @@ class OutlierDetector(RegressorMixin, TabularEstimator):
         """
         matrix = self._matrix(X)
         expected = self.regressor_.predict(matrix)
+        check_rows(X=X, y=y)
         observed = check_responses(y, expected.size)
         score = (observed - expected) / self.scale_
         excess = self._excess(score)
@@ -127,9 +130,10 @@ class OutlierDetector(RegressorMixin, TabularEstimator):
             return np.rec.fromarrays(
                 list(columns.values()), [(k, v.dtype) for k, v in columns.items()]
             )
-        ranked = nw.from_dict(columns, backend=table.implementation).to_native()
-        if (index := nw.maybe_get_index(table)) is not None:
-            ranked.index = index[rows]
+        with FILTER_LOCK:
+            ranked = nw.from_dict(columns, backend=table.implementation).to_native()
+            if (index := nw.maybe_get_index(table)) is not None:
+                ranked.index = index[rows]
         return ranked
 
     def _excess(self, score: Array) -> Array:
@@ -155,6 +159,7 @@ def _robust_scale(residuals: Array, y: Array, n_coefficients: int) -> float:
     median = float(np.quantile(sizes, (1 + left_out / max(sizes.size - 1, 1)) / 2))
     some = y[:: y.size // 10_000 + 1]
     spread = np.abs(some - np.median(some))
+    spread[spread <= ROUNDING * np.abs(some)] = 0
     typical = float(np.median(spread[spread > 0])) if spread.any() else abs(float(y[0])) or 1.0
     if median > 1e-5 * typical:
         return median / NORMAL_MAD

@@ -9,7 +9,7 @@ from scipy.linalg import qr
 from scipy.special import chdtri
 
 from wdro_fw._checks import Array, IndexArray
-from wdro_fw.data import NORMAL_MAD, as_dense
+from wdro_fw.data import NORMAL_MAD, as_dense, rounding_of
 from wdro_fw.outliers.covariance import TAIL, robust_covariance
 
 MOST_ROWS = 10_000
@@ -57,6 +57,11 @@ def learn_leverage(X: Any) -> Leverage:
     if sparse.issparse(some):
         varied = np.unique(some.tocoo().col[some.data != 1]).astype(np.intp)
     ordered = np.sort(as_dense(some[:, varied]).T, axis=1)
+    # What differs from the middle value only by rounding would set the unit, were it counted.
+    middle = ordered[:, [ordered.shape[1] // 2]]
+    ordered = np.where(
+        np.abs(ordered - middle) <= rounding_of(X) / 2 * np.abs(middle), middle, ordered
+    )
     has_many = np.count_nonzero(np.diff(ordered, axis=1), axis=1) >= 2
     columns, ordered = varied[has_many], ordered[has_many]
 

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wdro_fw._checks import Array
+from wdro_fw._checks import Array, unmasked
+from wdro_fw.tables.order import check_rows
 from wdro_fw.targets import empty_rows
 
 
@@ -25,6 +26,7 @@ def review_metrics(flagged: Any, reviewed: Any) -> ReviewMetrics:
     likewise the unflagged, so the rates are those of the population when each kind is sampled at
     random.
     """
+    check_rows(flagged=flagged, reviewed=reviewed)
     flags, truth = _as_bits("flagged", flagged), _as_bits("reviewed", reviewed)
     if flags.size != truth.size or np.isnan(flags).any():
         raise ValueError("flagged needs one value for each entry of reviewed, and none empty.")
@@ -48,6 +50,7 @@ def review_metrics(flagged: Any, reviewed: Any) -> ReviewMetrics:
 
 
 def _as_bits(name: str, values: Any) -> Array:
+    values = unmasked(values)
     given = np.asarray(values, object)
     is_filled = ~empty_rows(values) if given.ndim == 1 else None
     if is_filled is None or not set(given[is_filled]) <= {0, 1}:

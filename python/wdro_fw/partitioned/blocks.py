@@ -10,7 +10,8 @@ from uuid import uuid4
 
 import numpy as np
 
-from wdro_fw._checks import some_of
+from wdro_fw._checks import as_floats, check_same_order, some_of, unmasked
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
 
 FAN_IN = 8
 
@@ -30,21 +31,26 @@ def check_collection(X: Any) -> None:
         raise ValueError("X must be a Dask DataFrame, or a Dask array with two dimensions.")
 
 
+def _float_type(table: Any) -> type:
+    """float32 is kept, since it tells how much of a difference is rounding."""
+    return np.float32 if all(dtype == np.float32 for dtype in table.dtypes) else np.float64
+
+
 def as_row_blocks(X: Any) -> Any:
     """A Dask array that is split by rows only."""
     check_collection(X)
     if hasattr(X, "columns"):
-        X = X.astype(np.float64).to_dask_array()
+        X = X.astype(_float_type(X)).to_dask_array()
     return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
 
 
-def read_together(X: Any, *columns: Any) -> list[Any]:
+def read_together(X: Any, y: Any, weight: Any) -> list[Any]:
     """Arrays in place of a Dask table and of the Dask series that go with its rows.
 
     Converted one by one, each would repeat any merge or shuffle behind it, and so come in an order
     of its own.
     """
-    given = [X, *columns]
+    given = [X, y, weight]
     shared = [
         k
         for k, part in enumerate(given)
@@ -55,9 +61,11 @@ def read_together(X: Any, *columns: Any) -> list[Any]:
     if len(shared) > 1:
         check_collection(X)
         others = [given[k] for k in shared[1:]]
-        boxes = X.map_partitions(_packed, *others, align_dataframes=False, meta=np.empty(0, object))
+        pack = partial(_packed, [("X", "y", "sample_weight")[k] for k in shared[1:]])
+        boxes = X.map_partitions(pack, *others, align_dataframes=False, meta=np.empty(0, object))
         for position, k in enumerate(shared):
-            meta, widths = np.asarray(given[k]._meta, float if k == 0 else None), given[k].shape[1:]
+            meta = np.asarray(given[k]._meta, _float_type(X) if k == 0 else None)
+            widths = given[k].shape[1:]
             given[k] = boxes.map_blocks(
                 itemgetter(position),
                 new_axis=[1] * len(widths),
@@ -67,9 +75,12 @@ def read_together(X: Any, *columns: Any) -> list[Any]:
     return given
 
 
-def _packed(X: Any, *columns: Any) -> Any:
+def _packed(names: list[str], X: Any, *columns: Any) -> Any:
+    with FILTER_LOCK:
+        for name, column in zip(names, columns, strict=True):
+            check_same_order("X", X.index, name, column.index)
     box = np.empty(1 + len(columns), object)
-    for k, part in enumerate([X.astype(np.float64), *columns]):
+    for k, part in enumerate([X.astype(_float_type(X)), *columns]):
         box[k] = part.to_numpy()
     return box
 
@@ -77,7 +88,11 @@ def _packed(X: Any, *columns: Any) -> Any:
 def _aligned(name: str, values: Any, X: Any) -> Any:
     import dask.array as da
 
-    values = values.to_dask_array() if hasattr(values, "to_dask_array") else da.asarray(values)
+    if hasattr(values, "to_dask_array"):
+        values = values.to_dask_array()
+    elif not is_dask(values):
+        values = np.asarray(unmasked(values, as_objects=True))
+        values = da.from_array(values.astype(object) if values.dtype.kind == "T" else values, -1)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise ValueError(f"{name} must have one dimension; got the shape {values.shape}.")
@@ -106,6 +121,8 @@ class Blocks:
         if y is None:
             raise ValueError("Fitting requires y to be passed, but the target y is None.")
         X, y, weight = read_together(X, y, weight)
+        if weight is not None and not is_dask(weight):
+            weight = as_floats("sample_weight", weight, np.ndim(weight))
         X = as_row_blocks(X).copy()
         return cls(
             X, _aligned("y", y, X), None if weight is None else _aligned("sample_weight", weight, X)

@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.utils import check_array
 
-from wdro_fw._checks import Array
+from wdro_fw._checks import Array, unmasked
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.data import (
     MEDIAN_TARGETS,
@@ -17,17 +16,21 @@ from wdro_fw.data import (
     are_counts,
     as_dense,
     check_sample_weight,
+    is_rounding,
+    rounding_of,
     scatter_share,
     spread_rows,
     view_rows,
 )
 from wdro_fw.partitioned.blocks import Blocks, joined
 from wdro_fw.targets import (
-    MATRIX_FORMAT,
+    as_matrix,
     check_labels,
     check_responses,
     encode_labels,
     find_classes,
+    listed,
+    sorted_labels,
 )
 
 MOST_UNKNOWNS = 2000
@@ -37,17 +40,21 @@ MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
 def class_totals(blocks: Blocks) -> tuple[Any, Any]:
     """The sorted labels, and the weight of each. It reads y and the weights alone."""
     labels, totals = zip(*blocks.reduce(_label_totals, joined, with_X=False), strict=True)
-    tidy = check_labels(np.array(labels, object), len(labels))
+    tidy = check_labels(np.fromiter(labels, object), len(labels))
     classes = find_classes(tidy, None)
     return classes, np.bincount(np.searchsorted(classes, tidy), totals)
 
 
+def _is_weightless(y: Any, weight: Any) -> bool:
+    return len(y) == 0 or (weight is not None and bool(np.all(unmasked(weight) == 0)))
+
+
 def _label_totals(_: int, __: None, y: Any, weight: Any) -> list[tuple[Any, float]]:
-    if len(y) == 0 or (weight is not None and not np.any(weight)):
+    if _is_weightless(y, weight):
         return []
-    labels, codes = np.unique(check_labels(y, len(y)), return_inverse=True)
+    labels, codes = sorted_labels(check_labels(y, len(y)), "y", return_inverse=True)
     totals = np.bincount(codes, check_sample_weight(weight, len(y)))
-    return [pair for pair in zip(labels.tolist(), totals, strict=True) if pair[1] > 0]
+    return [pair for pair in zip(listed(labels), totals, strict=True) if pair[1] > 0]
 
 
 @dataclass(frozen=True)
@@ -60,17 +67,13 @@ class BlockReader:
 
     def __call__(self, X: Any, y: Any, weight: Any) -> tuple[Any, Array, Array] | None:
         """None if the block has no row of any weight."""
-        if len(y) == 0 or (weight is not None and not np.any(weight)):
+        if _is_weightless(y, weight):
             return None
         if self.classes is None:
             y = check_responses(y, len(y))
         else:
             y = encode_labels(check_labels(y, len(y), self.classes), self.classes, self.loss)
-        return (
-            check_array(X, input_name="X", **MATRIX_FORMAT),
-            y,
-            check_sample_weight(weight, len(y)),
-        )
+        return as_matrix(X), y, check_sample_weight(weight, len(y))
 
 
 class Survey(NamedTuple):
@@ -116,7 +119,7 @@ def _survey(read: BlockReader, _: int, X: Any, y: Any, weight: Any) -> list[Surv
     return [Survey(len(y), weight.sum(), np.square(weight).sum(), are_counts(weight), *moments)]
 
 
-def _pooled(surveys: list[Survey]) -> Survey:
+def _pooled(surveys: list[Survey], rounding: Array) -> Survey:
     n_rows, total, squared_total, counts, means, variances, covariances = map(
         np.array, zip(*surveys, strict=True)
     )
@@ -126,6 +129,9 @@ def _pooled(surveys: list[Survey]) -> Survey:
     shares, origin = total / total.sum(), means[total.argmax()]
     mean = origin + shares @ (means - origin)
     variance = shares @ (variances + (means - mean) ** 2)
+    used = total > 0
+    is_level = is_rounding(means[used].min(axis=0), means[used].max(axis=0), rounding)
+    variance[is_level & ~variances.any(axis=0)] = 0
     covariance = shares @ (covariances + (means - mean)[:, :-1] * (means - mean)[:, -1:])
     totals = int(n_rows.sum()), total.sum(), squared_total.sum()
     return Survey(*totals, all(counts), mean, variance, covariance)
@@ -232,12 +238,16 @@ def read_partitions(
             f"The model has {unknowns:,} coefficients, and the limit for Dask is {MOST_UNKNOWNS:,}."
         )
     surveys = blocks.reduce(partial(_survey, read), joined)
-    whole, starts = _pooled(surveys), np.cumsum([0] + [survey.n_rows for survey in surveys])
+    rounding = np.repeat([rounding_of(blocks.X), rounding_of(blocks.y)], [width - 1, 1])
+    whole = _pooled(surveys, rounding)
+    starts = np.cumsum([0] + [survey.n_rows for survey in surveys])
     size = max(100 * width, 1000, 2 * math.sqrt(whole.n_rows * width))
     size = min(size if 2 * size < whole.n_rows else whole.n_rows, MOST_SUBSAMPLE_ENTRIES / width)
     draw = partial(_draw, read, whole, size, whole.mean[:-1] * centered, starts)
     (drawn,) = blocks.reduce(draw, _stacked)
     _check_same_rows(whole, drawn.covariance)
     if size >= whole.n_rows:
-        return Dataset(*drawn[:3], n_threads=n_threads)
+        fetched = Dataset(*drawn[:3], n_threads=n_threads)
+        fetched.variance[whole.variance[:-1] == 0] = 0  # the copy no longer shows if X was float32
+        return fetched
     return PartitionedDataset(blocks, read, whole, drawn, n_threads)

@@ -6,9 +6,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from wdro_fw._checks import Array, IndexArray, Mask, check_mask, some_of
+from wdro_fw._checks import Array, IndexArray, Mask, check_mask, some_of, unmasked
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
 from wdro_fw.tables.encoding import as_table
-from wdro_fw.targets import check_labels, empty_rows
+from wdro_fw.targets import check_labels, empty_rows, listed, plain_text, sorted_labels
 
 FEWEST_ROWS = 3
 BEYOND_CHANCE = 30
@@ -19,10 +20,9 @@ def find_actions(action: Any, n_rows: int, fewest: int = FEWEST_ROWS) -> tuple[A
     if isinstance(action, str):
         raise ValueError(f"action must hold one label for each row, such as table[{action!r}].")
     labels = check_labels(action, n_rows, role="action")
-    try:
-        actions, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    except TypeError as error:
-        raise ValueError("The labels in action must be of one type.") from error
+    actions, codes, counts = sorted_labels(
+        labels, "action", return_inverse=True, return_counts=True
+    )
     if len(actions) < 2:
         raise ValueError(f"action has only {some_of(actions.tolist())}, so there is no choice.")
     if (is_rare := counts < fewest).any():
@@ -50,14 +50,17 @@ def current_positions(current: Any, actions: Any, n_rows: int) -> IndexArray:
     positions = np.full(n_rows, -1)
     if current is None:
         return positions
+    current = unmasked(current, as_objects=True)
     current = [current] * n_rows if np.ndim(current) == 0 else current
     if np.shape(current) != (n_rows,):
         raise ValueError(f"current must hold one action for each of the {n_rows} patients.")
     is_given = ~empty_rows(current if hasattr(current, "dtype") else np.array(current, object))
     if is_given.any():
-        given = np.asarray(current, object)[is_given]
-        labels = check_labels(given, given.size, actions, "current").tolist()
-        known = {label: k for k, label in enumerate(actions.tolist())}
+        given = np.asarray(current, actions.dtype if actions.dtype.kind in "mM" else object)[
+            is_given
+        ]
+        labels = listed(check_labels(given, given.size, actions, "current"))
+        known = {label: k for k, label in enumerate(listed(actions))}
         if unknown := sorted(set(labels) - set(known), key=str):
             raise ValueError(
                 f"current has {some_of(unknown)}, but the actions are {some_of(list(known))}."
@@ -66,17 +69,33 @@ def current_positions(current: Any, actions: Any, n_rows: int) -> IndexArray:
     return positions
 
 
+def _is_keyed(given: Any, actions: Any) -> bool:
+    """Whether it is a Series with one entry per action, as from value_counts, in any order."""
+    return nw.dependencies.is_pandas_series(given) and len(given) <= len(actions)
+
+
+def by_patient(name: str, given: Any, actions: Any) -> dict[str, Any]:
+    """The parts of an argument of `by_action` that may have one entry per patient, by name."""
+    if isinstance(given, Mapping):
+        return {f"{name}[{key!r}]": values for key, values in given.items()}
+    return {} if _is_keyed(given, actions) else {name: given}
+
+
 def by_action(name: str, given: Any, actions: Any, default: Any = None) -> Any:
     """A mapping or a table that is keyed by action becomes an array with one column per action."""
-    if (table := as_table(given)) is not None:
-        given = {column.name: column.to_numpy() for column in table.iter_columns()}
-    if nw.dependencies.is_pandas_series(given) and len(given) <= len(actions):
-        given = given.to_dict()  # as from value_counts, in any order
+    with FILTER_LOCK:
+        if (table := as_table(given)) is not None:
+            given = {column.name: column.to_numpy() for column in table.iter_columns()}
+    if _is_keyed(given, actions):
+        given = given.to_dict()
     if not isinstance(given, Mapping):
-        return np.asarray(given)
-    labels = actions.tolist()
-    spelt = {str(label).strip(): label for label in labels}
-    found = {key if key in labels else spelt.get(str(key).strip()): v for key, v in given.items()}
+        return np.asarray(unmasked(given))
+    labels = listed(actions)
+    spelt = {plain_text(str(label)): label for label in labels}
+    found = {
+        key if key in labels else spelt.get(plain_text(str(key))): unmasked(values)
+        for key, values in given.items()
+    }
     if None in found or (default is None and len(found) < len(labels)):
         raise ValueError(
             f"{name} has {some_of(list(given))}, but the actions are {some_of(labels)}."

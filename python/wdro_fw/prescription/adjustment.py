@@ -1,6 +1,5 @@
 """Doubly robust estimates of what each action would have given each patient."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,9 @@ from sklearn.base import clone
 from sklearn.linear_model import RidgeCV
 
 from wdro_fw._checks import Array, IndexArray
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw.data import levelled
 from wdro_fw.estimators.classification import DROClassifier
-from wdro_fw.exceptions import ConstantModelWarning
 from wdro_fw.prescription.support import column_units
 
 # An estimated propensity is raised to this, divided by the number of actions.
@@ -27,7 +27,7 @@ class Adjustment:
         counts = np.bincount(action)
         kept_share = np.minimum(MOST_ROWS / self.n_actions / counts, 1)
         rows = np.flatnonzero(rng.random(y.size) < kept_share[action])
-        self.X, self.y, self.action = X[rows], y[rows], action[rows]
+        self.X, self.y, self.action = levelled(X[rows]), y[rows], action[rows]
         self.weight = 1 / kept_share[self.action]
 
         units = column_units(self.X)
@@ -49,12 +49,11 @@ class Adjustment:
             if template is not None:
                 columns.append(clone(template).fit(rows, y).predict(X))
                 continue
-            fits = {
-                bends: RidgeCV(np.geomspace(1e-3, 1e4, 15)).fit(self._basis(rows, bends), y)
-                for bends in (False, True)
-            }
+            bases = {bends: self._basis(rows, bends) for bends in (False, True)}
+            with FILTER_LOCK:
+                fits = {b: RidgeCV(np.geomspace(1e-3, 1e4, 15)).fit(bases[b], y) for b in bases}
             bends = max(fits, key=lambda key: fits[key].best_score_)
-            columns.append(fits[bends].predict(self._basis(X, bends)))
+            columns.append(self._basis(X, bends) @ fits[bends].coef_ + fits[bends].intercept_)
         return np.column_stack(columns)
 
     def propensities(self, X: Array, template: Any = None) -> Array:
@@ -65,8 +64,7 @@ class Adjustment:
             return np.asarray(odds / odds.sum(axis=1, keepdims=True))
         radius = 0.1 / np.sqrt(self.y.size)  # just enough to keep the fit finite
         model = DROClassifier(radius=radius, standardize=False, tol=1e-4, n_threads=self.n_threads)
-        with warnings.catch_warnings(action="ignore", category=ConstantModelWarning):
-            model.fit(self._basis(self.X), self.action, self.weight)
+        model._fit(self._basis(self.X), self.action, self.weight, advise=False)
         return model.predict_proba(self._basis(X))
 
 

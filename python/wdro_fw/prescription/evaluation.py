@@ -5,23 +5,27 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy.special import ndtri
 from sklearn.base import clone
-from sklearn.utils.parallel import Parallel, delayed
 
-from wdro_fw._checks import Array, IndexArray, Mask, check_number
-from wdro_fw.cross_validation import make_splits
+from wdro_fw._checks import Array, IndexArray, Mask, check_floats, check_number
 from wdro_fw.data import as_dense
+from wdro_fw.estimators.folds import folds_of
 from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.prescription.actions import (
     allowed_mask,
     by_action,
+    by_patient,
     check_action_is_hidden,
     current_positions,
     find_actions,
 )
 from wdro_fw.prescription.adjustment import LEAST_PROPENSITY, Adjustment, doubly_robust_scores
+from wdro_fw.prescription.outcomes import for_columns
 from wdro_fw.prescription.prescriber import Prescriber
+from wdro_fw.tables.order import check_rows
+from wdro_fw.targets import listed
 
 # An action is rare for a patient below this share of an even split among the actions.
 RARE = 0.1
@@ -124,8 +128,11 @@ def evaluate_policy(
     if not isinstance(prescriber, Prescriber):
         raise ValueError(f"prescriber must be a Prescriber; got a {type(prescriber).__name__}.")
     confidence, sign = check_number("confidence", confidence, 0, 1, "()"), prescriber._sign
+    per_row = {"X": X, "y": y, "action": action, "current": current}
     features, y = prescriber._read_cases(X, y)
     actions, codes = find_actions(action, y.size, fewest=6)
+    per_row |= by_patient("propensity", propensity, actions)
+    check_rows(**per_row, **by_patient("allowed", allowed, actions))
     records = _Records(
         as_dense(features.matrix),
         y,
@@ -137,12 +144,16 @@ def evaluate_policy(
     check_action_is_hidden(records.X, codes, features.names)
     is_estimated = propensity is None or hasattr(propensity, "fit")
     known = None if is_estimated else _known_propensities(propensity, actions, codes)
-    splits = make_splits(cv, y.size, codes, None, stratify=True)
+    splits = folds_of(cv, y.size, codes, None, stratify=True)
     order = np.concatenate([test for _, test in splits])
     if not np.array_equal(np.sort(order), np.arange(y.size)):
         raise ValueError("cv must hold out every row exactly once.")
 
-    template = clone(prescriber).set_params(categorical=None)
+    own_model, outcome_model, propensity = (
+        for_columns(model, features.names)
+        for model in (prescriber.outcome_model, outcome_model, propensity)
+    )
+    template = clone(prescriber).set_params(categorical=None, outcome_model=own_model)
     folds = Parallel(n_jobs)(
         delayed(_fold)(template, records, train, test, outcome_model, propensity, is_estimated)
         for train, test in splits
@@ -171,9 +182,9 @@ def evaluate_policy(
         confidence,
         of_rule(chosen),
         of_rule(randomized),
-        dict(zip(actions.tolist(), map(of_rule, np.eye(len(actions))), strict=True)),
+        dict(zip(listed(actions), map(of_rule, np.eye(len(actions))), strict=True)),
         of_values(y),
-        actions.tolist()[best],
+        listed(actions)[best],
         of_values((chosen * scores).sum(axis=1) - scores[:, best]),
     )
     if poor := [name for name, row in result.rows() if row.poor_overlap > MOST_RARE_SHARE]:
@@ -201,9 +212,9 @@ def _fold(
     if np.unique(codes).size < len(actions):
         raise ValueError("cv gave a fold whose training rows lack one of the actions.")
     fitted, held_out = clone(template).fit(X, y, actions[codes]), records.X[test]
-    current = np.append(actions.astype(object), np.array([None]))[records.current[test]]
-    with warnings.catch_warnings(action="ignore", category=OverlapWarning):
-        advice = fitted.recommend(held_out, current=current, allowed=records.allowed[test])
+    current = np.fromiter([*listed(actions), None], object)[records.current[test]]
+    fitted._warns_of_overlap = False  # the evaluation reports on overlap itself
+    advice = fitted.recommend(held_out, current=current, allowed=records.allowed[test])
     models = Adjustment(X, y, codes, template.n_threads)
     return (
         1.0 * (advice.action[:, None] == actions),
@@ -215,7 +226,8 @@ def _fold(
 
 def _known_propensities(given: Any, actions: Any, codes: IndexArray) -> Array:
     shape = (codes.size, len(actions))
-    values = by_action("propensity", given, actions).astype(np.float64)
+    values = by_action("propensity", given, actions)
+    values = check_floats("propensity", values, values.ndim)
     is_received = codes[:, None] == np.arange(len(actions))
     is_per_row = values.shape == shape[:1]
     if is_per_row:

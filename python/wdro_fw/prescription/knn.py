@@ -1,18 +1,16 @@
 """Nearest neighbours in the metric of a robust linear fit."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 
 from wdro_fw._checks import Array, IndexArray, check_count
 from wdro_fw._native import core
 from wdro_fw.data import as_dense, thread_count
 from wdro_fw.estimators.regression import DRORegressor
-from wdro_fw.estimators.tabular import TabularEstimator
-from wdro_fw.exceptions import ConstantModelWarning
+from wdro_fw.estimators.tabular import TabularRegressor
+from wdro_fw.tables.order import in_column_order
 
 MOST_NEIGHBORS_TRIED = 1000
 MOST_LEFT_OUT = 5000
@@ -30,7 +28,7 @@ class Neighbors:
     outcomes: Array
 
 
-class DROKNNRegressor(RegressorMixin, TabularEstimator):
+class DROKNNRegressor(TabularRegressor):
     """The mean response of the K nearest rows, where each column counts by its robust coefficient.
 
     The squared distance is sum_j coef_j^2 (x_j - q_j)^2. Rows tied at the K-th distance share what
@@ -74,9 +72,9 @@ class DROKNNRegressor(RegressorMixin, TabularEstimator):
         else:
             given = check_count('n_neighbors, unless "auto",', self.n_neighbors)
             tried = np.array([min(given, y.size)])
-        regressor = DRORegressor(self.loss, self.ambiguity, self.radius, n_threads=self.n_threads)
-        with warnings.catch_warnings(action="ignore", category=ConstantModelWarning):
-            regressor.fit(features.matrix, y)
+        ambiguity = in_column_order(self.ambiguity, features.names)
+        regressor = DRORegressor(self.loss, ambiguity, self.radius, n_threads=self.n_threads)
+        regressor._fit(features.matrix, y, advise=False)
         reference = Reference.of(as_dense(features.matrix), y, regressor.coef_**2)
         errors = reference.left_out_errors(tried, thread_count(self.n_threads))
         best = np.flatnonzero(errors <= errors.min() * (1 + 1e-9))[-1]

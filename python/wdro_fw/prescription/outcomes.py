@@ -1,15 +1,29 @@
 """One action's outcome model, with standard errors whatever its kind."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from wdro_fw._checks import Array
+from wdro_fw._checks import Array, by_label
+from wdro_fw.estimators.grouped import Grouped
 from wdro_fw.prescription.knn import DROKNNRegressor
+from wdro_fw.tables.order import in_fit_order
 
 HALF_SAMPLES = 16
+
+
+def for_columns(model: Any, names: list[str] | None) -> Any:
+    """A model is fitted on a bare matrix, so its labelled parameters are put in order first."""
+    if not hasattr(model, "get_params"):
+        return model
+    params = model.get_params(deep=False)
+    changes = in_fit_order(params, names)
+    if isinstance(model, Grouped) and not isinstance(model.groups, Mapping):
+        changes["groups"] = by_label("groups", model.groups, names)
+    return clone(model).set_params(**changes) if changes else model
 
 
 @dataclass(frozen=True)

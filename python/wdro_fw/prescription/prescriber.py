@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from joblib import Parallel, delayed
 from sklearn.base import is_regressor
-from sklearn.utils.parallel import Parallel, delayed
 
 from wdro_fw._checks import Array, IndexArray, Mask, check_choice, check_flag, check_number, some_of
 from wdro_fw.data import as_dense
@@ -16,14 +16,17 @@ from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.kernels import softmax_prescription
 from wdro_fw.prescription.actions import (
     allowed_mask,
+    by_patient,
     check_action_is_hidden,
     current_positions,
     find_actions,
 )
 from wdro_fw.prescription.adjustment import adjusted_means
 from wdro_fw.prescription.knn import DROKNNRegressor, Neighbors
-from wdro_fw.prescription.outcomes import OutcomeModel
+from wdro_fw.prescription.outcomes import OutcomeModel, for_columns
 from wdro_fw.prescription.support import Support, column_units, is_indicator
+from wdro_fw.tables.order import check_rows
+from wdro_fw.targets import listed
 
 # The gain, in its own standard errors, for which the guard leaves the default action.
 EVIDENCE = 2.0
@@ -77,6 +80,8 @@ class Prescriber(TabularEstimator):
     xi_ : xi as a number.
     """
 
+    _warns_of_overlap = True
+
     def __init__(
         self,
         goal: str,
@@ -112,17 +117,19 @@ class Prescriber(TabularEstimator):
             template = DROKNNRegressor(n_threads=self.n_threads)
         elif not (hasattr(template, "__sklearn_tags__") and is_regressor(template)):
             raise ValueError(f"outcome_model must be a scikit-learn regressor; got {template!r}.")
+        check_rows(X=X, y=y, action=action)
         features, y = self._read_cases(X, y)
         matrix = as_dense(features.matrix)
         actions, codes = find_actions(action, y.size)
         check_action_is_hidden(matrix, codes, features.names)
 
+        template = for_columns(template, features.names)
         units = column_units(matrix), is_indicator(matrix)
         arms = Parallel(self.n_jobs)(
             delayed(_fit_arm)(
                 label, template, matrix[codes == k], y[codes == k], units, self.n_threads
             )
-            for k, label in enumerate(actions.tolist())
+            for k, label in enumerate(listed(actions))
         )
         means = adjusted_means(matrix, y, codes, self.n_threads)
         noise = math.sqrt(np.average([m.noise**2 for m, _ in arms], weights=np.bincount(codes)))
@@ -130,7 +137,7 @@ class Prescriber(TabularEstimator):
         self.actions_, self.action_of_row_ = actions, codes
         self.models_: list[OutcomeModel] = [model for model, _ in arms]
         self.supports_: list[Support] = [support for _, support in arms]
-        self.adjusted_means_, self.best_action_ = means, actions.tolist()[(sign * means).argmin()]
+        self.adjusted_means_, self.best_action_ = means, listed(actions)[(sign * means).argmin()]
         # A small arm may show no spread by luck, as when none of its patients had a rare event.
         self.least_errors_ = noise / np.sqrt(np.bincount(codes))
         self.xi_ = xi if xi is not None else XI_TIMES_NOISE / noise if noise > 0 else math.inf
@@ -149,6 +156,7 @@ class Prescriber(TabularEstimator):
         which an action that is left out is allowed.
         """
         matrix = as_dense(self._matrix(X))
+        check_rows(X=X, current=current, **by_patient("allowed", allowed, self.actions_))
         present = current_positions(current, self.actions_, len(matrix))
         eligible = allowed_mask(allowed, self.actions_, len(matrix))
         outcomes, errors = self._outcomes(matrix)
@@ -192,7 +200,7 @@ class Prescriber(TabularEstimator):
                 raise ValueError("Only a DROKNNRegressor as outcome_model has neighbours.")
             rows = np.flatnonzero(self.action_of_row_ == k)
             found.append([replace(n, rows=rows[n.rows]) for n in outcome.model.neighbors(matrix)])
-        labels = self.actions_.tolist()
+        labels = listed(self.actions_)
         return [dict(zip(labels, own, strict=True)) for own in zip(*found, strict=True)]
 
     def _outcomes(self, matrix: Array) -> tuple[Array, Array]:
@@ -203,7 +211,7 @@ class Prescriber(TabularEstimator):
         """The current therapy if it is allowed, or else the best single action that fits."""
         stays = (present >= 0) & allowed[np.arange(present.size), present]
         is_unknown = ~np.any(allowed & supported, axis=1)
-        if (rows := np.flatnonzero(is_unknown & ~stays)).size:
+        if self._warns_of_overlap and (rows := np.flatnonzero(is_unknown & ~stays)).size:
             warnings.warn(
                 f"The patients in rows {some_of(rows.tolist())} are unlike all who received any "
                 "action allowed for them. Nothing can be recommended for them personally: they get "

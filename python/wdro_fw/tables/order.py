@@ -1,31 +1,86 @@
-"""Guards parameters that go by position against labels in another order than the columns."""
+"""Arguments whose labels are in another order: columns are matched, and rows are refused."""
 
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from wdro_fw._checks import keyed, some_of
+from wdro_fw._checks import by_label, check_same_order, labels_of, some_of
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw.contracts.part import Part
+from wdro_fw.norms.groups import GroupNorm
+from wdro_fw.norms.weighted import Mahalanobis, Weighted, square_by_label
+from wdro_fw.partitioned.blocks import is_dask
+from wdro_fw.supports import Polyhedron, Region
 
 
-def check_order(part: Any, columns: Any, name: str = "A parameter") -> None:
-    """Looks through an ambiguity set, a norm or a region, or a list of them."""
-    if columns is None:
-        return
-    if is_dataclass(part):
-        for field in fields(part):
-            where = f"{field.name} of {type(part).__name__}"
-            check_order(getattr(part, field.name, None), columns, where)
-    elif isinstance(part, list | tuple):
-        for item in part:
-            check_order(item, columns, name)
-    elif nw.dependencies.is_into_dataframe(part) or keyed(part) is not part:
-        labels = list(part.columns if len(part.shape) == 2 else part.index)
-        if any(
-            label != column and label in columns
-            for label, column in zip(labels, columns, strict=False)
-        ):
-            raise ValueError(
-                f"{name} goes by position, but is labelled {some_of(labels)} where the columns "
-                f"are {some_of(list(columns))}. Put it in their order."
-            )
+def in_column_order(part: Any, columns: Any) -> Any:
+    """An ambiguity set, a norm or a region, or a copy with its labelled fields in that order."""
+    if columns is None or not is_dataclass(part) or isinstance(part, type):
+        return part
+    changes = {}
+    for field in fields(part):
+        # These have one entry per face or per group.
+        if not field.init or (type(part), field.name) in [
+            (Polyhedron, "d"),
+            (GroupNorm, "weights"),
+        ]:
+            continue
+        given, name = getattr(part, field.name), f"{field.name} of {type(part).__name__}"
+        if is_dataclass(given):
+            ordered = in_column_order(given, columns)
+        elif isinstance(part, Mahalanobis):
+            ordered = square_by_label(name, given, columns)
+        elif isinstance(given, Mapping) and not isinstance(part, Weighted | Region):
+            ordered = given  # its keys need not name columns
+        else:
+            ordered = by_label(name, given, columns)
+        if ordered is not given:
+            changes[field.name] = ordered
+    return replace(part, **changes) if changes else part
+
+
+def check_order(part: Any, columns: Any) -> None:
+    if in_column_order(part, columns) is not part:
+        raise ValueError(
+            f"{type(part).__name__} is labelled in another order than the columns, "
+            f"{some_of(list(columns))}. Put it in their order."
+        )
+
+
+def matched(name: str, given: Any, reference: Any) -> Any:
+    """`given`, in the order of the columns of a table or of the entries of a Series."""
+    return by_label(name, given, labels_of(reference))
+
+
+def check_rows(**arguments: Any) -> None:
+    """Refuse two arguments that have the same row labels in different orders.
+
+    Labels that are not the same ones, as after reset_index, say nothing about the order.
+    """
+    local = {name: value.index for name, value in arguments.items() if _is_pandas(value)}
+    if not local:
+        return  # Dask tables alone are compared partition by partition, as they are read
+    indexes = {
+        name: local[name] if name in local else value.index.compute()
+        for name, value in arguments.items()
+        if name in local or (is_dask(value) and hasattr(value, "to_dask_array"))
+    }
+    with FILTER_LOCK:
+        for first, second in combinations(indexes, 2):
+            check_same_order(first, indexes[first], second, indexes[second])
+
+
+def _is_pandas(value: Any) -> bool:
+    return nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
+
+
+def in_fit_order(params: dict[str, Any], columns: Any) -> dict[str, Any]:
+    """Those of an estimator's parameters that change when put in the order of the columns."""
+    changes = {}
+    for name, given in params.items():
+        if isinstance(given, Part) and (ordered := in_column_order(given, columns)) is not given:
+            changes[name] = ordered
+    return changes

@@ -1,0 +1,15 @@
+"""The folds of an estimator's cross-validation, from what the user gave."""
+
+from typing import Any
+
+from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw.cross_validation import Split, make_splits
+from wdro_fw.targets import check_labels
+
+
+def folds_of(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) -> list[Split]:
+    """`groups` are read like any labels, so that one site in two spellings stays in one fold."""
+    if groups is not None:
+        groups = check_labels(groups, n_rows, role="groups")
+    with FILTER_LOCK:
+        return make_splits(cv, n_rows, y, groups, stratify)
