@@ -4,6 +4,7 @@ import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,7 +14,7 @@ from sklearn.base import clone
 
 import wdro_fw as wdro
 from test_every_estimator import ALL, PREDICTORS, X, Y, each, fit, output
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
 
@@ -105,3 +106,10 @@ def test_a_sparse_matrix_with_duplicates_is_left_as_it_is(model, form, dtype):
     np.testing.assert_allclose(output(fit(model, given), given), output(fit(model)), atol=1e-4)
     for part, known in zip((given.data, given.indices, given.indptr), parts, strict=True):
         np.testing.assert_array_equal(part, known)
+
+
+def test_a_lazy_argument_may_itself_call_a_model():
+    model = wdro.DRORegressor().fit(RAW, Y)
+    lazy = dd.from_pandas(RAW, npartitions=3).map_partitions(model.predict, meta=np.empty(0))
+    assert wdro.wasserstein_distance(lazy, model.predict(RAW)) < 1e-12
+    assert model.score(RAW, lazy) == pytest.approx(1)

@@ -1,11 +1,14 @@
-"""Array types, and checks of single parameters whose errors name the parameter."""
+"""Array types, and the reading of single arguments, with errors that name the argument."""
 
 import math
 import operator
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from decimal import Decimal
 from itertools import zip_longest
 from numbers import Integral, Real
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,18 @@ from numpy.typing import NDArray
 Array = NDArray[np.float64]
 IndexArray = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+# scikit-learn and pandas swap the process's warning filters inside many calls. When two threads
+# overlap there, the second restores the first one's filters, for good. So those calls take this
+# lock. Never wait for another thread while holding it, as a Dask computation would.
+FILTER_LOCK = RLock()
+if hasattr(os, "register_at_fork"):
+    # A child would inherit the lock from a thread that it does not have.
+    os.register_at_fork(
+        before=FILTER_LOCK.acquire,
+        after_in_parent=FILTER_LOCK.release,
+        after_in_child=FILTER_LOCK.release,
+    )
 
 
 def check_number(
@@ -113,16 +128,18 @@ def by_label(name: str, given: Any, columns: Any) -> Any:
         rows = [by_label(name, row, columns) for row in given]
         return given if all(map(operator.is_, rows, given)) else rows
     order = label_order(name, labels_of(given), columns)
-    return given if order is None else np.asarray(values_of(given))[..., order]
+    return given if order is None else as_array(values_of(given))[..., order]
 
 
 def values_of(given: Any) -> Any:
-    """The values of a mapping to scalars, as a saved model has for a Series with names."""
+    """The values of a mapping to scalars. Anything else is left as it is."""
     is_named = isinstance(given, Mapping) and all(map(np.isscalar, given.values()))
     return list(given.values()) if is_named else given
 
 
-def check_same_order(name: str, index: Any, other_name: str, other: Any) -> None:
+def check_same_order(
+    name: str, index: Any, other_name: str, other: Any, is_lazy: bool = False
+) -> None:
     """Refuse two pandas indexes that hold the same row labels in different orders."""
     if len(index) != len(other) or index.equals(other) or index.nlevels != other.nlevels:
         return
@@ -132,11 +149,12 @@ def check_same_order(name: str, index: Any, other_name: str, other: Any) -> None
     if differs.any() and np.array_equal(np.bincount(codes), np.bincount(other_codes)):
         row = int(differs.argmax())
         first, second = both[[row, row + len(index)]].tolist()
+        cause = " Dask's from_pandas sorts the rows by label." if is_lazy else ""
         raise ValueError(
             f"The row labels of {other_name} are those of {name} in another order: row {row} is "
-            f"{first!r} in {name} and {second!r} in {other_name}. To align them by label, pass "
-            f"{other_name}.loc[{name}.index]. To pair them by position, pass "
-            f"{other_name}.to_numpy()."
+            f"{first!r} in {name} and {second!r} in {other_name}.{cause} To align them by label, "
+            f"pass {other_name}.loc[{name}.index{'.compute()' * is_lazy}]. To pair them by "
+            f"position, pass {other_name}.to_numpy()."
         )
 
 
@@ -155,6 +173,12 @@ def unmasked(value: Any, as_objects: bool = False) -> Any:
     return np.where(mask, empty, data)[()]
 
 
+def as_array(value: Any, as_objects: bool = False) -> Any:
+    """A plain NumPy array, with masked cells as in `unmasked`."""
+    with FILTER_LOCK if type(value).__module__.startswith("pandas") else nullcontext():
+        return np.asarray(unmasked(value, as_objects))
+
+
 def some_of(values: Sequence[Any], most: int = 8) -> str:
     """The first few values, for a message."""
     shown = ", ".join(repr(value)[:60] for value in values[:most])
@@ -163,7 +187,7 @@ def some_of(values: Sequence[Any], most: int = 8) -> str:
 
 def as_floats(name: str, value: Any, ndim: int) -> Array:
     try:
-        array = np.asarray(unmasked(value))
+        array = as_array(value)
         if array.dtype == object and all(isinstance(v, Real | Decimal | None) for v in array.flat):
             array = array.astype(np.float64)
         array = array.astype(np.float64, casting="same_kind", copy=False)
@@ -184,7 +208,7 @@ def check_floats(name: str, value: Any, ndim: int = 1, allow_infinite: bool = Fa
 
 def check_mask(allowed: Any, shape: tuple[int, ...]) -> Mask:
     """A mask of actions, for all patients or for each, that leaves every patient one."""
-    mask = np.asarray(unmasked(allowed))
+    mask = as_array(allowed)
     if mask.shape not in (shape, shape[1:]) or not np.isin(mask, [0, 1]).all():
         raise ValueError(
             f"allowed must hold True or False for each patient and action, in the shape {shape} "

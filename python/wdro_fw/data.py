@@ -228,9 +228,9 @@ class Dataset:
         return suspects[is_rounding(values.min(axis=0), values.max(axis=0), share)]
 
     def _level_target(self) -> None:
-        # The heaviest row and the mean clear nearly every response.
         typical = self.y[self.weight.argmax()]
-        if not is_rounding(*sorted([typical, self.mean_of(self.y)]), 1e-6):
+        # Nearly every response is cleared by its mean, allowing for the rounding in that sum.
+        if abs(self.mean_of(self.y) - typical) > 1e-6 * abs(typical):
             return
         counted = self._counted_rows()
         low, high = self.y[counted].min(), self.y[counted].max()

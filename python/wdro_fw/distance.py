@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array, check_number, some_of
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK, Array, check_number, some_of
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.data import ROUNDING
 from wdro_fw.exceptions import SolverError
@@ -112,7 +111,7 @@ def _plan_on_a_line(a: Array, b: Array, p: Array, q: Array, norm: Norm) -> tuple
 
 def _distinct(points: Array, weight: Array) -> tuple[Array, Array]:
     points, which = np.unique(points, axis=0, return_inverse=True)
-    return points, np.bincount(which.ravel(), weight)
+    return points, np.asarray(np.bincount(which.ravel(), weight), np.float64)
 
 
 def _plan(a: Array, b: Array, p: Array, q: Array, norm: Norm, order: float) -> tuple[Array, Array]:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from wdro_fw._checks import Array, unmasked
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK, Array, unmasked
 from wdro_fw.data import LARGEST_VALUE, check_sample_weight
+from wdro_fw.partitioned.blocks import is_dask
 from wdro_fw.tables.cells import Cells
 from wdro_fw.tables.columns import read_numbers
 from wdro_fw.tables.encoding import as_table
@@ -15,6 +15,7 @@ from wdro_fw.tables.encoding import as_table
 
 def check_samples(samples: Any, name: str = "samples") -> Array:
     """An (N, m) array, from an array, a table, or a vector of N scalars. Nothing is imputed."""
+    samples = samples.compute() if is_dask(samples) else samples
     with FILTER_LOCK:
         if (table := as_table(samples)) is not None and table.columns:
             samples = np.column_stack([_numbers(series, name) for series in table.iter_columns()])

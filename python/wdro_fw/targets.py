@@ -12,8 +12,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import assert_all_finite, check_array
 
-from wdro_fw._checks import Array, some_of, unmasked
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK, Array, as_array, some_of, unmasked
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.data import check_sample_weight, levelled
 
@@ -65,7 +64,7 @@ def empty_rows(values: Any) -> Any:
     with FILTER_LOCK:
         series = nw.from_native(values, series_only=True, pass_through=True)
         is_null = series.is_null().to_numpy() if isinstance(series, nw.Series) else False
-        array = np.ravel(unmasked(values))
+    array = as_array(values).ravel()
     if array.dtype.kind in "fmM":
         return np.isnan(array)
     if array.dtype.kind not in "OUT":
@@ -110,7 +109,7 @@ def _as_column(y: Any, n_rows: int, role: str) -> tuple[Any, str]:
 
 def _as_vector(y: Any, name: str) -> Any:
     try:
-        array = np.asarray(unmasked(y, as_objects=True))
+        array = as_array(y, as_objects=True)
     except ValueError as error:
         raise ValueError(f"{name} must hold one value per row, not lists or records.") from error
     if array.shape[1:] == (1,):

@@ -10,16 +10,24 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw._checks import Array, IndexArray, check_floats, check_number, keyed, some_of, unmasked
+from wdro_fw._checks import (
+    FILTER_LOCK,
+    Array,
+    IndexArray,
+    check_floats,
+    check_number,
+    keyed,
+    some_of,
+    unmasked,
+)
 from wdro_fw.contracts.ambiguity import WorstCase
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
 from wdro_fw.cross_validation import search_radius, searches_radius
 from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.problem import Problem
 from wdro_fw.samples import check_samples, check_shares
 from wdro_fw.tables.encoding import as_table, in_order
-from wdro_fw.tables.order import check_rows, in_column_order, in_fit_order
+from wdro_fw.tables.order import check_rows, in_column_order
 
 GRID_SIZE = 12
 
@@ -98,13 +106,6 @@ class DecisionEstimator(TabularEstimator, ABC):
         self.n_features_in_, self.items_ = samples.shape[1], items
         self._publish()
         return self
-
-    def _with_labels_applied(self) -> dict[str, Any]:
-        params = super()._with_labels_applied()
-        if not hasattr(self, "items_") or (names := self.items_.names) is None:
-            return params
-        by_name = {name: keyed(given, names) for name, given in params.items()}
-        return by_name | in_fit_order(params, names)
 
     def _held_out_losses(
         self,

@@ -98,10 +98,6 @@ class _Classifier(ClassifierMixin, LinearDRO):
             raise ValueError("class_weight must not be negative.")
         return classes, by_class
 
-    def _with_labels_applied(self) -> dict[str, Any]:
-        labels = listed(self.classes_) if hasattr(self, "classes_") else []
-        return super()._with_labels_applied() | {"class_weight": keyed(self.class_weight, labels)}
-
     def _encode(self, y: Any) -> Array:
         if unknown := set(listed(y)) - set(listed(self.classes_)):
             raise ValueError(f"y has labels that the fit did not see: {sorted(unknown, key=str)}.")

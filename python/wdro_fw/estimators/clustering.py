@@ -4,8 +4,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
 
-from wdro_fw._checks import Array, IndexArray, check_count
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK, Array, IndexArray, check_count
 from wdro_fw.data import Dataset
 
 MOST_CLUSTERED_COLUMNS = 5000

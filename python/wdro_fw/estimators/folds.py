@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK
 from wdro_fw.cross_validation import Split, make_splits
 from wdro_fw.targets import check_labels
 

@@ -59,14 +59,6 @@ class Grouped(LinearDRO):
             return GroupNorm(groups)
         return GroupNorm(groups, keyed(self.group_weights, members_by_label(groups)))
 
-    def _with_labels_applied(self) -> dict[str, Any]:
-        params = super()._with_labels_applied()
-        if hasattr(self, "ambiguity_"):
-            params["group_weights"] = keyed(self.group_weights, self.groups_)
-            if self.encoding_:
-                params["groups"] = keyed(self.groups, self.encoding_.names)
-        return params
-
     def _publish(self, problem: Problem) -> None:
         super()._publish(problem)  # type: ignore[safe-super]
         norm = problem.ambiguity.norm  # type: ignore[attr-defined]

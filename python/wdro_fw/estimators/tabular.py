@@ -11,8 +11,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from wdro_fw._checks import Array
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK, Array
 from wdro_fw.data import (
     SINGLE_ROUNDING,
     Dataset,
@@ -25,7 +24,7 @@ from wdro_fw.partitioned.blocks import check_collection, is_dask, read_together
 from wdro_fw.tables.columns import NumberColumn
 from wdro_fw.tables.encoding import Encoding, as_table, check_columns, learn_encoding
 from wdro_fw.tables.masked import encode_array, has_masked_cells, is_masked, learn_masked
-from wdro_fw.tables.order import check_rows, in_fit_order
+from wdro_fw.tables.order import check_rows
 from wdro_fw.targets import as_matrix, check_responses
 
 NO_DASK = (
@@ -83,13 +82,6 @@ class TabularEstimator(BaseEstimator):
         y = check_responses(y, features.matrix.shape[0])
         data = Dataset(features.matrix, y, n_threads=self.n_threads, feature_names=features.names)
         return replace(features, matrix=with_constants(features.matrix, data.rounded)), y
-
-    def _with_labels_applied(self) -> dict[str, Any]:
-        """The parameters, in a form that means the same once saving has dropped pandas' labels."""
-        params: dict[str, Any] = self.get_params(deep=False)
-        if encoding := getattr(self, "encoding_", None):
-            params |= in_fit_order(params, encoding.encoded_names)
-        return params
 
     def _remember(self, features: Features) -> None:
         self.encoding_ = encoding = features.encoding

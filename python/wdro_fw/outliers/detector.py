@@ -6,8 +6,15 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from wdro_fw._checks import Array, Mask, check_choice, check_count, check_flag, check_number
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import (
+    FILTER_LOCK,
+    Array,
+    Mask,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+)
 from wdro_fw.data import NORMAL_MAD, ROUNDING
 from wdro_fw.estimators.regression import DRORegressor
 from wdro_fw.estimators.tabular import TabularRegressor

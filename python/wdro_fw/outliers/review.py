@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wdro_fw._checks import Array, unmasked
+from wdro_fw._checks import Array, as_array
 from wdro_fw.tables.order import check_rows
 from wdro_fw.targets import empty_rows
 
@@ -50,8 +50,7 @@ def review_metrics(flagged: Any, reviewed: Any) -> ReviewMetrics:
 
 
 def _as_bits(name: str, values: Any) -> Array:
-    values = unmasked(values)
-    given = np.asarray(values, object)
+    given = as_array(values).astype(object)
     is_filled = ~empty_rows(values) if given.ndim == 1 else None
     if is_filled is None or not set(given[is_filled]) <= {0, 1}:
         raise ValueError(f"{name} must be a sequence of True and False, or of 1 and 0.")

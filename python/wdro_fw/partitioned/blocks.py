@@ -10,8 +10,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from wdro_fw._checks import as_floats, check_same_order, some_of, unmasked
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK, as_array, as_floats, check_same_order, some_of
 
 FAN_IN = 8
 
@@ -91,7 +90,7 @@ def _aligned(name: str, values: Any, X: Any) -> Any:
     if hasattr(values, "to_dask_array"):
         values = values.to_dask_array()
     elif not is_dask(values):
-        values = np.asarray(unmasked(values, as_objects=True))
+        values = as_array(values, as_objects=True)
         values = da.from_array(values.astype(object) if values.dtype.kind == "T" else values, -1)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:

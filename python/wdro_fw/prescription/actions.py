@@ -6,8 +6,16 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from wdro_fw._checks import Array, IndexArray, Mask, check_mask, some_of, unmasked
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import (
+    FILTER_LOCK,
+    Array,
+    IndexArray,
+    Mask,
+    as_array,
+    check_mask,
+    some_of,
+    unmasked,
+)
 from wdro_fw.tables.encoding import as_table
 from wdro_fw.targets import check_labels, empty_rows, listed, plain_text, sorted_labels
 
@@ -89,7 +97,7 @@ def by_action(name: str, given: Any, actions: Any, default: Any = None) -> Any:
     if _is_keyed(given, actions):
         given = given.to_dict()
     if not isinstance(given, Mapping):
-        return np.asarray(unmasked(given))
+        return as_array(given)
     labels = listed(actions)
     spelt = {plain_text(str(label)): label for label in labels}
     found = {

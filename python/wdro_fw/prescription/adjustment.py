@@ -6,8 +6,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import RidgeCV
 
-from wdro_fw._checks import Array, IndexArray
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
+from wdro_fw._checks import FILTER_LOCK, Array, IndexArray
 from wdro_fw.data import levelled
 from wdro_fw.estimators.classification import DROClassifier
 from wdro_fw.prescription.support import column_units

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from wdro_fw._checks import Array, by_label
 from wdro_fw.estimators.grouped import Grouped
 from wdro_fw.prescription.knn import DROKNNRegressor
-from wdro_fw.tables.order import in_fit_order
+from wdro_fw.tables.order import in_column_order
 
 HALF_SAMPLES = 16
 
@@ -19,8 +19,11 @@ def for_columns(model: Any, names: list[str] | None) -> Any:
     """A model is fitted on a bare matrix, so its labelled parameters are put in order first."""
     if not hasattr(model, "get_params"):
         return model
-    params = model.get_params(deep=False)
-    changes = in_fit_order(params, names)
+    changes = {
+        name: ordered
+        for name, given in model.get_params(deep=False).items()
+        if (ordered := in_column_order(given, names)) is not given
+    }
     if isinstance(model, Grouped) and not isinstance(model.groups, Mapping):
         changes["groups"] = by_label("groups", model.groups, names)
     return clone(model).set_params(**changes) if changes else model

@@ -7,13 +7,14 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from wdro_fw._checks import by_label, check_same_order, labels_of, some_of
-from wdro_fw.contracts.filter_lock import FILTER_LOCK
-from wdro_fw.contracts.part import Part
+from wdro_fw._checks import FILTER_LOCK, by_label, check_same_order, labels_of, some_of
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.weighted import Mahalanobis, Weighted, square_by_label
 from wdro_fw.partitioned.blocks import is_dask
 from wdro_fw.supports import Polyhedron, Region
+
+# These fields have one entry per face or per group.
+NOT_BY_COLUMN: dict[type, str] = {Polyhedron: "d", GroupNorm: "weights"}
 
 
 def in_column_order(part: Any, columns: Any) -> Any:
@@ -22,11 +23,7 @@ def in_column_order(part: Any, columns: Any) -> Any:
         return part
     changes = {}
     for field in fields(part):
-        # These have one entry per face or per group.
-        if not field.init or (type(part), field.name) in [
-            (Polyhedron, "d"),
-            (GroupNorm, "weights"),
-        ]:
+        if not field.init or NOT_BY_COLUMN.get(type(part)) == field.name:
             continue
         given, name = getattr(part, field.name), f"{field.name} of {type(part).__name__}"
         if is_dataclass(given):
@@ -70,17 +67,8 @@ def check_rows(**arguments: Any) -> None:
     }
     with FILTER_LOCK:
         for first, second in combinations(indexes, 2):
-            check_same_order(first, indexes[first], second, indexes[second])
+            check_same_order(first, indexes[first], second, indexes[second], first not in local)
 
 
 def _is_pandas(value: Any) -> bool:
     return nw.dependencies.is_pandas_dataframe(value) or nw.dependencies.is_pandas_series(value)
-
-
-def in_fit_order(params: dict[str, Any], columns: Any) -> dict[str, Any]:
-    """Those of an estimator's parameters that change when put in the order of the columns."""
-    changes = {}
-    for name, given in params.items():
-        if isinstance(given, Part) and (ordered := in_column_order(given, columns)) is not given:
-            changes[name] = ordered
-    return changes
