@@ -4,19 +4,17 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.estimators.base import LinearDRO
 from wdro_fw.estimators.grouped import Grouped
-from wdro_fw.estimators.tabular import Features
+from wdro_fw.estimators.tabular import Features, TabularRegressor
 from wdro_fw.problem import Problem
 
 
-class _Regressor(RegressorMixin, LinearDRO):
+class _Regressor(TabularRegressor, LinearDRO):
     def _check_loss(self, loss: Loss) -> None:
         if loss.kind != "residual":
             raise ValueError(f"loss={self.loss!r} is for labels; use it with DROClassifier.")
@@ -26,11 +24,6 @@ class _Regressor(RegressorMixin, LinearDRO):
 
     def predict(self, X: Any) -> Any:
         return self._from_scores(X, np.asarray)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination."""
-        predicted, y, weight = self._for_scoring(X, y, sample_weight)
-        return float(r2_score(y, predicted, sample_weight=weight))
 
 
 class DRORegressor(_Regressor):
@@ -80,7 +73,19 @@ class DRORegressor(_Regressor):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self._keep(locals())
+        self.loss = loss
+        self.ambiguity = ambiguity
+        self.radius = radius
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
         return self.ambiguity
@@ -126,7 +131,21 @@ class GWGLRegressor(Grouped, _Regressor):
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self._keep(locals())
+        self.groups = groups
+        self.radius = radius
+        self.loss = loss
+        self.group_weights = group_weights
+        self.n_groups = n_groups
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
         return Wasserstein(self._group_norm(features, sample_weight), target_cost=math.inf)
