@@ -1,23 +1,26 @@
 """How one column of a table becomes columns of a matrix."""
 
 import warnings
-from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import OneHotEncoder
 
 from wdro_fw._checks import Array, IndexArray, some_of
 from wdro_fw.data import MOST_DENSE_ENTRIES
 from wdro_fw.exceptions import LevelWarning
-from wdro_fw.tables.cells import Cells, level_name
-
-EMPTY = ""
-MEDIAN_ROWS = 20_000
+from wdro_fw.tables.cells import Cells, reading
+from wdro_fw.tables.levels import (
+    EMPTY,
+    find_levels,
+    find_levels_loosely,
+    is_number,
+    level_name,
+    positions_by,
+)
+from wdro_fw.tables.median import RowWeights
 
 
 @dataclass(frozen=True)
@@ -29,18 +32,21 @@ class NumberColumn:
     empty_cells: int
 
     @classmethod
-    def learn(cls, name: Any, values: Array) -> "NumberColumn":
-        from sklearn.impute import SimpleImputer
-
-        empty_cells = int(np.isnan(values).sum())
+    def learn(cls, name: Any, values: Array, weights: RowWeights | None = None) -> "NumberColumn":
+        weights = weights or RowWeights(values.size, None)
+        is_empty = np.isnan(values)
+        empty_cells = int(np.count_nonzero(is_empty[weights.counted])) if is_empty.any() else 0
         # Without empty cells the median is only kept for later tables, so some rows will do.
-        some = values if empty_cells else values[:: values.size // MEDIAN_ROWS + 1]
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True).fit(some[:, None])
-        return cls(name, float(imputer.statistics_[0]), empty_cells)
+        fill = weights.median(values) if empty_cells else weights.quick_median(values)
+        return cls(name, fill, empty_cells)
+
+    @property
+    def width(self) -> int:
+        return 1 + (self.empty_cells > 0)
 
     @property
     def encoded_names(self) -> list[str]:
-        return [str(self.name), f"{self.name} (empty)"][: 1 + (self.empty_cells > 0)]
+        return [str(self.name), f"{self.name} (empty)"][: self.width]
 
     def encode(self, values: Array) -> Array:
         is_empty = np.isnan(values)
@@ -54,54 +60,79 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """One indicator per level, or one in all for two levels. Empty cells are the first level."""
+    """One indicator per level, or one in all for two levels. Empty cells are the first level.
+
+    `is_number` marks the levels that the fit met only as numbers, whose spelling it never saw.
+    `matching` is "loose" for a model from a file of format 1, which keeps its predictions.
+    """
 
     name: Any
     levels: list[str]
     shares: Array
     empty_cells: int
+    is_number: list[bool]
+    matching: Literal["strict", "loose"] = "strict"
 
     @classmethod
-    def learn(cls, cells: Cells, weight: Array | None) -> "CategoryColumn":
+    def learn(cls, cells: Cells, weights: RowWeights) -> "CategoryColumn":
         values = [value for value in cells.distinct if value is not None]
-        texts = sorted(values) if not cells.not_numbers() else sorted(map(level_name, values))
+        texts = {level_name(value) for value in values if not is_number(value)}
+        names = sorted(map(level_name, values)) if texts else map(level_name, sorted(values))
         is_empty = np.array([value is None for value in cells.distinct])
-        empty_cells = int(is_empty[cells.codes].sum())
-        levels = [EMPTY] * (empty_cells > 0) + list(dict.fromkeys(map(level_name, texts)))
-        if alike := [group for group in _by_key(levels, str.casefold).values() if len(group) > 1]:
-            warnings.warn(
-                f"Column {cells.name!r} has levels that differ only in case: {some_of(alike)}. "
-                "They are kept apart. If they mean the same, change them to one case.",
-                LevelWarning,
-                stacklevel=2,
+        empty_cells = int(is_empty[cells.codes[weights.counted]].sum())
+        levels = [EMPTY] * (empty_cells > 0) + list(dict.fromkeys(names))
+        if alike := [same for same in positions_by(str.casefold, levels).values() if len(same) > 1]:
+            _warn(
+                f"Column {cells.name!r} has levels that differ only in case: "
+                f"{some_of([[levels[k] for k in same] for same in alike])}. "
+                "They are kept apart. If they mean the same, change them to one case."
             )
-        totals = np.bincount(_positions(cells, levels)[cells.codes], weight, len(levels))
-        return cls(cells.name, levels, totals / totals.sum(), empty_cells)
+        places = {level: k for k, level in enumerate(levels)}
+        positions = np.array([places.get(level_name(value), -1) for value in cells.distinct])
+        totals = np.bincount(positions[cells.codes], weights.weight, len(levels))
+        numbers = [level != EMPTY and level not in texts for level in levels]
+        return cls(cells.name, levels, totals / totals.sum(), empty_cells, numbers)
 
     @property
     def _dropped(self) -> int:
         return int(len(self.levels) == 2)
 
     @property
+    def width(self) -> int:
+        return len(self.levels) - self._dropped
+
+    @property
     def encoded_names(self) -> list[str]:
         return [f"{self.name}={level or '(empty)'}" for level in self.levels[self._dropped :]]
 
+    def read(self, series: Any) -> Cells:
+        return Cells.of(series, ("Float32",)) if self.matching == "loose" else Cells.of(series)
+
+    def _positions(self, values: list[Any]) -> IndexArray:
+        """Where each value stands among the levels, or -1."""
+        if self.matching == "loose":
+            return find_levels_loosely(values, self.levels)
+        positions, unclear = find_levels(values, self.levels, self.is_number)
+        if unclear:
+            _warn(
+                f"Column {self.name!r} holds numbers that could each be several of the fit's "
+                f"levels: {some_of(unclear)}. Read it as text, so that codes keep all their digits."
+            )
+        return positions
+
     def encode(self, cells: Cells) -> Any:
         """A row of an unknown level gets the mean of the training rows."""
-        positions = _positions(cells, self.levels)
+        positions = self._positions(cells.distinct)
         pairs = zip(cells.distinct, positions, strict=True)
-        unseen = [value for value, k in pairs if k < 0 and value is not None]
-        if unseen:
-            warnings.warn(
+        if unseen := {level_name(value) for value, k in pairs if k < 0 and value is not None}:
+            _warn(
                 f"Column {self.name!r} has levels that the fit did not see: "
-                f"{some_of(sorted(map(level_name, unseen)))}. They are treated as average.",
-                LevelWarning,
-                stacklevel=2,
+                f"{some_of(sorted(unseen))}. They are treated as average."
             )
+        # The last row, which -1 picks, is all zero.
+        indicators = sparse.eye_array(len(self.levels) + 1, len(self.levels), format="csr")
         codes = positions[cells.codes, None]
-        known = np.arange(len(self.levels))
-        encoder = OneHotEncoder(handle_unknown="ignore").fit(known[:, None])
-        encoded = sparse.csr_array(encoder.transform(codes))
+        encoded = indicators[codes[:, 0]]
         if (unknown := int((codes < 0).sum())) * len(self.levels) > MOST_DENSE_ENTRIES:
             raise ValueError(
                 f"Column {self.name!r} has {unknown:,} cells of unknown level. Their averages over "
@@ -119,41 +150,24 @@ Column = NumberColumn | CategoryColumn
 def read_numbers(series: Any) -> Array | Cells:
     """The column as floats with NaN for empty cells, or its cells if some are not numbers."""
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-        values: Array = np.asarray(series.cast(nw.Float64).to_numpy(), np.float64)
-    elif (cells := Cells.of(series)).not_numbers():
-        return cells
-    else:
-        values = cells.numbers()
+        with reading(series):
+            values = np.asarray(series.cast(nw.Float64).to_numpy(), np.float64)
+        return _finite(series.name, values)
+    return numbers_if_all(Cells.of(series))
+
+
+def numbers_if_all(cells: Cells) -> Array | Cells:
+    return cells if cells.not_numbers() else _finite(cells.name, cells.numbers())
+
+
+def _finite(name: Any, values: Array) -> Array:
     if (is_infinite := np.isinf(values)).any():
         raise ValueError(
-            f"X contains infinity in column {series.name!r}, first in row {is_infinite.argmax()}. "
+            f"X contains infinity in column {name!r}, first in row {is_infinite.argmax()}. "
             "Correct those cells, or empty them to have them imputed."
         )
     return values
 
 
-def _by_key(levels: list[str], key: Any) -> dict[Any, list[str]]:
-    groups = defaultdict(list)
-    for level in levels:
-        groups[key(level)].append(level)
-    return groups
-
-
-def _loosely(level: str) -> Any:
-    """Ignores case, and how a code is written: a file reader turns "01" into 1."""
-    with suppress(ValueError):
-        if level[-1:].isdigit():
-            return float(level)
-    return {"true": 1.0, "false": 0.0}.get(level.casefold(), level.casefold())
-
-
-def _positions(cells: Cells, levels: list[str]) -> IndexArray:
-    """Where each distinct value stands among the levels, or -1."""
-    exact, alike = {level: k for k, level in enumerate(levels)}, _by_key(levels, _loosely)
-
-    def position(name: str) -> int:
-        close = alike.get(_loosely(name), [])
-        return exact.get(name, exact[close[0]] if len(close) == 1 else -1)
-
-    names = [EMPTY if value is None else level_name(value) for value in cells.distinct]
-    return np.array([position(name) for name in names], np.intp)
+def _warn(message: str) -> None:
+    warnings.warn(message, LevelWarning, stacklevel=3)
