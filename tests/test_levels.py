@@ -13,7 +13,6 @@ from sklearn import config_context
 import wdro_fw as wdro
 from example_tables import patients
 from stored_models import CASES, answers, fit
-from wdro_fw.tables.median import MEDIAN_ROWS
 
 pytestmark = pytest.mark.filterwarnings("error::wdro_fw.LevelWarning")
 KINDS = pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
@@ -179,7 +178,7 @@ def test_the_median_is_that_of_repeated_rows(seed, scale):
 
 def test_a_long_table_has_the_median_of_its_repeated_rows():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"x": rng.random(2 * MEDIAN_ROWS)})
+    table = pd.DataFrame({"x": rng.random(200_000)})
     counts = rng.integers(0, 3, len(table)) * (1 + (table["x"] > 0.7)).to_numpy()
     repeated = table.loc[table.index.repeat(counts)]
 

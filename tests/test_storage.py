@@ -95,10 +95,12 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2.* Upgrade"),
+        ('"version": 2', '"version": 3', "version 3.* Upgrade"),
         ('"class": "RepeatedKFold"', '"class": "os.system"', "damaged"),
         ('"dtype": "<f8"', '"dtype": "O"', "damaged"),
-        ('"radius_"', '"predict"', "damaged"),
+        ('"radius_search"', '"predict"', "damaged"),
+        ('"mapping", "items": []', '"mapping", "items": [["predict", 0]]', "damaged"),
+        ('"mapping", "items": []', '"mapping", "items": [["coef_", 0]]', "damaged"),
         ('"shape": [', '"shape": [99999999999, ', "damaged"),
     ],
 )

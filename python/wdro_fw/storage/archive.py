@@ -11,8 +11,12 @@ from typing import IO, Any
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.exceptions import ModelFileError, PluginError
 from wdro_fw.storage.codec import Reader, Writer
+from wdro_fw.storage.migration import STEPS
+from wdro_fw.storage.objects import build
+from wdro_fw.storage.records import Misfit, One, Place, Record
+from wdro_fw.storage.schema import ESTIMATORS, SCHEMA, VERSION
 
-FORMAT, VERSION = "wdro_fw model", 1
+FORMAT = "wdro_fw model"
 DOCUMENT = "model.json"
 
 
@@ -22,6 +26,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"save takes an estimator of wdro_fw; got a {type(model).__name__}.")
     writer = Writer()
     document = {"format": FORMAT, "version": VERSION, "model": writer.write(model, "model")}
+    try:
+        _checked(document["model"], writer.members)
+    except Misfit as error:
+        raise ValueError(
+            f"Cannot save a model that was changed after its fit: {error}. Fit it again."
+        ) from error
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save in {target.parent}: there is no such folder.")
@@ -70,7 +80,13 @@ def _read(file: IO[bytes], size: int) -> Any:
             f"The file has format version {document['version']}, and this release reads up to "
             f"{VERSION}. Upgrade wdro_fw."
         )
-    model = Reader(members).read(document["model"])
-    if not isinstance(model, TabularEstimator):
-        raise ValueError("it holds no estimator")
-    return model
+    node = document["model"]
+    for version in range(document["version"], VERSION):
+        node = STEPS[version](node)
+    return build(_checked(node, members))
+
+
+def _checked(node: Any, members: dict[str, bytes]) -> Record:
+    record = Reader(members).read(node)
+    One(*ESTIMATORS).check(record, Place(SCHEMA, "model"))
+    return record

@@ -1,10 +1,12 @@
-"""The only classes that a file can make `load` build.
+"""The class behind each record of the schema, and the attribute behind each of its fields.
 
-Their names, their fields and the estimators' fitted attributes are the stored format. Renaming one
-needs a new format version and a migration.
+These are the only classes that a file can make `load` build. To move or rename a class or an
+attribute, change its entry here: no file changes.
 """
 
-from sklearn import model_selection
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
@@ -31,32 +33,149 @@ from wdro_fw.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.tables.encoding import Encoding
 
 
-def _by_name(*classes: type) -> dict[str, type]:
-    return {cls.__name__: cls for cls in classes}
+def _same(value: Any) -> Any:
+    return value
 
 
-ESTIMATORS = _by_name(
-    DRORegressor,
-    GWGLRegressor,
-    DROClassifier,
-    GWGLClassifier,
-    OutlierDetector,
-    DROKNNRegressor,
-    Prescriber,
-    Portfolio,
-    Newsvendor,
-)
+@dataclass(frozen=True)
+class Attribute:
+    """An attribute that takes more than a name.
 
-RECORDS = _by_name(
-    *(Absolute, EpsilonInsensitive, Huber, Pinball, Squared, Hinge, Logistic, Multinomial),
-    *(Lp, GroupNorm, Mahalanobis, Weighted, Wasserstein, Box, Polyhedron),
-    *(KL, ChiSquare, TotalVariation),
-    *(Solution, RadiusSearch, Encoding, NumberColumn, CategoryColumn, Leverage),
-    *(Reference, OutcomeModel, Support, Items),
-)
+    `record` picks one where its class has several. `may_be_absent` stores its absence as null.
+    `to_file` and `from_file` convert its value.
+    """
 
-SPLITTERS = {
-    name: cls
-    for name, cls in vars(model_selection).items()
-    if isinstance(cls, type) and hasattr(cls, "get_n_splits")
+    name: str
+    record: str | None = None
+    may_be_absent: bool = False
+    to_file: Callable[[Any], Any] = _same
+    from_file: Callable[[Any], Any] = _same
+
+
+Attributes = dict[str, str | Attribute]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A field that `attributes` leaves out has the attribute of its own name.
+
+    `constants` are further arguments of the constructor. For an estimator, `fit` names the record
+    of its fitted attributes.
+    """
+
+    cls: type
+    attributes: Attributes = field(default_factory=dict)
+    constants: dict[str, Any] = field(default_factory=dict)
+    fit: str | None = None
+
+
+CERTIFICATE: Attributes = {"gap_floor": "close_fit"}
+
+CLASSES = {
+    "regressor": Binding(DRORegressor, fit="regressor_fit"),
+    "grouped_regressor": Binding(GWGLRegressor, fit="grouped_regressor_fit"),
+    "classifier": Binding(DROClassifier, fit="classifier_fit"),
+    "grouped_classifier": Binding(GWGLClassifier, fit="grouped_classifier_fit"),
+    "detector": Binding(OutlierDetector, fit="detector_fit"),
+    "knn": Binding(DROKNNRegressor, fit="knn_fit"),
+    "prescriber": Binding(Prescriber, fit="prescriber_fit"),
+    "portfolio": Binding(Portfolio, fit="portfolio_fit"),
+    "newsvendor": Binding(Newsvendor, fit="newsvendor_fit"),
+    "absolute": Binding(Absolute),
+    "squared": Binding(Squared),
+    "pinball": Binding(Pinball),
+    "huber": Binding(Huber),
+    "epsilon_insensitive": Binding(EpsilonInsensitive),
+    "hinge": Binding(Hinge),
+    "logistic": Binding(Logistic),
+    "multinomial": Binding(Multinomial),
+    "lp_norm": Binding(Lp),
+    "group_norm": Binding(GroupNorm),
+    "weighted_norm": Binding(Weighted),
+    "mahalanobis_norm": Binding(Mahalanobis),
+    "wasserstein": Binding(Wasserstein),
+    "kl": Binding(KL),
+    "chi_square": Binding(ChiSquare),
+    "total_variation": Binding(TotalVariation),
+    "box": Binding(Box),
+    "polyhedron": Binding(Polyhedron, {"normals": "C", "limits": "d"}),
+    "linear_solution": Binding(Solution, CERTIFICATE | {"coefficients": "coef"}),
+    "decision_solution": Binding(Solution, CERTIFICATE | {"values": "coef"}, {"intercept": 0.0}),
+    "radius_search": Binding(RadiusSearch),
+    "encoding": Binding(Encoding),
+    "number_column": Binding(NumberColumn),
+    "category_column": Binding(CategoryColumn, {"level_is_number": "is_number"}),
+    "leverage": Binding(
+        Leverage,
+        {
+            "joint_features": "joint",
+            "single_features": "single",
+            "medians": "median",
+            "units": "unit",
+        },
+    ),
+    "training_rows": Binding(Reference, {"responses": "y"}),
+    "outcome_model": Binding(OutcomeModel, {"refits": "halves"}),
+    "recipients": Binding(Support, {"is_indicator": "indicators"}),
+    "items": Binding(Items),
+}
+
+INPUT_FIT: Attributes = {
+    "n_columns": "n_features_in_",
+    "column_names": Attribute("feature_names_in_", may_be_absent=True),
+    "encoding": "encoding_",
+}
+RADIUS_FIT: Attributes = {"radius": "radius_", "radius_search": "radius_search_"}
+LINEAR_FIT: Attributes = {
+    **INPUT_FIT,
+    **RADIUS_FIT,
+    "solution": Attribute("solution_", record="linear_solution"),
+    "iterations": "n_iter_",
+    "ambiguity": "ambiguity_",
+    "feature_scale": "feature_scale_",
+    "target_scale": "target_scale_",
+    "loss": "loss_",
+    "coefficients": "coef_",
+    "intercept": "intercept_",
+}
+CLASSIFIER_FIT: Attributes = LINEAR_FIT | {"classes": "classes_"}
+GROUPED_FIT: Attributes = {"groups_kept": "groups_kept_"}
+DECISION_FIT: Attributes = {
+    **RADIUS_FIT,
+    "n_columns": "n_features_in_",
+    "items": "items_",
+    "solution": Attribute("solution_", record="decision_solution"),
+}
+
+FITTED_ATTRIBUTES: dict[str, Attributes] = {
+    "regressor_fit": LINEAR_FIT,
+    "grouped_regressor_fit": LINEAR_FIT | GROUPED_FIT,
+    "classifier_fit": CLASSIFIER_FIT,
+    "grouped_classifier_fit": CLASSIFIER_FIT | GROUPED_FIT,
+    "detector_fit": {
+        **INPUT_FIT,
+        "regressor": "regressor_",
+        "leverage": "leverage_",
+        "scale": "scale_",
+    },
+    "knn_fit": {
+        **INPUT_FIT,
+        "regressor": "regressor_",
+        "training_rows": "reference_",
+        "n_neighbors": "n_neighbors_",
+        "noise": "noise_",
+    },
+    "prescriber_fit": {
+        **INPUT_FIT,
+        "actions": "actions_",
+        "action_of_row": "action_of_row_",
+        "outcomes": "models_",
+        "recipients": "supports_",
+        "adjusted_means": "adjusted_means_",
+        "best_action": "best_action_",
+        "least_errors": "least_errors_",
+        "xi": "xi_",
+    },
+    "portfolio_fit": DECISION_FIT | {"weights": "weights_"},
+    "newsvendor_fit": DECISION_FIT | {"quantities": "quantity_"},
 }

@@ -1,0 +1,167 @@
+"""What the schema asks of fields together, beyond the dimensions that they share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wdro_fw.storage.records import FINITE, FieldType, Floats, One, Place, Record
+
+
+@dataclass(frozen=True)
+class EncodingOrNone(FieldType):
+    """Without an encoding, the features are the columns."""
+
+    kind: One
+
+    def check(self, value: Any, place: Place) -> None:
+        if value is None:
+            place.bind("features", place.sizes["columns"])
+        else:
+            self.kind.check(value, place)
+
+
+class PerScore(FieldType):
+    """Floats with a first dimension of scores, which is left out where there is just one."""
+
+    def __init__(self, *dimensions: str) -> None:
+        self.dimensions = dimensions
+
+    def check(self, value: Any, place: Place) -> None:
+        if np.ndim(value) > len(self.dimensions):
+            Floats("scores", *self.dimensions).check(value, place)
+            place.require(len(value) > 1, "have no dimension for a single score")
+        else:
+            is_array = self.dimensions or isinstance(value, np.ndarray)
+            (Floats(*self.dimensions) if is_array else FINITE).check(value, place)
+            place.bind("scores", 1)
+
+
+def encoding(record: Record, place: Place) -> None:
+    def width(column: Record) -> int:
+        if column.name == "number_column":
+            return 2 if column["empty_cells"] else 1
+        return 1 if len(column["levels"]) == 2 else len(column["levels"])
+
+    names = [column["name"] for column in record["columns"]]
+    place.require(len(set(names)) == len(names), "name each column once")
+    place.bind("features", sum(map(width, record["columns"])))
+
+
+def category(record: Record, place: Place) -> None:
+    levels = record["levels"]
+    place.require(len(set(levels)) == len(levels), "have distinct levels")
+    place.require(abs(record["shares"].sum() - 1) < 1e-6, "have shares that sum to one")
+    is_first = levels[0] == ""
+    place.require(is_first == (record["empty_cells"] > 0), "start with a level for any empty cells")
+
+
+def column_names(fit: Record, place: Place) -> None:
+    if fit["column_names"] is not None:
+        columns = [] if fit["encoding"] is None else fit["encoding"]["columns"]
+        is_same = fit["column_names"].tolist() == [column["name"] for column in columns]
+        place.require(is_same, "have the column names of its encoding")
+
+
+def _linear(fit: Record, place: Place) -> None:
+    column_names(fit, place)
+    _check_part(fit["ambiguity"], place.sizes["features"], place.at(".ambiguity"))
+
+
+def regressor(fit: Record, place: Place) -> None:
+    _linear(fit, place)
+    place.require(place.sizes["scores"] == 1, "have one score")
+
+
+def classifier(fit: Record, place: Place) -> None:
+    _linear(fit, place)
+    classes, scores, loss = place.sizes["classes"], place.sizes["scores"], fit["loss"].name
+    is_binary = (classes, scores) == (2, 1) and loss != "multinomial"
+    is_multiclass = classes == scores > 1 and loss in ("multinomial", "plugin")
+    place.require(is_binary or is_multiclass, f"have the scores of {classes} classes and its loss")
+
+
+def knn(fit: Record, place: Place) -> None:
+    column_names(fit, place)
+    place.require(1 <= fit["n_neighbors"] <= place.sizes["rows"], "have from 1 to all rows as K")
+
+
+def training_rows(record: Record, place: Place) -> None:
+    counts = np.bincount(record["point_of_row"], minlength=place.sizes["points"])
+    place.require(counts.all(), "have a row for each point")
+
+
+def outcome_model(record: Record, place: Place) -> None:
+    is_knn, refits = record["model"].name == "knn", len(record["refits"])
+    place.require(refits == 0 if is_knn else refits > 1, "have refits, unless its model is a knn")
+
+
+def prescriber(fit: Record, place: Place) -> None:
+    column_names(fit, place)
+    counts = np.bincount(fit["action_of_row"], minlength=place.sizes["actions"])
+    place.require(counts.size > 1 and counts.all(), "have two actions or more, each with rows")
+    for count, outcome, recipients in zip(counts, fit["outcomes"], fit["recipients"], strict=True):
+        sizes = {count, len(recipients["rows"])}
+        if outcome["model"].name == "knn":
+            sizes.add(len(outcome["model"]["fit"]["training_rows"]["responses"]))
+        place.require(len(sizes) == 1, "agree on the number of rows of each action")
+
+
+def portfolio(fit: Record, place: Place) -> None:
+    """Its solution holds the weights and the threshold of the CVaR."""
+    place.at(".solution").bind("values", place.sizes["items"] + 1)
+
+
+def newsvendor(fit: Record, place: Place) -> None:
+    place.at(".solution").bind("values", place.sizes["items"])
+
+
+def per_item(*parameters: str) -> Callable[[Record, Place], None]:
+    """A fitted decision still reads these parameters and its ambiguity set."""
+
+    def rule(estimator: Record, place: Place) -> None:
+        if estimator["fit"] is not None:
+            size = place.sizes["items"]
+            _check_part(estimator["ambiguity"], size, place.at(".ambiguity"))
+            for name in parameters:
+                if estimator[name] is not None:
+                    _check_entries(estimator[name], (1, size), place.at(f".{name}"))
+
+    return rule
+
+
+def _entries(given: Any) -> Any:
+    return list(given.values()) if isinstance(given, dict) else given
+
+
+def _check_entries(given: Any, sizes: tuple[int, ...], place: Place) -> None:
+    entries = np.atleast_1d(_entries(given))
+    is_vector = entries.ndim == 1 and entries.size in sizes and entries.dtype.kind in "biufO"
+    place.require(is_vector, f"hold {' or '.join(map(str, sizes))} numbers")
+
+
+def _check_part(part: Any, size: int, place: Place) -> None:
+    """An ambiguity set, norm or support is for `size` features. A support may bound y too."""
+    match part.name if isinstance(part, Record) else None:
+        case "wasserstein":
+            _check_part(part["norm"], size, place.at(".norm"))
+            _check_part(part["support"], size, place.at(".support"))
+        case "weighted_norm":
+            _check_entries(part["weights"], (size,), place.at(".weights"))
+            movable = np.isfinite(np.asarray(_entries(part["weights"]), float)).sum()
+            _check_part(part["norm"], int(movable), place.at(".norm"))
+        case "mahalanobis_norm":
+            place.require(np.shape(part["matrix"]) == (size, size), f"be {size} by {size}")
+        case "group_norm":
+            groups = list(_entries(part["groups"]))
+            is_lists = groups and np.ndim(groups[0]) > 0
+            covered = 1 + max(map(max, groups)) if is_lists else len(groups)
+            place.require(covered == size, f"cover {size} features")
+        case "box":
+            for side in ("lower", "upper"):
+                if part[side] is not None:
+                    _check_entries(part[side], (1, size, size + 1), place.at(f".{side}"))
+        case "polyhedron":
+            width = np.atleast_2d(_entries(part["normals"])).shape[1]
+            place.require(width in (size, size + 1), f"have {size} coordinates")

@@ -1,0 +1,264 @@
+"""Format 2: every record that a file can hold, with the names and types of its fields.
+
+Nothing here names a class or an attribute; `catalogue.py` does. Any change here needs a new
+version and a step in `migration.py`.
+
+Dimensions: `columns` are those of X, and `features` those of the matrix that encodes it. A linear
+model has one of `scores`, or one for each class.
+"""
+
+from wdro_fw.storage import rules
+from wdro_fw.storage.records import (
+    AMOUNT,
+    COUNT,
+    FINITE,
+    FLAG,
+    LABEL,
+    NUMBER,
+    TEXT,
+    UNIT,
+    Anything,
+    FieldType,
+    Fitted,
+    Flags,
+    Floats,
+    Indices,
+    Labels,
+    Layout,
+    ListOf,
+    Maybe,
+    Named,
+    One,
+    Size,
+    choice,
+)
+
+VERSION = 2
+
+Fields = dict[str, FieldType]
+FEATURES = ("features",)
+
+
+def _given(*names: str) -> Fields:
+    return dict.fromkeys(names, Anything())
+
+
+def _estimator(fit: str, *parameters: str) -> Fields:
+    """`fit` is null before a fit. `extra` maps the names of attributes that a user added."""
+    fitted = Maybe(One(fit, sharing=("features", "items")))
+    return _given(*parameters) | {"fit": fitted, "extra": Named()}
+
+
+LINEAR = (
+    *("loss", "radius", "categorical", "cv", "standardize", "fit_intercept"),
+    *("solver", "tol", "max_iter", "n_threads", "n_jobs", "verbose"),
+)
+GROUPED = (*LINEAR, "groups", "group_weights", "n_groups")
+DECISION = ("radius", "ambiguity", "cv", "n_jobs")
+
+ESTIMATORS = {
+    "regressor": Layout(_estimator("regressor_fit", *LINEAR, "ambiguity")),
+    "grouped_regressor": Layout(_estimator("grouped_regressor_fit", *GROUPED)),
+    "classifier": Layout(_estimator("classifier_fit", *LINEAR, "ambiguity", "class_weight")),
+    "grouped_classifier": Layout(
+        _estimator("grouped_classifier_fit", *GROUPED, "target_cost", "class_weight")
+    ),
+    "detector": Layout(
+        _estimator(
+            "detector_fit",
+            *("threshold", "side", "radius", "resist_leverage", "categorical", "n_threads"),
+        )
+    ),
+    "knn": Layout(
+        _estimator(
+            "knn_fit", "n_neighbors", "loss", "ambiguity", "radius", "categorical", "n_threads"
+        )
+    ),
+    "prescriber": Layout(
+        _estimator(
+            "prescriber_fit",
+            *("goal", "outcome_model", "guard", "xi", "categorical", "n_threads", "n_jobs"),
+        )
+    ),
+    "portfolio": Layout(
+        _estimator("portfolio_fit", *DECISION, "tail", "risk_aversion", "min_weight", "max_weight"),
+        rules.per_item("min_weight", "max_weight"),
+    ),
+    "newsvendor": Layout(
+        _estimator(
+            "newsvendor_fit", *DECISION, "price", "cost", "salvage", "shortage_cost", "capacity"
+        ),
+        rules.per_item("price", "cost", "salvage", "shortage_cost"),
+    ),
+}
+
+PARTS = {
+    "absolute": Layout({}),
+    "squared": Layout({}),
+    "pinball": Layout(_given("quantile")),
+    "huber": Layout(_given("delta")),
+    "epsilon_insensitive": Layout(_given("epsilon")),
+    "hinge": Layout({}),
+    "logistic": Layout({}),
+    "multinomial": Layout({}),
+    "lp_norm": Layout(_given("p")),
+    "group_norm": Layout(_given("groups", "weights")),
+    "weighted_norm": Layout(_given("weights", "norm")),
+    "mahalanobis_norm": Layout(_given("matrix")),
+    "wasserstein": Layout(_given("norm", "order", "target_cost", "support")),
+    "kl": Layout({}),
+    "chi_square": Layout({}),
+    "total_variation": Layout({}),
+    "box": Layout(_given("lower", "upper")),
+    "polyhedron": Layout(_given("normals", "limits")),
+    "plugin": Layout({"kind": TEXT, "name": TEXT, "package": TEXT, "state": Named()}),
+    "splitter": Layout({"class": TEXT, "arguments": Named()}),
+}
+
+INPUT_FIT: Fields = {
+    "n_columns": Size("columns"),
+    "column_names": Maybe(Labels("columns")),
+    "encoding": rules.EncodingOrNone(One("encoding", sharing=("columns", "features"))),
+}
+RADIUS_FIT: Fields = {"radius": AMOUNT, "radius_search": Maybe(One("radius_search"))}
+LINEAR_FIT: Fields = {
+    **INPUT_FIT,
+    **RADIUS_FIT,
+    "solution": One("linear_solution", sharing=("scores", "features")),
+    "iterations": COUNT,
+    "ambiguity": One("wasserstein", "kl", "chi_square", "total_variation", "plugin"),
+    "feature_scale": Floats("features", low=0),
+    "target_scale": UNIT,
+}
+REGRESSOR_FIT: Fields = {
+    **LINEAR_FIT,
+    "loss": One("absolute", "squared", "pinball", "huber", "epsilon_insensitive", "plugin"),
+    "coefficients": Floats("features"),
+    "intercept": FINITE,
+}
+CLASSIFIER_FIT: Fields = {
+    **LINEAR_FIT,
+    "loss": One("hinge", "logistic", "multinomial", "plugin"),
+    "classes": Labels("classes"),
+    "coefficients": Floats("scores", "features"),
+    "intercept": Floats("scores"),
+}
+GROUPED_FIT: Fields = {"groups_kept": ListOf("kept groups", LABEL)}
+DECISION_FIT: Fields = {
+    **RADIUS_FIT,
+    "n_columns": Size("items"),
+    "items": One("items", sharing=("items",)),
+    "solution": One("decision_solution", sharing=("values",)),
+}
+OUTCOME_MODEL = Fitted("knn", "regressor", "grouped_regressor", "detector", sharing=FEATURES)
+
+FITS = {
+    "regressor_fit": Layout(REGRESSOR_FIT, rules.regressor),
+    "grouped_regressor_fit": Layout(REGRESSOR_FIT | GROUPED_FIT, rules.regressor),
+    "classifier_fit": Layout(CLASSIFIER_FIT, rules.classifier),
+    "grouped_classifier_fit": Layout(CLASSIFIER_FIT | GROUPED_FIT, rules.classifier),
+    "detector_fit": Layout(
+        {
+            **INPUT_FIT,
+            "regressor": Fitted("regressor", sharing=FEATURES),
+            "leverage": One("leverage", sharing=FEATURES),
+            "scale": UNIT,
+        },
+        rules.column_names,
+    ),
+    "knn_fit": Layout(
+        {
+            **INPUT_FIT,
+            "regressor": Fitted("regressor", sharing=FEATURES),
+            "training_rows": One("training_rows", sharing=("rows", "features")),
+            "n_neighbors": COUNT,
+            "noise": AMOUNT,
+        },
+        rules.knn,
+    ),
+    "prescriber_fit": Layout(
+        {
+            **INPUT_FIT,
+            "actions": Labels("actions"),
+            "action_of_row": Indices("rows", into="actions"),
+            "outcomes": ListOf("actions", One("outcome_model", sharing=FEATURES)),
+            "recipients": ListOf("actions", One("recipients", sharing=FEATURES)),
+            "adjusted_means": Floats("actions"),
+            "best_action": LABEL,
+            "least_errors": Floats("actions", low=0),
+            "xi": AMOUNT,
+        },
+        rules.prescriber,
+    ),
+    "portfolio_fit": Layout(DECISION_FIT | {"weights": Floats("items")}, rules.portfolio),
+    "newsvendor_fit": Layout(DECISION_FIT | {"quantities": Floats("items")}, rules.newsvendor),
+}
+
+CERTIFICATE: Fields = {
+    "objective": NUMBER,
+    "lower_bound": Maybe(NUMBER),
+    "status": TEXT,
+    "iterations": COUNT,
+    "solver": TEXT,
+    "reason": TEXT,
+    "gap_floor": AMOUNT,
+}
+
+PIECES = {
+    "linear_solution": Layout(
+        {"coefficients": rules.PerScore("features"), "intercept": rules.PerScore(), **CERTIFICATE}
+    ),
+    "decision_solution": Layout({"values": Floats("values"), **CERTIFICATE}),
+    "radius_search": Layout(
+        {"radii": Floats("radii", low=0), "losses": Floats("folds", "radii", finite=False)}
+    ),
+    "encoding": Layout(
+        {"columns": ListOf("columns", One("number_column", "category_column"))}, rules.encoding
+    ),
+    "number_column": Layout({"name": LABEL, "fill": NUMBER, "empty_cells": COUNT}),
+    "category_column": Layout(
+        {
+            "name": LABEL,
+            "levels": ListOf("levels", TEXT),
+            "shares": Floats("levels", low=0),
+            "empty_cells": COUNT,
+            "level_is_number": ListOf("levels", FLAG),
+            "matching": choice("strict", "loose"),
+        },
+        rules.category,
+    ),
+    "leverage": Layout(
+        {
+            "joint_features": Indices("joint features", into="features"),
+            "center": Floats("joint features"),
+            "whitening": Floats("joint features", "joint features"),
+            "single_features": Indices("single features", into="features"),
+            "medians": Floats("single features"),
+            "units": Floats("single features", low=0),
+        }
+    ),
+    "training_rows": Layout(
+        {
+            "points": Floats("points", "features"),
+            "point_of_row": Indices("rows", into="points"),
+            "responses": Floats("rows"),
+            "metric": Floats("features", low=0),
+        },
+        rules.training_rows,
+    ),
+    "outcome_model": Layout(
+        {"model": OUTCOME_MODEL, "noise": AMOUNT, "refits": ListOf("refits", OUTCOME_MODEL)},
+        rules.outcome_model,
+    ),
+    "recipients": Layout(
+        {
+            "rows": Floats("rows", "features"),
+            "units": Floats("features", low=0),
+            "is_indicator": Flags("features"),
+            "reach": AMOUNT,
+        }
+    ),
+    "items": Layout({"names": Maybe(ListOf("items", LABEL)), "sizes": Floats("items", low=0)}),
+}
+
+SCHEMA = ESTIMATORS | PARTS | FITS | PIECES
