@@ -10,7 +10,7 @@ from sklearn.model_selection import RepeatedKFold
 
 import wdro_fw as wdro
 from example_tables import patients
-from wdro_fw.storage.schema import VERSION
+from wdro_fw.storage.archive import VERSION
 
 TABLE, Y = patients(120)
 NUMBERS = TABLE[["age", "site", "smoker"]].to_numpy(float)

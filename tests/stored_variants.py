@@ -48,12 +48,14 @@ LEVEL_TABLE = pd.DataFrame(
     {name: np.random.default_rng(k).permutation(9 * LEVELS[name]) for k, name in enumerate(LEVELS)}
 )
 HALVES = pl.DataFrame({"c": [0.1, 2.3, 250.1] * 12}).cast(pl.Float16)
+SPANS = pd.DataFrame({"c": [dt.timedelta(int(k)) for k in THREE]}, dtype=object)
 
 # The estimator, then what it is fitted on.
 VARIANTS = {
     "levels": (DRORegressor(radius=0.001, categorical=list(LEVELS)), LEVEL_TABLE, Y),
     "levels_knn": (wdro.DROKNNRegressor(3, radius=0.001, categorical=[*LEVELS]), LEVEL_TABLE, Y),
     "half_floats": (DRORegressor(radius=0.001, categorical="c"), HALVES, Y),
+    "spans": (DRORegressor(radius=0.001, categorical="c"), SPANS, Y),
     "integer_names": (GWGLRegressor([[7, 8]], 0.01), NAMED.set_axis([7, 8, 9], axis=1), Y),
     "tuple_names": (DRORegressor(), NAMED.set_axis([("a", 1), ("a", 2), ("b", 1)], axis=1), Y),
     "sparse": (

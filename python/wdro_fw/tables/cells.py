@@ -54,16 +54,19 @@ class Cells:
     codes: IndexArray
 
     @classmethod
-    def of(cls, series: Any, short_floats: tuple[str, ...] = ("Float16", "Float32")) -> "Cells":
-        """Codes in `short_floats` are read as they print: 250.1, not 250.100006."""
+    def of(cls, series: Any, loosely: bool = False) -> "Cells":
+        """`loosely` reads as models saved in format 1 did, which rounds some long codes."""
         if series.dtype.is_temporal():
             raise _date_error(series.name)
         if series.dtype.is_nested():
             raise _nested_error(series.name)
         with reading(series):
-            distinct, codes = _factorize(series)
-            if str(series.dtype) in short_floats:
-                short = np.dtype(str(series.dtype).lower()).type
+            distinct, codes = _factorize_by_lookup(series) if loosely else _factorize(series)
+            if loosely:
+                distinct = [float(v) if isinstance(v, Decimal) else v for v in distinct]
+            # A code is read as it prints: 250.1, not 250.100006.
+            if series.dtype == nw.Float32 or (str(series.dtype) == "Float16" and not loosely):
+                short = np.float32 if series.dtype == nw.Float32 else np.float16
                 distinct = [float(str(short(value))) for value in distinct]
             return cls(series.name, [None, *map(_tidy, distinct)], codes)
 
@@ -147,18 +150,22 @@ def _factorize(series: Any) -> tuple[list[Any], IndexArray]:
         codes, distinct = series.to_native().array.factorize()
         return distinct.tolist(), codes + 1
     if series.dtype in (nw.String, nw.Categorical, nw.Enum) or series.dtype.is_integer():
-        filled, codes = series.drop_nulls(), np.zeros(len(series), np.intp)
-        if distinct := filled.unique().to_list():
-            positions = list(range(1, len(distinct) + 1))
-            found = filled.replace_strict(distinct, positions, return_dtype=nw.Int32)
-            codes[~series.is_null().to_numpy()] = found.to_numpy()
-        return distinct, codes
+        return _factorize_by_lookup(series)
     if series.dtype.is_float():
         distinct, codes = np.unique(series.to_numpy(), return_inverse=True)
         return distinct.tolist(), codes + 1
     places: dict[Any, int] = {None: 0}
     codes = np.array([places.setdefault(value, len(places)) for value in series.to_list()])
     return list(places)[1:], codes
+
+
+def _factorize_by_lookup(series: Any) -> tuple[list[Any], IndexArray]:
+    filled, codes = series.drop_nulls(), np.zeros(len(series), np.intp)
+    if distinct := filled.unique().to_list() if len(filled) else []:
+        positions = list(range(1, len(distinct) + 1))
+        found = filled.replace_strict(distinct, positions, return_dtype=nw.Int32)
+        codes[~series.is_null().to_numpy()] = found.to_numpy()
+    return distinct, codes
 
 
 def _tidy(value: Any) -> Any:

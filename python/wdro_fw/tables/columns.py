@@ -106,7 +106,7 @@ class CategoryColumn:
         return [f"{self.name}={level or '(empty)'}" for level in self.levels[self._dropped :]]
 
     def read(self, series: Any) -> Cells:
-        return Cells.of(series, ("Float32",)) if self.matching == "loose" else Cells.of(series)
+        return Cells.of(series, loosely=self.matching == "loose")
 
     def _positions(self, values: list[Any]) -> IndexArray:
         """Where each value stands among the levels, or -1."""

@@ -7,7 +7,14 @@ import numpy as np
 
 from wdro_fw._checks import Array, IndexArray, Mask
 
-MEDIAN_ROWS = 100_000
+MEDIAN_ROWS = 40_000
+
+
+def _middle(values: Array) -> float:
+    """np.median, which partitions at several places and takes several times as long."""
+    half = values.size // 2
+    parted = np.partition(values, half)
+    return float(parted[half] if values.size % 2 else (parted[:half].max() + parted[half]) / 2)
 
 
 @dataclass(frozen=True)
@@ -26,7 +33,7 @@ class RowWeights:
         """Of the filled cells, or 0 if there is none."""
         is_used = ~np.isnan(values)
         if self.weight is None:
-            return float(np.median(values[is_used])) if is_used.any() else 0.0
+            return _middle(values[is_used]) if is_used.any() else 0.0
         is_used &= self.weight > 0
         if not is_used.any():
             return 0.0
@@ -41,7 +48,7 @@ class RowWeights:
         """The same for a column with no empty cell, from evenly spread rows if there are many."""
         if self._spread_rows is None:
             return self.median(values)
-        return float(np.median(values[self._spread_rows]))
+        return _middle(values[self._spread_rows])
 
     @cached_property
     def _spread_rows(self) -> IndexArray | slice | None:
