@@ -22,7 +22,7 @@ from wdro_fw.storage.schema import SCHEMA, VERSION
 
 SAVED = Path(__file__).parent / "saved"
 CURRENT = sorted((SAVED / f"version_{VERSION}").rglob("*.wdro"))
-FITTED = [file for file in sorted(SAVED.rglob("*.wdro")) if "unfitted" not in file.name]
+FITTED = [f for f in sorted({*SAVED.glob("*/*.wdro"), *CURRENT}) if "unfitted" not in f.name]
 
 
 def named(file):

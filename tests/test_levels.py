@@ -120,6 +120,11 @@ def test_a_code_that_a_reader_made_a_number_is_found_both_ways(read, codes):
         np.testing.assert_allclose(by_level(known).predict(given), range(len(codes)), atol=1e-6)
 
 
+def test_long_codes_that_pandas_has_rounded_are_named():
+    with pytest.warns(wdro.LevelWarning, match="'c' holds codes as floats"):
+        by_level(pd.DataFrame({"c": CODES}))
+
+
 def test_three_is_one_level_however_it_is_stored():
     model = by_level(pd.DataFrame({"c": [3, 3.0, "3", Decimal("3.0"), np.int8(3), 4, 5]}))
     assert model.coef_names_ == ["c=3", "c=4", "c=5"]

@@ -87,6 +87,11 @@ class CategoryColumn:
                 f"{some_of([[levels[k] for k in same] for same in alike])}. "
                 "They are kept apart. If they mean the same, change them to one case."
             )
+        if any(isinstance(value, float) and 2**53 <= abs(value) < np.inf for value in values):
+            _warn(
+                f"Column {cells.name!r} holds codes as floats, which are too short for all their "
+                "digits, so different codes may have become one. Read it as text or as integers."
+            )
         places = {level: k for k, level in enumerate(levels)}
         positions = np.array([places.get(level_name(value), -1) for value in cells.distinct])
         totals = np.bincount(positions[cells.codes], weights.weight, len(levels))
