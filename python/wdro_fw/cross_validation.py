@@ -7,10 +7,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, check_cv
+from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
 from sklearn.utils.parallel import Parallel, delayed
 
-from wdro_fw._checks import Array, IndexArray
+from wdro_fw._checks import Array, IndexArray, check_count
 from wdro_fw.problem import Problem
 
 GRID_SIZE = 30
@@ -40,16 +40,41 @@ def searches_radius(radius: Any, groups: Any = None) -> bool:
 
 
 def make_splits(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) -> list[Split]:
-    """A number of folds shuffles with a fixed seed, or keeps `groups` of rows together."""
-    if isinstance(cv, Integral) and groups is not None:
-        cv = GroupKFold(cv)
-    elif isinstance(cv, Integral):
-        cv = (StratifiedKFold if stratify else KFold)(cv, shuffle=True, random_state=0)
+    """A number of folds shuffles with a fixed seed, or keeps `groups` of rows together.
+
+    There are never more folds than groups or rows.
+    """
+    if isinstance(cv, Integral):
+        cv = _folds(check_count("cv, as a number of folds,", cv), n_rows, y, groups, stratify)
     rows = np.arange(n_rows)
     splits = [(rows[a], rows[b]) for a, b in check_cv(cv).split(rows[:, None], y, groups)]
     if not splits:
         raise ValueError("cv gave no splits. A generator can be used only once: pass a list.")
     return splits
+
+
+def _folds(count: int, n_rows: int, y: Any, groups: Any, stratify: bool) -> Any:
+    if count < 2:
+        raise ValueError(f"cv must be at least 2 folds; got {count}.")
+    if groups is not None:
+        if (n_groups := np.unique(groups).size) < 2:
+            raise ValueError(
+                "groups has only one label, and cross-validation must hold out a whole group. "
+                "Pass two or more groups, or leave groups out to split the rows."
+            )
+        return GroupKFold(min(count, n_groups))
+    if not stratify:
+        return KFold(min(count, max(n_rows, 2)), shuffle=True, random_state=0)
+    _, codes, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    if sizes.min() >= count:
+        return StratifiedKFold(count, shuffle=True, random_state=0)
+    if sizes.max() == 1:
+        raise ValueError("cv needs a class with at least two rows, but every class has one.")
+    # Each class is dealt out in turn. The only row of a class is never held out.
+    dealt = np.lexsort([np.random.default_rng(0).random(n_rows), codes])
+    dealt, fold = dealt[sizes[codes[dealt]] > 1], np.full(n_rows, -1)
+    fold[dealt] = np.arange(dealt.size) % count
+    return PredefinedSplit(fold)
 
 
 def search_radius(
@@ -84,7 +109,7 @@ def _fold_losses(
     if problem.classes is not None and np.unique(data.y[weight > 0]).size < len(problem.classes):
         raise ValueError(
             "cv gave a fold whose training rows lack one of the classes. Use a stratified "
-            "splitter, or fewer folds."
+            "splitter; with groups, each class must occur in the groups of at least two folds."
         )
     path = problem.reweighted(weight).path(radii, solver, **options)
     losses = (task.loss.value(task.arguments(s.coef, s.intercept)[test]) for s in path.solutions)

@@ -22,7 +22,7 @@ class PluginWarning(UserWarning):
 
 
 class ConstantModelWarning(UserWarning):
-    """The radius is so large that the fitted model ignores every feature."""
+    """The fitted model ignores every feature. The message says why, and what would use them."""
 
 
 class LevelWarning(UserWarning):

@@ -1,16 +1,20 @@
 """The problem builder, on which the estimators sit."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from wdro_fw._checks import Array, check_count, check_flag, check_floats, check_number
+from wdro_fw.ambiguity.constant_model import why_constant
+from wdro_fw.ambiguity.relief import relieved
+from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import SampleLoss
 from wdro_fw.contracts.loss import Loss
@@ -133,13 +137,15 @@ class Problem:
 
     @property
     def radius(self) -> float:
-        """The radius as a number, also where "auto" was given."""
+        """The radius as a number, also where "auto" was given. Finding that may take a solve."""
         if self._radius is not None:
             return self._radius
         if self._is_decision:
             raise ValueError("A decision has no automatic radius: pass a number as radius.")
         if self._chosen_radius is None:
-            self._chosen_radius = self.ambiguity.auto_radius(self.task)
+            self._chosen_radius, _ = self._choose_radius(
+                partial(self._at, "auto", Settings(), False)
+            )
         return self._chosen_radius
 
     @radius.setter
@@ -170,18 +176,16 @@ class Problem:
 
         A decision's variables are left with their values.
         """
-        path = self.path([self.radius], solver, tol=tol, max_iter=max_iter, verbose=verbose)
+        settings = _check_settings(tol, max_iter)
+        solution = self._solve(solver, settings, verbose)
         if self._is_decision:
             for variable in self.task.variables:
-                variable.save_value(path.solutions[0].value(variable).copy())
-        elif self._is_held_constant(path.solutions[0]):
-            warnings.warn(
-                f"At radius {self.radius:.3g} every coefficient vanishes, so the model is "
-                "constant. Use a smaller radius.",
-                ConstantModelWarning,
-                stacklevel=2,
-            )
-        return path.solutions[0]
+                variable.save_value(solution.value(variable).copy())
+        elif solution.status == "optimal":
+            solve = partial(self._at, solver, settings, False)
+            if message := why_constant(self.task, self.radius, solution, solve):
+                warnings.warn(message, ConstantModelWarning, stacklevel=2)
+        return solution
 
     def path(
         self,
@@ -196,13 +200,10 @@ class Problem:
 
         A count gives the grid of `Problem.radii`. A list is answered in its own order.
         """
-        settings = Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
+        settings = _check_settings(tol, max_iter)
         grid = _check_radii(radii) if np.ndim(radii) else self.radii(radii, solver)
         order = np.argsort(-grid, kind="stable")
-        with progress_bar(grid.size, tol) if verbose else nullcontext() as report:
-            solve = solve_decisions if self._is_decision else solve_predictions
-            settings = replace(settings, report=report)
-            found = solve(self.task, self.ambiguity, grid[order], solver, settings)
+        found = self._along(solver, settings, verbose, grid[order])
         solutions = [found[k] for k in np.argsort(order)]
         for radius, solution in zip(grid, solutions, strict=True):
             _warn_unless_optimal(solution, radius, tol)
@@ -227,25 +228,43 @@ class Problem:
         For a smooth penalty it starts where they nearly vanish, and for a decision at the spread
         of the samples.
         """
-
-        def solve(radius: float) -> Solution:
-            return solve_predictions(self.task, self.ambiguity, [radius], solver, Settings())[0]
-
         count = check_count("radii, unless a list,", count)
         if self._is_decision:
             top, bottom = self.ambiguity.decision_path_ends(self.task)
         else:
+            solve = partial(self._at, solver, Settings(), False)
             top, bottom = self.ambiguity.path_ends(self.task, solve)
         return np.append(np.geomspace(top, bottom, count - 1), 0)
 
-    def _is_held_constant(self, solution: Solution) -> bool:
-        task, data = self.task, self.task.data
-        spread = data.spread(task.fit_intercept)
-        some = data.y[:: data.n_rows // 1000 + 1]
-        scale = np.median(np.abs(some - np.median(some))) if task.loss.kind == "residual" else 1
-        is_constant = np.abs(solution.coef * spread).max() <= 1e-9 * scale
-        could_vary = self.radius > 0 and spread.any() and not task.constraints
-        return bool(is_constant and could_vary and np.ptp(data.y) > 0)
+    def _solve(self, solver: Any, settings: Settings, verbose: bool) -> Solution:
+        """At the problem's own radius. The solves that choose "auto" end with the answer."""
+        solve = partial(self._at, solver, settings, verbose)
+        if self._radius is None and not self._is_decision:
+            self._chosen_radius, solution = self._choose_radius(solve)
+        else:
+            solution = solve(self.radius)
+        _warn_unless_optimal(solution, self.radius, settings.tol)
+        return solution
+
+    def _choose_radius(self, solve: Callable[[float], Solution]) -> tuple[float, Solution]:
+        radius = self.ambiguity.auto_radius(self.task)
+        if isinstance(self.ambiguity, Wasserstein):
+            return relieved(radius, partial(self.ambiguity.form, self.task), solve)
+        return radius, solve(radius)
+
+    def _at(self, solver: Any, settings: Settings, verbose: bool, radius: float) -> Solution:
+        return self._along(solver, settings, verbose, np.array([radius]))[0]
+
+    def _along(
+        self, solver: Any, settings: Settings, verbose: bool, radii: Array
+    ) -> list[Solution]:
+        solve = solve_decisions if self._is_decision else solve_predictions
+        with progress_bar(radii.size, settings.tol) if verbose else nullcontext() as report:
+            return solve(self.task, self.ambiguity, radii, solver, replace(settings, report=report))
+
+
+def _check_settings(tol: Any, max_iter: Any) -> Settings:
+    return Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
 
 
 def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:

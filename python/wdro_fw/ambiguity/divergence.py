@@ -10,6 +10,7 @@ import numpy as np
 
 from wdro_fw._checks import Array
 from wdro_fw._native import core
+from wdro_fw.ambiguity.slope_noise import equivalent_rows
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Form, RegularisedRisk, ReweightedRisk, StagedProgram, Statement
@@ -55,10 +56,10 @@ class DivergenceBall(AmbiguitySet):
         return StagedProgram(task, self.level(radius) if radius else 0, [state])
 
     def auto_radius(self, task: Task) -> float:
-        return min(self.confidence_factor * CONFIDENCE / task.data.effective_rows, 1)
+        return min(self.confidence_factor * CONFIDENCE / equivalent_rows(task), 1)
 
     def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
-        return 1.0, 0.01 / task.data.effective_rows
+        return 1.0, 0.01 / equivalent_rows(task)
 
     def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
         return 1.0, 0.01 / len(task.samples)

@@ -5,14 +5,15 @@ gradient, divided by the size of the slopes.
 """
 
 import math
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtri
 
 from wdro_fw._checks import Array
 from wdro_fw._native import core
+from wdro_fw.ambiguity.slope_noise import slope_noise
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Penalty, Task
@@ -20,14 +21,26 @@ from wdro_fw.contracts.task import Penalty, Task
 # A penalty with a kink at zero holds the whole model at zero until the gradient passes the radius,
 # and the full noise level then shrinks too far. A response that moves rounds that kink off.
 KINK_FACTOR = 0.25
-# The deviation of a margin loss's slopes, relative to the largest, on classes that overlap.
-MARGIN_SLOPE_SPREAD = 0.4
 
 MOST_CORRELATED_FEATURES = 500
 
 
-def noise_radius(task: Task, penalty: Penalty, order: float) -> float:
+def noise_radius(task: Task, penalty: Penalty, order: float, flip_cost: float) -> float:
     """The 95% quantile of the gradient's norm at the true model, where it is pure noise."""
+    noise, level = slope_noise(task), noise_level(task, penalty)
+    if task.loss.kind == "residual":
+        # Above order 1 the penalty grows with the slopes, so their size cancels.
+        if order != 1:
+            return level / math.sqrt(task.data.effective_rows)
+        return level * noise.error / task.loss.lipschitz
+    if order != 1:
+        return level / math.sqrt(noise.rows)
+    # The radius also flips radius / flip_cost of the labels, which must not swamp a rare class.
+    return noise.error * min(level, KINK_FACTOR * flip_cost)
+
+
+def noise_level(task: Task, penalty: Penalty) -> float:
+    """That radius for slopes whose mean has the standard error 1."""
     draws = _gradient_noise(task) / task.data.feature_scale
     draws = np.pad(draws, [(0, 0), (0, penalty.size - draws.shape[1])])
     sizes = penalty.norm.row_values(draws)
@@ -41,12 +54,7 @@ def noise_radius(task: Task, penalty: Penalty, order: float) -> float:
         # coefficient alone. It is held to the level of the l2 norm with the same prices.
         prices = penalty.norm.row_values(np.eye(penalty.size))
         sizes = np.minimum(sizes, np.sqrt(np.square(draws * prices).sum(axis=1)))
-    level = np.quantile(sizes, 0.95) / math.sqrt(task.data.effective_rows)
-    if task.loss.kind != "residual":
-        level *= MARGIN_SLOPE_SPREAD
-    elif order == 1:
-        level *= _relative_slope_spread(task)
-    return float(level * max(KINK_FACTOR, rounding))
+    return float(np.quantile(sizes, 0.95) * max(KINK_FACTOR, rounding))
 
 
 def _gradient_noise(task: Task) -> Array:
@@ -82,18 +90,6 @@ def _noise_from_signs(task: Task, center: Array, rng: np.random.Generator) -> Ar
 def slopes(loss: Loss, a: Array, step: float) -> Array:
     """Central differences, which every loss allows."""
     return (loss.value(a + step) - loss.value(a - step)) / (2 * step)
-
-
-def _relative_slope_spread(task: Task) -> float:
-    """The deviation of the slopes over the Lipschitz constant, for normal residuals."""
-    if task.loss.power == 1:
-        return 1.0
-    data, loss = task.data, task.loss
-    size = data.target_spread(task.fit_intercept) / data.target_scale or 1.0
-    residuals = size * ndtri(np.linspace(0.0005, 0.9995, 1000))
-    shifts = size * np.linspace(-3.5, 3.5, 71)
-    best = min(shifts, key=lambda shift: loss.value(residuals + shift).mean())
-    return float(slopes(loss, residuals + best, 1e-6 * size).std() / loss.lipschitz)
 
 
 def vanishing_radius(
@@ -139,6 +135,22 @@ def vanishing_radius(
     cost = penalty(step / penalty.scale) - penalty(0 * step)
     top = g @ step / (slope_size * cost) if penalty.fixed and cost > 0 else 0
     return max(1.001 * critical, float(top)), critical
+
+
+def searched_top(
+    task: Task, start: float, bottom: float, solve: Callable[[float], Solution]
+) -> float:
+    """Within a factor of 2, the radius that leaves a hundredth of the coefficients at `bottom`."""
+    spread = task.data.spread(task.fit_intercept)
+    slight = 0.01 * np.linalg.norm(solve(bottom).coef * spread)
+    if slight <= 1e-11 * task.data.target_spread(task.fit_intercept):
+        return start
+    low, high = bottom, 1e6 * start
+    while high > 2 * low:
+        middle = math.sqrt(low * high)
+        is_slight = np.linalg.norm(solve(middle).coef * spread) <= slight
+        low, high = (low, middle) if is_slight else (middle, high)
+    return high
 
 
 def _balanced_slopes(task: Task, a: Array, sign: Array, step: float) -> Array:

@@ -1,0 +1,80 @@
+"""Says why a fit ignores every feature, and what would use them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.task import Task
+
+# Useless features lower the training loss by about 0.75 p / N, and raise the held-out loss as much.
+CHANCE_GAIN = 1.5
+# A quantile that this share of the rows have in common, and that no fit betters by that share of
+# the loss, is constant.
+LARGE_TIE, SLIGHT_GAIN = 0.05, 0.01
+
+
+def why_constant(
+    task: Task, radius: float, solution: Solution, solve: Callable[[float], Solution]
+) -> str | None:
+    """None if the model varies, or if the data or constraints leave it no choice."""
+    data = task.data
+    varying = np.count_nonzero(data.spread(task.fit_intercept))
+    if not varying or task.constraints or not _is_constant(task, solution):
+        return None
+    if np.ptp(data.y[data.weight > 0]) == 0:
+        return None
+    finding = f"At radius {radius:.3g} every coefficient vanishes, so the model is constant. "
+    chance = CHANCE_GAIN * varying / data.effective_rows
+    # With more columns than this, an unpenalised fit gains whatever y is.
+    gain = 0.0 if radius == 0 else 1.0 if chance > 0.5 else _gain(task, solution, solve(0.0))
+
+    if (quantile := _quantile_of(task.loss)) is not None and gain <= max(chance, SLIGHT_GAIN):
+        value = np.quantile(data.y, quantile, weights=data.weight, method="inverted_cdf")
+        if (tied := data.mean_of(data.y == value)) >= LARGE_TIE:
+            name = "median" if quantile == 0.5 else f"{quantile:g} quantile"
+            return finding + (
+                f"The radius is not the cause: {tied:.0%} of y is {value:g}, and the {name} of y "
+                'is constant whatever the features. loss="squared" fits the mean instead.'
+            )
+    if gain > min(chance, 0.5):
+        return finding + "Use a smaller radius."
+    if task.loss.kind == "margin" and not task.loss.provides("probability"):
+        return finding + (
+            "The radius is not the cause: this loss does best by giving every row one class. "
+            'Use class_weight="balanced", or loss="logistic", which fits probabilities.'
+        )
+    return finding + "Even with no penalty, the features lower the loss no more than chance would."
+
+
+def _is_constant(task: Task, solution: Solution) -> bool:
+    data, scale = task.data, 1.0
+    if task.loss.kind == "residual":
+        some = data.y[:: data.n_rows // 1000 + 1]
+        sizes = np.abs(some - np.median(some))
+        scale = float(np.median(sizes[sizes > 0])) if sizes.any() else data.target_spread(True)
+    return bool(np.abs(solution.coef * data.spread(task.fit_intercept)).max() <= 1e-9 * scale)
+
+
+def _gain(task: Task, constant: Solution, plain: Solution) -> float:
+    """The share of the constant model's loss that the unpenalised fit saves."""
+    if _is_constant(task, plain):
+        return 0.0
+    before, after = (
+        task.data.mean_of(task.loss.value(task.arguments(fit.coef, fit.intercept)))
+        - (task.loss.lower_bound or 0)
+        for fit in (constant, plain)
+    )
+    return (before - after) / abs(before) if before else 0.0
+
+
+def _quantile_of(loss: Loss) -> float | None:
+    """The quantile that a loss fits, if it is two lines that meet at zero."""
+    if loss.kind != "residual":
+        return None
+    sizes = np.geomspace(1e-3, 1e3, 7)
+    left, right = loss.value(-sizes) / sizes, loss.value(sizes) / sizes
+    if not (np.allclose(left, left[0]) and np.allclose(right, right[0]) and left[0] * right[0] > 0):
+        return None
+    return round(float(right[0] / (left[0] + right[0])), 12)

@@ -1,0 +1,101 @@
+"""How large and how noisy the slopes of the loss are at a model that ignores the features."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wdro_fw._checks import Array
+from wdro_fw.contracts.task import Task
+
+
+class SlopeNoise(NamedTuple):
+    """`size` is the mean absolute slope.
+
+    The weighted mean of the slopes has the standard error `size / sqrt(rows)`. So `rows` counts
+    those that inform the fit: all for a median, and about four times the events if they are rare.
+    """
+
+    size: float
+    rows: float
+
+    @property
+    def error(self) -> float:
+        return self.size / math.sqrt(self.rows)
+
+
+def slope_noise(task: Task) -> SlopeNoise:
+    """For labels, the slopes are relative to the steepest."""
+    return _of_residuals(task) if task.loss.kind == "residual" else _of_labels(task)
+
+
+def equivalent_rows(task: Task) -> float:
+    """How many unweighted rows would give the mean slope the same error.
+
+    For labels that is far above Kish's number where the rows of a rare class have small weights.
+    """
+    if task.loss.kind == "residual" or (noise := _of_labels(task)).size == 0:
+        return task.data.effective_rows
+    return noise.rows / (2 * noise.size)
+
+
+def _of_residuals(task: Task) -> SlopeNoise:
+    """For normal residuals, shifted so that their mean slope vanishes."""
+    data, loss = task.data, task.loss
+    if loss.power:
+        return SlopeNoise(1.0, data.effective_rows)
+    spread = data.target_spread(task.fit_intercept) / data.target_scale or 1.0
+    # Even steps reach the far tails, which are all that an extreme quantile sees.
+    edges, step = np.linspace(-16 * spread, 16 * spread, 1281, retstep=True)
+    slopes = np.diff(loss.value(edges)) / step
+    density = np.exp(-0.5 * np.linspace(-8, 8, 641) ** 2)
+    density /= density.sum()
+    shift = np.abs(np.correlate(slopes, density)).argmin()
+    slopes = slopes[shift : shift + density.size]
+    size, deviation = float(density @ np.abs(slopes)), math.sqrt(density @ slopes**2)
+    if size == 0:
+        return SlopeNoise(0.0, data.effective_rows)
+    # However extreme the quantile, a fit rests on as many rows as it has coefficients.
+    fewest = min(4 * (data.n_features + 1), data.effective_rows)
+    return SlopeNoise(size, max(data.effective_rows * (size / deviation) ** 2, fewest))
+
+
+def _of_labels(task: Task) -> SlopeNoise:
+    """A class with the share p has the slope 1 - p, and the other rows have -p.
+
+    Of several classes the least noisy counts. The penalty charges only the largest difference
+    between classes, so a radius that suits the common ones would hold a rare one at zero.
+    """
+    total, squared = _class_totals(task.data)
+    rest, rest_squared = total.sum() - total, squared.sum() - squared
+    share, other = total / total.sum(), rest / total.sum()
+    error = np.sqrt(other**2 * squared + share**2 * rest_squared) / total.sum()
+    k = np.where(total > 0, error, np.inf).argmin()
+    size = 2 * float(share[k] * other[k])
+    if size == 0:
+        return SlopeNoise(0.0, task.data.effective_rows)
+    return SlopeNoise(size, float(size / error[k]) ** 2)
+
+
+def _class_totals(data: Any) -> tuple[Array, Array]:
+    """The weight of each class, and the variance of that weight from one sample to the next."""
+    if hasattr(data, "blocks"):
+        # The rows at hand are a subsample, in which a rare class is miscounted.
+        total, squared = data.blocks.reduce(partial(_block_totals, data.read), sum, with_X=False)
+        return total, total if data.whole.are_counts else squared
+    total, squared = _totals(data.y, data.weight, 0)
+    # Whole-number weights stand for repeated rows, and then there are more than Kish's number.
+    is_repeated = data.effective_rows * squared.sum() > 1 + 1e-9
+    return total, total / data.effective_rows if is_repeated else squared
+
+
+def _block_totals(read: Any, _: int, __: None, y: Any, weight: Any) -> Array:
+    block = read(np.zeros((len(y), 1)), y, weight)
+    y, weight = (np.zeros(0), np.zeros(0)) if block is None else block[1:]
+    return _totals(y, weight, len(read.classes))
+
+
+def _totals(y: Array, weight: Array, n_classes: int) -> Array:
+    codes = np.maximum(y, 0).astype(np.intp)
+    return np.array([np.bincount(codes, part, n_classes) for part in (weight, weight**2)])
