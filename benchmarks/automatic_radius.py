@@ -19,9 +19,10 @@ RADII = np.geomspace(1e-4, 2, 26)
 def held_out_losses(kind: Any, table: Table) -> np.ndarray:
     """Over four folds: the mean loss of the default, and then that at each of `RADII`."""
     X, y, folds = table.X, table.y, []
+    text = list(X.select_dtypes(exclude=["number", "bool"]))
     splitter = (StratifiedKFold if table.has_labels else KFold)(4, shuffle=True, random_state=0)
     for train, test in splitter.split(X, y):
-        model = kind().fit(X.iloc[train], y.iloc[train])
+        model = kind(categorical=text).fit(X.iloc[train], y.iloc[train])
         path = model.path(X.iloc[train], y.iloc[train], radii=RADII)
         task = model._task(X.iloc[test], y.iloc[test], None)
         arguments = (

@@ -61,3 +61,29 @@ def test_progress_bar_appears_only_when_asked(capsys):
     assert "Fitting: 100%" in capsys.readouterr().err
     wdro.DRORegressor(verbose=True).path(X, y, radii=5)
     assert "Fitting 5 radii: 100%" in capsys.readouterr().err
+
+
+class Expectile(wdro.PiecewiseLoss):
+    degree = 2
+
+    def pieces(self):
+        return [0], [(0.05, 0, 0), (0.95, 0, 0)]
+
+
+FOUR_ROWS = np.arange(4.0)[:, None], np.array([0, 2, 1, 4.0])
+
+
+@pytest.mark.parametrize("data", [FOUR_ROWS, sample("residual", n=200)], ids=["4", "200"])
+@pytest.mark.parametrize("cost", [0.01, 1, INF])
+@pytest.mark.parametrize(
+    ("loss", "order"),
+    [(wdro.Pinball(0.8), INF), (wdro.Pinball(0.002), 1), (Expectile(), INF)],
+    ids=["pinball", "extreme", "expectile"],
+)
+def test_the_grid_of_an_asymmetric_loss_spans_the_useful_radii(loss, order, cost, data):
+    problem = wdro.Problem(loss, data, ambiguity=wdro.Wasserstein("l2", order, cost))
+    path, (X, y) = problem.path(8), data
+    sizes = np.linalg.norm(path.coefs, axis=1)
+    assert sizes[0] <= 0.02 * sizes[-1] < sizes[2]
+    lowest, plain = (loss.value(y - X @ s.coef - s.intercept).mean() for s in path.solutions[-2:])
+    assert lowest <= 1.02 * plain

@@ -52,6 +52,35 @@ def test_unusable_folds_are_explained():
         wdro.DROClassifier(radius="cv", cv=iter([])).fit(X, y)
 
 
+@pytest.mark.parametrize("kind", ["residual", "margin", "decision"])
+def test_there_are_no_more_folds_than_groups(kind):
+    X, y = sample("margin" if kind == "margin" else "residual", n=120)
+    X = X / 100 if kind == "decision" else X
+    estimators = {"residual": wdro.DRORegressor, "margin": wdro.GWGLClassifier}
+    model = estimators.get(kind, wdro.Portfolio)(radius="cv")
+    found = model.fit(X, y, groups=np.array(list("abcd"))[SITES]).radius_search_.losses
+    expected = clone(model).set_params(cv=LeaveOneGroupOut()).fit(X, y, groups=SITES)
+    assert len(found) == 4
+    np.testing.assert_allclose(found.mean(axis=0), expected.radius_search_.losses.mean(axis=0))
+    with pytest.raises(ValueError, match="groups has only one label"):
+        model.fit(X, y, groups=np.zeros(120))
+
+
+@pytest.mark.filterwarnings("error:The least populated class")
+@pytest.mark.parametrize("sizes", [(50, 50, 1), (60, 2), (3, 4)], ids=str)
+def test_a_class_may_have_fewer_rows_than_folds(sizes):
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    X = np.random.default_rng(0).standard_normal((y.size, 2)) + 4 * y[:, None]
+    model = wdro.DROClassifier(radius="cv").fit(X, y)
+    assert len(model.radius_search_.losses) == 5
+    assert model.score(X, y) > 0.97
+
+
+def test_there_are_no_more_folds_than_rows():
+    model = wdro.DRORegressor(radius="cv").fit([[0], [1], [2], [3]], [0, 2, 1, 4])
+    assert len(model.radius_search_.losses) == 4
+
+
 AZPRO = real("COUNT", "azpro", "los")
 
 

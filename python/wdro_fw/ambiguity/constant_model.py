@@ -1,5 +1,6 @@
 """Says why a fit ignores every feature, and what would use them."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -27,10 +28,12 @@ def why_constant(
         return None
     finding = f"At radius {radius:.3g} every coefficient vanishes, so the model is constant. "
     chance = CHANCE_GAIN * varying / data.effective_rows
-    # With more columns than this, an unpenalised fit gains whatever y is.
+    # With many columns for the rows, an unpenalised fit gains whatever y is.
     gain = 0.0 if radius == 0 else 1.0 if chance > 0.5 else _gain(task, solution, solve(0.0))
 
-    if (quantile := _quantile_of(task.loss)) is not None and gain <= max(chance, SLIGHT_GAIN):
+    is_like_quantile = task.loss.kind == "residual" and math.isfinite(task.loss.lipschitz)
+    if is_like_quantile and gain <= max(chance, SLIGHT_GAIN):
+        quantile = _quantile_of(task.loss)
         value = np.quantile(data.y, quantile, weights=data.weight, method="inverted_cdf")
         if (tied := data.mean_of(data.y == value)) >= LARGE_TIE:
             name = "median" if quantile == 0.5 else f"{quantile:g} quantile"
@@ -54,7 +57,7 @@ def _is_constant(task: Task, solution: Solution) -> bool:
         some = data.y[:: data.n_rows // 1000 + 1]
         sizes = np.abs(some - np.median(some))
         scale = float(np.median(sizes[sizes > 0])) if sizes.any() else data.target_spread(True)
-    return bool(np.abs(solution.coef * data.spread(task.fit_intercept)).max() <= 1e-9 * scale)
+    return bool(np.abs(solution.coef * data.spread(task.fit_intercept)).max() <= 1e-6 * scale)
 
 
 def _gain(task: Task, constant: Solution, plain: Solution) -> float:
@@ -69,12 +72,7 @@ def _gain(task: Task, constant: Solution, plain: Solution) -> float:
     return (before - after) / abs(before) if before else 0.0
 
 
-def _quantile_of(loss: Loss) -> float | None:
-    """The quantile that a loss fits, if it is two lines that meet at zero."""
-    if loss.kind != "residual":
-        return None
-    sizes = np.geomspace(1e-3, 1e3, 7)
-    left, right = loss.value(-sizes) / sizes, loss.value(sizes) / sizes
-    if not (np.allclose(left, left[0]) and np.allclose(right, right[0]) and left[0] * right[0] > 0):
-        return None
-    return round(float(right[0] / (left[0] + right[0])), 12)
+def _quantile_of(loss: Loss) -> float:
+    """The quantile that a loss fits, or comes close to: it follows from its outer slopes."""
+    left, right = loss.value(np.array([-1e9, 1e9]))
+    return round(float(right / (left + right)), 9) if min(left, right) > 0 else 0.5

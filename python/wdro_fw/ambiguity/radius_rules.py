@@ -92,6 +92,16 @@ def slopes(loss: Loss, a: Array, step: float) -> Array:
     return (loss.value(a + step) - loss.value(a - step)) / (2 * step)
 
 
+def huge_radius(task: Task, penalty: Penalty) -> float:
+    """It gives the constant model, also where a cheap response rounds the penalty off."""
+    level = noise_level(task, penalty) or 1.0
+    return 1e4 * level * max(1, penalty.fixed * level / _response_size(task))
+
+
+def _response_size(task: Task) -> float:
+    return task.data.target_spread(task.fit_intercept) / task.data.target_scale or 1.0
+
+
 def vanishing_radius(
     task: Task, penalty: Penalty, order: float, constant: Solution
 ) -> tuple[float, float]:
@@ -137,20 +147,29 @@ def vanishing_radius(
     return max(1.001 * critical, float(top)), critical
 
 
-def searched_top(
-    task: Task, start: float, bottom: float, solve: Callable[[float], Solution]
-) -> float:
-    """Within a factor of 2, the radius that leaves a hundredth of the coefficients at `bottom`."""
-    spread = task.data.spread(task.fit_intercept)
+def searched_ends(
+    task: Task, penalty: Penalty, order: float, solve: Callable[[float], Solution]
+) -> tuple[float, float]:
+    """A radius that leaves a hundredth of the coefficients, and one that leaves the plain fit.
+
+    It is for a response that moves, where they cannot be read off the constant model: no radius
+    gives that exactly, and at order inf its intercept moves with the radius.
+    """
+    level = noise_level(task, penalty) or 1.0
+    if order == 1:
+        start = level * (slope_noise(task).size / task.loss.lipschitz or 1)
+    else:
+        start = min(level, _response_size(task) / penalty.fixed)
+    spread, bottom = task.data.spread(task.fit_intercept), start / 10_000
     slight = 0.01 * np.linalg.norm(solve(bottom).coef * spread)
     if slight <= 1e-11 * task.data.target_spread(task.fit_intercept):
-        return start
-    low, high = bottom, 1e6 * start
-    while high > 2 * low:
-        middle = math.sqrt(low * high)
+        return start, bottom
+    low, top = bottom, 100 * huge_radius(task, penalty)
+    while top > 2 * low:
+        middle = math.sqrt(low * top)
         is_slight = np.linalg.norm(solve(middle).coef * spread) <= slight
-        low, high = (low, middle) if is_slight else (middle, high)
-    return high
+        low, top = (low, middle) if is_slight else (middle, top)
+    return top, max(bottom, top / 1e6) if order == 1 else bottom
 
 
 def _balanced_slopes(task: Task, a: Array, sign: Array, step: float) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 
 from wdro_fw._checks import Array, check_number
 from wdro_fw.ambiguity import adversary, radius_rules
-from wdro_fw.ambiguity.slope_noise import slope_noise
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import (
@@ -110,16 +109,10 @@ class Wasserstein(Builtin, AmbiguitySet):
         loss, data = task.loss, task.data
         penalty, order = self._penalty(task), self._order(loss)
         self.form(task, 1.0)
-        level = radius_rules.noise_level(task, penalty) or 1.0
-        if penalty.fixed and not loss.power:
-            # No radius gives exactly the constant model, and at order inf its intercept moves
-            # with the radius. So the top cannot be read off that model's gradient.
-            start = level * (slope_noise(task).size / loss.lipschitz or 1) if order == 1 else level
-            shift = data.target_spread(task.fit_intercept) / data.target_scale / penalty.fixed
-            bottom = (start if order == 1 else min(start, shift or start)) / 10_000
-            return radius_rules.searched_top(task, start, bottom, solve), bottom
-        # Any radius far above the spread of the features gives the constant model.
-        top, critical = radius_rules.vanishing_radius(task, penalty, order, solve(1e4 * level))
+        if penalty.fixed > 1 or (penalty.fixed and loss.power not in (1, order)):
+            return radius_rules.searched_ends(task, penalty, order, solve)
+        constant = solve(radius_rules.huge_radius(task, penalty))
+        top, critical = radius_rules.vanishing_radius(task, penalty, order, constant)
         if (flip_cost := self._flip_cost(loss)) < math.inf:
             # Balancing the classes takes part of the budget, and at most doubles the gradient.
             imbalance = abs(data.mean_of(data.y)) / 2

@@ -1,0 +1,140 @@
+"""The automatic radius, judged against models whose truth is known."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.base import clone
+from sklearn.metrics import log_loss
+
+import wdro_fw as wdro
+from oracle import INF
+
+
+def rare_events(log_odds, seed, n=20_000):
+    """The first of ten features has the coefficient 1. At -6.5 there are about 45 events."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 10))
+    return X, rng.random(n) < expit(log_odds + X[:, 0])
+
+
+def rare_fourth_class(seed, n=20_000):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 6))
+    scores = rng.gumbel(size=(n, 4)) + np.outer(X[:, 0] - 5.5, [0, 0, 0, 1])
+    return X, scores.argmax(axis=1)
+
+
+def in_ball(**options):
+    return wdro.DROClassifier(ambiguity=wdro.Wasserstein(**options))
+
+
+RARE_MODELS = {
+    "default": wdro.DROClassifier(),
+    "groups": wdro.GWGLClassifier(),
+    "balanced": wdro.DROClassifier(class_weight="balanced"),
+    "balanced hinge": wdro.DROClassifier("hinge", class_weight="balanced"),
+    "order inf": in_ball(order=INF),
+    "flips": in_ball(target_cost=1),
+    "cheap flips": in_ball(target_cost=0.05),
+    "kl": wdro.DROClassifier(ambiguity="kl"),
+}
+
+
+@pytest.mark.parametrize("log_odds", [-6.5, -4])
+@pytest.mark.parametrize("name", RARE_MODELS)
+def test_rare_events_keep_their_coefficient(name, log_odds):
+    found = [RARE_MODELS[name].fit(*rare_events(log_odds, seed)).coef_[0, 0] for seed in range(3)]
+    assert np.mean(found) == pytest.approx(1, abs=0.2)
+    assert min(found) > 0.6
+
+
+@pytest.mark.parametrize("ambiguity", ["wasserstein", "kl", "tv"])
+def test_a_weighted_sample_of_the_controls_gives_the_same_answer(ambiguity):
+    found = []
+    for seed in range(4):
+        X, y = rare_events(-6.5, seed)
+        kept = y | (np.arange(y.size) % 40 == 0)
+        model = wdro.DROClassifier(ambiguity=ambiguity)
+        model.fit(X[kept], y[kept], np.where(y[kept], 0.1, 4))
+        found.append([model.coef_[0, 0], model.intercept_[0]])
+    np.testing.assert_allclose(np.mean(found, axis=0), [1, -6.5], rtol=0.03, atol=0.15)
+
+
+@pytest.mark.parametrize("kind", [wdro.DROClassifier, wdro.GWGLClassifier])
+def test_a_rare_class_among_many_keeps_its_coefficient(kind):
+    fits = [kind().fit(*rare_fourth_class(seed)).coef_[:, 0] for seed in range(3)]
+    assert np.mean([coef[3] - coef[:3].mean() for coef in fits]) == pytest.approx(1, abs=0.3)
+
+
+def test_whole_number_weights_give_the_radius_of_repeated_rows():
+    X, y = rare_events(-3, 0, n=500)
+    counts = np.random.default_rng(0).integers(0, 4, 500)
+    repeated = wdro.DROClassifier().fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert wdro.DROClassifier().fit(X, y, counts).radius_ == pytest.approx(repeated.radius_)
+
+
+@pytest.mark.parametrize("weights", ["none", "counts", "fractions", "balanced"])
+@pytest.mark.parametrize("data", [rare_events(-6.5, 0), rare_fourth_class(0)], ids=["two", "four"])
+def test_dask_gives_rare_classes_the_same_radius(data, weights):
+    rng = np.random.default_rng(0)
+    given = {"counts": [rng.integers(0, 3, 20_000)], "fractions": [rng.random(20_000)]}
+    arrays = [*data, *given.get(weights, [])]
+    model = wdro.DROClassifier(class_weight="balanced" if weights == "balanced" else None)
+    with dask.config.set(scheduler="synchronous"):
+        lazy = clone(model).fit(*(da.from_array(a, (7000, *a.shape[1:])) for a in arrays))
+    assert lazy.radius_ == pytest.approx(model.fit(*arrays).radius_, rel=1e-9)
+
+
+class PythonPinball(wdro.Loss):
+    lipschitz, lower_bound = 0.9995, 0.0
+
+    def value(self, x):
+        return np.maximum(0.9995 * x, -0.0005 * x)
+
+    def prox(self, x, step):
+        return x - np.clip(x, -0.0005 * step, 0.9995 * step)
+
+
+@pytest.mark.parametrize("kind", [wdro.DRORegressor, wdro.GWGLRegressor])
+@pytest.mark.parametrize(
+    ("loss", "tail"),
+    [*((wdro.Pinball(q), q) for q in (1e-6, 1e-4, 5e-4, 1e-3)), (PythonPinball(), 5e-4)],
+)
+def test_an_extreme_quantile_keeps_a_radius_and_the_features(kind, loss, tail):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2000, 5))
+    model = kind(loss=loss).fit(X, X[:, 0] + rng.standard_normal(2000))
+    # All slopes but a few are `tail`, so that is the scale of the gradient.
+    assert 0.05 * tail < model.radius_ < 3 * tail
+    assert model.coef_[0] == pytest.approx(1, abs=0.35)
+
+
+def test_a_close_fit_on_correlated_columns_is_not_shrunk():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2400, 1)) + 0.15 * rng.standard_normal((2400, 10))
+    y = X[:, 0] - X[:, 1] + 0.02 * rng.standard_normal(2400)
+    model = wdro.DRORegressor().fit(X[:400], y[:400])
+    least_possible = 0.02 * np.sqrt(2 / np.pi)
+    assert np.abs(model.predict(X[400:]) - y[400:]).mean() < 1.1 * least_possible
+
+
+@pytest.mark.parametrize("kind", [wdro.DROClassifier, wdro.GWGLClassifier])
+def test_nearly_separate_classes_get_sharp_probabilities(kind):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((12_000, 4))
+    chance = expit(25 * X[:, 0])
+    y = rng.random(12_000) < chance
+    model = kind().fit(X[:2000], y[:2000])
+    least_possible = log_loss(y[2000:], chance[2000:])
+    assert log_loss(y[2000:], model.predict_proba(X[2000:])) < 1.1 * least_possible
+
+
+def test_the_radius_is_the_same_before_and_after_a_solve():
+    X = np.random.default_rng(0).standard_normal((500, 3))
+    asked, solved = (wdro.Problem("logistic", (X, X[:, 0] > 0)) for _ in range(2))
+    solution = solved.solve()
+    assert asked.radius == solved.radius
+    fixed = wdro.Problem("logistic", (X, X[:, 0] > 0), radius=asked.radius).solve()
+    assert solution.objective == fixed.objective

@@ -1,0 +1,71 @@
+"""A fit that ignores every feature says why, and advises only what would help."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import wdro_fw as wdro
+
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((1000, 4))
+COUNTS = RNG.poisson(0.2 * np.exp(0.4 * X[:, 0]))
+REGRESSORS = pytest.mark.parametrize("kind", [wdro.DRORegressor, wdro.GWGLRegressor])
+
+
+def warning_of(model, y, X=X):
+    with pytest.warns(wdro.ConstantModelWarning) as caught:
+        model.fit(X, y)
+    (warning,) = caught
+    return str(warning.message)
+
+
+@REGRESSORS
+@pytest.mark.parametrize("radius", ["auto", "cv", 0, 1e6])
+@pytest.mark.parametrize(
+    ("loss", "y", "finding"),
+    [
+        ("absolute", COUNTS, "is 0, and the median of y is constant"),
+        ("absolute", 7 - 0.5 * COUNTS, "is 7, and the median of y is constant"),
+        ("epsilon_insensitive", COUNTS, "is 0, and the median of y is constant"),
+        (wdro.Pinball(0.3), COUNTS, "the 0.3 quantile of y is constant"),
+    ],
+    ids=["zeros", "sevens", "tube", "quantile"],
+)
+def test_a_tied_response_is_sent_to_the_squared_loss(kind, radius, loss, y, finding):
+    message = warning_of(kind(loss=loss, radius=radius), y)
+    assert finding in message
+    assert 'loss="squared" fits the mean' in message
+    assert "smaller radius" not in message
+
+
+@pytest.mark.parametrize("radius", ["auto", "cv", 0])
+def test_a_tied_response_gives_exact_zeros(radius):
+    grouped, plain = wdro.GWGLRegressor(radius=radius), wdro.DRORegressor(radius=radius)
+    for model in (grouped, plain):
+        warning_of(model, COUNTS)
+        np.testing.assert_array_equal(model.coef_, 0)
+    assert list(grouped.groups_kept_) == []
+
+
+@REGRESSORS
+@pytest.mark.parametrize("loss", ["squared", wdro.Pinball(0.8)], ids=str)
+def test_the_mean_and_a_quantile_at_the_edge_of_the_tie_use_the_features(kind, loss):
+    with warnings.catch_warnings(action="error"):
+        assert kind(loss=loss).fit(X, COUNTS).coef_[0] > 0.03
+
+
+@REGRESSORS
+def test_a_smaller_radius_is_advised_only_where_it_helps(kind):
+    noise = np.random.default_rng(1).standard_normal(1000)
+    for y in (X[:, 0] + noise, np.maximum(X[:, 0] + noise, 0)):
+        assert "Use a smaller radius" in warning_of(kind(radius=1e12), y)
+    # Each row has a mirror image with the same y, so no linear model beats the constant.
+    mirrored = np.tile(noise, 2), np.vstack([X, -X])
+    assert "no more than chance" in warning_of(kind(radius=1e12), *mirrored)
+
+
+def test_the_hinge_loss_on_rare_events_is_sent_to_balanced_weights():
+    message = warning_of(wdro.DROClassifier("hinge"), COUNTS > 1)
+    assert 'class_weight="balanced"' in message
+    assert "smaller radius" not in message
