@@ -102,15 +102,17 @@ class Wasserstein(Builtin, AmbiguitySet):
 
     def auto_radius(self, task: Task) -> float:
         self.form(task, 1.0)
-        return radius_rules.noise_radius(task, self._penalty(task), self._order(task.loss))
+        order, flip_cost = self._order(task.loss), self._flip_cost(task.loss)
+        return radius_rules.noise_radius(task, self._penalty(task), order, flip_cost)
 
     def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
         loss, data = task.loss, task.data
-        # Any radius far above the spread of the features gives the constant model.
-        constant = solve(1e4 * self.auto_radius(task) * math.sqrt(data.effective_rows))
-        top, critical = radius_rules.vanishing_radius(
-            task, self._penalty(task), self._order(loss), constant
-        )
+        penalty, order = self._penalty(task), self._order(loss)
+        self.form(task, 1.0)
+        if penalty.fixed > 1 or (penalty.fixed and loss.power not in (1, order)):
+            return radius_rules.searched_ends(task, penalty, order, solve)
+        constant = solve(radius_rules.huge_radius(task, penalty))
+        top, critical = radius_rules.vanishing_radius(task, penalty, order, constant)
         if (flip_cost := self._flip_cost(loss)) < math.inf:
             # Balancing the classes takes part of the budget, and at most doubles the gradient.
             imbalance = abs(data.mean_of(data.y)) / 2
