@@ -198,3 +198,9 @@ def test_weights_and_targets_of_any_numeric_type(model, form):
 def test_other_targets_are_named(y, message):
     with pytest.raises(ValueError, match=message):
         wdro.DROClassifier().fit(X, y)
+
+
+def test_the_median_for_masked_cells_follows_the_weights():
+    X = np.ma.masked_equal([[1.0], [2], [3], [50], [-9]], -9)
+    model = wdro.DRORegressor().fit(X, [1, 2, 3, 4, 5], sample_weight=[1, 1, 0, 5, 1])
+    assert model.encoding_.columns[0].fill == 50

@@ -352,3 +352,13 @@ def test_a_series_keeps_its_labels(labels, again):
     )
     for found in (clone(model).max_weight, model.ambiguity.norm.weights):
         pd.testing.assert_series_equal(found, given)
+
+
+def test_a_labelled_matrix_keeps_its_labels(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).standard_normal((30, 2)), columns=["a", "b"])
+    matrix = pd.DataFrame([[9.0, 1], [1, 2]], ["b", "a"], ["b", "a"])
+    model = wdro.DRORegressor(ambiguity=wdro.Wasserstein(wdro.Mahalanobis(matrix)))
+    wdro.save(model, tmp_path / "model")
+    loaded = wdro.load(tmp_path / "model")
+    pd.testing.assert_frame_equal(loaded.ambiguity.norm.matrix, matrix)
+    assert np.array_equal(*(each.fit(table, table.sum(axis=1)).coef_ for each in (model, loaded)))

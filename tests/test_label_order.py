@@ -63,6 +63,9 @@ BY_COLUMN = {
         .solve()
         .objective
     ),
+    "problem": lambda T, v, m: (
+        wdro.Problem("absolute", [T, Y], ambiguity=ball(wdro.Weighted(v([9, 1, 0.1])))).solve().coef
+    ),
     "distance": lambda T, v, m: wdro.wasserstein_distance(T, 2 * T, wdro.Weighted(v([9, 1, 2]))),
     "search": lambda T, v, m: kernels.weighted_knn(T, T, v([9, 1, 2]), 2)[0],
     "softmax": lambda T, v, m: kernels.softmax_prescription(T, 1, v([True, True, False])),
@@ -140,6 +143,7 @@ def test_every_argument_with_one_entry_per_row_is_checked():
         lambda: regressor.fit(dd.from_pandas(X, 1), dd.from_pandas(y, 1, sort=False)),
         lambda: wdro.DRORegressor(radius="cv").fit(X, Y, groups=weight),
         lambda: wdro.Problem("absolute", (X, y)),
+        lambda: wdro.Problem("absolute", (X, Y)).reweighted(weight),
         lambda: wdro.Problem(wdro.MaxAffine([[1, 1, 1]], [0]), X, sample_weight=weight),
         lambda: portfolio.fit(X, sample_weight=weight),
         lambda: portfolio.worst_case(X, weight),

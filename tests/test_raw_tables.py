@@ -274,25 +274,6 @@ def test_a_few_doses_months_or_ranks_are_levels(levels):
     assert model.encoding_.columns[-1].levels == sorted(levels)
 
 
-def test_labelled_bounds_and_weights_in_another_order_are_refused():
-    table = pd.DataFrame(np.random.default_rng(0).random((30, 2)) * [1, 5], columns=["b", "a"])
-    top = table.max()
-    assert wdro.event_probability(wdro.Box(upper=top), table, radius=0).smallest == pytest.approx(1)
-    for call in [
-        lambda s: wdro.event_probability(wdro.Box(upper=s), table, radius=0),
-        lambda s: wdro.Newsvendor(5, 2, 1, ambiguity=wdro.Wasserstein(support=wdro.Box(0, s))).fit(
-            table
-        ),
-        lambda s: wdro.DRORegressor(ambiguity=wdro.Wasserstein(wdro.Weighted(s))).fit(
-            table, Y[:30]
-        ),
-        lambda s: wdro.Problem(wdro.MaxAffine([s, -s], [0, 0]), table, radius=1),
-        lambda s: wdro.wasserstein_distance(table, table, norm=wdro.Weighted(s)),
-    ]:
-        with pytest.raises(ValueError, match="labelled 'a', 'b' where the columns are 'b', 'a'"):
-            call(top.sort_index())
-
-
 def test_a_true_or_false_level_may_come_back_as_one_or_zero():
     table = X[["age"]].assign(smoker=np.asarray(Y) > np.median(Y))
     model = wdro.DRORegressor(categorical="smoker").fit(table, Y)

@@ -36,7 +36,7 @@ def use(model, rows):
         fitted.rank(rows, Y)
 
 
-@each([*ALL, wdro.GWGLRegressor("cluster", n_groups=2)])
+@each([*ALL, wdro.GWGLRegressor("cluster", n_groups=2), wdro.DROClassifier(radius="cv", cv=2)])
 def test_no_dependency_swaps_the_warning_filters_outside_the_lock(model, monkeypatch):
     kinds = [X, X.tolist(), TABLE, pl.from_pandas(TABLE), TABLE.astype("Float32")]
     kinds += [RAW, sparse.csc_array(X), np.ma.masked_less(X, 9)] * (model in PREDICTORS)

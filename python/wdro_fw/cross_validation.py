@@ -7,8 +7,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
-from sklearn.utils.parallel import Parallel, delayed
 
 from wdro_fw._checks import Array, IndexArray, check_count
 from wdro_fw.problem import Problem

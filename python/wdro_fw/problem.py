@@ -26,7 +26,7 @@ from wdro_fw.partitioned.dataset import PartitionedDataset
 from wdro_fw.progress import progress_bar
 from wdro_fw.registry import registry
 from wdro_fw.samples import check_shares
-from wdro_fw.tables.order import check_order
+from wdro_fw.tables.order import check_rows, in_column_order
 from wdro_fw.tasks import decision_task, read_rows, use_standard_units
 
 LARGEST_RADIUS = 1e100
@@ -107,11 +107,11 @@ class Problem:
         #: The sorted labels, for a classification loss. Of two, the second is coded +1.
         self.classes = None
         self.task: Any
-        table = data[0] if isinstance(data, tuple) and data else data
-        check_order(
-            self.ambiguity,
-            getattr(table, "columns", None) if feature_names is None else feature_names,
-        )
+        is_pair = not self._is_decision and isinstance(data, tuple | list) and len(data) == 2
+        table = data[0] if is_pair else data
+        self._labelled_rows = table if hasattr(table, "iloc") else None
+        columns = getattr(table, "columns", None) if feature_names is None else feature_names
+        self.ambiguity = in_column_order(self.ambiguity, columns)
         if self._is_decision:
             if check_flag("standardize", standardize):
                 raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
@@ -154,6 +154,7 @@ class Problem:
 
     def reweighted(self, sample_weight: Any) -> Self:
         """The same problem in the same units, with other weights on its rows."""
+        check_rows(X=self._labelled_rows, sample_weight=sample_weight)
         other = copy(self)
         if self._is_decision:
             other.task = replace(

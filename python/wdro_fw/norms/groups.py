@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wdro_fw._checks import Array, IndexArray, check_floats, keyed
+from wdro_fw._checks import Array, IndexArray, as_array, check_floats, keyed
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin
@@ -27,7 +27,7 @@ def _memberships(groups: Any) -> tuple[list[Any], IndexArray, IndexArray]:
         labels, groups = list(groups), list(groups.values())
     elif np.ndim(next(iter(groups))) == 0:
         try:
-            names, group = np.unique(np.asarray(groups), return_inverse=True)
+            names, group = np.unique(as_array(groups), return_inverse=True)
         except (TypeError, ValueError) as error:
             raise ValueError("groups must hold labels of one type, none missing.") from error
         if any(name != name for name in names):
@@ -77,7 +77,7 @@ class GroupNorm(Builtin, Norm):
     def __post_init__(self) -> None:
         self.labels, column, group = _memberships(self.groups)
         weights = np.sqrt(np.bincount(group))
-        if isinstance(named := keyed(self.weights), Mapping):
+        if isinstance(named := keyed(self.weights, self.labels), Mapping):
             if unknown := set(named) - set(self.labels):
                 raise ValueError(
                     f"weights names groups that do not exist: {sorted(unknown, key=str)}."

@@ -53,7 +53,7 @@ class Lp(Builtin, Norm):
     def dual_to_cvxpy(self, x: Any) -> Any:
         import cvxpy as cp
 
-        return cp.pnorm(x, self._dual_exponent)
+        return cp.pnorm(x, self._dual_exponent, approx=False)
 
     def provides(self, method: str) -> bool:
         # cvxpy takes only these three along an axis.

@@ -36,6 +36,9 @@ class Writer:
             return {"type": "mapping", "items": self.write(list(map(list, value.items())), where)}
         if nw.dependencies.is_pandas_series(value):
             return self._series(value, where)
+        if nw.dependencies.is_pandas_dataframe(value):
+            columns = self._array(np.asarray(value.columns), where)
+            return self._series(value, where) | {"type": "frame", "columns": columns}
         if hasattr(value, "__array__") and not isinstance(value, np.generic):
             return self._array(np.asarray(value), where)
         record = value if isinstance(value, Record) else as_record(value, where)
@@ -75,6 +78,9 @@ class Reader:
                 return tuple(self.read(node["items"]))
             case "mapping":
                 return dict(self.read(node["items"]))
+            case "frame":
+                parts = (self.read(node[key]) for key in ("values", "labels", "columns"))
+                return pandas().DataFrame(*parts)
             case "series":
                 return pandas().Series(self.read(node["values"]), self.read(node["labels"]))
             case "objects":

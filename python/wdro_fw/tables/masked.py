@@ -7,6 +7,7 @@ import numpy as np
 from wdro_fw._checks import Array
 from wdro_fw.tables.columns import Column, NumberColumn
 from wdro_fw.tables.encoding import Encoding
+from wdro_fw.tables.median import RowWeights
 from wdro_fw.targets import as_matrix
 
 
@@ -27,8 +28,9 @@ def learn_masked(X: Any, weight: Array | None) -> tuple[Encoding, Any]:
     """The encoding and the matrix. With nothing masked it keeps the medians, for later rows."""
     values, has_gaps = as_matrix(X), has_masked_cells(X)
     _check_values(values, may_be_empty=has_gaps)
+    weights = RowWeights(len(values), weight)
     columns: list[Column] = [
-        NumberColumn.learn(f"x{j}", np.asarray(column, np.float64))
+        NumberColumn.learn(f"x{j}", np.asarray(column, np.float64), weights)
         for j, column in enumerate(values.T)
     ]
     encoding = Encoding(columns)

@@ -7,7 +7,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 
-from wdro_fw._checks import FILTER_LOCK, by_label, check_same_order, labels_of, some_of
+from wdro_fw._checks import FILTER_LOCK, by_label, check_same_order, labels_of
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.weighted import Mahalanobis, Weighted, square_by_label
 from wdro_fw.partitioned.blocks import is_dask
@@ -37,14 +37,6 @@ def in_column_order(part: Any, columns: Any) -> Any:
         if ordered is not given:
             changes[field.name] = ordered
     return replace(part, **changes) if changes else part
-
-
-def check_order(part: Any, columns: Any) -> None:
-    if in_column_order(part, columns) is not part:
-        raise ValueError(
-            f"{type(part).__name__} is labelled in another order than the columns, "
-            f"{some_of(list(columns))}. Put it in their order."
-        )
 
 
 def matched(name: str, given: Any, reference: Any) -> Any:
