@@ -1,29 +1,21 @@
 #include "bindings.hpp"
 #include "wdro/prescription/averages.hpp"
+#include "wdro/prescription/nearest.hpp"
 #include "wdro/prescription/softmax.hpp"
 
 namespace wdro::bindings {
 namespace {
-
-using IndexMatrix = Eigen::Matrix<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 void check_search(RowsView reference, RowsView queries, const Vector& weight, Index k,
                   double rows) {
   require(reference.cols() == weight.size() && queries.cols() == weight.size(),
           "reference, queries and weights must have the same number of columns");
   require(k >= 1 && double(k) <= rows, "k must lie between 1 and the number of reference rows");
-  // Within these limits no sum of squares is NaN, which would break the ordering of neighbours.
   require((weight.array() >= 0 && weight.array() < kInfinity).all(),
           "weights must be finite, and not negative");
-  const auto is_fine = [&](const RowsView& values) {
-    for (Index i = 0; i < values.rows(); ++i) {
-      if (!(values.row(i).array().abs() <= 1e150 || weight.transpose().array() == 0).all())
-        return false;
-    }
-    return true;
-  };
-  require(is_fine(reference), "reference contains NaN, infinity or a value beyond 1e150");
-  require(is_fine(queries), "queries contains NaN, infinity or a value beyond 1e150");
+  require(is_searchable(reference, weight),
+          "reference contains NaN, infinity or a value beyond 1e150");
+  require(is_searchable(queries, weight), "queries contains NaN, infinity or a value beyond 1e150");
 }
 
 std::pair<RowMatrix, IndexMatrix> nearest(RowsView reference, RowsView queries,
@@ -31,15 +23,7 @@ std::pair<RowMatrix, IndexMatrix> nearest(RowsView reference, RowsView queries,
   const py::gil_scoped_release release;
   check_search(reference, queries, weight, k, double(reference.rows()));
   Workers workers(threads, poll_signals);
-  RowMatrix distances(queries.rows(), k);
-  IndexMatrix rows(queries.rows(), k);
-  Tree(reference, weight, workers).search(queries, k, false, [&](Index q, const Neighbors& found) {
-    for (Index i = 0; i < k; ++i) {
-      distances(q, i) = std::sqrt(found[i].squared);
-      rows(q, i) = found[i].row;
-    }
-  });
-  return {std::move(distances), std::move(rows)};
+  return nearest_rows(Tree(reference, weight, workers), queries, k);
 }
 
 RowMatrix averages(RowsView reference, RowsView queries, const Vector& weight, RowsView totals,
@@ -55,27 +39,13 @@ RowMatrix averages(RowsView reference, RowsView queries, const Vector& weight, R
   return neighbor_averages(Tree(reference, weight, workers), totals, queries, ks, own);
 }
 
-// For each query, one row per neighbour: its number, its distance, and the weight of each row that
-// it stands for.
 std::vector<RowMatrix> tied_neighbors(RowsView reference, RowsView queries, const Vector& weight,
                                       const Vector& counts, Index k, int threads) {
   require(counts.size() == reference.rows(), "one count per reference row needed");
   const py::gil_scoped_release release;
   check_search(reference, queries, weight, k, counts.sum());
   Workers workers(threads, poll_signals);
-  std::vector<RowMatrix> lists(queries.rows());
-  const auto list = [&](Index q, const Neighbors& found) {
-    Vector before = Vector::Zero(length(found) + 1);
-    for (Index i = 0; i < length(found); ++i) before[i + 1] = before[i] + counts[found[i].row];
-    const auto [whole, tied, share] = share_out(found, before, double(k));
-    lists[q].resize(tied, 3);
-    for (Index i = 0; i < tied; ++i) {
-      lists[q].row(i) << double(found[i].row), std::sqrt(found[i].squared),
-          (i < whole ? 1 : share) / double(k);
-    }
-  };
-  Tree(reference, weight, workers).search(queries, std::min(k, reference.rows()), true, list);
-  return lists;
+  return shared_neighbors(Tree(reference, weight, workers), counts, queries, k);
 }
 
 RowMatrix softmax(RowsView cost, double xi, int threads) {

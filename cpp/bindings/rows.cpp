@@ -37,11 +37,8 @@ SharedRows view_sparse_as(const Contiguous<double>& values, const py::array& col
   const Index rows = starts.size() - 1;
   const auto* start = static_cast<const Offset*>(starts.data());
   const auto* column = static_cast<const Offset*>(columns.data());
-  require(
-      rows > 0 && cols > 0 && start[0] == 0 && std::is_sorted(start, start + rows + 1) &&
-          start[rows] <= std::min(values.size(), columns.size()) &&
-          std::all_of(column, column + start[rows], [&](Offset j) { return j >= 0 && j < cols; }),
-      "the index arrays of the sparse matrix X are damaged");
+  require(are_valid_indices(column, start, rows, cols, std::min(values.size(), columns.size())),
+          "the index arrays of the sparse matrix X are damaged");
   return std::const_pointer_cast<Rows>(sparse_rows(values.data(), column, start, rows, cols));
 }
 
@@ -66,8 +63,7 @@ Matrix scatter_matrix(const Rows& rows, const Vector& center, ConstSpan weight, 
   require(weight.size() == rows.rows() && center.size() == rows.cols(), "shapes do not match X");
   const py::gil_scoped_release release;
   Workers workers(threads, poll_signals);
-  const Matrix lower = rows.centered(center)->gram(weight, workers);
-  return lower.topLeftCorner(rows.cols(), rows.cols()).selfadjointView<Eigen::Lower>();
+  return rows.centered(center)->scatter_matrix(weight, workers);
 }
 
 template <auto kMethod>
@@ -75,36 +71,22 @@ Vector multiply(const Rows& rows, const Vector& center, const Vector& coef, int 
   require(coef.size() == rows.cols() && center.size() == rows.cols(), "shapes do not match X");
   const py::gil_scoped_release release;
   Workers workers(threads, poll_signals);
-  const auto centered = rows.centered(center);
-  Vector out(rows.rows());
-  workers.each(rows.chunks(), [&](Index first, Index n) {
-    ((*centered).*kMethod)(first, coef, out.segment(first, n));
-  });
-  return out;
+  return (*rows.centered(center).*kMethod)(coef, workers);
 }
 
 Vector multiply_transposed(const Rows& rows, const Vector& center, ConstSpan v, int threads) {
   require(v.size() == rows.rows() && center.size() == rows.cols(), "shapes do not match X");
   const py::gil_scoped_release release;
   Workers workers(threads, poll_signals);
-  const auto centered = rows.centered(center);
-  return workers.sum(rows.chunks(), [&](Index first, Index n) {
-    Vector sum = Vector::Zero(rows.cols());
-    centered->accumulate(first, v.segment(first, n), sum);
-    return sum;
-  });
+  return rows.centered(center)->weighted_sum(v, workers);
 }
 
-// Turns rows of independent normal draws into draws with this correlation. A small ridge keeps the
-// Cholesky factor well defined, and continuous, when columns are collinear.
-RowMatrix correlate(const RowMatrix& noise, Matrix correlation) {
+RowMatrix correlated(const RowMatrix& noise, Matrix correlation) {
   require(correlation.rows() == noise.cols() && correlation.cols() == noise.cols(),
           "shapes do not match");
   const py::gil_scoped_release release;
   Workers workers(1, poll_signals);
-  correlation.diagonal().array() += 1e-4;
-  require(cholesky(correlation, workers), "the correlation matrix is not positive semidefinite");
-  return noise * Matrix(correlation.triangularView<Eigen::Lower>()).transpose();
+  return correlate(noise, std::move(correlation), workers);
 }
 
 Vector checked_product(const Eigen::Ref<const Matrix>& matrix, ConstSpan vector) {
@@ -120,13 +102,13 @@ void bind_rows(py::module_& module) {
       .def("moments", moments, py::arg("weight"), py::arg("threads"))
       .def("scatter_matrix", scatter_matrix, py::arg("center"), py::arg("weight"),
            py::arg("threads"))
-      .def("multiply", multiply<&Rows::multiply>, py::arg("center"), py::arg("coef"),
+      .def("multiply", multiply<&Rows::all_products>, py::arg("center"), py::arg("coef"),
            py::arg("threads"))
-      .def("multiply_squares", multiply<&Rows::multiply_squares>, py::arg("center"),
-           py::arg("factor"), py::arg("threads"))
+      .def("multiply_squares", multiply<&Rows::all_squares>, py::arg("center"), py::arg("factor"),
+           py::arg("threads"))
       .def("multiply_transposed", multiply_transposed, py::arg("center"), py::arg("v"),
            py::arg("threads"));
-  module.def("correlate", correlate, py::arg("noise"), py::arg("correlation"));
+  module.def("correlate", correlated, py::arg("noise"), py::arg("correlation"));
   module.def("compensated_product", checked_product, py::arg("matrix"), py::arg("vector"));
   // No overloads: with keep_alive on the result, pybind11 3.1 crashes when the first does not
   // match.

@@ -1,6 +1,7 @@
 #include "wdro/linalg.hpp"
 
 #include <Eigen/Cholesky>
+#include <stdexcept>
 
 namespace wdro {
 
@@ -47,6 +48,15 @@ Vector cholesky_solve(const Matrix& factor, Vector right_side) {
   factor.triangularView<Eigen::Lower>().solveInPlace(right_side);
   factor.transpose().triangularView<Eigen::Upper>().solveInPlace(right_side);
   return right_side;
+}
+
+// A small ridge keeps the Cholesky factor well defined, and continuous, when columns are collinear.
+RowMatrix correlate(const RowMatrix& noise, Matrix correlation, Workers& workers) {
+  correlation.diagonal().array() += 1e-4;
+  if (!cholesky(correlation, workers)) {
+    throw std::invalid_argument("the correlation matrix is not positive semidefinite");
+  }
+  return noise * Matrix(correlation.triangularView<Eigen::Lower>()).transpose();
 }
 
 }  // namespace wdro

@@ -26,12 +26,6 @@ class CompensatedSum {
 };
 
 // matrix * vector, accurate even where the terms of a row cancel to 1e-16 of their size.
-inline Vector compensated_product(const Eigen::Ref<const Matrix>& matrix, ConstSpan vector) {
-  std::vector<CompensatedSum> sums(matrix.rows());
-  for (Index j = 0; j < matrix.cols(); ++j) {
-    for (Index i = 0; i < matrix.rows(); ++i) sums[i].add_product(matrix(i, j), vector[j]);
-  }
-  return Vector::NullaryExpr(matrix.rows(), [&](Index i) { return sums[i].value(); });
-}
+Vector compensated_product(const Eigen::Ref<const Matrix>& matrix, ConstSpan vector);
 
 }  // namespace wdro

@@ -7,16 +7,16 @@
 #include <algorithm>
 #include <cmath>
 
-namespace wdro {
+#include "wdro/tuning.hpp"
 
-// With more curved rows than this, those that enter a kink make up for those that leave it.
-inline constexpr int kTemperedRowsPerUnknown = 30;
+namespace wdro {
 
 // The derivative of clamp(x, 0, width), tempered by the value that was predicted for it.
 inline double tempered_clamp_slope(double x, double width, double predicted) {
   const double error = x < 0 ? predicted : width - predicted, half = 0.5 * width;
   const double outside = std::min(std::max(error, 0.0), half) / std::max(std::abs(x - half), half);
-  return (x >= 0) & (x < width) ? 1 : error > 1e-9 * width ? outside : 0;
+  const bool is_inside = (x >= 0) & (x < width);  // not &&, whose branch would not vectorise
+  return is_inside ? 1 : error > kTuning.tempering.least_error * width ? outside : 0;
 }
 
 // For x outside a round ball: how far the predicted projection, once inside the ball, reaches

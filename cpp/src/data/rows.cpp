@@ -1,5 +1,7 @@
 #include "wdro/data/rows.hpp"
 
+#include <algorithm>
+
 namespace wdro {
 
 Moments& Moments::operator+=(const Moments& other) {
@@ -18,5 +20,44 @@ Moments Rows::all_moments(ConstSpan weight, Workers& workers) const {
   return workers.sum(
       chunks(), [&](Index first, Index n) { return moments(first, weight.segment(first, n)); });
 }
+
+Vector Rows::all_products(const Vector& coef, Workers& workers) const {
+  Vector out(rows());
+  workers.each(chunks(),
+               [&](Index first, Index n) { multiply(first, coef, out.segment(first, n)); });
+  return out;
+}
+
+Vector Rows::all_squares(const Vector& factor, Workers& workers) const {
+  Vector out(rows());
+  workers.each(chunks(), [&](Index first, Index n) {
+    multiply_squares(first, factor, out.segment(first, n));
+  });
+  return out;
+}
+
+Vector Rows::weighted_sum(ConstSpan weight, Workers& workers) const {
+  return workers.sum(chunks(), [&](Index first, Index n) {
+    Vector sum = Vector::Zero(cols());
+    accumulate(first, weight.segment(first, n), sum);
+    return sum;
+  });
+}
+
+Matrix Rows::scatter_matrix(ConstSpan weight, Workers& workers) const {
+  const Matrix lower = gram(weight, workers);
+  return lower.topLeftCorner(cols(), cols()).selfadjointView<Eigen::Lower>();
+}
+
+template <class Offset>
+bool are_valid_indices(const Offset* columns, const Offset* starts, Index rows, Index cols,
+                       Index entries) {
+  return rows > 0 && cols > 0 && starts[0] == 0 && std::is_sorted(starts, starts + rows + 1) &&
+         starts[rows] <= entries &&
+         std::all_of(columns, columns + starts[rows], [&](Offset j) { return j >= 0 && j < cols; });
+}
+
+template bool are_valid_indices(const std::int32_t*, const std::int32_t*, Index, Index, Index);
+template bool are_valid_indices(const std::int64_t*, const std::int64_t*, Index, Index, Index);
 
 }  // namespace wdro

@@ -77,7 +77,9 @@ class Ramps {
         continue;
       }
       for (Index i = 0; i < n; ++i) {
-        curvature[i] += (rise(i) >= ramp.low) & (rise(i) < ramp.high) ? rate : 0;
+        const double height = rise(i);
+        const bool is_on_ramp = (height >= ramp.low) & (height < ramp.high);
+        curvature[i] += is_on_ramp ? rate : 0;
       }
     }
   }

@@ -58,7 +58,7 @@ void temper_l1(const Vector& x, const Vector& predicted, Jacobian& jacobian) {
   Vector signs = projection.cwiseSign();
   for (Index j = 0; j < x.size(); ++j) {
     const double expected = x[j] > 0 ? predicted[j] : -predicted[j];
-    if (signs[j] != 0 || expected <= 1e-9) continue;
+    if (signs[j] != 0 || expected <= kTuning.tempering.least_error) continue;
     signs[j] = x[j] > 0 ? 1 : -1;
     jacobian.diagonal[j] =
         std::min(expected, 1.0) / (1 + std::max(threshold - std::abs(x[j]), 0.0));

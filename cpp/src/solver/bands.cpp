@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "wdro/solver/subsample.hpp"
-
 namespace wdro {
 
 RowLabels PieceFinder::pieces(ConstSpan argument, double reach) const {
-  constexpr double kSlopeBins = 31;
-  const double sharpness = 1e3 * typical_slope / reach, per_length = reach / mean_row_length;
+  constexpr double kSlopeBins = 31;  // on each side of zero: what a label's seven bits can hold
+  const double sharpness = kTuning.screening.probe_sharpness * typical_slope / reach;
+  const double per_length = reach / mean_row_length;
   RowLabels labels(sample.size());
   sum_blocks(sample, loss.is_native(), 40, [&](Index first, Index n) {
     const Vector zero = Vector::Zero(n);
@@ -16,7 +15,8 @@ RowLabels PieceFinder::pieces(ConstSpan argument, double reach) const {
     Vector left(n), right(n);
     loss.smooth(argument.segment(first, n) - margin, zero, sharpness, {left.data()});
     loss.smooth(argument.segment(first, n) + margin, zero, sharpness, {right.data()});
-    const double per_slope = kSlopeBins / lipschitz, equal = 1e-7 * lipschitz;
+    const double per_slope = kSlopeBins / lipschitz,
+                 equal = kTuning.screening.same_slope * lipschitz;
     const double *low = left.data(), *high = right.data();
     std::int8_t* __restrict out = labels.data() + first;
     for (Index i = 0; i < n; ++i) {
@@ -46,7 +46,9 @@ class LocalBands final : public Bands {
   LocalBands(const MeanRisk& risk, PieceFinder finder) : risk_(risk), finder_(finder) {}
 
   Index rows() const override { return risk_.sample().size(); }
-  Index most_kept() const override { return Index(kLargestCopiedShare * double(rows())); }
+  Index most_kept() const override {
+    return Index(kTuning.subsample.largest_copied_share * double(rows()));
+  }
   Index curved_rows() const override { return risk_.curved_rows(); }
   double exact_risk() const override { return risk_.value(); }
 

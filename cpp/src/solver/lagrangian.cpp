@@ -6,33 +6,6 @@
 
 namespace wdro {
 
-namespace {
-constexpr double kMostDamping = 0.01;
-constexpr int kRoundsPerRestart = 20;
-}  // namespace
-
-// Within rounding, the later point wins: it is closer to the optimum even if a large constant in
-// the objective hides that.
-void Bounds::offer(const Vector& point, double objective) {
-  if (objective <= upper + 16 * kEpsilon * std::abs(upper) || x.size() == 0) {
-    x = point;
-    upper = objective;
-  }
-}
-
-// A bound that lies above an objective, by more than rounding explains, proves nothing.
-double Bounds::best_lower(const Scales& scales) const {
-  const double leftover = 1e-11 * scales.slope * (scales.argument + x.lpNorm<1>());
-  const double size = std::max(std::abs(upper), scales.close_fit());
-  const double rounding = std::min(1e-9 * size + leftover, 1e-7 * size);
-  return lower > upper + rounding ? scales.floor : std::min(std::max(lower, scales.floor), upper);
-}
-
-double Bounds::gap(const Scales& scales) const {
-  if (!std::isfinite(upper)) return kInfinity;
-  return (upper - best_lower(scales)) / std::max(std::abs(upper), scales.close_fit());
-}
-
 Lagrangian::Lagrangian(Risk& risk, Penalty& penalty, const Scales& scales, Effort& effort)
     : risk_(risk), penalty_(penalty), scales_(scales), effort_(effort), system_(risk, penalty) {}
 
@@ -40,7 +13,7 @@ void Lagrangian::start(const Vector& x, Sharpness sharpness) {
   x_ = x;
   risk_.move_to(x);
   penalty_.move_to(x);
-  damping_ = kMostDamping;
+  damping_ = kTuning.damping.usual;
   objective_ = scales_.loss();
   sharpen(sharpness);
 }
@@ -76,10 +49,14 @@ double Lagrangian::newton_step() {
   risk_.advance(step_);
   penalty_.advance(step_);
   refresh();
-  if (step_ < 0.3 && damping_ < kMostDamping) damping_ = std::min(4 * damping_, kMostDamping);
-  // No step at all means that rounding errors in a flat direction have swamped the real one.
-  if (step_ < 1e-9) damping_ = std::min(1e3 * damping_, 1e7);
-  if (step_ >= 1) damping_ = std::max(damping_ / (2 * step_), 1e-12);
+  const auto& tuning = kTuning.damping;
+  if (step_ < tuning.short_step && damping_ < tuning.usual) {
+    damping_ = std::min(tuning.growth * damping_, tuning.usual);
+  }
+  if (step_ < tuning.null_step) {
+    damping_ = std::min(tuning.null_step_growth * damping_, tuning.most);
+  }
+  if (step_ >= 1) damping_ = std::max(damping_ / (tuning.relief * step_), tuning.least);
   return decrement;
 }
 
@@ -89,36 +66,34 @@ double Lagrangian::line_search(double initial_slope) {
   const auto slope = [&](double step) {
     return (risk_.slope(step) + penalty_.slope(step)) / -initial_slope;
   };
+  const auto& tuning = kTuning.line_search;
   double low = 0, at_low = -1, high = 1, at_high = slope(high);
-  while (at_high < -0.3 && high < 1e6) {
+  while (at_high < tuning.steep && high < tuning.longest) {
     low = high;
     at_low = at_high;
-    high *= std::clamp(1 / std::max(1 + at_high, 1e-3), 2.0, 16.0);
+    high *=
+        std::clamp(1 / std::max(1 + at_high, kEpsilon), tuning.least_growth, tuning.most_growth);
     at_high = slope(high);
   }
-  if (!(at_high > 0.02)) return high;
-  const double aim = 0.05;
+  if (!(at_high > tuning.turned)) return high;
+  const double aim = tuning.aim;
   return find_root([&](double step) { return slope(step) + aim; }, low, at_low + aim, high,
                    at_high + aim, aim);
 }
 
-// A few wild responses, or a huge radius, can make the objective far larger than a typical loss.
-// Measuring against the smaller of the two keeps the coefficients accurate then too.
-double allowed_gap(double tolerance, double objective, const Scales& scales) {
-  const double size = std::clamp(std::abs(objective), scales.close_fit(), scales.loss());
-  return std::max(tolerance * size, 16 * kEpsilon * std::min(std::abs(objective), 1e6 * size));
-}
-
 void Lagrangian::minimise(double tolerance, int most_steps) {
+  const auto& tuning = kTuning.round;
   is_minimised_ = false;
   for (round_steps_ = 0; round_steps_ < most_steps && !is_minimised_ && !effort_.is_spent();) {
     ++round_steps_;
     const double decrement = newton_step() * std::max(step_, 1.0);
     const double movement = risk_.movement() + penalty_.movement();
-    const double enough = 0.1 * std::max(movement, allowed_gap(tolerance, objective_, scales_));
+    const double enough =
+        tuning.accuracy * std::max(movement, allowed_gap(tolerance, objective_, scales_));
     // A small decrement alone may only mean that a kink blocks the way.
-    const bool is_flat = gradient_.squaredNorm() <= 0.05 * sharpness_.risk * enough;
-    is_minimised_ = decrement <= enough && (is_flat || decrement <= 1e-6 * enough);
+    const bool is_flat = gradient_.squaredNorm() <= tuning.flatness * sharpness_.risk * enough;
+    is_minimised_ =
+        decrement <= enough && (is_flat || decrement <= tuning.negligible_decrement * enough);
   }
 }
 
@@ -136,56 +111,70 @@ bool Lagrangian::is_within(double tolerance) {
   return gap <= allowed_gap(tolerance, objective_, scales_);
 }
 
-bool Lagrangian::certify(double tolerance, Bounds& bounds) {
+double Lagrangian::lower_bound(const Vector& risk_gradient) const {
+  return wdro::lower_bound(penalty_.regulariser(),
+                           {x_, minorant_, risk_gradient, penalty_.multipliers()}, scales_.floor,
+                           scales_.slope);
+}
+
+Lagrangian::Verdict Lagrangian::certify(double tolerance, Bounds& bounds) const {
+  const double lower = lower_bound(risk_gradient_);
+  bounds.lower = std::max(bounds.lower, lower);
+  // The exact objective costs a pass, so it is computed only if the estimate is close enough.
+  const bool is_exact_fit =
+      objective_ - scales_.floor <= allowed_gap(tolerance, objective_, scales_);
+  const bool is_close = objective_ - lower <= tolerance * std::abs(objective_);
+  if (!is_exact_fit && !is_close) return Verdict::kBoundTooLow;
+  offer(bounds);
+  bounds.lower = bounds.best_lower(scales_);
+  return bounds.gap(scales_) <= tolerance ? Verdict::kCertified : Verdict::kZerosTooCostly;
+}
+
+// The multipliers are dual feasible only at the exact minimum of this round.
+bool Lagrangian::polish(double tolerance, Bounds& bounds) {
+  const auto& tuning = kTuning.round;
   is_too_sharp_ = is_too_blunt_ = false;
   if (!is_within(tolerance)) return false;
 
-  // The multipliers are feasible only at the exact minimum of this round.
   double smallest_gradient = kInfinity;
-  for (int stalls = 0, steps = 0; stalls < 4 && steps < 50; ++steps) {
-    const double allowed = allowed_gap(tolerance, objective_, scales_);
-    const double lower = penalty_.lower_bound(minorant_, risk_gradient_, scales_.floor);
-    bounds.lower = std::max(bounds.lower, lower);
-    const bool is_exact_fit = objective_ - scales_.floor <= allowed;
-    if (is_exact_fit || objective_ - lower <= tolerance * std::abs(objective_)) {
-      offer(bounds);
-      bounds.lower = bounds.best_lower(scales_);
-      if (bounds.gap(scales_) <= tolerance) return true;
-      // Zeroing the small coefficients cost too much. A sharper penalty leaves them smaller.
-      is_too_blunt_ = steps > 0;
-      if (is_too_blunt_) return false;
-    }
-    if (effort_.is_spent()) return false;
+  for (int stalls = 0, steps = 0; !is_too_sharp_ && steps < tuning.most_steps; ++steps) {
+    const Verdict verdict = certify(tolerance, bounds);
+    if (verdict == Verdict::kCertified) return true;
+    is_too_blunt_ = verdict == Verdict::kZerosTooCostly && steps > 0;
+    if (is_too_blunt_ || effort_.is_spent()) return false;
+
+    const double noise = tuning.negligible_decrement * allowed_gap(tolerance, objective_, scales_);
     const double decrement = newton_step();
     if (!is_within(tolerance)) return false;
-    const bool is_noise = decrement < 1e-6 * allowed && gradient_.norm() > 0.5 * smallest_gradient;
-    stalls += is_noise;
+    stalls += decrement < noise && gradient_.norm() > tuning.gradient_progress * smallest_gradient;
     smallest_gradient = std::min(smallest_gradient, gradient_.norm());
-    is_too_sharp_ = stalls > 3;
+    is_too_sharp_ = stalls >= tuning.most_stalls;
   }
   return false;
 }
 
 void Lagrangian::next_round() {
+  const auto& tuning = kTuning.sharpness;
   Sharpness next = sharpness_;
   if (is_too_sharp_) {
-    // Rounding errors in the multipliers grow with the sharpness, and good anchors need less of it.
-    next = {next.risk / 8, next.penalty / 8};
+    next = {next.risk / tuning.retreat, next.penalty / tuning.retreat};
   } else if (is_too_blunt_) {
-    next = {2 * next.risk, 10 * next.penalty};
+    next = {tuning.risk_growth_for_zeros * next.risk,
+            tuning.penalty_growth_for_zeros * next.penalty};
   } else if (is_minimised_) {
-    const double growth = round_steps_ <= 2 ? 6 : round_steps_ <= 10 ? 4 : 2;
+    const double growth = round_steps_ <= tuning.easy_steps    ? tuning.easy_growth
+                          : round_steps_ <= tuning.usual_steps ? tuning.usual_growth
+                                                               : tuning.hard_growth;
     // A term whose gap is already far below the other's waits, but only so long.
-    constexpr double kLead = 100, kApart = 1e4;
-    if (kLead * minorant_.gap >= penalty_gap_ || next.penalty > kApart * next.risk)
+    if (tuning.lead * minorant_.gap >= penalty_gap_ || next.penalty > tuning.most_apart * next.risk)
       next.risk *= growth;
-    if (kLead * penalty_gap_ >= minorant_.gap || next.risk > kApart * next.penalty)
+    if (tuning.lead * penalty_gap_ >= minorant_.gap || next.risk > tuning.most_apart * next.penalty)
       next.penalty *= growth;
   }
   const double blunt = scales_.blunt_sharpness();
   for (double* value : {&next.risk, &next.penalty})
-    *value = std::clamp(*value, blunt, 1e16 * blunt);
-  damping_ = std::min(damping_, kMostDamping);
+    *value = std::clamp(*value, blunt, tuning.most_per_blunt * blunt);
+  damping_ = std::min(damping_, kTuning.damping.usual);
   risk_.reanchor();
   penalty_.reanchor();
   sharpen(next);
@@ -193,7 +182,7 @@ void Lagrangian::next_round() {
 
 void Lagrangian::next_penalty_round() {
   penalty_.reanchor();
-  penalty_.set_sharpness(sharpness_.penalty *= 4);
+  penalty_.set_sharpness(sharpness_.penalty *= kTuning.sharpness.penalty_round_growth);
   gradient_ = risk_gradient_ + penalty_.gradient();
 }
 
@@ -209,7 +198,7 @@ void Lagrangian::next_round_from(const Vector& x, bool may_sharpen) {
 bool Lagrangian::solve(double tolerance, Bounds& bounds, int rounds) {
   for (int round = 0; round < rounds && !effort_.is_spent(); ++round) {
     if (round > 0) next_round();
-    if (round > 0 && round % kRoundsPerRestart == 0) {
+    if (round > 0 && round % kTuning.round.per_restart == 0) {
       // By now rounding errors, which grow with the sharpness, are what is in the way. The anchors
       // are good, so the rounds start again from them.
       offer(bounds, false);
@@ -218,7 +207,7 @@ bool Lagrangian::solve(double tolerance, Bounds& bounds, int rounds) {
       start(Vector(x_), {blunt, blunt});
     }
     minimise(tolerance);
-    if (certify(tolerance, bounds)) return true;
+    if (polish(tolerance, bounds)) return true;
   }
   offer(bounds);
   if (bounds.gap(scales_) > tolerance) offer(bounds, false);
@@ -236,8 +225,8 @@ double Lagrangian::next_move() {
     if (scores.cols() == 1) return scores.col(0).cwiseAbs();
     return scores.rowwise().maxCoeff() - scores.rowwise().minCoeff();
   };
-  // A row that lies far out moves with the coefficients' rounding errors, in proportion.
-  const Eigen::ArrayXd moves = range(risk_.change()) / (range(risk_.argument()) / 100).max(1.0);
+  const Eigen::ArrayXd moves =
+      range(risk_.change()) / (range(risk_.argument()) / kTuning.finish.far_margin).max(1.0);
   return (risk_.sample().weight().array() > 0).select(moves, 0).maxCoeff();
 }
 

@@ -4,39 +4,34 @@
 
 namespace wdro {
 
-namespace {
-// The largest system that is written out: its matrix takes 290 MB.
-constexpr Index kLargestDense = 6000;
-constexpr int kFactorisationTries = 12;
-}  // namespace
-
 Vector NewtonSystem::solve(const Vector& gradient, double damping, double scale) {
+  const auto& tuning = kTuning.newton_system;
   const Sample& sample = risk_.sample();
   const Index unknowns = gradient.size();
   const bool is_wide = NewtonSystem::is_wide(sample.size(), unknowns);
-  if (!is_wide && unknowns <= kLargestDense) {
-    return solve_on_unknowns(-gradient, std::max(damping, 1e-15 * scale));
+  if (!is_wide && unknowns <= tuning.largest_dense) {
+    return solve_on_unknowns(-gradient, std::max(damping, tuning.least_dense_damping * scale));
   }
 
   Outline outline;
   outline.unknowns.reset(unknowns, 0);
   risk_.add_outline(outline);
   penalty_.add_outline(outline);
-  if (outline.is_diagonal && unknowns <= kLargestDense) {
-    return solve_on_unknowns(-gradient, std::max(damping, 1e-15 * scale));
+  if (outline.is_diagonal && unknowns <= tuning.largest_dense) {
+    return solve_on_unknowns(-gradient, std::max(damping, tuning.least_dense_damping * scale));
   }
 
-  // Woodbury's identity loses digits in proportion to scale / damping.
-  damping = std::max(damping, 1e-9 * scale);
+  damping = std::max(damping, tuning.least_wide_damping * scale);
   const Vector diagonal = outline.unknowns.diagonal;
-  if (is_wide && !outline.is_diagonal && sample.size() <= kLargestDense) {
+  if (is_wide && !outline.is_diagonal && sample.size() <= tuning.largest_dense) {
     if (!wide_) wide_.emplace(sample, penalty_.penalised(), unknowns);
-    for (int attempt = 0; attempt < kFactorisationTries; ++attempt, damping *= 100) {
-      const Vector added = damping * wide_->damping_weights() + 1e-12 * diagonal;
+    for (int attempt = 0; attempt < tuning.tries;
+         ++attempt, damping *= tuning.wide_damping_growth) {
+      const Vector added = damping * wide_->damping_weights() + tuning.wide_ridge * diagonal;
       outline.unknowns.diagonal = diagonal + added;
       if (!wide_->factorise(outline)) continue;
       if (outline.is_exact) return wide_->solve(-gradient);
-      return solve_iteratively(-gradient, added, 1e-6, 20,
+      return solve_iteratively(-gradient, added, tuning.refined_tolerance, tuning.refined_steps,
                                [&](const Vector& v) { return wide_->solve(v); });
     }
     return -gradient;
@@ -44,7 +39,8 @@ Vector NewtonSystem::solve(const Vector& gradient, double damping, double scale)
 
   Vector total = diagonal.array() + damping;
   if (outline.rows.size() > 0) total.head(sample.width()) += sample.gram_diagonal(outline.rows);
-  return solve_iteratively(-gradient, Vector::Constant(unknowns, damping), 1e-2, 1000,
+  return solve_iteratively(-gradient, Vector::Constant(unknowns, damping), tuning.rough_tolerance,
+                           tuning.rough_steps,
                            [&](const Vector& v) -> Vector { return v.cwiseQuotient(total); });
 }
 
@@ -52,11 +48,14 @@ Vector NewtonSystem::solve_on_unknowns(const Vector& right_side, double damping)
   Matrix hessian = Matrix::Zero(right_side.size(), right_side.size());
   risk_.add_hessian(hessian);
   penalty_.add_hessian(hessian);
-  double relative = 1e-14;
-  for (int attempt = 0; attempt < kFactorisationTries; ++attempt, relative *= 30, damping *= 4) {
+  const auto& tuning = kTuning.newton_system;
+  double relative = tuning.dense_ridge;
+  for (int attempt = 0; attempt < tuning.tries; ++attempt) {
     Matrix factor = hessian;
     factor.diagonal().array() += damping + relative * hessian.diagonal().array().abs();
     if (cholesky(factor, risk_.sample().workers())) return cholesky_solve(factor, right_side);
+    relative *= tuning.dense_ridge_growth;
+    damping *= tuning.dense_damping_growth;
   }
   return right_side;
 }

@@ -121,8 +121,8 @@ void RemoteRisk::aim(const Vector& direction) { Risk::aim(direction_ = direction
 double RemoteRisk::slope(double step) {
   const double move = step * std::sqrt(change_.col(0).cwiseAbs2().dot(sample_.weight()));
   const bool is_quadratic = history_.points.size() == 0 && x_ == evaluated_at_ &&
-                            curved_rows() > 100 * x_.size() &&
-                            move * sharpness_ < 0.5 * scales_.slope;
+                            curved_rows() > kTuning.partitions.curved_per_unknown * x_.size() &&
+                            move * sharpness_ < kTuning.partitions.most_move * scales_.slope;
   if (is_quadratic) {
     return direction_.dot(derivatives_.row(x_.size()).transpose() +
                           step * hessian_times(direction_));

@@ -25,7 +25,8 @@ Scales Program::scales(double typical_argument) const {
   loss->value(Eigen::Vector3d(-typical_argument, 0, typical_argument), values);
   const double secant = (std::max(values[0], values[2]) - values[1]) / typical_argument;
   scales.slope = secant > 0 ? secant : std::isfinite(lipschitz) ? lipschitz : 1;
-  if (std::isnan(loss_floor)) scales.floor = values.minCoeff() - 1e3 * scales.loss();
+  if (std::isnan(loss_floor))
+    scales.floor = values.minCoeff() - kTuning.certificate.guessed_floor_depth * scales.loss();
   return scales;
 }
 

@@ -64,17 +64,20 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
   const auto risk = program.risk(subsample, scales);
   const auto* mean = dynamic_cast<const MeanRisk*>(risk.get());
   Lagrangian method(*risk, penalty, scales, effort);
-  method.start(start.x, {blunt, 3 * blunt});
+  const auto& tuning = kTuning.subsample;
+  method.start(start.x, {blunt, tuning.penalty_lead * blunt});
   // Sharpening stops where the subsample's own noise would exceed the smoothing.
-  const double noise_rows = 2 * std::sqrt(double(subsample.size()) * subsample.width());
-  for (int round = 0; round < 12; ++round) {
-    method.minimise(1e-4, 15);
-    if (method.is_within(1e-3) || (mean && mean->curved_rows() <= noise_rows)) break;
+  const double noise_rows =
+      tuning.curved_per_uncertain_row * std::sqrt(double(subsample.size()) * subsample.width());
+  for (int round = 0; round < tuning.rounds; ++round) {
+    method.minimise(tuning.round_tolerance, tuning.steps_per_round);
+    if (method.is_within(tuning.tolerance) || (mean && mean->curved_rows() <= noise_rows)) break;
     method.next_round();
   }
-  for (int round = 0; round < 8 && penalty.gap() > 1e-4 * scales.loss(); ++round) {
+  const double small_gap = tuning.round_tolerance * scales.loss();
+  for (int round = 0; round < tuning.penalty_rounds && penalty.gap() > small_gap; ++round) {
     method.next_penalty_round();
-    method.minimise(1e-4, 15);
+    method.minimise(tuning.round_tolerance, tuning.steps_per_round);
   }
   if (!may_screen(program)) return {method.x(), method.sharpness()};
   const double share = double(mean->curved_rows()) / double(subsample.size());
@@ -113,18 +116,18 @@ bool Solver::take_shortcut(const Program& program, Lagrangian& method, double to
 }
 
 bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const {
+  const auto& tuning = kTuning.finish;
   const bool is_solved = method.solve(settings.tolerance, bounds);
   if (settings.check_minimiser) {
     const bool is_at_floor = bounds.upper - method.scales().floor <= method.scales().close_fit();
-    if (is_at_floor || (is_solved && method.next_move() > 0.01)) return false;
+    if (is_at_floor || (is_solved && method.next_move() > tuning.endless_move)) return false;
   }
   if (!is_solved) return true;
-  // On a small problem more digits cost next to nothing, and they settle the coefficients.
-  if (!partitions_ && rows_ * sample_.entries_per_row() * program_.classes < 1e5) {
+  if (!partitions_ && rows_ * sample_.entries_per_row() * program_.classes < tuning.small_problem) {
     Effort& effort = method.effort();
-    effort.limit = std::min(effort.limit, effort.steps + 40);
+    effort.limit = std::min(effort.limit, effort.steps + tuning.extra_steps);
     method.next_round();
-    method.solve(std::min(settings.tolerance, 1e-11), bounds, 6);
+    method.solve(std::min(settings.tolerance, tuning.extra_tolerance), bounds, tuning.extra_rounds);
   }
   return true;
 }
@@ -132,17 +135,20 @@ bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds
 // Ties in y can hold coefficients at zero with no help from the penalty, whose proximal step then
 // leaves them as tiny numbers. They become zero if that costs nothing.
 void Solver::clear_dust(const Scales& scales, double tolerance, Bounds& bounds) const {
+  const auto& tuning = kTuning.finish;
   Vector x = bounds.x;
   Eigen::Map<RowMatrix> theta(x.data(), program_.classes, sample_.width());
   if (theta.rows() > 1) theta.rowwise() -= theta.colwise().mean().eval();
   const auto features = theta.leftCols(sample_.features()).array().abs();
-  const double dust = scales.argument * ((features < 1e-5 * scales.argument).all() ? 1e-5 : 1e-9);
+  const bool is_constant = (features < tuning.dust_of_constant_model * scales.argument).all();
+  const double dust = scales.argument * (is_constant ? tuning.dust_of_constant_model : tuning.dust);
   if (!(features > 0 && features < dust).any()) return;
   theta = (theta.array().abs() < dust).select(0, theta);
 
   x = penalty_->feasible(x);
   const Bounds cleared{x, risk_->value_at(x) + penalty_->value_at(x), bounds.lower};
-  const bool is_as_good = cleared.upper <= bounds.upper + 1e-3 * tolerance * std::abs(bounds.upper);
+  const bool is_as_good =
+      cleared.upper <= bounds.upper + tuning.dust_cost * tolerance * std::abs(bounds.upper);
   if (is_as_good && cleared.gap(scales) <= std::max(tolerance, bounds.gap(scales)))
     bounds = cleared;
 }
@@ -151,7 +157,7 @@ void Solver::clear_dust(const Scales& scales, double tolerance, Bounds& bounds) 
 double Solver::final_objective(const Lagrangian& method, const Bounds& bounds) const {
   const Vector rounded = coordinates_.rounded(bounds.x);
   const double change = (rounded - bounds.x).lpNorm<Eigen::Infinity>() * method.scales().slope;
-  if (change <= 1e-13 * std::abs(bounds.upper)) return bounds.upper;
+  if (change <= kTuning.certificate.visible_change * std::abs(bounds.upper)) return bounds.upper;
   return risk_->value_at(rounded) + penalty_->value_at(rounded);
 }
 

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <random>
 
+#include "wdro/tuning.hpp"
+
 namespace wdro {
 
 Index subsample_size(const Sample& sample) {
-  const Index size = std::max<Index>({100 * sample.width(), sample.size() / 40, 1000});
-  return size <= kLargestCopiedShare * sample.size() ? size : 0;
+  const auto& tuning = kTuning.subsample;
+  const Index size = std::max(
+      {tuning.rows_per_unknown * sample.width(), sample.size() / tuning.one_in, tuning.least_rows});
+  return size <= tuning.largest_copied_share * sample.size() ? size : 0;
 }
 
 // One row is drawn from each stretch of equal importance, so sorted data are covered evenly.

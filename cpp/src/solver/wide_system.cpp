@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "wdro/linalg.hpp"
+#include "wdro/tuning.hpp"
 
 namespace wdro {
 
@@ -15,7 +16,7 @@ WideSystem::WideSystem(const Sample& sample, const Penalised& penalised, Index u
   if (penalised.unknown.empty()) shape_.head(sample.width()).setOnes();
   const Vector relative = (penalised.multiplier / penalised.unit()).cwiseAbs2();
   for (Index k = 0; k < relative.size(); ++k) {
-    if (relative[k] > 1e-4) shape_[penalised.unknown[k]] = relative[k];
+    if (relative[k] > kTuning.newton_system.least_shape) shape_[penalised.unknown[k]] = relative[k];
   }
   stored_.setZero(sample.size(), sample.size());
   const Vector weight = shape_.cwiseInverse();
@@ -53,7 +54,8 @@ bool WideSystem::factorise(const Outline& outline) {
   added_ = outline.unknowns.removed;
   for (auto& [support, values] : added_) {  // Sherman and Morrison
     const Vector scaled = values.cwiseProduct(inverse_diagonal_(support));
-    values = scaled / std::sqrt(std::max(1 - values.dot(scaled), 1e-14));
+    values =
+        scaled / std::sqrt(std::max(1 - values.dot(scaled), kTuning.newton_system.least_pivot));
   }
 
   std::vector<double> levels;
@@ -67,7 +69,8 @@ bool WideSystem::factorise(const Outline& outline) {
   Vector excess = inverse_diagonal_.head(width);
   for (Index j = 0; j < width; ++j) {
     if (shape_[j] > 0) excess[j] -= level / shape_[j];
-    if (std::abs(excess[j]) < 1e-13 * inverse_diagonal_[j]) excess[j] = 0;
+    if (std::abs(excess[j]) < kTuning.newton_system.same_level * inverse_diagonal_[j])
+      excess[j] = 0;
   }
   Indices chosen;
   std::vector<const Jacobian::RankOne*> batch;

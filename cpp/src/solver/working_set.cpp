@@ -17,10 +17,11 @@ Mask pulled_beyond(const Norm& norm, const Vector& pull, double fraction) {
 Mask choose(const Penalty& penalty, const Vector& pull, Index rows) {
   Mask active(pull.size());
   for (Index k = 0; k < pull.size(); ++k) active[k] = penalty.is_active(k);
-  const double budget = 1.3 * active.count() + rows;
+  const auto& tuning = kTuning.working_set;
+  const double budget = tuning.growth * active.count() + rows;
   const Norm& norm = *penalty.penalised().norm;
   Mask chosen;
-  for (double fraction = 0.85;; fraction *= 1.04) {
+  for (double fraction = tuning.near_active;; fraction *= tuning.threshold_growth) {
     const Mask wider = std::exchange(chosen, active || pulled_beyond(norm, pull, fraction));
     if (chosen.count() > budget) continue;
     // A group that exceeds the whole budget must still be able to enter.
@@ -31,11 +32,14 @@ Mask choose(const Penalty& penalty, const Vector& pull, Index rows) {
 }  // namespace
 
 bool suits_working_set(const Sample& sample, const Penalised& penalised) {
+  const auto& tuning = kTuning.working_set;
   return penalised.norm->is_separable() &&
-         length(penalised.unknown) > std::max<Index>(6 * sample.size(), 1000);
+         length(penalised.unknown) >
+             std::max(tuning.columns_per_row * sample.size(), tuning.least_columns);
 }
 
 bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance, Bounds& bounds) {
+  const auto& tuning = kTuning.working_set;
   Risk& risk = method.risk();
   Penalty& penalty = method.penalty();
   const Scales& scales = method.scales();
@@ -45,7 +49,7 @@ bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance,
   Mask in_set = Mask::Constant(penalty.penalised().size(), true);
   Vector gradient = risk.gradient();
 
-  for (int round = 0; round < 60 && !method.effort().is_spent(); ++round) {
+  for (int round = 0; round < tuning.rounds && !method.effort().is_spent(); ++round) {
     const Vector pull = penalty.pull(gradient), feasible = norm.project(pull);
     const Mask chosen = choose(penalty, pull, sample.size());
     const Index missed = (!in_set && pulled_beyond(norm, pull, 1)).count();
@@ -63,19 +67,19 @@ bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance,
       if (is_kept[j]) features.push_back(j);
     }
     in_set = chosen;
-    sample = 2 * length(features) > whole.features() ? whole : whole.with_only(features);
-    method.next_round_from(x, round > 0 && missed <= 0.2 * chosen.count());
+    const bool is_large = length(features) > tuning.largest_copied_share * whole.features();
+    sample = is_large ? whole : whole.with_only(features);
+    method.next_round_from(x, round > 0 && missed <= tuning.most_missed * chosen.count());
 
     method.minimise(tolerance);
     Bounds on_set;
-    const bool is_solved = method.certify(0.9 * tolerance, on_set);
+    const bool is_solved = method.polish(tuning.tolerance * tolerance, on_set);
     sample = whole;
     risk.forget_passes();
     gradient = risk.gradient();
     if (!is_solved) continue;
     bounds.offer(on_set.x, on_set.upper);
-    bounds.lower =
-        std::max(bounds.lower, penalty.lower_bound(method.minorant(), gradient, scales.floor));
+    bounds.lower = std::max(bounds.lower, method.lower_bound(gradient));
     if (bounds.gap(scales) <= tolerance) return true;
   }
   method.next_round_from(method.x(), false);

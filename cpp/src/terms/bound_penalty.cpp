@@ -1,5 +1,6 @@
 #include "wdro/root.hpp"
 #include "wdro/terms/penalty.hpp"
+#include "wdro/tuning.hpp"
 
 namespace wdro {
 namespace {
@@ -57,6 +58,10 @@ class BoundPenalty final : public Penalty {
         size_anchors_(parts_.size(), 0.0),
         points_(parts_.size()) {}
 
+  Regulariser regulariser() const override {
+    return {penalised_, weight_, width_, classes_, Epigraph{price_, unit_}};
+  }
+
   Vector feasible(Vector x) const override {
     x[last_] = std::max(x[last_], least_bound(x) / unit_);
     return x;
@@ -68,10 +73,11 @@ class BoundPenalty final : public Penalty {
     double total_size = 0, slackness = 0;
     for (Index b = 0; b < length(parts_); ++b) {
       total_size += points_[b].size;
-      slackness += points_[b].size * bound(x_) - points_[b].v.dot(extract(parts_[b], x_, true));
+      slackness +=
+          points_[b].size * bound(x_) - points_[b].v.dot(penalised_.extract(parts_[b], x_, true));
     }
     const double violation = std::max(0.0, least_bound(x_) - bound(x_));
-    const double rounding = 16 * kEpsilon * total_size * std::abs(bound(x_));
+    const double rounding = kTuning.certificate.rounding * total_size * std::abs(bound(x_));
     return std::max(price_, weight_ * total_size) * violation +
            weight_ * (std::abs(slackness) - rounding);
   }
@@ -81,7 +87,7 @@ class BoundPenalty final : public Penalty {
     for (Index b = 0; b < length(parts_); ++b) {
       const ConePoint point =
           project_on_cone(*penalised_.norm, shifted(parts_[b], step), height(b, step), nullptr);
-      total += weight_ * (point.v.dot(extract(parts_[b], direction_, false)) -
+      total += weight_ * (point.v.dot(penalised_.extract(parts_[b], direction_, false)) -
                           point.size * bound(direction_));
     }
     return total;
@@ -98,7 +104,7 @@ class BoundPenalty final : public Penalty {
         penalised_.norm->temper(part.shifted / size, part.predicted / size, part.jacobian);
       }
       part.multiplier = points_[b].v;
-      scatter(part, part.multiplier, weight_, gradient);
+      penalised_.scatter(part, part.multiplier, weight_, gradient);
       gradient[last_] -= weight_ * points_[b].size * unit_;
     }
     return gradient;
@@ -128,7 +134,8 @@ class BoundPenalty final : public Penalty {
     Vector out = Vector::Zero(v.size());
     for (Index b = 0; b < length(parts_); ++b) {
       const Part& part = parts_[b];
-      scatter(part, part.jacobian * extract(part, v, false), weight_ * sharpness_, out);
+      penalised_.scatter(part, part.jacobian * penalised_.extract(part, v, false),
+                         weight_ * sharpness_, out);
       const Vector e = edge(b);
       out += e.dot(v) * e;
     }
@@ -158,7 +165,7 @@ class BoundPenalty final : public Penalty {
   double least_bound(const Vector& x) const {
     double largest = 0;
     for (const Part& part : parts_) {
-      largest = std::max(largest, penalised_.norm->dual(extract(part, x, true)));
+      largest = std::max(largest, penalised_.norm->dual(penalised_.extract(part, x, true)));
     }
     return largest;
   }
@@ -167,14 +174,9 @@ class BoundPenalty final : public Penalty {
   Vector edge(Index b) const {
     const double scale = std::sqrt(weight_ * sharpness_);
     Vector e = Vector::Zero(last_ + 1);
-    scatter(parts_[b], points_[b].edge, scale, e);
+    penalised_.scatter(parts_[b], points_[b].edge, scale, e);
     e[last_] = -scale * points_[b].edge_size * unit_;
     return e;
-  }
-
-  Budget budget(const Vector& risk_gradient, double allowance) const override {
-    const double supply = (risk_gradient[last_] + allowance) / unit_;
-    return {price_, supply, -risk_gradient[last_] * x_[last_]};
   }
 
   double price_, unit_;

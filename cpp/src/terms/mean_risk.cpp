@@ -60,7 +60,8 @@ double MeanRisk::slope(double step) {
 void MeanRisk::advance(double step) {
   Risk::advance(step);
   predicted_.resize(0);
-  if (!loss_.has_kinks() || curved_rows_ > kTemperedRowsPerUnknown * sample_.width()) return;
+  if (!loss_.has_kinks() || curved_rows_ > kTuning.tempering.rows_per_unknown * sample_.width())
+    return;
   const auto curvature =
       sharpness_ * weighted_curvature_.cwiseQuotient(sample_.weight().cwiseMax(1e-300));
   predicted_ = multiplier_ + std::max(step, 1.0) * curvature.cwiseProduct(change_.col(0));

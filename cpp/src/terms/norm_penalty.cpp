@@ -1,5 +1,7 @@
 #include "wdro/terms/penalty.hpp"
 
+#include "wdro/tuning.hpp"
+
 namespace wdro {
 namespace {
 
@@ -9,17 +11,17 @@ class NormPenalty final : public Penalty {
       : Penalty(std::move(penalised), weight, typical_slope, width, 1), part_(parts_[0]) {}
 
   double value_at(const Vector& x) const override {
-    return weight_ * penalised_.norm->dual(extract(part_, x, true));
+    return weight_ * penalised_.norm->dual(penalised_.extract(part_, x, true));
   }
 
   double gap() const override {
-    const double attained = weight_ * part_.multiplier.dot(extract(part_, x_, true));
-    return (1 - 16 * kEpsilon) * value_at(x_) - attained;
+    const double attained = weight_ * part_.multiplier.dot(penalised_.extract(part_, x_, true));
+    return (1 - kTuning.certificate.rounding) * value_at(x_) - attained;
   }
 
   double slope(double step) override {
     const Vector multiplier = penalised_.norm->project(shifted(part_, step));
-    return weight_ * multiplier.dot(extract(part_, direction_, false));
+    return weight_ * multiplier.dot(penalised_.extract(part_, direction_, false));
   }
 
   Vector gradient() override {
@@ -28,7 +30,7 @@ class NormPenalty final : public Penalty {
     if (part_.predicted.size() > 0)
       penalised_.norm->temper(part_.shifted, part_.predicted, part_.jacobian);
     Vector gradient = Vector::Zero(x_.size());
-    scatter(part_, part_.multiplier, weight_, gradient);
+    penalised_.scatter(part_, part_.multiplier, weight_, gradient);
     return gradient;
   }
 
@@ -40,15 +42,14 @@ class NormPenalty final : public Penalty {
 
   Vector hessian_times(const Vector& v) const override {
     Vector out = Vector::Zero(v.size());
-    scatter(part_, part_.jacobian * extract(part_, v, false), weight_ * sharpness_, out);
+    penalised_.scatter(part_, part_.jacobian * penalised_.extract(part_, v, false),
+                       weight_ * sharpness_, out);
     return out;
   }
 
   void add_outline(Outline& outline) const override { add_part_outline(part_, outline); }
 
  private:
-  Budget budget(const Vector&, double) const override { return {weight_, 0, 0}; }
-
   Part& part_;
 };
 

@@ -2,20 +2,9 @@
 
 #include <algorithm>
 
+#include "wdro/tuning.hpp"
+
 namespace wdro {
-
-namespace {
-// A sum over rows cannot be made exactly zero in floating point. Within this fraction of the size
-// of its terms, an entry of the gradient counts as zero.
-constexpr double kRoundingAllowance = 1e-11;
-}  // namespace
-
-double Penalised::unit() const {
-  if (multiplier.size() == 0) return 1;
-  Vector sorted = multiplier;
-  std::nth_element(sorted.begin(), sorted.begin() + sorted.size() / 2, sorted.end());
-  return sorted[sorted.size() / 2];
-}
 
 Penalty::Penalty(Penalised penalised, double weight, double typical_slope, Index width,
                  Index classes)
@@ -25,11 +14,15 @@ Penalty::Penalty(Penalised penalised, double weight, double typical_slope, Index
       width_(width),
       classes_(classes) {
   const Vector zero = Vector::Zero(penalised_.size());
-  if (classes == 1) parts_.push_back({0, -1, zero, zero, zero, {}, {}});
-  for (Index j = 0; j < classes; ++j) {
-    for (Index k = 0; k < j; ++k)
-      parts_.push_back({j * width, k * width, zero, zero, zero, {}, {}});
+  for (const BlockPair pair : block_pairs(width, classes)) {
+    parts_.push_back({pair, zero, zero, zero, {}, {}});
   }
+}
+
+std::vector<Vector> Penalty::multipliers() const {
+  std::vector<Vector> all;
+  for (const Part& part : parts_) all.push_back(part.multiplier);
+  return all;
 }
 
 void Penalty::inherit(const Penalty& other) {
@@ -48,7 +41,8 @@ void Penalty::aim(const Vector& direction) { direction_ = direction; }
 void Penalty::advance(double step) {
   x_ += step * direction_;
   for (Part& part : parts_) {
-    const Vector change = std::max(step, 1.0) * sharpness_ * extract(part, direction_, false);
+    const Vector change =
+        std::max(step, 1.0) * sharpness_ * penalised_.extract(part, direction_, false);
     part.predicted = part.multiplier + part.jacobian * change;
   }
 }
@@ -61,31 +55,14 @@ void Penalty::reanchor() {
 // keeps the penalised vector far below its unit.
 void Penalty::set_sharpness(double sharpness) {
   const double unit = penalised_.unit(), lightness = typical_slope_ / (weight_ * unit);
-  const double factor = lightness < 1 ? 1 / lightness : std::min(lightness, 30.0);
+  const double factor = lightness < 1
+                            ? 1 / lightness
+                            : std::min(lightness, kTuning.sharpness.most_light_penalty_factor);
   sharpness_ = sharpness * factor / (typical_slope_ * unit);
 }
 
-Vector Penalty::extract(const Part& part, const Vector& x, bool add_fixed) const {
-  Vector out(penalised_.size());
-  if (penalised_.fixed != 0) out[out.size() - 1] = add_fixed ? penalised_.fixed : 0;
-  for (Index k = 0; k < length(penalised_.unknown); ++k) {
-    const Index j = penalised_.unknown[k];
-    out[k] =
-        penalised_.multiplier[k] * (x[part.plus + j] - (part.minus < 0 ? 0 : x[part.minus + j]));
-  }
-  return out;
-}
-
-void Penalty::scatter(const Part& part, const Vector& v, double scale, Vector& out) const {
-  for (Index k = 0; k < length(penalised_.unknown); ++k) {
-    const double entry = scale * penalised_.multiplier[k] * v[k];
-    out[part.plus + penalised_.unknown[k]] += entry;
-    if (part.minus >= 0) out[part.minus + penalised_.unknown[k]] -= entry;
-  }
-}
-
 Vector Penalty::shifted(const Part& part, double step) const {
-  return part.anchor + sharpness_ * extract(part, x_ + step * direction_, true);
+  return part.anchor + sharpness_ * penalised_.extract(part, x_ + step * direction_, true);
 }
 
 Vector Penalty::pull(const Vector& risk_gradient) const {
@@ -144,37 +121,6 @@ void Penalty::add_part_outline(const Part& part, Outline& outline) const {
     for (Index& k : support) k = penalised_.unknown[k];
     outline.unknowns.removed.push_back({std::move(support), scaled});
   }
-}
-
-// Correct the multipliers v until weight B'v cancels the risk's gradient exactly. The minorant then
-// reads  value - weight v'(z' - z)  in the penalised vector z, and by Hoelder's inequality the
-// penalty outweighs its dependence on z' as long as v is in the ball. If it is not, mix the
-// minorant with the constant one, `floor`, until it is.
-double Penalty::lower_bound(const Minorant& minorant, const Vector& risk_gradient,
-                            double floor) const {
-  Vector gradient = risk_gradient;
-  for (const Part& part : parts_) scatter(part, part.multiplier, weight_, gradient);
-  const double allowance = kRoundingAllowance * (minorant.slope_size + 1e-3 * typical_slope_);
-  Vector rest = gradient - gradient.cwiseMax(-allowance).cwiseMin(allowance);
-  Vector unpenalised = rest.head(width_ * classes_);
-  for (Index c = 0; c < classes_; ++c)
-    unpenalised.segment(c * width_, width_)(penalised_.unknown).setZero();
-  if (penalised_.is_strict) rest = gradient;
-  if (!(unpenalised.array() == 0).all()) return -kInfinity;
-  rest /= weight_ * double(classes_);
-
-  double demand = 0, value = minorant.value;
-  for (const Part& part : parts_) {
-    Vector v = part.multiplier;
-    const Index count = length(penalised_.unknown);
-    v.head(count) -=
-        extract(part, rest, false).head(count).cwiseQuotient(penalised_.multiplier.cwiseAbs2());
-    demand += weight_ * penalised_.norm->value(v);
-    value += weight_ * v.dot(extract(part, x_, true));
-  }
-  const auto [limit, supply, offset] = budget(risk_gradient, allowance);
-  const double kept = demand - supply <= limit ? 1 : limit / (demand - supply);
-  return kept * (value + offset) + (1 - kept) * floor;
 }
 
 }  // namespace wdro

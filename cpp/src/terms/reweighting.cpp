@@ -154,7 +154,8 @@ class LevelTilt : public EuclideanTilt {
         for (Index i = 0; i < n; ++i) {
           const double height = rate * (z[i] - level);
           density[i] = std::min(std::max(height, 0.0), cap);
-          bend[i] = (height > 0) & (height < cap) ? rate * w[i] : 0;
+          const bool is_free = (height > 0) & (height < cap);
+          bend[i] = is_free ? rate * w[i] : 0;
         }
         return Eigen::Array3d(weight_.segment(first, n).dot(density_.segment(first, n)),
                               curvature.segment(first, n).sum(), 0);

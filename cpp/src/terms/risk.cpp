@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "wdro/tuning.hpp"
+
 namespace wdro {
 
 Risk::Risk(const Sample& sample, Index outputs, Index spare)
@@ -40,6 +42,7 @@ void Risk::advance(double step) {
 }
 
 const Vector& RunningSum::update(const Sample& sample, ConstSpan u) {
+  const auto& tuning = kTuning.running_sums;
   const bool is_first = sum_.size() == 0;
   if (is_first) sum_.setZero(sample.width());
   sum_ += sample.sum_rows([&](Index first, Span change) {
@@ -52,7 +55,8 @@ const Vector& RunningSum::update(const Sample& sample, ConstSpan u) {
   // A far row's term can dwarf the slopes, and leaves its rounding error behind when it goes.
   const double size = sum_.lpNorm<Eigen::Infinity>();
   largest_ = is_first ? size : std::max(largest_, size);
-  if (size < 1e-3 * largest_ && std::exchange(largest_, size) > 100 * u.lpNorm<Eigen::Infinity>()) {
+  if (size < tuning.gradient_shrinkage * largest_ &&
+      std::exchange(largest_, size) > tuning.far_term * u.lpNorm<Eigen::Infinity>()) {
     forget();
     return update(sample, u);
   }
@@ -60,8 +64,11 @@ const Vector& RunningSum::update(const Sample& sample, ConstSpan u) {
 }
 
 const Matrix& RunningGram::update(const Sample& sample, ConstSpan d) {
+  const auto& tuning = kTuning.running_sums;
   const Chunks chunks(d.size(), 8);
-  const auto has_changed = [&](Index i) { return std::abs(d[i] - counted_[i]) > 1e-12 * d[i]; };
+  const auto has_changed = [&](Index i) {
+    return std::abs(d[i] - counted_[i]) > kTuning.running_sums.same_curvature * d[i];
+  };
   const bool is_first = lower_.size() == 0;
   const Eigen::Array3d tally = sample.workers().sum(chunks, [&](Index first, Index n) {
     if (is_first) counted_.segment(first, n).setZero();
@@ -71,7 +78,8 @@ const Matrix& RunningGram::update(const Sample& sample, ConstSpan d) {
   });
   const double changed = tally[0], curved = tally[1], total = tally[2];
   // Taking rows out leaves their rounding errors behind, so start again once those could show.
-  if (is_first || changed >= 0.8 * curved || total < 0.02 * largest_total_) {
+  if (is_first || changed >= tuning.most_changed_share * curved ||
+      total < tuning.curvature_shrinkage * largest_total_) {
     lower_ = sample.gram(d);
     counted_ = d;
     largest_total_ = total;
@@ -86,7 +94,7 @@ const Matrix& RunningGram::update(const Sample& sample, ConstSpan d) {
     counted_ = d;
     largest_total_ = std::max(largest_total_, total);
     largest_trace_ = std::max(largest_trace_, lower_.trace());
-    if (lower_.trace() < 1e-4 * largest_trace_) {
+    if (lower_.trace() < tuning.trace_shrinkage * largest_trace_) {
       forget();
       return update(sample, d);
     }

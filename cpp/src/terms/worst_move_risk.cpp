@@ -42,7 +42,7 @@ class WorstMoveRisk final : public Risk {
     Risk::advance(step);
     bound_ += step * bound_change_;
     predicted_.resize(0, 0);
-    if (curved_rows_ > kTemperedRowsPerUnknown * sample_.width()) return;
+    if (curved_rows_ > kTuning.tempering.rows_per_unknown * sample_.width()) return;
     predicted_ = multiplier_;
     const auto change = std::max(step, 1.0) * change_.col(0).array();
     const double bound_change = std::max(step, 1.0) * bound_change_;

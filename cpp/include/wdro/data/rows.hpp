@@ -49,7 +49,14 @@ class Rows {
                                              Workers& workers) const = 0;
 
   Chunks chunks() const { return {rows(), entries_per_row() + 4}; }
+
+  // The methods above, over all rows.
   Moments all_moments(ConstSpan weight, Workers& workers) const;
+  Vector all_products(const Vector& coef, Workers& workers) const;
+  Vector all_squares(const Vector& factor, Workers& workers) const;
+  Vector weighted_sum(ConstSpan weight, Workers& workers) const;
+  // sum_i weight_i x_i x_i', with both triangles.
+  Matrix scatter_matrix(ConstSpan weight, Workers& workers) const;
 };
 
 // Views of memory that the caller, or `owner`, keeps alive. `stride` steps between rows if
@@ -62,5 +69,10 @@ std::shared_ptr<const Rows> dense_rows(const Scalar* data, Index rows, Index col
 template <class Offset>
 std::shared_ptr<const Rows> sparse_rows(const double* values, const Offset* columns,
                                         const Offset* starts, Index rows, Index cols);
+
+// Whether sparse_rows would stay within arrays of this many entries, and within the columns.
+template <class Offset>
+bool are_valid_indices(const Offset* columns, const Offset* starts, Index rows, Index cols,
+                       Index entries);
 
 }  // namespace wdro

@@ -15,7 +15,10 @@ struct Smoothed {
   const double* predicted = nullptr;
 };
 
-// A convex function of a residual or a margin, applied to whole vectors.
+// A convex function of a residual or a margin a, applied to whole vectors. Whatever the anchor and
+// the sharpness, `smooth` gives a slope and a tangent with
+//   loss(a') >= tangent + slope (a' - a)  for every a',
+// which is all that the certificate needs of it.
 class Loss {
  public:
   virtual ~Loss() = default;

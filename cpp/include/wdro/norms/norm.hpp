@@ -22,13 +22,13 @@ struct Jacobian {
   Matrix to_dense() const;
 };
 
-// A transport norm. The penalty is its dual.
+// A transport norm |v|. The penalty is its dual, dual(z) = max over |v| <= 1 of v'z.
 class Norm {
  public:
   virtual ~Norm() = default;
   virtual double value(const Vector& x) const = 0;
   virtual double dual(const Vector& x) const = 0;
-  // The nearest point of the unit ball and, if asked, the derivative of that map.
+  // argmin over |v| <= 1 of |v - x|_2 and, if asked, a generalised derivative of that map.
   virtual Vector project(const Vector& x, Jacobian* jacobian = nullptr) const = 0;
 
   // Whether the ball is a product over groups of entries, so that the penalty is a sum over them.

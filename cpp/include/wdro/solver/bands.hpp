@@ -7,7 +7,10 @@
 
 namespace wdro {
 
-// The rows near a kink of the loss, then one mean row for each set of rows on a linear piece.
+// The rows near a kink of the loss, then one mean row for each set C of rows on a linear piece.
+// With W the total weight of C, Jensen's inequality gives, at every point,
+//   W loss(sum_C w_i a_i / W) <= sum_C w_i loss(a_i),
+// with equality as long as those rows share a piece.
 struct Band {
   Sample merged;
   Index kept;     // how many rows are not merged
@@ -24,8 +27,9 @@ class Bands {
   virtual Index curved_rows() const = 0;
   virtual double exact_risk() const = 0;
 
-  // Marks the rows that a move of `reach` could take to a kink. `widen` keeps the earlier marks,
-  // and adds the rows that have changed their piece since.
+  // Marks the rows that a move of `reach` could take to a kink: those with one in the interval
+  //   a_i +- reach * (length of row i) / (mean length).
+  // `widen` keeps the earlier marks, and adds the rows that have changed their piece since.
   virtual void mark(double reach) = 0;
   virtual void widen(double reach) = 0;
   // Nothing if more than `most` rows are marked.

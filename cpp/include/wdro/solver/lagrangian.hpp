@@ -1,34 +1,9 @@
 #pragma once
 
+#include "wdro/solver/bounds.hpp"
 #include "wdro/solver/newton_system.hpp"
 
 namespace wdro {
-
-// Typical sizes in a problem, from which every other scale follows.
-struct Scales {
-  double argument = 1;  // of a residual or margin of the constant model
-  double slope = 1;     // of the loss there
-  double floor = 0;     // a lower bound on the loss
-  double loss() const { return argument * slope; }
-  // Where sharpening starts: the smoothed kink spans most residuals.
-  double blunt_sharpness() const { return 0.3 * slope / argument; }
-  // A fit that is closer than this counts as exact: gaps are measured against this instead.
-  double close_fit() const { return 1e-6 * loss(); }
-};
-
-// The absolute gap to aim for.
-double allowed_gap(double tolerance, double objective, const Scales& scales);
-
-// The best point so far, its objective, and the best lower bound on the optimum.
-struct Bounds {
-  Vector x;
-  double upper = kInfinity;
-  double lower = -kInfinity;
-
-  void offer(const Vector& point, double objective);
-  double best_lower(const Scales& scales) const;
-  double gap(const Scales& scales) const;
-};
 
 // Shared by every stage of one solve.
 struct Effort {
@@ -43,28 +18,32 @@ struct Sharpness {
   double risk, penalty;
 };
 
-// The augmented Lagrangian method. Each round minimises the smoothed risk plus the smoothed penalty
-// by semismooth Newton steps, then anchors both at their new multipliers and sharpens them.
+// The augmented Lagrangian method for min risk(x) + penalty(x). With the smoothed terms of
+// term.hpp, each round is
+//   x <- argmin risk_s(x; anchor) + penalty_s(x; anchor)   by semismooth Newton steps,
+//   anchor <- the multipliers at x,   s <- a larger sharpness.
 class Lagrangian {
  public:
   Lagrangian(Risk& risk, Penalty& penalty, const Scales& scales, Effort& effort);
 
   void start(const Vector& x, Sharpness sharpness);
   // Runs up to `rounds` rounds; true once `bounds` certifies the tolerance.
-  bool solve(double tolerance, Bounds& bounds, int rounds = 100);
+  bool solve(double tolerance, Bounds& bounds, int rounds = kTuning.round.most);
 
   // The pieces of a round, for callers that act in between.
-  void minimise(double tolerance, int most_steps = 50);
+  void minimise(double tolerance, int most_steps = kTuning.round.most_steps);
   // Whether the gap, as estimated without a certificate, meets the tolerance.
   bool is_within(double tolerance);
-  bool certify(double tolerance, Bounds& bounds);
+  // Takes Newton steps within this round until `bounds` certifies the tolerance; false if not.
+  bool polish(double tolerance, Bounds& bounds);
   void next_round();
   // The same for the penalty alone.
   void next_penalty_round();
   // Instead of next_round, after the sample's columns have changed.
   void next_round_from(const Vector& x, bool may_sharpen);
-  const Minorant& minorant() const { return minorant_; }
 
+  // The certificate from the minorant of the last is_within, given that minorant's gradient.
+  double lower_bound(const Vector& risk_gradient) const;
   // Records the current point in `bounds`, with its zeros made exact.
   void offer(Bounds& bounds, bool with_zeros = true) const;
   // How far one more Newton step would move a row. It stays large where no minimiser exists.
@@ -82,6 +61,10 @@ class Lagrangian {
   double last_move() const;
 
  private:
+  enum class Verdict { kCertified, kBoundTooLow, kZerosTooCostly };
+  // Records the current point's bounds. It takes no step.
+  Verdict certify(double tolerance, Bounds& bounds) const;
+
   void refresh();
   void sharpen(Sharpness sharpness);
   Vector newton_direction();

@@ -4,6 +4,7 @@
 
 #include "wdro/solver/wide_system.hpp"
 #include "wdro/terms/penalty.hpp"
+#include "wdro/tuning.hpp"
 
 namespace wdro {
 
@@ -19,7 +20,8 @@ class NewtonSystem {
 
   // Whether a system of this shape is solved on the rows.
   static bool is_wide(Index rows, Index unknowns) {
-    return unknowns > 150 && 2 * unknowns > 3 * rows;
+    const auto& tuning = kTuning.newton_system;
+    return unknowns > tuning.least_wide && unknowns > tuning.wide_ratio * rows;
   }
 
  private:

@@ -4,9 +4,6 @@
 
 namespace wdro {
 
-// Past this share of the rows, a copy costs more memory than it saves time.
-inline constexpr double kLargestCopiedShare = 0.2;
-
 // The number of rows from which a first estimate is made, or 0 if the sample is too small to gain.
 Index subsample_size(const Sample& sample);
 

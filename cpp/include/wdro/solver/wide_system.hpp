@@ -4,9 +4,11 @@
 
 namespace wdro {
 
-// Inverts A' D A + M through a system with one equation per row (Woodbury's identity), where M is
-// the penalty's Hessian. On most unknowns M is one multiple of a fixed diagonal, the shape, so
-// A M^-1 A' is a stored matrix plus a correction from the few columns that differ.
+// Inverts A' D A + M, where M is the penalty's Hessian, through a system with one equation per row.
+// With S = D^1/2 A, Woodbury's identity is
+//   (S'S + M)^-1 = M^-1 - M^-1 S' (I + S M^-1 S')^-1 S M^-1.
+// On most unknowns M is one multiple of a fixed diagonal, the shape, so A M^-1 A' is a stored
+// matrix plus a correction from the few columns that differ.
 class WideSystem {
  public:
   WideSystem(const Sample& sample, const Penalised& penalised, Index unknowns);

@@ -4,7 +4,7 @@
 
 namespace wdro {
 
-// The weighted mean of a scalar loss.
+// sum_i w_i loss(a_i). The Hessian is A' diag(w curvature) A.
 class MeanRisk final : public Risk {
  public:
   // Every multiplier starts at `anchor`.

@@ -6,23 +6,10 @@
 
 namespace wdro {
 
-// The vector whose dual norm is penalised: multiplier[k] times unknown[k], then `fixed` unless it
-// is zero. With several classes there is one such vector for each pair of their blocks of unknowns.
-struct Penalised {
-  std::shared_ptr<const Norm> norm;
-  Indices unknown;
-  Vector multiplier;
-  double fixed = 0;
-  // Whether the certificate must cancel these unknowns' gradient exactly, with no allowance.
-  bool is_strict = false;
-
-  Index size() const { return length(unknown) + (fixed != 0); }
-  // A typical multiplier: the size of the penalised vector for unknowns of size one.
-  double unit() const;
-};
-
-// The part of the objective that is a dual norm of the unknowns. Its multipliers lie in the unit
-// ball of the norm, and enter the gradient times `weight`.
+// The part of the objective that is a dual norm of the penalised vector z = B x + b:
+//   weight dual(z) = weight max over |v| <= 1 of v'z.
+// Smoothed, its multipliers are v = project(anchor + s z), its gradient is weight B'v, and its
+// Hessian is weight s B'J B, where J is the Jacobian of the projection.
 class Penalty : public Term {
  public:
   Penalty(Penalised penalised, double weight, double typical_slope, Index width, Index classes);
@@ -46,9 +33,9 @@ class Penalty : public Term {
   // An estimate of this term's share of the duality gap, with its rounding error taken off.
   virtual double gap() const = 0;
 
-  // A bound on the minimum of risk plus penalty, or -infinity if the multipliers give none.
-  // `risk_gradient` belongs to `minorant`, and `floor` is a lower bound on the loss.
-  double lower_bound(const Minorant& minorant, const Vector& risk_gradient, double floor) const;
+  // The certificate's inputs.
+  virtual Regulariser regulariser() const { return {penalised_, weight_, width_, classes_, {}}; }
+  std::vector<Vector> multipliers() const;
 
   void move_to(const Vector& x) override;
   void aim(const Vector& direction) override;
@@ -57,26 +44,17 @@ class Penalty : public Term {
   void set_sharpness(double sharpness) override;
 
  protected:
-  // The penalised vector of one pair of blocks. Without classes, `minus` is -1.
-  struct Part {
-    Index plus, minus;
+  // The multipliers of one pair of blocks.
+  struct Part : BlockPair {
     Vector anchor, shifted, multiplier;
     Vector predicted;  // by the last Newton step; empty before the first
     Jacobian jacobian;
   };
 
-  // The linear map from unknowns to a part, and its transpose times `scale`, added to `out`.
-  Vector extract(const Part& part, const Vector& x, bool add_fixed) const;
-  void scatter(const Part& part, const Vector& v, double scale, Vector& out) const;
+  // anchor + s z, at `step` along the direction.
   Vector shifted(const Part& part, double step) const;
   void add_part_hessian(const Part& part, Matrix& lower) const;
   void add_part_outline(const Part& part, Outline& outline) const;
-
-  // With the dual point scaled by s, feasibility reads s * (demand - supply) <= budget.
-  struct Budget {
-    double budget, supply, offset;
-  };
-  virtual Budget budget(const Vector& risk_gradient, double allowance) const = 0;
 
   Penalised penalised_;
   double weight_, typical_slope_;

@@ -7,13 +7,18 @@ namespace wdro {
 
 enum class Divergence { kKullbackLeibler, kChiSquare, kTotalVariation };
 
+// The weights q >= 0 that sum to one and lie within `radius` of the rows' own weights w:
+//   sum q log(q / w),   sum (q - w)^2 / w   or   sum |q - w| / 2.
 struct Ball {
   Divergence divergence = Divergence::kKullbackLeibler;
   double radius = 0;
 };
 
-// One summand q of the adversary's weights. It maximises q'loss less a proximal term about its
-// anchor, which fades as the sharpness grows, and so depends smoothly on the losses.
+// One summand q of the adversary's weights, smoothed like a Term so that it is continuous in the
+// losses:
+//   q = argmax over its feasible set of  q'loss - distance(q, anchor) / sharpness.
+// The distance is the Kullback-Leibler divergence for that ball, and otherwise half a weighted sum
+// of squares. Total variation has two summands: the mass that is moved, and the mass that stays.
 class Tilt {
  public:
   Tilt(const Vector& weight, Workers& workers) : weight_(weight), workers_(workers) {}

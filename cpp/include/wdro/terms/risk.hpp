@@ -1,5 +1,6 @@
 #pragma once
 
+#include "wdro/certificate.hpp"
 #include "wdro/data/sample.hpp"
 #include "wdro/data/slab.hpp"
 #include "wdro/losses/loss.hpp"
@@ -7,14 +8,6 @@
 #include "wdro/terms/term.hpp"
 
 namespace wdro {
-
-// What the current multipliers prove about the exact risk R: with g the gradient and x the current
-// point, R(x') >= value + g'(x' - x) for every x'.
-struct Minorant {
-  double value = 0;
-  double gap = 0;         // R(x) - value, summed row by row so that large losses cancel exactly
-  double slope_size = 0;  // root mean square of the multipliers, the scale of rounding errors in g
-};
 
 // Adds up part(first, n) over blocks of rows that fit the cache; for a callback, over all at once.
 template <class Part>
@@ -30,7 +23,10 @@ auto sum_blocks(const Sample& sample, bool is_native, double row_cost, Part part
   });
 }
 
-// The part of the objective that sums over rows.
+// The part of the objective that sums over rows: R(x) = f(a), with the arguments a = offset + A x.
+// Its multipliers u are one slope per row. With the rows' weights w, the gradient is A'(w u), and
+//   R(x') >= sum_i w_i (u_i a'_i - conjugate(u_i))  for every x'
+// is the minorant.
 class Risk : public Term {
  public:
   // The slab gets `spare` vectors for the subclass.
@@ -102,10 +98,11 @@ class RunningGram {
 // sqrt(mean a^2)
 std::unique_ptr<Risk> root_mean_square_risk(const Sample& sample);
 
-// The mean multiclass log-loss. The unknowns are one block of coefficients per class.
+// mean [log sum_k exp(a_k) - a_class], with a_k = A x_k.
+// The unknowns are one block of coefficients per class.
 std::unique_ptr<Risk> softmax_risk(const Sample& sample, Index classes);
 
-// The largest mean loss over the reweightings of the rows that lie in the ball.
+// max over q in the ball of sum_i q_i loss(a_i)
 std::unique_ptr<Risk> reweighted_risk(const Sample& sample, const Loss& loss, Ball ball,
                                       double typical_slope);
 
@@ -115,7 +112,7 @@ struct Move {
   double sign, shift, price;
 };
 
-// The mean of the worse of two moves.
+// mean max over the two moves of [loss(sign a + shift t) - price t]
 std::unique_ptr<Risk> worst_move_risk(const Sample& sample, const Loss& loss, Move first,
                                       Move second, double typical_slope);
 

@@ -12,9 +12,13 @@ struct Outline {
   bool is_diagonal = false;  // true if all but the diagonal was left out
 };
 
-// One of the two summands of the augmented Lagrangian: a convex, differentiable function of the
-// unknowns, smoothed about its multipliers of the previous round (the anchor). A term tracks its
-// own linear function of the unknowns, so that a line search makes no pass over X.
+// One of the two summands of the augmented Lagrangian. The exact term is f(z) for a convex f and an
+// affine z = M x + c. With f* the conjugate, the `anchor` being the multipliers of the previous
+// round, and s the `sharpness` (the method's penalty parameter), the smoothed term is
+//   f_s(z) = max_u  u'z - f*(u) - |u - anchor|^2 / (2 s).
+// The best u, the multipliers, is prox_{s f*}(anchor + s z). The gradient in x is M'u, and a
+// generalised Hessian is M' (du/dz) M. A term tracks its own z, so that a line search makes no pass
+// over X.
 class Term {
  public:
   virtual ~Term() = default;
@@ -29,6 +33,7 @@ class Term {
   virtual Vector gradient() = 0;
   // |multipliers - anchor|^2 / sharpness: the scale of what this round achieves.
   virtual double movement() const = 0;
+  // Only the lower triangle of the result has a meaning.
   virtual void add_hessian(Matrix& lower) = 0;
   virtual Vector hessian_times(const Vector& v) const = 0;
   virtual void add_outline(Outline& outline) const = 0;

@@ -1,0 +1,205 @@
+// The solver's tuning constants. Only those under `certificate` bear on whether a bound is true;
+// the others decide how fast it is reached. docs/solver.md defines the terms.
+#pragma once
+
+#include "wdro/types.hpp"
+
+namespace wdro {
+
+struct Tuning {
+  struct {
+    // A sum over rows cannot be made exactly zero in floating point. Within this fraction of the
+    // size of its terms, an entry of the gradient counts as zero.
+    double gradient_allowance = 1e-11;
+    // At an exact fit the terms vanish too, so this share of a typical slope is added to them.
+    double least_term_size = 1e-3;
+    // A bound may exceed an objective by this fraction, plus what the allowance explains, and never
+    // by more than the second. Beyond that it is wrong, and is discarded.
+    double usual_excess = 1e-9, most_excess = 1e-7;
+    // The rounding error of an objective, relative to its size.
+    double rounding = 16 * kEpsilon;
+    // An exact fit has no relative gap. Below this share of a typical loss, gaps are absolute.
+    double close_fit = 1e-6;
+    // The rounding of an objective that exceeds a typical loss by more than this is not forgiven.
+    double most_objective_ratio = 1e6;
+    // Rounding the intercept is worth a new pass if it could change the objective by this fraction.
+    double visible_change = 1e-13;
+    // A loss that states no floor is given one this many typical losses down: safe in practice.
+    double guessed_floor_depth = 1e3;
+  } certificate;
+
+  // In units of slope / argument, at which the smoothed kink is as wide as a typical residual.
+  struct {
+    double blunt = 0.3;  // at the start the kink spans most residuals, so every row has curvature
+    double most_per_blunt = 1e16;  // a narrower kink is below the rounding of a residual
+    // A round that took few steps was easy, and the next can be that much harder.
+    int easy_steps = 2, usual_steps = 10;
+    double easy_growth = 6, usual_growth = 4, hard_growth = 2;
+    // A term whose gap is this far below the other's waits, since sharpening it only adds steps...
+    double lead = 100;
+    double most_apart = 1e4;  // ...until the two differ by this, which strains the Newton system
+    // Rounding errors in the multipliers grow with the sharpness, and good anchors need less of it.
+    double retreat = 8;
+    // If zeroing small coefficients cost too much, a sharper penalty leaves them smaller.
+    double risk_growth_for_zeros = 2, penalty_growth_for_zeros = 10;
+    double penalty_round_growth = 4;  // as in a usual round
+    // A light penalty is sharpened towards the risk's curvature, but a vanishing one cannot be.
+    double most_light_penalty_factor = 30;
+  } sharpness;
+
+  struct {
+    int most = 100;        // leaves room for four restarts
+    int per_restart = 20;  // by then rounding errors, not the anchors, are what is in the way
+    int most_steps = 50;   // a round that needs more gains more from new anchors
+    // A round is minimised once the decrement is this share of what the round achieves.
+    double accuracy = 0.1;
+    // A small decrement may only mean that a kink blocks the way, so the squared gradient must be
+    // below this share of sharpness * accuracy too, unless the decrement is negligible.
+    double flatness = 0.05;
+    double negligible_decrement = 1e-6;  // of the decrease that matters: rounding noise
+    // Polishing stops after this many negligible steps that did not shrink the gradient this much.
+    int most_stalls = 4;
+    double gradient_progress = 0.5;
+  } round;
+
+  // In units of |gradient| / argument, so that a singular direction moves 1 / damping residuals.
+  struct {
+    double usual = 0.01;   // a hundred residuals: the line search can shorten that cheaply
+    double least = 1e-12;  // never zero, from which it could not grow again
+    // A step that was cut to below this overshot, and the next is damped this much more.
+    double short_step = 0.3, growth = 4;
+    double relief = 2;  // a full step divides it by this times its length
+    // No step at all means that rounding errors in a flat direction have swamped the real one.
+    double null_step = 1e-9, null_step_growth = 1e3;
+    double most = 1e7;  // by then the step is one of gradient descent
+  } damping;
+
+  // Slopes are in units of the size of the slope at the start.
+  struct {
+    double steep = -0.3;  // below this, enough descent is left to try a longer step
+    // Longer steps follow the secant, within factors that keep both the trials and the bracket few.
+    double least_growth = 2, most_growth = 16;
+    double longest = 1e6;  // where no minimiser exists the slope never flattens
+    double turned = 0.02;  // up to this, the overshoot is not worth another trial
+    double aim = 0.05;     // slopes from -2 aim to 0 are accepted: close, and surely a descent
+  } line_search;
+
+  struct {
+    Index largest_dense = 6000;  // the largest that is written out: its matrix takes 290 MB
+    // Woodbury's identity has overheads, so it needs this many unknowns, and this many per row.
+    Index least_wide = 150;
+    double wide_ratio = 1.5;
+    // The least damping, relative to one row's curvature. Cholesky needs only the rounding covered;
+    // Woodbury's identity loses digits in proportion to the inverse.
+    double least_dense_damping = 1e-15, least_wide_damping = 1e-9;
+    // Each diagonal entry is raised by this share, which covers its own rounding.
+    double dense_ridge = 1e-14, wide_ridge = 1e-12;
+    // A failed factorisation is tried again with these factors, until the ridge dominates.
+    int tries = 12;
+    double dense_ridge_growth = 30, dense_damping_growth = 4, wide_damping_growth = 100;
+    // Conjugate gradients. Woodbury's preconditioner misses only a few rank-one terms, so a few
+    // steps are exact; with the diagonal alone, a rough direction is the better bargain.
+    double refined_tolerance = 1e-6, rough_tolerance = 1e-2;
+    int refined_steps = 20, rough_steps = 1000;
+    // A column with less of the typical squared multiplier would swamp the stored matrix.
+    double least_shape = 1e-4;
+    double same_level = 1e-13;   // a correction to the stored matrix below this share is rounding
+    double least_pivot = 1e-14;  // of Sherman and Morrison's formula, which is zero without damping
+  } newton_system;
+
+  struct {
+    // With more curved rows than this, those that enter a kink make up for those that leave it.
+    int rows_per_unknown = 30;
+    double least_error = 1e-9;  // a prediction this close has come true, up to rounding
+  } tempering;
+
+  // Updates leave their rounding errors behind, so a sum starts again once those could show.
+  struct {
+    // For the gradient: once it has shrunk to this share, from this many times the largest slope.
+    double gradient_shrinkage = 1e-3, far_term = 100;
+    // For the Gram matrix: once the total curvature or the trace has shrunk to these shares.
+    double curvature_shrinkage = 0.02, trace_shrinkage = 1e-4;
+    double same_curvature = 1e-12;    // a smaller relative change is not worth reading the row
+    double most_changed_share = 0.8;  // with more, an update costs as much as a fresh sum
+  } running_sums;
+
+  struct {
+    // Enough rows to estimate every unknown, and a share that costs less than one step on all.
+    Index rows_per_unknown = 100, least_rows = 1000, one_in = 40;
+    // Past this share of the rows, a copy (also a band's) costs more memory than it saves time.
+    double largest_copied_share = 0.2;
+    // The estimate is no better than the sample, so its solve is short and loose.
+    int rounds = 12, penalty_rounds = 8, steps_per_round = 15;
+    double round_tolerance = 1e-4, tolerance = 1e-3;
+    double penalty_lead = 3;  // the penalty has no sampling noise, so it can start sharper
+    // Sharpening stops at this many curved rows per uncertain row, where noise exceeds smoothing.
+    double curved_per_uncertain_row = 2;
+  } subsample;
+
+  // An estimate's own noise moves about sqrt(rows * unknowns) rows across a kink: the uncertain.
+  struct {
+    double curved_per_uncertain_row = 5;  // enough to estimate the Hessian; more would add bias
+    double kept_per_uncertain_row = 2;    // a band with a margin for error, yet quick to solve
+    double tied_excess = 2;               // this many times the curved rows aimed for are ties
+    double most_reach = 4;  // in widths of the kink, as too few curved rows tell no density
+    // Rows tied at a kink stay curved at any sharpness. So it changes by this factor at most, and
+    // not at all if more than this share is curved.
+    double most_sharpening = 4, tied_share = 0.3;
+    double penalty_lead = 10;  // keeps the penalty's smoothing from biasing the estimate
+    int most_steps = 20;       // on all rows; if these do not settle, a band will not hold
+    // The next move is at least gradient / curvature, or after a measured step this share of it.
+    double later_move_share = 0.5;
+    double safe_move = 0.4;  // of the reach: the band is drawn once the next move is this small
+    double most_bias = 0.1;  // the same for the squared bias from the penalty, in squared reaches
+    double band_sharpening = 4;   // the band's solve is the next round, with the usual growth
+    double band_tolerance = 0.5;  // the rest of the tolerance is left for rows that crossed
+    int band_rounds = 30;         // one restart; after that, the next attempt does better
+    int attempts = 8;             // each costs a pass, so by then Newton steps are as cheap
+    // If few rows crossed, so that the band grows by this factor at most, they join it with their
+    // neighbours within this share of the reach. Otherwise the reach grows.
+    Index most_band_growth = 2;
+    double neighbour_reach = 0.25, reach_growth = 2.5;
+    // Pieces are told by the slopes of a loss this much sharper than the reach, so nearly exact.
+    double probe_sharpness = 1e3;
+    double same_slope = 1e-7;  // of the Lipschitz constant: above the rounding of a plugin's prox
+  } screening;
+
+  struct {
+    // A vertex solution has no more nonzeros than rows. With this many columns most stay at zero.
+    Index columns_per_row = 6, least_columns = 1000;
+    double growth = 1.3;  // the set may hold this many times the active entries, plus one per row
+    // Entries pulled beyond this share of the ball may soon be active. The share rises by the
+    // factor until the set is small enough.
+    double near_active = 0.85, threshold_growth = 1.04;
+    // While more than this share of the set was missing, it is too early to sharpen.
+    double most_missed = 0.2;
+    double largest_copied_share = 0.5;  // of the columns: a larger copy would save little
+    double tolerance = 0.9;             // the rest of the tolerance is left for the columns outside
+    int rounds = 60;                    // then the solve goes on with all columns
+  } working_set;
+
+  // On partitions a trial step is a pass. The quadratic model stands in for it if this many rows
+  // per unknown are curved, and the step moves them by less than this share of the kink.
+  struct {
+    Index curved_per_unknown = 100;
+    double most_move = 0.5;
+  } partitions;
+
+  struct {
+    // On this few entries more digits cost next to nothing, and they settle the coefficients.
+    double small_problem = 1e5, extra_tolerance = 1e-11;
+    int extra_steps = 40, extra_rounds = 6;
+    // Unknowns below this share of a typical residual are rounding, and are tried as zeros. The
+    // second share applies if all are below it, as the model is then the constant one.
+    double dust = 1e-9, dust_of_constant_model = 1e-5;
+    double dust_cost = 1e-3;  // the share of the tolerance that those zeros may use
+    // At a minimiser the next step is nil; where there is none it moves a margin by about one.
+    double endless_move = 0.01;
+    // Beyond this margin a row moves with the coefficients' rounding errors, in proportion.
+    double far_margin = 100;
+  } finish;
+};
+
+inline constexpr Tuning kTuning{};
+
+}  // namespace wdro
