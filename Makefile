@@ -5,12 +5,15 @@ WDRO_SOURCE ?= .
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet
 WHEEL := $$(ls $(VENV)/wheel/*.whl)
-SOURCES := pyproject.toml CMakeLists.txt $(shell find cpp python -name '*.[ch]pp' -o -name '*.py' -o -name '*.pyi')
+SOURCES := pyproject.toml CMakeLists.txt cpp/CMakeLists.txt $(wildcard cpp/cmake/*.cmake) \
+	$(shell find cpp python -name '*.[ch]pp' -o -name '*.py' -o -name '*.pyi')
 PLUGINS := $(dir $(wildcard plugins/*/pyproject.toml))
 # The release whose CPU build the tests run on.
 TORCH := torch==2.13.0
+WITH_TOOLS := PATH="$(abspath $(BIN)):$$PATH"
+CONFIGURE_TESTS := $(WITH_TOOLS) cmake -G Ninja -DWDRO_TESTS=ON -DWDRO_WERROR=ON
 
-.PHONY: demo test test-torch lint bench run-bench clean
+.PHONY: demo test test-cpp test-clang test-torch lint bench run-bench clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/extra-demo
@@ -18,6 +21,19 @@ demo: $(VENV)/extra-demo
 
 test: $(VENV)/extra-test $(VENV)/plugins
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+test-cpp: $(VENV)/tools
+	$(CONFIGURE_TESTS) -S cpp -B build/cpp
+	$(BIN)/cmake --build build/cpp
+	build/cpp/wdro_tests
+
+# Every module and the C++ tests. Unoptimised, which is quick and keeps Eigen's assertions on.
+test-clang: $(VENV)/tools
+	$(CONFIGURE_TESTS) -S . -B build/clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=None \
+		-DWDRO_INSTRUCTION_SETS=all -DPython_EXECUTABLE="$(abspath $(BIN))/python" \
+		-Dpybind11_DIR="$$($(BIN)/python -m pybind11 --cmakedir)"
+	$(BIN)/cmake --build build/clang
+	build/clang/cpp/wdro_tests
 
 test-torch: $(VENV)/extra-test
 	$(PIP) install $(TORCH)
@@ -45,8 +61,12 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+$(VENV)/tools: | $(BIN)/python
+	$(PIP) install cmake ninja "pybind11>=3.1"
+	touch $@
+
 $(VENV)/package: $(SOURCES) | $(BIN)/python
-	@echo "Building wdro_fw, which takes a few minutes."
+	@echo "Building wdro_fw, which takes a minute or two."
 	rm -rf $(VENV)/wheel
 	$(PIP) wheel --no-deps --wheel-dir $(VENV)/wheel $(WDRO_SOURCE)
 	$(PIP) install --no-deps --force-reinstall $(WHEEL)

@@ -113,6 +113,7 @@ def run_fits(instruction_set):
 
 
 def test_every_instruction_set_gives_the_same_optimum():
+    assert _native.AVAILABLE[-1] == "baseline"
     objectives = []
     for name in _native.AVAILABLE:
         module, *values = run_fits(name).stdout.split()

@@ -15,18 +15,23 @@ pip --quiet install --no-compile repaired/*.whl
 python - <<'PYTHON'
 import numpy as np
 import wdro_fw as wdro
+from wdro_fw import _native
+from wdro_fw._native import _cpu
 
 X = np.random.default_rng(0).standard_normal((1000, 3))
 model = wdro.DRORegressor().fit(X, X @ [1, 2, 3])
 assert model.solution_.solver == "native" and np.allclose(model.coef_, [1, 2, 3]), model.coef_
+assert _native.AVAILABLE[0] == _cpu.instruction_sets()[0], "the best set was not built"
+assert _native.AVAILABLE[-1] == "baseline"
 PYTHON
 
 package=$(echo clean/lib/python*/site-packages/wdro_fw)
 test -f "$package/py.typed"
 if [[ $(uname -m) == x86_64 ]]; then
-  # Every AVX instruction has a name that starts with v. The avx2 module shows that the count works.
+  # Every AVX instruction has a name that starts with v. Any other module shows that the count works.
   count() { objdump -d --no-show-raw-insn "$@" | awk '$2 ~ /^v/ { n++ } END { print n + 0 }'; }
-  test "$(count "$package"/_native/_core_avx2*.so)" -gt 0
+  shopt -s nullglob
+  for module in "$package"/_native/_core_avx*.so; do test "$(count "$module")" -gt 0; done
   test "$(count "$package"/_native/{_core_baseline,_cpu}*.so)" -eq 0
 fi
 echo "$(basename repaired/*.whl) installs and runs."

@@ -1,3 +1,5 @@
+// The bindings are built lightly optimised and without vector instructions. They check and convert
+// arguments; anything that computes belongs in cpp/src.
 #pragma once
 
 #include <pybind11/eigen.h>

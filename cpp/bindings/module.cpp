@@ -1,6 +1,6 @@
 #include "bindings.hpp"
 
-PYBIND11_MODULE(WDRO_MODULE, module) {
+PYBIND11_MODULE(_core, module) {
   wdro::bindings::bind_rows(module);
   wdro::bindings::bind_losses(module);
   wdro::bindings::bind_norms(module);
