@@ -66,7 +66,7 @@ $(VENV)/tools: | $(BIN)/python
 	touch $@
 
 $(VENV)/package: $(SOURCES) | $(BIN)/python
-	@echo "Building wdro_fw, which takes a minute or two."
+	@echo "Building wdro_fw, which takes a few minutes."
 	rm -rf $(VENV)/wheel
 	$(PIP) wheel --no-deps --wheel-dir $(VENV)/wheel $(WDRO_SOURCE)
 	$(PIP) install --no-deps --force-reinstall $(WHEEL)

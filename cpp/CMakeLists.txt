@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.24)
 project(wdro_core LANGUAGES CXX)
 
 option(WDRO_TESTS "Build the C++ tests, which need doctest" OFF)
-option(WDRO_WERROR "Treat compiler warnings as errors" OFF)
+option(WDRO_WERROR "Turn the compiler's warnings on, as errors" OFF)
 option(WDRO_UNITY "Compile each library as one large file, which is faster from scratch" ON)
 set(WDRO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 set(WDRO_INSTRUCTION_SETS baseline CACHE STRING "host, all, or a list of avx512, avx2, baseline")
@@ -41,12 +41,12 @@ if(MSVC)
 else()
   # The first two math flags change no result; they let comparisons and square roots vectorise.
   target_compile_options(wdro_flags INTERFACE -fno-math-errno -fno-trapping-math -ffp-contract=fast
-                                              -Wall -Wextra $<$<BOOL:${WDRO_WERROR}>:-Werror>)
+                                              "$<$<BOOL:${WDRO_WERROR}>:-Wall;-Wextra;-Werror>")
 endif()
 if(WDRO_SANITIZE)
   target_compile_options(wdro_flags INTERFACE -fsanitize=${WDRO_SANITIZE} -fno-sanitize-recover=all
                                               -O1 -UNDEBUG)
-  target_link_options(wdro_headers INTERFACE -fsanitize=${WDRO_SANITIZE})
+  target_link_options(wdro_flags INTERFACE -fsanitize=${WDRO_SANITIZE})
 endif()
 
 # For code that is not worth the optimiser's time.
