@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-from wdro_fw import registry
+from wdro_fw.plugins import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

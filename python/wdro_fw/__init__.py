@@ -18,19 +18,23 @@ from wdro_fw.contracts.forms import (
     StagedProgram,
     Statement,
 )
+from wdro_fw.contracts.hooks import hookimpl
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.cross_validation import RadiusSearch
-from wdro_fw.data import Dataset
-from wdro_fw.decisions.newsvendor import Newsvendor
-from wdro_fw.decisions.portfolio import Portfolio
-from wdro_fw.distance import wasserstein_distance
-from wdro_fw.estimators.classification import DROClassifier, GWGLClassifier
-from wdro_fw.estimators.regression import DRORegressor, GWGLRegressor
-from wdro_fw.estimators.summary import Summary
-from wdro_fw.events import ProbabilityBounds, event_probability
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.estimators.decisions.newsvendor import Newsvendor
+from wdro_fw.estimators.decisions.portfolio import Portfolio
+from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
+from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
+from wdro_fw.estimators.linear.summary import Summary
+from wdro_fw.estimators.outliers.detector import OutlierDetector
+from wdro_fw.estimators.outliers.review import review_metrics
+from wdro_fw.estimators.prescription.evaluation import Estimate, PolicyEvaluation, evaluate_policy
+from wdro_fw.estimators.prescription.knn import DROKNNRegressor, Neighbors
+from wdro_fw.estimators.prescription.prescriber import Prescriber, Recommendation
 from wdro_fw.exceptions import (
     ConstantModelWarning,
     InfeasibleError,
@@ -42,25 +46,21 @@ from wdro_fw.exceptions import (
     SolverError,
     UnboundedError,
 )
-from wdro_fw.hooks import hookimpl
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
 from wdro_fw.losses.of_samples import ConvexLoss, MaxAffine, MinAffine
 from wdro_fw.losses.piecewise import PiecewiseLoss
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
+from wdro_fw.modelling.cross_validation import RadiusSearch
+from wdro_fw.modelling.distance import wasserstein_distance
+from wdro_fw.modelling.events import ProbabilityBounds, event_probability
+from wdro_fw.modelling.problem import Problem, RadiusPath
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
-from wdro_fw.outliers.detector import OutlierDetector
-from wdro_fw.outliers.review import review_metrics
-from wdro_fw.prescription.evaluation import Estimate, PolicyEvaluation, evaluate_policy
-from wdro_fw.prescription.knn import DROKNNRegressor, Neighbors
-from wdro_fw.prescription.prescriber import Prescriber, Recommendation
-from wdro_fw.problem import Problem, RadiusPath
-from wdro_fw.registry import register_plugin
-from wdro_fw.solvers.conic import CvxpySolver
-from wdro_fw.solvers.native import NativeSolver
+from wdro_fw.plugins.registry import register_plugin
+from wdro_fw.solvers.conic.solver import CvxpySolver
+from wdro_fw.solvers.native.solver import NativeSolver
 from wdro_fw.storage.archive import load, save
-from wdro_fw.supports import Box, Polyhedron
 
 __version__ = "0.1.0"
 

@@ -3,7 +3,7 @@
 import sys
 
 from wdro_fw import __version__, _native
-from wdro_fw.registry import KINDS, Registry
+from wdro_fw.plugins.registry import KINDS, Registry
 
 
 def main() -> int:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array, check_count, check_floats, check_number
+from wdro_fw.data.checks import Array, check_count, check_floats, check_number
+from wdro_fw.data.tables.order import check_rows, matched
 from wdro_fw.kernels import softmax_prescription
-from wdro_fw.tables.order import check_rows, matched
 
 __all__ = ["grouping_bound", "prescription_bound", "risk_bound"]
 

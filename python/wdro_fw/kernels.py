@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import (
+from wdro_fw._native import core
+from wdro_fw.contracts.norm import Norm
+from wdro_fw.data.checks import (
     Array,
     IndexArray,
     as_floats,
@@ -15,13 +17,11 @@ from wdro_fw._checks import (
     check_number,
     labels_of,
 )
-from wdro_fw._native import core
-from wdro_fw.contracts.norm import Norm
-from wdro_fw.data import thread_count
+from wdro_fw.data.dataset import thread_count
+from wdro_fw.data.tables.order import check_rows, in_column_order, matched
 from wdro_fw.norms.groups import GroupNorm
-from wdro_fw.registry import registry
-from wdro_fw.solvers.callbacks import norm_kernel
-from wdro_fw.tables.order import check_rows, in_column_order, matched
+from wdro_fw.plugins.registry import registry
+from wdro_fw.solvers.native.callbacks import norm_kernel
 
 __all__ = ["dual_norm_prox", "group_soft_threshold", "softmax_prescription", "weighted_knn"]
 

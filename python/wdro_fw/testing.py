@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.registry import registry
+from wdro_fw.data.checks import Array
+from wdro_fw.plugins.registry import registry
 
 __all__ = ["check_loss", "check_norm"]
 

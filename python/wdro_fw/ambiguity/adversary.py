@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wdro_fw._checks import Array, IndexArray
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.forms import (
     LabelFlipRisk,
@@ -19,7 +18,8 @@ from wdro_fw.contracts.forms import (
     take_in_order,
 )
 from wdro_fw.contracts.loss import Loss
-from wdro_fw.data import as_dense
+from wdro_fw.data.checks import Array, IndexArray
+from wdro_fw.data.dataset import as_dense
 
 # Where the supremum is not attained, the result comes this close to it.
 SHORTFALL = 1e-6

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array
 from wdro_fw._native import core
 from wdro_fw.ambiguity.slope_noise import equivalent_rows
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
@@ -16,10 +15,11 @@ from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Form, RegularisedRisk, ReweightedRisk, StagedProgram, Statement
 from wdro_fw.contracts.part import Builtin
 from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.supports import Region, slack_of
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.data import as_dense
+from wdro_fw.data.checks import Array
+from wdro_fw.data.dataset import as_dense
 from wdro_fw.norms.lp import Lp
-from wdro_fw.supports import Region, slack_of
 
 # The 95% point of chi-square with one degree of freedom.
 CONFIDENCE = 3.841458820694124

@@ -11,12 +11,12 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
-from wdro_fw._checks import Array
 from wdro_fw._native import core
 from wdro_fw.ambiguity.slope_noise import slope_noise
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.data.checks import Array
 
 # A penalty with a kink at zero holds the whole model at zero until the gradient passes the radius,
 # and the full noise level then shrinks too far. A response that moves rounds that kink off.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wdro_fw._checks import Array
 from wdro_fw.contracts.task import Task
+from wdro_fw.data.checks import Array
 
 
 class SlopeNoise(NamedTuple):

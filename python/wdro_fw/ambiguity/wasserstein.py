@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw._checks import Array, check_number
 from wdro_fw.ambiguity import adversary, radius_rules
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
@@ -23,8 +22,9 @@ from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.part import Builtin, Finder
 from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.supports import Region
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.supports import Region
+from wdro_fw.data.checks import Array, check_number
 
 
 @dataclass
@@ -71,7 +71,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         return Penalty(norm, data.feature_scale / data.target_scale, fixed)
 
     def _supported(self, task: Task, radius: float) -> Any:
-        from wdro_fw.conic.supported import SupportedRisk
+        from wdro_fw.solvers.conic.supported import SupportedRisk
 
         assert self.support is not None
         order, flip_cost = self._order(task.loss), self._flip_cost(task.loss)
@@ -146,7 +146,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         )
 
     def _space(self, samples: Array, weight: Array, radius: float) -> Any:
-        from wdro_fw.conic.transport import Space
+        from wdro_fw.solvers.conic.transport import Space
 
         if self.target_cost is not None:
             raise ValueError("target_cost applies only to a prediction; use a Weighted norm here.")
@@ -156,7 +156,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         )
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
-        from wdro_fw.conic.decisions import decision_program
+        from wdro_fw.solvers.conic.decisions import decision_program
 
         if self.order not in ("auto", 1, 2, math.inf):
             raise ValueError(f"For a decision, order must be 1, 2 or inf; got {self.order}.")
@@ -169,14 +169,14 @@ class Wasserstein(Builtin, AmbiguitySet):
         return spread or 1.0, (spread or 1.0) / 1000
 
     def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
-        from wdro_fw.conic.decisions import decision_worst_case
+        from wdro_fw.solvers.conic.decisions import decision_worst_case
 
         return decision_worst_case(task, self._space(task.samples, task.weight, radius), radius)
 
     def event_cases(
         self, samples: Array, weight: Array, event: Region, radius: float
     ) -> tuple[WorstCase, WorstCase]:
-        from wdro_fw.conic.events import extreme_case
+        from wdro_fw.solvers.conic.events import extreme_case
 
         space = self._space(samples, weight, radius)
         return extreme_case(space, event, radius, False), extreme_case(space, event, radius, True)

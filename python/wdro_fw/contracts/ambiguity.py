@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from wdro_fw._checks import Array, IndexArray
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.part import Part, optional
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
+from wdro_fw.data.checks import Array, IndexArray
 
 
 @dataclass(frozen=True)

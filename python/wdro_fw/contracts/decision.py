@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array
 from wdro_fw.contracts.part import Part
+from wdro_fw.data.checks import Array
 
 
 class SampleLoss(Part, ABC):

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from wdro_fw._checks import Array
 from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.data.checks import Array
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, Literal
 
-from wdro_fw._checks import Array
 from wdro_fw.contracts.part import Part, optional
+from wdro_fw.data.checks import Array
 
 
 class Loss(Part, ABC):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from wdro_fw._checks import Array
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.part import Part
+from wdro_fw.data.checks import Array
 
 Status = Literal["optimal", "iteration_limit", "inaccurate", "no_minimizer"]
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data import Dataset, linear_scores
+from wdro_fw.data.checks import Array
+from wdro_fw.data.dataset import Dataset, linear_scores
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from wdro_fw._checks import FILTER_LOCK
-from wdro_fw.cross_validation import Split, make_splits
-from wdro_fw.targets import check_labels
+from wdro_fw.data.checks import FILTER_LOCK
+from wdro_fw.data.targets import check_labels
+from wdro_fw.modelling.cross_validation import Split, make_splits
 
 
 def folds_of(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) -> list[Split]:

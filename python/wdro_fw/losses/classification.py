@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from wdro_fw._checks import Array
 from wdro_fw._native import core
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.part import Builtin
+from wdro_fw.data.checks import Array
 from wdro_fw.losses.piecewise import Pieces, PiecewiseLoss
 
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw._checks import Array, by_label, check_floats, check_number, labels_of, unmasked
 from wdro_fw.contracts.decision import SampleLoss
+from wdro_fw.data.checks import Array, by_label, check_floats, check_number, labels_of, unmasked
 
 
 def _as_vector(name: str, given: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw._checks import Array, check_floats
 from wdro_fw._native import core
 from wdro_fw.contracts.loss import Loss
+from wdro_fw.data.checks import Array, check_floats
 
 Pieces = tuple[Sequence[float], Sequence[Sequence[float]]]
 

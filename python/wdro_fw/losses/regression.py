@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from wdro_fw._checks import check_number
 from wdro_fw.contracts.part import Builtin
+from wdro_fw.data.checks import check_number
 from wdro_fw.losses.piecewise import Pieces, PiecewiseLoss
 
 

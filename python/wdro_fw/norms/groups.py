@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from wdro_fw._checks import Array, IndexArray, as_array, check_floats, keyed
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin
+from wdro_fw.data.checks import Array, IndexArray, as_array, check_floats, keyed
 from wdro_fw.norms.lp import Lp
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from wdro_fw.estimators.prescription.evaluation import MOST_RARE_SHARE, PolicyEvaluation
 from wdro_fw.plots.display import ACCENT, MAIN, PLAIN_TEXT, QUIET, Display, label_axes
-from wdro_fw.prescription.evaluation import MOST_RARE_SHARE, PolicyEvaluation
 
 
 @dataclass(eq=False)

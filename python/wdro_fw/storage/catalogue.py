@@ -11,26 +11,26 @@ from typing import Any
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.solver import Solution
-from wdro_fw.cross_validation import RadiusSearch
-from wdro_fw.decisions.base import Items
-from wdro_fw.decisions.newsvendor import Newsvendor
-from wdro_fw.decisions.portfolio import Portfolio
-from wdro_fw.estimators.classification import DROClassifier, GWGLClassifier
-from wdro_fw.estimators.regression import DRORegressor, GWGLRegressor
+from wdro_fw.contracts.supports import Box, Polyhedron
+from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
+from wdro_fw.data.tables.encoding import Encoding
+from wdro_fw.estimators.decisions.base import Items
+from wdro_fw.estimators.decisions.newsvendor import Newsvendor
+from wdro_fw.estimators.decisions.portfolio import Portfolio
+from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
+from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
+from wdro_fw.estimators.outliers.detector import OutlierDetector
+from wdro_fw.estimators.outliers.leverage import Leverage
+from wdro_fw.estimators.prescription.knn import DROKNNRegressor, Reference
+from wdro_fw.estimators.prescription.outcomes import OutcomeModel
+from wdro_fw.estimators.prescription.prescriber import Prescriber
+from wdro_fw.estimators.prescription.support import Support
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
+from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
-from wdro_fw.outliers.detector import OutlierDetector
-from wdro_fw.outliers.leverage import Leverage
-from wdro_fw.prescription.knn import DROKNNRegressor, Reference
-from wdro_fw.prescription.outcomes import OutcomeModel
-from wdro_fw.prescription.prescriber import Prescriber
-from wdro_fw.prescription.support import Support
-from wdro_fw.supports import Box, Polyhedron
-from wdro_fw.tables.columns import CategoryColumn, NumberColumn
-from wdro_fw.tables.encoding import Encoding
 
 
 def _same(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from sklearn import model_selection
 
 from wdro_fw.exceptions import ModelFileError
-from wdro_fw.registry import KINDS, registry
+from wdro_fw.plugins.registry import KINDS, registry
 from wdro_fw.storage.catalogue import CLASSES, FITTED_ATTRIBUTES, Attribute
 from wdro_fw.storage.records import Anything, Record, with_records
 from wdro_fw.storage.schema import SCHEMA

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wdro_fw._checks import Array
-from wdro_fw.supports import Box
+from wdro_fw.contracts.supports import Box
+from wdro_fw.data.checks import Array
 
 
 class Coordinates:

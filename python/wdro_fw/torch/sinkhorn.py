@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wdro_fw._checks import check_count, check_flag, check_floats, check_number
 from wdro_fw.contracts.norm import Norm
+from wdro_fw.contracts.supports import Box
+from wdro_fw.data.checks import check_count, check_flag, check_floats, check_number
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Weighted
-from wdro_fw.registry import registry
-from wdro_fw.supports import Box
+from wdro_fw.plugins.registry import registry
 from wdro_fw.torch.batch_loss import BatchLoss
 from wdro_fw.torch.coordinates import Coordinates
 from wdro_fw.torch.dual import minimise_dual

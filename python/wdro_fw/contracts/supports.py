@@ -1,0 +1,120 @@
+"""Polyhedra: where the samples can lie, or an event."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wdro_fw.contracts.part import Builtin
+from wdro_fw.data.checks import (
+    Array,
+    by_label,
+    check_floats,
+    check_same_order,
+    labels_of,
+    unmasked,
+    values_of,
+)
+
+MOST_COORDINATES = 2000
+
+
+@dataclass(eq=False)
+class Polyhedron(Builtin):
+    """The points with C @ xi <= d."""
+
+    C: Any
+    d: Any
+
+    def __post_init__(self) -> None:
+        if hasattr(self.C, "columns") and hasattr(self.C, "iloc") and hasattr(self.d, "iloc"):
+            check_same_order("C", self.C.index, "d", self.d.index)
+        C, d = unmasked(values_of(self.C)), unmasked(values_of(self.d))
+        if isinstance(C, list | tuple):
+            C = list(map(values_of, by_label("C", C, next(filter(None, map(labels_of, C)), None))))
+        self._C = check_floats("C", np.atleast_2d(C), ndim=2)
+        self._d = check_floats("d", np.atleast_1d(d), allow_infinite=True)
+        if self._d.size != len(self._C) or (self._d == -np.inf).any():
+            raise ValueError(f"d must hold {len(self._C)} numbers above -inf, one per row of C.")
+        if not self._C.any(axis=1).all():
+            raise ValueError("C must have no row of zeros.")
+
+    @property
+    def size(self) -> int | None:
+        return self._C.shape[1]
+
+    def faces(self, size: int) -> tuple[Array, Array]:
+        """C and d, without the rows that bound nothing."""
+        _check_size(self, size)
+        is_finite = np.isfinite(self._d)
+        return self._C[is_finite], self._d[is_finite]
+
+
+@dataclass(eq=False)
+class Box(Builtin):
+    """The points with lower <= xi <= upper. A single number bounds every coordinate."""
+
+    lower: Any = -np.inf
+    upper: Any = np.inf
+
+    def __post_init__(self) -> None:
+        lower, upper = (
+            check_floats(
+                name, np.atleast_1d(default if given is None else unmasked(given)), 1, True
+            )
+            for name, given, default in [
+                ("lower", values_of(self.lower), -np.inf),
+                ("upper", values_of(by_label("upper", self.upper, labels_of(self.lower))), np.inf),
+            ]
+        )
+        sizes = {lower.size, upper.size} - {1}
+        if len(sizes) > 1 or not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+            raise ValueError("lower and upper must be of one length, and leave room between them.")
+        self._bounds = np.broadcast_arrays(lower, upper)
+
+    @property
+    def size(self) -> int | None:
+        """None if it fits any number of coordinates."""
+        has_size = np.ndim(values_of(self.lower)) or np.ndim(values_of(self.upper))
+        return self._bounds[0].size if has_size else None
+
+    def bounds(self, size: int) -> list[Array]:
+        _check_size(self, size)
+        return [np.broadcast_to(bound, size) for bound in self._bounds]
+
+    def faces(self, size: int) -> tuple[Array, Array]:
+        if size > MOST_COORDINATES:
+            raise ValueError(f"A Box may have {MOST_COORDINATES:,} coordinates; got {size:,}.")
+        lower, upper = self.bounds(size)
+        return Polyhedron(np.vstack([-np.eye(size), np.eye(size)]), [*-lower, *upper]).faces(size)
+
+
+Region = Box | Polyhedron
+
+
+def _check_size(region: Region, size: int) -> None:
+    name = type(region).__name__
+    if region.size not in (None, size):
+        raise ValueError(f"The {name} has {region.size} coordinates, but the samples have {size}.")
+
+
+def slack_of(C: Array, d: Array, points: Array) -> Array:
+    """d - C @ point for each point. What is within rounding of a face is on it."""
+    slack = d - points @ C.T
+    return np.where(np.abs(slack) <= 1e-14 * (np.abs(points) @ np.abs(C).T), 0, slack)
+
+
+def check_inside(support: Region | None, points: Array) -> tuple[Array, Array]:
+    """The faces of the support, and each point's slack."""
+    size = points.shape[1]
+    C, d = (np.zeros((0, size)), np.zeros(0)) if support is None else support.faces(size)
+    slack = slack_of(C, d, points)
+    if (is_outside := np.any(slack < 0, axis=1)).any():
+        row = int(is_outside.argmax())
+        columns = np.flatnonzero(C[slack[row].argmin()])
+        raise ValueError(
+            f"{is_outside.sum():,} of the samples lie outside the support. The first is row {row}, "
+            f"with {points[row, columns].tolist()} in the columns {columns.tolist()}. Check their "
+            "units, or widen the support."
+        )
+    return C, slack

@@ -1,0 +1,283 @@
+"""Observations, checked once and read in place by the compiled passes."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from joblib import cpu_count
+from scipy import sparse
+
+from wdro_fw._native import core
+from wdro_fw.data.checks import Array, IndexArray, Mask, check_count, check_floats
+
+# Squares of the data must stay clear of overflow.
+LARGEST_VALUE = 1e100
+MOST_DENSE_ENTRIES = 300_000_000
+SCATTER_WORK = 2e7
+MEDIAN_TARGETS = 20_000
+# The median of abs(z), for a standard normal z.
+NORMAL_MAD = 0.6744897501960817
+# Values that span no more than this share of their size differ only by rounding. It is 16 units in
+# the last place, or 8 for float32, which has few digits to spare.
+ROUNDING, SINGLE_ROUNDING = 2.0**-48, 2.0**-20
+
+
+def thread_count(n_threads: int | None) -> int:
+    """By default, the cores that the process may use, or OMP_NUM_THREADS if that is lower."""
+    if n_threads is not None:
+        return check_count("n_threads", n_threads)
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    cores: int = cpu_count()
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
+
+
+def view_rows(X: Any) -> Any:
+    """The compiled view of a float matrix. It copies only what the passes cannot read in place."""
+    if not sparse.issparse(X):
+        is_readable = X.flags.aligned and X.itemsize in X.strides
+        return core.dense_rows(X if is_readable else X.copy())
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    index = np.promote_types(X.indices.dtype, X.indptr.dtype)
+    return core.sparse_rows(
+        np.ascontiguousarray(X.data, np.float64),
+        np.ascontiguousarray(X.indices, index),
+        np.ascontiguousarray(X.indptr, index),
+        X.shape[1],
+    )
+
+
+def as_dense(X: Any) -> Array:
+    if not sparse.issparse(X):
+        return np.asarray(X, np.float64)
+    if X.shape[0] * X.shape[1] > MOST_DENSE_ENTRIES:
+        raise ValueError(
+            f"This needs X in dense form, {X.shape[0]:,} x {X.shape[1]:,}, and the limit is "
+            f"{MOST_DENSE_ENTRIES:,} entries. Use fewer rows, or merge rare levels."
+        )
+    return np.asarray(X.toarray(), np.float64)
+
+
+def linear_scores(rows: Any, coef: Array, intercept: Array | float, n_threads: int) -> Array:
+    """X @ coef.T + intercept, summed in float64 without converting X."""
+    origin = np.zeros(coef.shape[-1])
+    if coef.ndim == 1:
+        return np.asarray(rows.multiply(origin, coef, n_threads) + intercept)
+    return np.column_stack([rows.multiply(origin, row, n_threads) for row in coef]) + intercept
+
+
+def rounding_of(values: Any) -> float:
+    return SINGLE_ROUNDING if values.dtype.type is np.float32 else ROUNDING
+
+
+def is_rounding(low: Any, high: Any, share: Any = ROUNDING) -> Any:
+    """Whether the values from `low` to `high` are one number, apart from rounding."""
+    return high / 2 - low / 2 <= share / 2 * np.maximum(np.abs(low), np.abs(high))
+
+
+def levelled(values: Any) -> Any:
+    """`values`, or a copy in which each column that is constant apart from rounding is constant."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    is_level = (low < high) & is_rounding(low, high, rounding_of(values))
+    return np.where(is_level, low, values) if is_level.any() else values
+
+
+def with_constants(X: Any, columns: IndexArray, rows: IndexArray | None = None) -> Any:
+    """A copy of X in which these columns repeat their first value, in all rows or in those given.
+
+    A sparse matrix must store each of those cells.
+    """
+    if columns.size == 0:
+        return X
+    X, rows = X.copy(), np.arange(X.shape[0]) if rows is None else rows
+    X[np.ix_(rows, columns)] = as_dense(X[np.ix_(rows[:1], columns)])
+    return X
+
+
+def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weight = check_floats("sample_weight", sample_weight)
+    if weight.size != n_rows:
+        raise ValueError(f"sample_weight has {weight.size} entries, but X has {n_rows} rows.")
+    if weight.min() < 0:
+        raise ValueError(f"sample_weight must not be negative; row {weight.argmin()} is.")
+    if weight.max() == 0:
+        raise ValueError("sample_weight is zero for every row; at least one must be positive.")
+    return weight
+
+
+def are_counts(weight: Array) -> bool:
+    return bool(weight.max() < 2**53 and np.array_equal(weight, np.rint(weight)))
+
+
+def spread_rows(first: int, count: int, share: float) -> Mask:
+    """A mask over `count` rows from `first` on, which picks that share of them.
+
+    It depends only on the rows' numbers, so any partitioning picks the same ones.
+    """
+    if share >= 1:
+        return np.ones(count, bool)
+    # Multiples of the golden ratio, modulo one, are evenly spread and have no period.
+    numbers = np.arange(count, dtype=np.uint32) + np.uint32(first % 2**32)
+    return numbers * np.uint32(2654435769) < share * 2**32
+
+
+def scatter_share(n_rows: int, n_features: int) -> float:
+    """The share of the rows that is enough to estimate correlations."""
+    return max(SCATTER_WORK / n_features**2, 5000) / n_rows
+
+
+def _median(values: Array, weight: Array) -> float:
+    # The mean of the two middle values, each sought clear of the rounding in the weights' sums.
+    levels = [0.5 - 1e-9, 0.5 + 1e-9]
+    return float(np.quantile(values, levels, weights=weight, method="inverted_cdf").mean())
+
+
+class Dataset:
+    """Weighted rows, and the units in which distances between them are measured.
+
+    `X` is a float array or a CSR matrix. `y` holds responses, labels coded -1 and +1, or class
+    numbers from 0. Transport acts on `X / feature_scale` and `y / target_scale`.
+
+    On the rows that have weight, the columns in `rounded` are constant apart from rounding. Their
+    `variance` is exactly zero. A `y` of that kind is made constant.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Array,
+        sample_weight: Any = None,
+        *,
+        n_threads: int | None = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
+        self.X, self.y = X, y
+        self.n_rows: int = X.shape[0]
+        self.n_features: int = X.shape[1]
+        self.n_threads = thread_count(n_threads)
+        self.feature_scale: Array = np.ones(self.n_features)
+        self.target_scale = 1.0
+        if sample_weight is None:
+            self.weight: Array = np.full(self.n_rows, 1 / self.n_rows)
+            self.effective_rows = float(self.n_rows)
+        else:
+            self._set_weight(check_sample_weight(sample_weight, self.n_rows))
+        self.mean, self.variance = self.rows.moments(self.weight, self.n_threads)
+        self._check_range(feature_names)
+        self.rounded = self._rounded_columns()
+        self.variance[self.rounded] = 0
+        self._level_target()
+
+    @cached_property
+    def rows(self) -> Any:
+        return view_rows(self.X)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "rows"}
+
+    def _set_weight(self, weight: Array) -> None:
+        relative = weight / weight.max()
+        self.weight = relative / relative.sum()
+        # Whole numbers count repeated rows. Other weights get Kish's effective sample size.
+        self.effective_rows = float(
+            weight.sum() if are_counts(weight) else 1 / np.sum(self.weight**2)
+        )
+
+    def _check_range(self, feature_names: Sequence[str] | None) -> None:
+        if max(self.y.max(), -self.y.min()) > LARGEST_VALUE:
+            raise ValueError(f"y has values beyond {LARGEST_VALUE:g}; rescale it.")
+        is_fine = (self.variance <= LARGEST_VALUE**2) & (np.abs(self.mean) <= LARGEST_VALUE)
+        if is_fine.all():
+            # Below this, squares underflow and a column would pass for a constant.
+            size = np.maximum(np.abs(self.mean), np.sqrt(self.variance))
+            if (is_tiny := (size > 0) & (size < 1 / LARGEST_VALUE)).any():
+                raise ValueError(
+                    f"Column {is_tiny.argmax()} of X has values that are too small; rescale it."
+                )
+            return
+        j = int(is_fine.argmin())
+        column = self.X[:, [j]]
+        values = (column.toarray() if sparse.issparse(column) else column).ravel()
+        name = repr(str(feature_names[j])) if feature_names is not None else j
+        if np.isfinite(values).all():
+            raise ValueError(f"Column {name} of X has values beyond {LARGEST_VALUE:g}; rescale it.")
+        row = int(np.isfinite(values).argmin())
+        kind = "NaN" if np.isnan(values[row]) else "infinity"
+        raise ValueError(
+            f"X contains {kind} in column {name}, first in row {row}. Every value must be finite: "
+            "drop or impute the others."
+        )
+
+    def _counted_rows(self) -> Mask:
+        return np.asarray(self.weight > ROUNDING**2 * self.weight.max())
+
+    def _rounded_columns(self) -> IndexArray:
+        # The moments clear nearly every column. A small deviation may still hide a few real rows.
+        share, deviation = rounding_of(self.X), np.sqrt(self.variance)
+        suspects = np.flatnonzero((deviation > 0) & (deviation <= share * np.abs(self.mean)))
+        if suspects.size == 0:
+            return suspects
+        values = as_dense(self.X[:, suspects])[self._counted_rows()]
+        return suspects[is_rounding(values.min(axis=0), values.max(axis=0), share)]
+
+    def _level_target(self) -> None:
+        typical = self.y[self.weight.argmax()]
+        # Nearly every response is cleared by its mean, allowing for the rounding in that sum.
+        if abs(self.mean_of(self.y) - typical) > 1e-6 * abs(typical):
+            return
+        counted = self._counted_rows()
+        low, high = self.y[counted].min(), self.y[counted].max()
+        if low < high and is_rounding(low, high):
+            self.y = np.where(counted, typical, self.y)
+
+    def spread(self, centered: bool) -> Array:
+        """Each column's root mean square, about its mean or about zero."""
+        return np.asarray(np.sqrt(self.variance + (0 if centered else self.mean**2)))
+
+    def target_spread(self, centered: bool) -> float:
+        deviations = self.y - self.y[self.weight.argmax()] * centered
+        if centered:
+            deviations -= self.mean_of(deviations)
+        return float(np.sqrt(np.einsum("i,i,i", self.weight, deviations, deviations)))
+
+    def sampled_targets(self) -> tuple[Array, Array]:
+        """Enough of the responses for a median, and their weights."""
+        chosen = spread_rows(0, self.n_rows, MEDIAN_TARGETS / self.n_rows)
+        return self.y[chosen], self.weight[chosen]
+
+    def robust_target_spread(self, centered: bool) -> float:
+        """The same for normal responses, from the median of the deviations that are not zero."""
+        y, weight = self.sampled_targets()
+        center = _median(y, weight) if centered and weight.any() else 0
+        sizes = np.abs(y - center)
+        if not (weight := weight * (sizes > ROUNDING * abs(center))).any():
+            return self.target_spread(centered)
+        return _median(sizes, weight) / NORMAL_MAD
+
+    def sampled_scatter(self, center: Array) -> Array:
+        """The weighted sum of (x - center)(x - center)', over a subset if the rows are many."""
+        share = scatter_share(self.n_rows, self.n_features)
+        weight = self.weight * spread_rows(0, self.n_rows, share)
+        return np.asarray(self.rows.scatter_matrix(center, weight, self.n_threads))
+
+    def standardize(self, centered: bool) -> None:
+        """Measure distances in units of each column's spread."""
+        spread = self.spread(centered)
+        self.feature_scale = np.where(spread > 0, spread, 1)
+
+    def reweighted(self, sample_weight: Any) -> "Dataset":
+        """The same rows and units, with other weights."""
+        other = Dataset(self.X, self.y, sample_weight, n_threads=self.n_threads)
+        other.feature_scale, other.target_scale = self.feature_scale, self.target_scale
+        return other
+
+    def mean_of(self, values: Array) -> float:
+        # Not a BLAS call: its threads would spin on the cores that the solver needs next.
+        return float(np.einsum("i,i", self.weight, values))

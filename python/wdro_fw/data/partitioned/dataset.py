@@ -1,0 +1,253 @@
+"""What the client holds of partitioned rows: their moments and a subsample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.data.checks import Array, unmasked
+from wdro_fw.data.dataset import (
+    MEDIAN_TARGETS,
+    Dataset,
+    are_counts,
+    as_dense,
+    check_sample_weight,
+    is_rounding,
+    rounding_of,
+    scatter_share,
+    spread_rows,
+    view_rows,
+)
+from wdro_fw.data.partitioned.blocks import Blocks, joined
+from wdro_fw.data.targets import (
+    as_matrix,
+    check_labels,
+    check_responses,
+    encode_labels,
+    find_classes,
+    listed,
+    sorted_labels,
+)
+
+MOST_UNKNOWNS = 2000
+MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
+
+
+def class_totals(blocks: Blocks) -> tuple[Any, Any]:
+    """The sorted labels, and the weight of each. It reads y and the weights alone."""
+    labels, totals = zip(*blocks.reduce(_label_totals, joined, with_X=False), strict=True)
+    tidy = check_labels(np.fromiter(labels, object), len(labels))
+    classes = find_classes(tidy, None)
+    return classes, np.bincount(np.searchsorted(classes, tidy), totals)
+
+
+def _is_weightless(y: Any, weight: Any) -> bool:
+    return len(y) == 0 or (weight is not None and bool(np.all(unmasked(weight) == 0)))
+
+
+def _label_totals(_: int, __: None, y: Any, weight: Any) -> list[tuple[Any, float]]:
+    if _is_weightless(y, weight):
+        return []
+    labels, codes = sorted_labels(check_labels(y, len(y)), "y", return_inverse=True)
+    totals = np.bincount(codes, check_sample_weight(weight, len(y)))
+    return [pair for pair in zip(listed(labels), totals, strict=True) if pair[1] > 0]
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    """Checks and encodes one block, on its worker."""
+
+    loss: Loss
+    classes: Any
+    names: Sequence[str] | None
+
+    def __call__(self, X: Any, y: Any, weight: Any) -> tuple[Any, Array, Array] | None:
+        """None if the block has no row of any weight."""
+        if _is_weightless(y, weight):
+            return None
+        if self.classes is None:
+            y = check_responses(y, len(y))
+        else:
+            y = encode_labels(check_labels(y, len(y), self.classes), self.classes, self.loss)
+        return as_matrix(X), y, check_sample_weight(weight, len(y))
+
+
+class Survey(NamedTuple):
+    """`mean` and `variance` have an entry for each column, and then one for y.
+
+    `covariance` is that of each column with y.
+    """
+
+    n_rows: int
+    total: float
+    squared_total: float
+    are_counts: bool
+    mean: Array
+    variance: Array
+    covariance: Array
+
+
+class Draw(NamedTuple):
+    """Rows, weighted to stand for all; what `Dataset` samples; and the covariance once more."""
+
+    X: Array
+    y: Array
+    weight: Array
+    some_y: Array
+    some_weight: Array
+    scatter: Any
+    covariance: Array
+
+
+def _covariance(rows: Any, y: Array, weight: Array, mean: Array) -> Array:
+    return np.asarray(rows.multiply_transposed(mean[:-1], weight * (y - mean[-1]), 1))
+
+
+def _survey(read: BlockReader, _: int, X: Any, y: Any, weight: Any) -> list[Survey]:
+    if (block := read(X, y, weight)) is None:
+        zeros = np.zeros(X.shape[1] + 1)
+        return [Survey(len(y), 0, 0, True, zeros, zeros, zeros[1:])]
+    X, y, weight = block
+    data = Dataset(X, y, weight, n_threads=1, feature_names=read.names)
+    of_y = Dataset(y[:, None], y, weight, n_threads=1)
+    mean, variance = np.append(data.mean, of_y.mean), np.append(data.variance, of_y.variance)
+    moments = mean, variance, _covariance(data.rows, y, data.weight, mean)
+    return [Survey(len(y), weight.sum(), np.square(weight).sum(), are_counts(weight), *moments)]
+
+
+def _pooled(surveys: list[Survey], rounding: Array) -> Survey:
+    n_rows, total, squared_total, counts, means, variances, covariances = map(
+        np.array, zip(*surveys, strict=True)
+    )
+    if not total.any():
+        raise ValueError("X has no rows, or sample_weight is zero for every row.")
+    # About one block's mean, so that a constant column keeps a variance of exactly zero.
+    shares, origin = total / total.sum(), means[total.argmax()]
+    mean = origin + shares @ (means - origin)
+    variance = shares @ (variances + (means - mean) ** 2)
+    used = total > 0
+    is_level = is_rounding(means[used].min(axis=0), means[used].max(axis=0), rounding)
+    variance[is_level & ~variances.any(axis=0)] = 0
+    covariance = shares @ (covariances + (means - mean)[:, :-1] * (means - mean)[:, -1:])
+    totals = int(n_rows.sum()), total.sum(), squared_total.sum()
+    return Survey(*totals, all(counts), mean, variance, covariance)
+
+
+def _draw(
+    read: BlockReader, whole: Survey, size: float, center: Array, starts: Array, k: int, *given: Any
+) -> list[Draw]:
+    if (block := read(*given)) is None:
+        return []
+    (X, y, weight), rows = block, view_rows(block[0])
+    covariance = _covariance(rows, y, weight / whole.total, whole.mean)
+    if size >= whole.n_rows:
+        return [Draw(as_dense(X), y, weight, y[:0], y[:0], 0, covariance)]
+    # Long rows are preferred, so that rare categories are present.
+    variance = whole.variance[:-1]
+    squares = rows.multiply_squares(
+        whole.mean[:-1], 1 / np.where(variance > 0, variance, np.inf), 1
+    )
+    lengths = np.sqrt((1 + squares) / (1 + np.count_nonzero(variance)))
+    chance = np.minimum(size * lengths * weight / whole.total, 1)
+    if read.classes is not None:
+        used = np.flatnonzero(weight)
+        chance[used[np.unique(y[used], return_index=True)[1]]] = 1
+    chosen = np.random.default_rng(k).random(len(y)) < chance
+    pick = partial(spread_rows, int(starts[k]), len(y))
+    part = weight / whole.total * pick(scatter_share(whole.n_rows, X.shape[1]))
+    some = pick(MEDIAN_TARGETS / whole.n_rows)
+    drawn = as_dense(X[chosen]), y[chosen], weight[chosen] / chance[chosen]
+    return [Draw(*drawn, y[some], weight[some], rows.scatter_matrix(center, part, 1), covariance)]
+
+
+def _stacked(lists: list[list[Draw]]) -> list[Draw]:
+    if not (parts := joined(lists)):
+        return []
+    *rows, scatters, covariances = zip(*parts, strict=True)
+    return [Draw._make([*map(np.concatenate, rows), sum(scatters), sum(covariances)])]
+
+
+class PartitionedDataset(Dataset):
+    """`X`, `y`, `weight` and `n_rows` are the subsample's. The moments are those of all rows."""
+
+    def __init__(
+        self, blocks: Blocks, read: BlockReader, whole: Survey, drawn: Draw, n_threads: int | None
+    ) -> None:
+        super().__init__(*drawn[:3], n_threads=n_threads)
+        self.blocks, self.read, self.whole, self._drawn = blocks, read, whole, drawn
+        self.mean, self.variance = whole.mean[:-1], whole.variance[:-1]
+        kish = whole.total**2 / whole.squared_total
+        self.effective_rows = float(whole.total if whole.are_counts else kish)
+        useful = 16 * math.sqrt(whole.n_rows * self.n_features)
+        self.most_gathered = int(min(whole.n_rows / 5, useful, MOST_BAND_ENTRIES / self.n_features))
+
+    def target_spread(self, centered: bool) -> float:
+        return math.sqrt(self.whole.variance[-1] + (0 if centered else self.whole.mean[-1] ** 2))
+
+    def sampled_targets(self) -> tuple[Array, Array]:
+        return self._drawn.some_y, self._drawn.some_weight
+
+    def sampled_scatter(self, center: Array) -> Array:
+        return np.asarray(self._drawn.scatter)
+
+    def reweighted(self, sample_weight: Any) -> Dataset:
+        raise ValueError("The rows of a Dask collection cannot be reweighted.")
+
+    def with_the_same_squares(self) -> Dataset:
+        """A few rows on which every linear model has the mean squared error that it has on all."""
+        root = self.blocks.reduce(partial(_triangle, self.read, self.whole), _merged_triangles)
+        points = self.whole.mean + math.sqrt(len(root)) * np.vstack([root, -root])
+        small = Dataset(points[:, :-1], points[:, -1], n_threads=self.n_threads)
+        small.feature_scale, small.target_scale = self.feature_scale, self.target_scale
+        return small
+
+
+def _triangle(read: BlockReader, whole: Survey, _: int, X: Any, y: Any, weight: Any) -> Array:
+    if (block := read(X, y, weight)) is None:
+        return np.zeros((1, whole.mean.size))
+    centered = np.column_stack([as_dense(block[0]), block[1]]) - whole.mean
+    return _merged_triangles([centered * np.sqrt(block[2] / whole.total)[:, None]])
+
+
+def _merged_triangles(parts: list[Array]) -> Array:
+    return np.asarray(np.linalg.qr(np.vstack(parts), mode="r"))
+
+
+def _check_same_rows(whole: Survey, covariance: Array) -> None:
+    spread = np.sqrt(whole.variance) + 1e-6 * np.abs(whole.mean)
+    if (np.abs(covariance - whole.covariance) > 1e-6 * spread[:-1] * spread[-1]).any():
+        raise ValueError(
+            "Two readings of the Dask collections gave different rows, or paired X and y "
+            "differently. After a merge or shuffle, pass X and y as columns of one Dask DataFrame, "
+            "not as arrays made from it. Otherwise persist the data, or write them to Parquet."
+        )
+
+
+def read_partitions(
+    blocks: Blocks, read: BlockReader, centered: bool, n_threads: int | None
+) -> Dataset:
+    """Two passes. Rows that are too few to need a subsample are simply fetched."""
+    width = blocks.X.shape[1] + 1
+    unknowns = width * (len(read.classes) if read.loss.kind == "multiclass" else 1)
+    if unknowns > MOST_UNKNOWNS:
+        raise ValueError(
+            f"The model has {unknowns:,} coefficients, and the limit for Dask is {MOST_UNKNOWNS:,}."
+        )
+    surveys = blocks.reduce(partial(_survey, read), joined)
+    rounding = np.repeat([rounding_of(blocks.X), rounding_of(blocks.y)], [width - 1, 1])
+    whole = _pooled(surveys, rounding)
+    starts = np.cumsum([0] + [survey.n_rows for survey in surveys])
+    size = max(100 * width, 1000, 2 * math.sqrt(whole.n_rows * width))
+    size = min(size if 2 * size < whole.n_rows else whole.n_rows, MOST_SUBSAMPLE_ENTRIES / width)
+    draw = partial(_draw, read, whole, size, whole.mean[:-1] * centered, starts)
+    (drawn,) = blocks.reduce(draw, _stacked)
+    _check_same_rows(whole, drawn.covariance)
+    if size >= whole.n_rows:
+        fetched = Dataset(*drawn[:3], n_threads=n_threads)
+        fetched.variance[whole.variance[:-1] == 0] = 0  # the copy no longer shows if X was float32
+        return fetched
+    return PartitionedDataset(blocks, read, whole, drawn, n_threads)

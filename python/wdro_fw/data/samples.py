@@ -1,0 +1,45 @@
+"""Reads samples of an uncertain vector."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from wdro_fw.data.checks import FILTER_LOCK, Array, unmasked
+from wdro_fw.data.dataset import LARGEST_VALUE, check_sample_weight
+from wdro_fw.data.partitioned.blocks import is_dask
+from wdro_fw.data.tables.cells import Cells
+from wdro_fw.data.tables.columns import read_numbers
+from wdro_fw.data.tables.encoding import as_table
+
+
+def check_samples(samples: Any, name: str = "samples") -> Array:
+    """An (N, m) array, from an array, a table, or a vector of N scalars. Nothing is imputed."""
+    samples = samples.compute() if is_dask(samples) else samples
+    with FILTER_LOCK:
+        if (table := as_table(samples)) is not None and table.columns:
+            samples = np.column_stack([_numbers(series, name) for series in table.iter_columns()])
+        array = check_array(unmasked(samples), ensure_2d=False, dtype=np.float64, input_name=name)
+    if np.abs(array).max() > LARGEST_VALUE:
+        raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
+    return np.asarray(array.reshape(len(array), -1))
+
+
+def check_shares(sample_weight: Any, n_rows: int) -> Array:
+    weight = check_sample_weight(sample_weight, n_rows)
+    return weight / weight.max() / np.sum(weight / weight.max())
+
+
+def _numbers(series: Any, name: str) -> Array:
+    values = read_numbers(series)
+    if isinstance(values, Cells):
+        raise ValueError(
+            f"Column {series.name!r} of {name} must hold numbers, but has "
+            f"{values.not_numbers()[0]!r}. Convert it, or drop it."
+        )
+    if np.isnan(values).any():
+        raise ValueError(
+            f"Column {series.name!r} of {name} has empty cells, the first in row "
+            f"{np.isnan(values).argmax()}. Samples are never imputed: drop or fill those rows."
+        )
+    return values

@@ -1,0 +1,178 @@
+"""How one column of a table becomes columns of a matrix."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from wdro_fw.data.checks import Array, IndexArray, some_of
+from wdro_fw.data.dataset import MOST_DENSE_ENTRIES
+from wdro_fw.data.tables.cells import Cells, reading
+from wdro_fw.data.tables.levels import (
+    EMPTY,
+    find_levels,
+    find_levels_loosely,
+    is_number,
+    level_name,
+    positions_by,
+)
+from wdro_fw.data.tables.median import RowWeights
+from wdro_fw.exceptions import LevelWarning
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """Numbers or booleans. Empty cells get `fill`, and an indicator if the fit met any."""
+
+    name: Any
+    fill: float
+    empty_cells: int
+
+    @classmethod
+    def learn(cls, name: Any, values: Array, weights: RowWeights | None = None) -> "NumberColumn":
+        weights = weights or RowWeights(values.size, None)
+        is_empty = np.isnan(values)
+        empty_cells = int(np.count_nonzero(is_empty[weights.counted])) if is_empty.any() else 0
+        # Without empty cells the median is only kept for later tables, so some rows will do.
+        fill = weights.median(values) if empty_cells else weights.quick_median(values)
+        return cls(name, fill, empty_cells)
+
+    @property
+    def width(self) -> int:
+        return 1 + (self.empty_cells > 0)
+
+    @property
+    def encoded_names(self) -> list[str]:
+        return [str(self.name), f"{self.name} (empty)"][: self.width]
+
+    def encode(self, values: Array) -> Array:
+        is_empty = np.isnan(values)
+        if np.isnan(self.fill) and is_empty.any():
+            raise ValueError(
+                f"Column {self.name!r} has empty cells, which a fit on Dask cannot fill."
+            )
+        filled = np.where(is_empty, self.fill, values) if is_empty.any() else values
+        return np.column_stack([filled, is_empty]) if self.empty_cells else filled[:, None]
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """One indicator per level, or one in all for two levels. Empty cells are the first level.
+
+    `is_number` marks the levels that the fit met only as numbers, whose spelling it never saw.
+    `matching` is "loose" for a model from a file of format 1, which keeps its predictions.
+    """
+
+    name: Any
+    levels: list[str]
+    shares: Array
+    empty_cells: int
+    is_number: list[bool]
+    matching: Literal["strict", "loose"] = "strict"
+
+    @classmethod
+    def learn(cls, cells: Cells, weights: RowWeights) -> "CategoryColumn":
+        values = [value for value in cells.distinct if value is not None]
+        texts = {level_name(value) for value in values if not is_number(value)}
+        names = sorted(map(level_name, values)) if texts else map(level_name, sorted(values))
+        is_empty = np.array([value is None for value in cells.distinct])
+        empty_cells = int(is_empty[cells.codes[weights.counted]].sum())
+        levels = [EMPTY] * (empty_cells > 0) + list(dict.fromkeys(names))
+        if alike := [same for same in positions_by(str.casefold, levels).values() if len(same) > 1]:
+            _warn(
+                f"Column {cells.name!r} has levels that differ only in case: "
+                f"{some_of([[levels[k] for k in same] for same in alike])}. "
+                "They are kept apart. If they mean the same, change them to one case."
+            )
+        if any(isinstance(value, float) and 2**53 <= abs(value) < np.inf for value in values):
+            _warn(
+                f"Column {cells.name!r} holds codes as floats, which are too short for all their "
+                "digits, so different codes may have become one. Read it as text or as integers."
+            )
+        places = {level: k for k, level in enumerate(levels)}
+        positions = np.array([places.get(level_name(value), -1) for value in cells.distinct])
+        totals = np.bincount(positions[cells.codes], weights.weight, len(levels))
+        numbers = [level != EMPTY and level not in texts for level in levels]
+        return cls(cells.name, levels, totals / totals.sum(), empty_cells, numbers)
+
+    @property
+    def _dropped(self) -> int:
+        return int(len(self.levels) == 2)
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - self._dropped
+
+    @property
+    def encoded_names(self) -> list[str]:
+        return [f"{self.name}={level or '(empty)'}" for level in self.levels[self._dropped :]]
+
+    def read(self, series: Any) -> Cells:
+        return Cells.of(series, loosely=self.matching == "loose")
+
+    def _positions(self, values: list[Any]) -> IndexArray:
+        """Where each value stands among the levels, or -1."""
+        if self.matching == "loose":
+            return find_levels_loosely(values, self.levels)
+        positions, unclear = find_levels(values, self.levels, self.is_number)
+        if unclear:
+            _warn(
+                f"Column {self.name!r} holds numbers that could each be several of the fit's "
+                f"levels: {some_of(unclear)}. Read it as text, so that codes keep all their digits."
+            )
+        return positions
+
+    def encode(self, cells: Cells) -> Any:
+        """A row of an unknown level gets the mean of the training rows."""
+        positions = self._positions(cells.distinct)
+        pairs = zip(cells.distinct, positions, strict=True)
+        if unseen := {level_name(value) for value, k in pairs if k < 0 and value is not None}:
+            _warn(
+                f"Column {self.name!r} has levels that the fit did not see: "
+                f"{some_of(sorted(unseen))}. They are treated as average."
+            )
+        # The last row, which -1 picks, is all zero.
+        indicators = sparse.eye_array(len(self.levels) + 1, len(self.levels), format="csr")
+        codes = positions[cells.codes, None]
+        encoded = indicators[codes[:, 0]]
+        if (unknown := int((codes < 0).sum())) * len(self.levels) > MOST_DENSE_ENTRIES:
+            raise ValueError(
+                f"Column {self.name!r} has {unknown:,} cells of unknown level. Their averages over "
+                f"{len(self.levels):,} levels pass the limit of {MOST_DENSE_ENTRIES:,} entries: "
+                "predict fewer rows at a time."
+            )
+        if unknown:
+            encoded += sparse.csr_array(codes < 0) @ sparse.csr_array(self.shares[None])
+        return encoded[:, 1:] if self._dropped else encoded
+
+
+Column = NumberColumn | CategoryColumn
+
+
+def read_numbers(series: Any) -> Array | Cells:
+    """The column as floats with NaN for empty cells, or its cells if some are not numbers."""
+    if series.dtype.is_numeric() or series.dtype == nw.Boolean:
+        with reading(series):
+            values = np.asarray(series.cast(nw.Float64).to_numpy(), np.float64)
+        return _finite(series.name, values)
+    return numbers_if_all(Cells.of(series))
+
+
+def numbers_if_all(cells: Cells) -> Array | Cells:
+    return cells if cells.not_numbers() else _finite(cells.name, cells.numbers())
+
+
+def _finite(name: Any, values: Array) -> Array:
+    if (is_infinite := np.isinf(values)).any():
+        raise ValueError(
+            f"X contains infinity in column {name!r}, first in row {is_infinite.argmax()}. "
+            "Correct those cells, or empty them to have them imputed."
+        )
+    return values
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, LevelWarning, stacklevel=3)

@@ -1,0 +1,180 @@
+"""A whole table as a matrix, with its columns matched by name."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import compress, count
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from wdro_fw.data.checks import Array, IndexArray, some_of
+from wdro_fw.data.tables.cells import Cells
+from wdro_fw.data.tables.columns import (
+    CategoryColumn,
+    Column,
+    NumberColumn,
+    numbers_if_all,
+    read_numbers,
+)
+from wdro_fw.data.tables.median import RowWeights
+
+# A larger encoding is sparse if most of it is zero.
+MOST_SMALL_ENTRIES = 1_000_000
+
+
+def as_table(X: Any) -> Any:
+    """A narwhals frame, or None if X is not a table."""
+    if nw.dependencies.is_polars_lazyframe(X):
+        raise ValueError("X is a LazyFrame; call its collect() first.")
+    if not nw.dependencies.is_into_dataframe(X):
+        return None
+    table = nw.from_native(X, eager_only=True)
+    if table.implementation.is_pandas_like():
+        # pandas holds big-endian columns, as from a FITS file, but cannot work on them.
+        swapped = {
+            name: dtype.newbyteorder("=")
+            for name, dtype in X.dtypes.items()
+            if isinstance(dtype, np.dtype) and not dtype.isnative
+        }
+        return nw.from_native(X.astype(swapped), eager_only=True) if swapped else table
+    return table
+
+
+def _key(name: Any) -> Any:
+    """A pivot can name a column NaN, which a set finds only as the very same object."""
+    return math.nan if isinstance(name, float) and math.isnan(name) else name
+
+
+def check_columns(given: Any, names: list[Any]) -> None:
+    present = set(map(_key, given))
+    if missing := [name for name in names if _key(name) not in present]:
+        raise ValueError(f"X lacks columns that the fit used: {some_of(missing)}.")
+
+
+def in_order(table: Any, names: list[Any]) -> Any:
+    """The user's own kind of table, with these columns."""
+    check_columns(table.columns, names)
+    positions = {_key(name): j for j, name in enumerate(table.columns)}
+    return table[:, [positions[_key(name)] for name in names]].to_native()
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What a fit learned of a table's columns."""
+
+    columns: list[Column]
+
+    @property
+    def names(self) -> list[Any]:
+        return [column.name for column in self.columns]
+
+    @property
+    def encoded_names(self) -> list[str]:
+        """All distinct. Of names that coincide, a column's own stays and the others get a count."""
+        names = [name for column in self.columns for name in column.encoded_names]
+        if len(taken := set(names)) == len(names):
+            return names
+        own = [self.columns[j].name for j in self.source]
+        is_own = [isinstance(a, str) and a == b for a, b in zip(own, names, strict=True)]
+        seen = set(compress(names, is_own))
+        for k, name in enumerate(names):
+            if name in seen and not is_own[k]:
+                names[k] = next(new for n in count(2) if (new := f"{name} #{n}") not in taken)
+                taken.add(names[k])
+            seen.add(name)
+        return names
+
+    @property
+    def source(self) -> IndexArray:
+        """For each column of the matrix, the position of the table's column behind it."""
+        widths = [column.width for column in self.columns]
+        return np.repeat(np.arange(len(widths)), widths)
+
+    @property
+    def empty_indicators(self) -> list[int]:
+        """The columns of the matrix that say whether a cell was empty."""
+        starts = np.searchsorted(self.source, np.arange(len(self.columns))).tolist()
+        pairs = zip(starts, self.columns, strict=True)
+        return [start + isinstance(c, NumberColumn) for start, c in pairs if c.empty_cells]
+
+    @property
+    def is_identity(self) -> bool:
+        return all(isinstance(c, NumberColumn) and not c.empty_cells for c in self.columns)
+
+    def apply(self, table: Any) -> Any:
+        """Columns that the fit did not use are ignored."""
+        check_columns(table.columns, self.names)
+        _check_size(table)
+        blocks = []
+        for column in self.columns:
+            series = table.get_column(column.name)
+            if isinstance(column, CategoryColumn):
+                blocks.append(column.encode(column.read(series)))
+            elif isinstance(values := read_numbers(series), Cells):
+                raise ValueError(
+                    f"Column {column.name!r} held numbers in the fit, but now has "
+                    f"{some_of(values.not_numbers())}. Convert it to numbers."
+                )
+            else:
+                blocks.append(column.encode(values))
+        return _side_by_side(blocks)
+
+
+def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[Encoding, Any]:
+    """The encoding, and the table as a matrix. Rows of weight 0 leave no trace in the encoding."""
+    _check_size(table)
+    marked, weights = _marked(categorical, table.columns), RowWeights(len(table), weight)
+    columns: list[Column] = []
+    blocks = []
+    is_unchanged = True
+    for series in table.iter_columns():
+        is_category = _key(series.name) in marked or series.dtype in (nw.Categorical, nw.Enum)
+        found = Cells.of(series) if is_category else read_numbers(series)
+        if isinstance(found, Cells) and not isinstance(weights.counted, slice):
+            found = found.only_in(weights.counted)
+            found = found if is_category else numbers_if_all(found)
+        if isinstance(found, Cells):
+            if not is_category:
+                found.check_is_category(weights.counted)
+            columns.append(category := CategoryColumn.learn(found, weights))
+            blocks.append(category.encode(found))
+            is_unchanged = False
+        else:
+            columns.append(number := NumberColumn.learn(series.name, found, weights))
+            blocks.append(block := number.encode(found))
+            is_unchanged &= series.dtype == nw.Float64 and np.may_share_memory(block, found)
+    if is_unchanged:
+        return Encoding(columns), np.asarray(table.to_native(), np.float64)  # often a view
+    return Encoding(columns), _side_by_side(blocks)
+
+
+def _marked(categorical: Any, names: list[Any]) -> set[Any]:
+    """`categorical` is a name or several. A tuple is one name where the columns have two levels."""
+    if categorical is None:
+        return set()
+    present = set(map(_key, names))
+    is_one = not np.iterable(categorical) or isinstance(categorical, str | bytes)
+    is_one = is_one or (isinstance(categorical, tuple) and categorical in present)
+    marked = [categorical] if is_one else list(categorical)
+    if unknown := [n for n in marked if not isinstance(n, Hashable) or _key(n) not in present]:
+        raise ValueError(f"categorical names columns that X does not have: {some_of(unknown)}.")
+    return set(map(_key, marked))
+
+
+def _check_size(table: Any) -> None:
+    if 0 in table.shape:
+        raise ValueError(f"X is empty: it has {table.shape[0]} rows and {table.shape[1]} columns.")
+
+
+def _side_by_side(blocks: list[Any]) -> Any:
+    n_rows, edges = blocks[0].shape[0], np.cumsum([0] + [block.shape[1] for block in blocks])
+    entries = n_rows * int(edges[-1])
+    if entries > MOST_SMALL_ENTRIES and sum(block.size for block in blocks) < entries / 2:
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")
+    matrix = np.empty((n_rows, edges[-1]), order="F")
+    for block, start, end in zip(blocks, edges, edges[1:], strict=False):
+        matrix[:, start:end] = block.toarray() if sparse.issparse(block) else block
+    return matrix

@@ -1,0 +1,150 @@
+"""What the decision estimators share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from wdro_fw.contracts.ambiguity import WorstCase
+from wdro_fw.data.checks import (
+    FILTER_LOCK,
+    Array,
+    IndexArray,
+    check_floats,
+    check_number,
+    keyed,
+    some_of,
+    unmasked,
+)
+from wdro_fw.data.samples import check_samples, check_shares
+from wdro_fw.data.tables.encoding import as_table, in_order
+from wdro_fw.data.tables.order import check_rows, in_column_order
+from wdro_fw.estimators.folds import folds_of
+from wdro_fw.estimators.tabular import TabularEstimator
+from wdro_fw.modelling.cross_validation import search_radius, searches_radius
+from wdro_fw.modelling.problem import Problem
+
+GRID_SIZE = 12
+
+
+@dataclass(frozen=True)
+class Items:
+    """The columns of X: their names if it was a table, and the typical size of their entries."""
+
+    names: list[Any] | None
+    sizes: Array
+
+    def each(self, name: str, given: Any, allow_infinite: bool = False) -> Array:
+        """A parameter that is one number, one for each column, or a mapping from their names."""
+        if self.names is not None and isinstance(named := keyed(given, self.names), Mapping):
+            if set(named) != set(self.names):
+                raise ValueError(
+                    f"{name} names {some_of(list(named))}, but X has {some_of(self.names)}."
+                )
+            given = [named[column] for column in self.names]
+        array = check_floats(name, np.atleast_1d(unmasked(given)), allow_infinite=allow_infinite)
+        if array.size not in (1, self.sizes.size):
+            raise ValueError(f"{name} must be one number, or {self.sizes.size}; got {array.size}.")
+        return np.broadcast_to(array, self.sizes.size)
+
+
+class DecisionEstimator(TabularEstimator, ABC):
+    """A decision is a vector, which the model states as one cvxpy variable of entries near one."""
+
+    radius: float | str
+    ambiguity: Any
+    cv: Any
+    n_jobs: int | None
+
+    @abstractmethod
+    def _model(self, items: Items) -> tuple[Any, list[Any]]:
+        """The loss and the constraints."""
+
+    @abstractmethod
+    def _default_ambiguity(self) -> Any: ...
+
+    @abstractmethod
+    def _publish(self) -> None:
+        """Set the fitted attributes that follow from `solution_`."""
+
+    def _problem(self, samples: Array, weight: Array, items: Items, radius: Any = 0) -> Problem:
+        loss, constraints = self._model(items)
+        ambiguity = self._default_ambiguity() if self.ambiguity is None else self.ambiguity
+        return Problem(
+            loss,
+            samples,
+            ambiguity=in_column_order(ambiguity, items.names),
+            radius=radius,
+            constraints=constraints,
+            sample_weight=weight,
+            feature_names=items.names,
+        )
+
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """X has one row per observation. `groups` labels the rows for the splitter."""
+        check_rows(X=X, sample_weight=sample_weight, groups=groups)
+        samples, table, search = check_samples(X, "X"), as_table(X), None
+        weight, sizes = check_shares(sample_weight, len(samples)), np.abs(samples).mean(axis=0)
+        items = Items(None if table is None else table.columns, np.where(sizes > 0, sizes, 1))
+        if not searches_radius(self.radius, groups):
+            check_number('radius, unless it is "cv",', self.radius)
+        else:
+            splits = folds_of(self.cv, len(samples), None, groups)
+            radii = self._problem(samples, weight, items).radii(GRID_SIZE)
+            losses_of = partial(self._held_out_losses, samples, weight, items)
+            search = search_radius(radii, splits, losses_of, self.n_jobs)
+        problem = self._problem(
+            samples, weight, items, search.best_radius if search else self.radius
+        )
+        self.solution_ = replace(problem.solve(), decisions=None)
+        self.radius_, self.radius_search_ = problem.radius, search
+        self.n_features_in_, self.items_ = samples.shape[1], items
+        self._publish()
+        return self
+
+    def _held_out_losses(
+        self,
+        samples: Array,
+        weight: Array,
+        items: Items,
+        radii: Array,
+        train: IndexArray,
+        test: IndexArray,
+    ) -> Array:
+        problem, losses = self._problem(samples[train], weight[train], items), []
+        for solution in problem.path(radii).solutions:
+            with problem.task.deciding(solution.decisions):
+                losses.append(problem.task.loss.value(samples[test]))
+        return np.asarray(np.average(losses, axis=1, weights=weight[test]))
+
+    def _samples(self, X: Any) -> Array:
+        """New rows. A table's columns are matched by name."""
+        check_is_fitted(self)
+        with FILTER_LOCK:
+            if self.items_.names is not None and (table := as_table(X)) is not None:
+                X = in_order(table, self.items_.names)
+        samples = check_samples(X, "X")
+        if samples.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {samples.shape[1]} columns, but the fit had {self.n_features_in_}."
+            )
+        return samples
+
+    def worst_case(self, X: Any, sample_weight: Any = None) -> WorstCase:
+        """The distribution within `radius_` of these rows on which the decision does worst."""
+        check_rows(X=X, sample_weight=sample_weight)
+        samples = self._samples(X)
+        weight = check_shares(sample_weight, len(samples))
+        problem = self._problem(samples, weight, self.items_, self.radius_)
+        decisions = {problem.task.variables[0].id: self.solution_.coef}
+        return problem.worst_case(replace(self.solution_, decisions=decisions))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags

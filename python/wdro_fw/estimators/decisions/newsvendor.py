@@ -1,0 +1,97 @@
+"""The newsvendor, who orders before demand is known."""
+
+from typing import Any
+
+import numpy as np
+
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.supports import Box
+from wdro_fw.data.checks import Array, check_number
+from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
+from wdro_fw.losses.of_samples import SumOfMaxAffine
+
+
+class Newsvendor(DecisionEstimator):
+    """Order quantities that maximise the worst expected profit. X has a column of demand per item.
+
+    Parameters
+    ----------
+    price, cost : per unit sold and per unit ordered, for all items, or for each by position or
+        name.
+    radius : in the units of demand, or "cv".
+    salvage : what an unsold unit brings. It is negative if disposal costs money.
+    shortage_cost : the penalty per unit of unmet demand.
+    capacity : a limit on the total quantity.
+    ambiguity : by default the l1 Wasserstein ball, with no demand below 0.
+    cv, n_jobs : as for `DRORegressor`.
+
+    Attributes
+    ----------
+    quantity_ : the order for each item.
+    solution_ : its objective is minus the worst expected profit.
+    radius_, radius_search_
+    """
+
+    def __init__(
+        self,
+        price: Any,
+        cost: Any,
+        radius: float | str = "cv",
+        *,
+        salvage: Any = 0.0,
+        shortage_cost: Any = 0.0,
+        capacity: float | None = None,
+        ambiguity: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.price = price
+        self.cost = cost
+        self.radius = radius
+        self.salvage = salvage
+        self.shortage_cost = shortage_cost
+        self.capacity = capacity
+        self.ambiguity = ambiguity
+        self.cv = cv
+        self.n_jobs = n_jobs
+
+    def _default_ambiguity(self) -> Any:
+        return Wasserstein("l1", support=Box(lower=0))
+
+    def _prices(self, items: Items) -> list[Array]:
+        names = ("price", "cost", "salvage", "shortage_cost")
+        return [items.each(name, getattr(self, name)) for name in names]
+
+    def _model(self, items: Items) -> tuple[Any, list[Any]]:
+        import cvxpy as cp
+
+        price, cost, salvage, shortage = self._prices(items)
+        if (salvage > np.minimum(price, cost)).any() or (shortage < 0).any():
+            raise ValueError(
+                "salvage must not exceed price or cost, nor shortage_cost be negative."
+            )
+        order, unit = cp.Variable(price.size), items.sizes
+        # Each item is either left over or sold out.
+        loss = SumOfMaxAffine(
+            np.array([salvage - price, shortage]),
+            [cp.multiply(unit * each, order) for each in (cost - salvage, cost - price - shortage)],
+        )
+        constraints = [order >= 0]
+        if self.capacity is not None:
+            constraints.append(unit @ order <= check_number("capacity", self.capacity))
+        return loss, constraints
+
+    def _publish(self) -> None:
+        self.quantity_ = np.maximum(self.items_.sizes * self.solution_.coef, 0)
+
+    def predict(self, X: Any) -> Array:
+        """The profit for each row of demand."""
+        demand = self._samples(X)
+        price, cost, salvage, shortage = self._prices(self.items_)
+        sold = np.minimum(demand, self.quantity_)
+        left, unmet = self.quantity_ - sold, demand - sold
+        return np.asarray(sold @ price + left @ salvage - unmet @ shortage - cost @ self.quantity_)
+
+    def score(self, X: Any, y: None = None) -> float:
+        """The mean profit."""
+        return float(self.predict(X).mean())

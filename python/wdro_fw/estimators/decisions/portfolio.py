@@ -1,0 +1,92 @@
+"""The mean-CVaR portfolio."""
+
+from typing import Any
+
+import numpy as np
+
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.forms import take_in_order
+from wdro_fw.contracts.supports import Box
+from wdro_fw.data.checks import Array, check_number
+from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
+from wdro_fw.exceptions import InfeasibleError
+from wdro_fw.losses.of_samples import MaxAffine
+
+
+class Portfolio(DecisionEstimator):
+    """Weights that sum to one and minimise the worst mean loss + risk_aversion * CVaR.
+
+    X has one column of returns per asset, as fractions: 0.01 is one percent.
+
+    Parameters
+    ----------
+    radius : in the units of the returns, or "cv".
+    tail : the share of worst outcomes whose mean loss is the CVaR.
+    min_weight, max_weight : limits for all assets, or for each by position or name. Negative
+        weights are short sales, and None is no limit.
+    ambiguity : by default the l1 Wasserstein ball, with no return below -1.
+    cv, n_jobs : as for `DRORegressor`.
+
+    Attributes
+    ----------
+    weights_, radius_, radius_search_, solution_
+    """
+
+    def __init__(
+        self,
+        radius: float | str = "cv",
+        *,
+        tail: float = 0.2,
+        risk_aversion: float = 10.0,
+        min_weight: Any = 0.0,
+        max_weight: Any = 1.0,
+        ambiguity: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.radius = radius
+        self.tail = tail
+        self.risk_aversion = risk_aversion
+        self.min_weight = min_weight
+        self.max_weight = max_weight
+        self.ambiguity = ambiguity
+        self.cv = cv
+        self.n_jobs = n_jobs
+
+    def _default_ambiguity(self) -> Any:
+        return Wasserstein("l1", support=Box(lower=-1))
+
+    def _model(self, items: Items) -> tuple[Any, list[Any]]:
+        import cvxpy as cp
+
+        tail = check_number("tail", self.tail, 0, 1, "(]")
+        aversion = check_number("risk_aversion", self.risk_aversion)
+        low, high = self._limits(items)
+        if (low > high).any() or low.sum() > 1 + 1e-12 or high.sum() < 1 - 1e-12:
+            raise InfeasibleError("No weights between min_weight and max_weight sum to one.")
+        decision = cp.Variable(low.size + 1)
+        weights, threshold = decision[:-1], items.sizes.mean() * decision[-1]
+        loss = MaxAffine(
+            [-weights, -(1 + aversion / tail) * weights],
+            [aversion * threshold, aversion * (1 - 1 / tail) * threshold],
+        )
+        C, d = Box(low, high).faces(low.size)
+        return loss, [cp.sum(weights) == 1, *[C @ weights <= d] * (d.size > 0)]
+
+    def _limits(self, items: Items) -> list[Array]:
+        low = -np.inf if self.min_weight is None else self.min_weight
+        high = np.inf if self.max_weight is None else self.max_weight
+        return [items.each("min_weight", low, True), items.each("max_weight", high, True)]
+
+    def _publish(self) -> None:
+        self.weights_ = np.clip(self.solution_.coef[:-1], *self._limits(self.items_))
+
+    def predict(self, X: Any) -> Array:
+        """The portfolio's return in each row."""
+        return self._samples(X) @ self.weights_
+
+    def score(self, X: Any, y: None = None) -> float:
+        """Minus (mean loss + risk_aversion * CVaR) on these rows, so that higher is better."""
+        losses = -self.predict(X)
+        worst = take_in_order(np.argsort(-losses), np.full(losses.size, 1 / losses.size), self.tail)
+        return -float(losses.mean() + self.risk_aversion * (worst @ losses) / self.tail)

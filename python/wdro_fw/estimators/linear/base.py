@@ -1,0 +1,188 @@
+"""What the linear estimators share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.checks import Array
+from wdro_fw.data.dataset import Dataset, linear_scores, thread_count, view_rows
+from wdro_fw.data.partitioned.blocks import is_dask, map_rows, read_together
+from wdro_fw.data.tables.order import check_rows, in_column_order
+from wdro_fw.data.targets import as_matrix, check_target
+from wdro_fw.estimators.folds import folds_of
+from wdro_fw.estimators.linear.summary import Summary, describe_imputation
+from wdro_fw.estimators.tabular import Features, TabularEstimator
+from wdro_fw.modelling.cross_validation import search_path, searches_radius
+from wdro_fw.modelling.problem import Problem, RadiusPath, check_radius
+from wdro_fw.plugins.registry import registry
+
+
+class LinearDRO(TabularEstimator, ABC):
+    loss: Any
+    radius: float | str
+    standardize: bool
+    fit_intercept: bool
+    solver: Any
+    tol: float
+    max_iter: int
+    verbose: bool
+    cv: Any
+    n_jobs: int | None
+
+    @abstractmethod
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
+        """The ambiguity set that the parameters describe."""
+
+    @abstractmethod
+    def _check_loss(self, loss: Loss) -> None: ...
+
+    @abstractmethod
+    def _publish(self, problem: Problem) -> None:
+        """Set the fitted attributes that follow from `solution_`."""
+
+    def _row_weights(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
+        return sample_weight
+
+    def _encode(self, y: Any) -> Array:
+        return np.asarray(y)
+
+    @property
+    def _takes_dask(self) -> bool:  # type: ignore[override]
+        return not searches_radius(self.radius)
+
+    def _problem(self, features: Features, y: Any, sample_weight: Any) -> Problem:
+        loss = registry().find(Loss, self.loss)
+        self._check_loss(loss)
+        X, y, weight = read_together(features.matrix, y, sample_weight)
+        if not is_dask(X):
+            y = check_target(y, X.shape[0], loss)
+        problem = Problem(
+            loss,
+            (X, y),
+            ambiguity=in_column_order(self._ambiguity(features, sample_weight), features.names),
+            radius="auto" if searches_radius(self.radius) else self.radius,
+            sample_weight=self._row_weights(X, y, weight),
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            n_threads=self.n_threads,
+            feature_names=features.names,
+        )
+        if features.encoding and self.standardize:
+            # In units of its own deviation, an indicator of a few empty cells would go almost
+            # unpenalised, though other tables often lack those cells far more often.
+            problem.task.data.feature_scale[features.encoding.empty_indicators] = 0.5
+        return problem
+
+    def _options(self) -> dict[str, Any]:
+        return {"tol": self.tol, "max_iter": self.max_iter, "verbose": self.verbose}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Fit the model. A fit that raises leaves the estimator as it was.
+
+        `groups` labels the rows, such as by site, for the splitter of radius="cv".
+        """
+        return self._fit(X, y, sample_weight, groups)
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, advise: bool = True
+    ) -> Self:
+        """Without `advise`, for a model inside another, a constant model gives no warning."""
+        is_searched = searches_radius(self.radius, groups)
+        check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
+        features = self._read_features(X, sample_weight)
+        problem, search = self._problem(features, y, sample_weight), None
+        data = problem.task.data
+        if is_searched:
+            splits = folds_of(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
+            search = search_path(problem, splits, self.n_jobs, self.solver, **self._options())
+            problem.radius = search.best_radius
+        if advise:
+            solution = problem.solve(self.solver, **self._options())
+        else:
+            (solution,) = problem.path([problem.radius], self.solver, **self._options()).solutions
+        self._remember(features)
+        self.solution_, self.radius_, self.n_iter_ = solution, problem.radius, solution.iterations
+        self.radius_search_ = search
+        self.loss_: Loss = problem.task.loss
+        self.ambiguity_: AmbiguitySet = problem.ambiguity
+        self.feature_scale_, self.target_scale_ = data.feature_scale, data.target_scale
+        self._publish(problem)
+        return self
+
+    def path(self, X: Any, y: Any, sample_weight: Any = None, *, radii: Any = 30) -> RadiusPath:
+        """Solve for many radii with warm starts, as `Problem.path` does. This does not fit."""
+        check_rows(X=X, y=y, sample_weight=sample_weight)
+        problem = self._problem(self._read_features(X, sample_weight), y, sample_weight)
+        return problem.path(radii, self.solver, **self._options())
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """What each coefficient multiplies: a column, a level, or an indicator of empty cells."""
+        check_is_fitted(self)
+        if self.encoding_:
+            return self.encoding_.encoded_names
+        return [f"x{j}" for j in range(self.n_features_in_)]
+
+    def summary(self) -> Summary:
+        """The coefficients by name, what was imputed, and the certificate."""
+        names, solution = self.coef_names_, self.solution_
+        columns = self.encoding_.columns if self.encoding_ else []
+        return Summary(
+            f"{type(self).__name__} with the {type(self.loss_).__name__} loss",
+            dict(zip(names, solution.coef.T.tolist(), strict=True)),
+            np.asarray(solution.intercept).tolist(),
+            {column.name: describe_imputation(column) for column in columns if column.empty_cells},
+            self.radius_,
+            solution,
+            self.classes_.tolist() if hasattr(self, "classes_") else None,
+        )
+
+    def worst_case(
+        self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
+    ) -> WorstCase:
+        """The distribution on which the fitted model does worst.
+
+        It lies within `radius` (by default `radius_`) of these rows. For a table its features are
+        the encoded columns, `coef_names_`.
+        """
+        task, solution = self._task(X, y, sample_weight), self.solution_
+        radius = self.radius_ if radius is None else check_radius(radius)
+        found = self.ambiguity_.worst_case(task, radius, solution.coef, solution.intercept)
+        return replace(found, classes=getattr(self, "classes_", None))
+
+    def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
+        """Other rows, in the units of the fit."""
+        matrix = self._matrix(X)
+        check_rows(X=X, y=y, sample_weight=sample_weight)
+        classes = getattr(self, "classes_", None)
+        y = check_target(y, matrix.shape[0], self.loss_, classes)
+        data = Dataset(
+            matrix,
+            self._encode(y),
+            self._row_weights(matrix, y, sample_weight, classes) if by_class else sample_weight,
+            n_threads=self.n_threads,
+        )
+        data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
+        return Task(self.loss_, data, self.fit_intercept)
+
+    def _from_scores(self, X: Any, finish: Callable[[Array], Any]) -> Any:
+        """`finish` of the linear scores. For a Dask collection it is a lazy array."""
+        if is_dask(X):
+            blocks = self._blocks(X)
+            return map_rows(partial(_predict_block, self.coef_, self.intercept_, finish), blocks)
+        rows = view_rows(self._matrix(X))
+        return finish(
+            linear_scores(rows, self.coef_, self.intercept_, thread_count(self.n_threads))
+        )
+
+
+def _predict_block(coef: Array, intercept: Any, finish: Callable[[Array], Any], X: Any) -> Any:
+    return finish(linear_scores(view_rows(as_matrix(X, must_be_finite=True)), coef, intercept, 1))

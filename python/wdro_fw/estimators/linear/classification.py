@@ -1,0 +1,265 @@
+"""Distributionally robust linear classification."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Settings
+from wdro_fw.data.checks import Array, check_floats, keyed, some_of
+from wdro_fw.data.dataset import check_sample_weight
+from wdro_fw.data.partitioned.blocks import Blocks, is_dask
+from wdro_fw.data.partitioned.dataset import class_totals
+from wdro_fw.data.targets import check_labels, encode_labels, find_classes, listed, respelt
+from wdro_fw.estimators.linear.base import LinearDRO
+from wdro_fw.estimators.linear.grouped import Grouped
+from wdro_fw.estimators.tabular import Features
+from wdro_fw.modelling.problem import Problem, check_radius
+from wdro_fw.plugins.registry import registry
+
+
+class ErrorBounds(NamedTuple):
+    best: float
+    worst: float
+
+
+def _weights_of(classes: Any, by_class: Array, y: Any) -> Array:
+    labels = check_labels(y, len(y), classes) if len(y) else classes[:0]
+    return by_class[np.searchsorted(classes, labels).clip(max=len(classes) - 1)]
+
+
+def _decisions(scores: Array) -> Array:
+    if scores.shape[1] == 2:
+        return scores[:, 1] - scores[:, 0]
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+def _labels(classes: Any, scores: Array) -> Any:
+    scores = _decisions(scores)
+    return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+
+def _probabilities(loss: Loss, scores: Array) -> Array:
+    return np.asarray(loss.probability(scores[:, 0] if scores.shape[1] == 1 else scores))
+
+
+class _Classifier(ClassifierMixin, LinearDRO):
+    class_weight: Any
+
+    def _check_loss(self, loss: Loss) -> None:
+        if loss.kind == "residual":
+            raise ValueError(f"loss={self.loss!r} is for responses; use it with DRORegressor.")
+
+    def _loss_provides(self, method: str) -> bool:
+        """An invalid loss provides everything here, so that `fit` is what reports it."""
+        try:
+            return bool(registry().find(Loss, self.loss).provides(method))
+        except ValueError:
+            return True
+
+    def _row_weights(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
+        if self.class_weight is None:
+            return sample_weight
+        if is_dask(X):
+            blocks = Blocks.of(X, y, sample_weight)
+            of_labels = partial(_weights_of, *self._class_weights(*class_totals(blocks)))
+            weight = blocks.y.map_blocks(of_labels, meta=np.empty(0))
+            return weight if blocks.weight is None else weight * blocks.weight.astype(np.float64)
+        weight = check_sample_weight(sample_weight, len(y))
+        classes = find_classes(y, sample_weight) if classes is None else classes
+        positions = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+        totals = np.bincount(positions, weight, len(classes))
+        return weight * self._class_weights(classes, totals)[1][positions]
+
+    def _class_weights(self, classes: Any, totals: Any) -> tuple[Any, Array]:
+        # Not compute_class_weight, which takes the label "1" for the number 1.
+        labels = listed(classes)
+        given = keyed(self.class_weight, labels)
+        if isinstance(given, Mapping):
+            given = {respelt(label, labels): value for label, value in given.items()}
+        if isinstance(given, str) and given == "balanced":
+            return classes, totals.mean() / np.where(totals > 0, totals, np.inf)
+        if not isinstance(given, Mapping) or (
+            set(given) - set(labels) and set(labels) - set(given)
+        ):
+            raise ValueError(
+                f'class_weight must be "balanced" or a mapping from the labels {some_of(labels)}; '
+                f"got {given!r}."
+            )
+        by_class = check_floats("class_weight", [given.get(label, 1) for label in labels])
+        if (by_class < 0).any():
+            raise ValueError("class_weight must not be negative.")
+        return classes, by_class
+
+    def _encode(self, y: Any) -> Array:
+        if unknown := set(listed(y)) - set(listed(self.classes_)):
+            raise ValueError(f"y has labels that the fit did not see: {sorted(unknown, key=str)}.")
+        return encode_labels(y, self.classes_, self.loss_)
+
+    def _publish(self, problem: Problem) -> None:
+        self.classes_: Any = problem.classes
+        self.coef_ = np.atleast_2d(self.solution_.coef)
+        self.intercept_ = np.atleast_1d(self.solution_.intercept)
+
+    def decision_function(self, X: Any) -> Any:
+        """The score of the second class, or with more than two classes, one column each."""
+        return self._from_scores(X, _decisions)
+
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._from_scores(X, partial(_labels, self.classes_))
+
+    @available_if(lambda self: self._loss_provides("probability"))
+    def predict_proba(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._from_scores(X, partial(_probabilities, self.loss_))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        predicted, y, weight = self._for_scoring(X, y, sample_weight)
+        y = check_labels(y, len(predicted), self.classes_)
+        if isinstance(y[0], str) != isinstance(self.classes_[0], str):
+            raise ValueError(
+                f"y has labels such as {listed(y[:1])[0]!r}, but the classes are "
+                f"{some_of(listed(self.classes_))}."
+            )
+        return float(np.average(y == predicted, weights=check_sample_weight(weight, len(y))))
+
+    def error_bounds(
+        self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
+    ) -> ErrorBounds:
+        """The best and the worst error rate within `radius` (by default `radius_`) of these rows.
+
+        `class_weight` plays no part: the rates count rows.
+        """
+        task, solution = self._task(X, y, sample_weight, by_class=False), self.solution_
+        radius = self.radius_ if radius is None else check_radius(radius)
+        return ErrorBounds(
+            *self.ambiguity_.error_bounds(task, radius, solution.coef, solution.intercept)
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self._loss_provides("multiclass") or self._loss_provides(
+            "probability"
+        )
+        return tags
+
+
+class DROClassifier(_Classifier):
+    """A linear classifier that minimises the worst expected loss over distributions near the data.
+
+    Parameters
+    ----------
+    loss : "logistic" (multinomial with more than two classes), "hinge", a plugin's name, or a
+        `Loss`.
+    ambiguity : a name or an object. `Wasserstein(target_cost=k)` lets labels flip at the cost k.
+    class_weight : "balanced" or a mapping from labels to weights, as in scikit-learn.
+    The others are those of `DRORegressor`.
+
+    Attributes
+    ----------
+    classes_ : the sorted labels.
+    coef_, intercept_ : one row for two classes, and otherwise one per class.
+    """
+
+    def __init__(
+        self,
+        loss: Any = "logistic",
+        ambiguity: Any = "wasserstein",
+        radius: float | str = "auto",
+        *,
+        class_weight: Any = None,
+        categorical: Any = None,
+        cv: Any = 5,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.ambiguity = ambiguity
+        self.radius = radius
+        self.class_weight = class_weight
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
+        return self.ambiguity
+
+
+class GWGLClassifier(Grouped, _Classifier):
+    """The groupwise Wasserstein grouped lasso for labels.
+
+    Parameters
+    ----------
+    groups, group_weights, n_groups : as for `GWGLRegressor`.
+    target_cost : the cost of flipping a label. By default labels stay fixed.
+    The others are those of `DROClassifier`.
+
+    Attributes
+    ----------
+    groups_ : the names of the coefficients in each group.
+    groups_kept_ : the labels of the groups with a nonzero coefficient.
+    """
+
+    def __init__(
+        self,
+        groups: Any = None,
+        radius: float | str = "auto",
+        *,
+        loss: Any = "logistic",
+        group_weights: Any = None,
+        n_groups: int | None = None,
+        target_cost: float | None = None,
+        class_weight: Any = None,
+        categorical: Any = None,
+        cv: Any = 5,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.groups = groups
+        self.radius = radius
+        self.loss = loss
+        self.group_weights = group_weights
+        self.n_groups = n_groups
+        self.target_cost = target_cost
+        self.class_weight = class_weight
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
+        return Wasserstein(self._group_norm(features, sample_weight), target_cost=self.target_cost)

@@ -1,0 +1,151 @@
+"""Distributionally robust linear regression."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Settings
+from wdro_fw.estimators.linear.base import LinearDRO
+from wdro_fw.estimators.linear.grouped import Grouped
+from wdro_fw.estimators.tabular import Features, TabularRegressor
+from wdro_fw.modelling.problem import Problem
+
+
+class _Regressor(TabularRegressor, LinearDRO):
+    def _check_loss(self, loss: Loss) -> None:
+        if loss.kind != "residual":
+            raise ValueError(f"loss={self.loss!r} is for labels; use it with DROClassifier.")
+
+    def _publish(self, problem: Problem) -> None:
+        self.coef_, self.intercept_ = self.solution_.coef, self.solution_.intercept
+
+    def predict(self, X: Any) -> Any:
+        return self._from_scores(X, np.asarray)
+
+
+class DRORegressor(_Regressor):
+    """Linear regression that minimises the worst expected loss over distributions near the data.
+
+    Parameters
+    ----------
+    loss : "absolute", "pinball", "huber", "epsilon_insensitive", "squared", a plugin's name, or
+        a `Loss`.
+    ambiguity : a name or an object, such as `Wasserstein(norm="linf", target_cost=2)`.
+    radius : the distance from the data, "auto" for the level of sampling noise, or "cv".
+    categorical : the names of a table's columns that hold categories coded as numbers.
+    cv : for radius="cv", a number of shuffled folds, a scikit-learn splitter or a list of splits.
+    standardize : measure the radius in standard deviations of each column and of y, so that
+        predictions do not depend on their units. Coefficients are always in the data's units.
+    fit_intercept : whether to fit an intercept, which is never penalised.
+    solver : "auto" takes the native solver where it fits, and otherwise cvxpy.
+    tol : the relative duality gap to reach.
+    max_iter : the limit on Newton steps.
+    n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
+    n_jobs : how many folds joblib runs at once.
+    verbose : show a progress bar.
+
+    Attributes
+    ----------
+    coef_, intercept_, radius_ : the model, and the radius as a number.
+    coef_names_ : what each coefficient multiplies.
+    radius_search_ : with radius="cv", the held-out losses as a `RadiusSearch`.
+    solution_ : the objective, gap, status and solver, as a `Solution`.
+    feature_scale_, target_scale_ : the units in which the radius is measured.
+    """
+
+    def __init__(
+        self,
+        loss: Any = "absolute",
+        ambiguity: Any = "wasserstein",
+        radius: float | str = "auto",
+        *,
+        categorical: Any = None,
+        cv: Any = 5,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.ambiguity = ambiguity
+        self.radius = radius
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
+        return self.ambiguity
+
+
+class GWGLRegressor(Grouped, _Regressor):
+    """The groupwise Wasserstein grouped lasso, which keeps or drops whole groups of features.
+
+    It minimises mean loss + radius * sum_g sqrt(size_g) * norm2(coef_g): the worst case when
+    features move by the group norm and y stays fixed.
+
+    Parameters
+    ----------
+    groups : as for `GroupNorm`, or "cluster" to group correlated columns. For a table, they may
+        be given by name, as in {"size": ["height", "weight"]} or [["height", "weight"]]. Any other
+        column, with its levels and its indicator of empty cells, is a group of its own.
+    group_weights : as the weights of `GroupNorm`.
+    n_groups : the number of clusters. By default the largest gap between eigenvalues sets it.
+    The others are those of `DRORegressor`.
+
+    Attributes
+    ----------
+    groups_ : the names of the coefficients in each group.
+    groups_kept_ : the labels of the groups with a nonzero coefficient.
+    """
+
+    def __init__(
+        self,
+        groups: Any = None,
+        radius: float | str = "auto",
+        *,
+        loss: Any = "absolute",
+        group_weights: Any = None,
+        n_groups: int | None = None,
+        categorical: Any = None,
+        cv: Any = 5,
+        standardize: bool = True,
+        fit_intercept: bool = True,
+        solver: Any = "auto",
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_threads: int | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.groups = groups
+        self.radius = radius
+        self.loss = loss
+        self.group_weights = group_weights
+        self.n_groups = n_groups
+        self.categorical = categorical
+        self.cv = cv
+        self.standardize = standardize
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_threads = n_threads
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
+        return Wasserstein(self._group_norm(features, sample_weight), target_cost=math.inf)

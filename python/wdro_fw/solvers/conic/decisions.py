@@ -1,0 +1,130 @@
+"""Decisions over a Wasserstein ball."""
+
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from wdro_fw.contracts.ambiguity import WorstCase
+from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.forms import StagedProgram, Statement
+from wdro_fw.data.checks import Array
+from wdro_fw.losses.of_samples import AffinePieces, ConvexLoss, MaxAffine, SumOfMaxAffine
+from wdro_fw.solvers.conic.atoms import SHORTFALL, Atoms, worst_distribution
+from wdro_fw.solvers.conic.separable import line_pieces, on_a_line, rejoined
+from wdro_fw.solvers.conic.transport import Piece, Space, check_moves, stages
+
+
+def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedProgram:
+    loss = task.loss
+    if isinstance(loss, SumOfMaxAffine):
+        if (line := on_a_line(space)) is None:
+            return decision_program(replace(task, loss=loss.combined()), space, radius)
+        unit = task.loss_size(space.stretch)
+        steps = stages(line, lambda _: (line_pieces(loss, space, unit), [], unit))
+        return StagedProgram(task, radius / line.unit, steps, line.unit)
+    if isinstance(loss, AffinePieces):
+        steps = stages(space, lambda _: _pieces(task, space, fixed=False))
+        return StagedProgram(task, radius / space.unit, steps, space.unit)
+    if not isinstance(loss, ConvexLoss):
+        raise ValueError(f"A Wasserstein ball has no program for a {type(loss).__name__}.")
+    if space.order != 1 or len(space.faces):
+        raise ValueError(
+            "A growth rate gives the exact worst case only at order=1 with no support; with a "
+            "support it gives an upper bound. Use support=None, or write the loss as a MaxAffine."
+        )
+
+    def state(_: Any, level: Any) -> Statement:
+        unit = task.loss_size(space.stretch)
+        risk = task.weight @ loss.to_cvxpy(task.samples) + level * cp.sum(loss.growth_rate)
+        return Statement(risk / unit, [], unit)
+
+    return StagedProgram(task, radius, [state])
+
+
+def _pieces(task: DecisionTask, space: Space, fixed: bool) -> tuple[list[Piece], list[Any], float]:
+    loss, rows = task.loss, np.arange(len(task.samples))
+    assert isinstance(loss, AffinePieces)
+    levels, slopes = loss.levels(task.samples), loss.slopes
+    if fixed or not isinstance(loss, MaxAffine):
+        levels, slopes = [level.value for level in levels], [slope.value for slope in slopes]
+        reach = np.maximum(space.stretch, task.samples.std(axis=0))
+        unit = float(np.abs(slopes * reach).max() or 1)
+    else:
+        unit = task.loss_size(space.stretch)
+    levels = [b / unit for b in levels]
+    slopes = [sparse.diags_array(space.stretch / unit) @ a for a in slopes]
+    if isinstance(loss, MaxAffine):
+        return [Piece(rows, b, a) for b, a in zip(levels, slopes, strict=True)], [], unit
+    # A minimum of pieces is the least of their mixtures, and the loss is concave in the sample.
+    check_moves(rows.size * (len(slopes) + space.stretch.size))
+    mixture = cp.Variable((rows.size, len(slopes)), nonneg=True)
+    level = cp.sum(cp.multiply(mixture, np.column_stack(levels)), axis=1)
+    return [Piece(rows, level, mixture @ np.array(slopes))], [cp.sum(mixture, axis=1) == 1], unit
+
+
+def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> WorstCase:
+    """At the variables' present values."""
+
+    def as_case(atoms: Atoms) -> WorstCase:
+        points = atoms.points(space)
+        return WorstCase(
+            points, atoms.mass, atoms.origin, float(atoms.mass @ task.loss.value(points)), True
+        )
+
+    if isinstance(task.loss, SumOfMaxAffine):
+        if (line := on_a_line(space)) is None:
+            return decision_worst_case(replace(task, loss=task.loss.combined()), space, radius)
+        fixed = replace(task.loss, intercepts=[b.value for b in task.loss.intercepts])
+        pieces = line_pieces(fixed, space, unit := task.loss_size(space.stretch))
+        return worst_distribution(
+            line, pieces, [], unit, radius, lambda a: as_case(rejoined(a, space))
+        )
+    if isinstance(task.loss, AffinePieces):
+        return worst_distribution(space, *_pieces(task, space, fixed=True), radius, as_case)
+    assert isinstance(task.loss, ConvexLoss)
+    rate, rows = float(np.sum(task.loss.growth_rate.value)), np.flatnonzero(task.weight)
+    mass, still = task.weight[rows], np.zeros((rows.size, space.stretch.size))
+    empirical = as_case(Atoms(rows, mass, still, 0 * mass))
+    if radius * rate == 0:
+        return empirical
+    step = _steepest_direction(task, space, rate) * radius / space.unit
+    gains = task.loss.value(task.samples[rows] + step * space.stretch) - task.loss.value(
+        empirical.points
+    )
+    if (is_steep := gains >= (1 - SHORTFALL) * radius * rate).any():
+        return as_case(Atoms(rows, mass, np.outer(is_steep / (mass @ is_steep), step), 0 * mass))
+    row = int(gains.argmax())
+    share = mass[row] * min(SHORTFALL * radius / space.unit, SHORTFALL)
+    masses = np.append(mass - share * (np.arange(rows.size) == row), share)
+    sliver = Atoms(np.append(rows, rows[row]), masses, np.vstack([still, step / share]), 0 * masses)
+    return replace(as_case(sliver), attained=False)
+
+
+def _steepest_direction(task: DecisionTask, space: Space, rate: float) -> Array:
+    """Searches far from the data, where the loss is as good as linear in each direction."""
+    size, far, center = space.stretch.size, 1e8 * space.stretch, task.weight @ task.samples
+    nudges, base = 1e-5 * np.eye(size), task.loss.value(center[None])
+
+    def slopes(directions: Array) -> Array:
+        return np.asarray((task.loss.value(center + far * directions) - base) / (1e8 * space.unit))
+
+    starts = np.vstack([np.eye(size), np.random.default_rng(0).standard_normal((200, size))])
+    starts = np.vstack([starts, -starts]) * ~space.norm.immovable(size)
+    starts = starts / np.maximum(space.norm.row_values(starts), 1e-100)[:, None]
+    reached = 0.0
+    for direction in starts[np.argsort(-slopes(starts))[:30]]:
+        for _ in range(30):
+            gradient = slopes(direction + nudges) - slopes(direction - nudges)
+            direction = space.norm.steepest(gradient)
+            reached = max(reached, slope := float(slopes(direction[None])[0]))
+            if abs(slope / rate - 1) <= 1e-5:
+                return np.asarray(direction)
+        if reached > rate:
+            break
+    raise ValueError(
+        f"growth_rate is {rate:.6g} at this decision, but the steepest slope that was found is "
+        f"{reached:.6g}. The objective is exact only if they agree."
+    )

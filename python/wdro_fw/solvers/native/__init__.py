@@ -1,0 +1,1 @@
+"""The compiled solver, and what prepares its input."""

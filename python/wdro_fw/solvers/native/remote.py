@@ -1,0 +1,56 @@
+"""Carries the compiled solver's requests to the partitions of a Dask collection."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wdro_fw._native import core
+from wdro_fw.data.checks import Array
+from wdro_fw.data.dataset import view_rows
+from wdro_fw.data.partitioned.dataset import BlockReader, PartitionedDataset
+
+
+def ask_partitions(
+    data: PartitionedDataset, describe: Callable[..., Any], programs: list[Callable[[], Any]]
+) -> tuple[int, int, Callable[[int, Any, int], Array | None]]:
+    """`describe(rows, target, weight)` and `programs` make compiled objects, and can be pickled."""
+
+    def ask(position: int, request: Any, most: int) -> Array | None:
+        context = data.read, data.whole.total, describe, programs[position], request.fields
+        if not request.is_band:
+            return np.asarray(data.blocks.reduce(partial(_answer, *context), _added))
+        # Each partition adds a few merged rows.
+        most += 4 * data.blocks.X.numblocks[0]
+        band = data.blocks.reduce(partial(_band, most, *context), partial(_stacked, most))
+        return None if band is None else np.concatenate(band)
+
+    return data.whole.n_rows, data.most_gathered, ask
+
+
+def _answer(
+    read: BlockReader, total: float, describe: Any, program: Any, fields: Any, _: int, *given: Any
+) -> Array | None:
+    if (block := read(*given)) is None:
+        return None
+    X, y, weight = block
+    return np.asarray(core.answer(fields, describe(view_rows(X), y, weight / total), program()))
+
+
+def _added(parts: list[Array | None]) -> Array | None:
+    given = [part for part in parts if part is not None]
+    return np.sum(given, axis=0) if given else None
+
+
+def _band(most: int, *context: Any) -> list[Array] | None:
+    rows = _answer(*context)
+    return [] if rows is None else _stacked(most, [[rows]])
+
+
+def _stacked(most: int, parts: list[list[Array] | None]) -> list[Array] | None:
+    """None once there are too many rows, so that no message is larger than a band may be."""
+    if any(part is None for part in parts):
+        return None
+    pieces = [piece for part in parts for piece in part or []]
+    return pieces if sum(map(len, pieces)) <= most else None
