@@ -19,6 +19,7 @@ from joblib import Parallel, delayed
 from scipy.optimize import linprog
 
 import wdro_fw as wdro
+from wdro_fw.modelling.problem import linear_task
 
 SECONDS_TO_HANG = 300
 
@@ -89,7 +90,8 @@ def random_problem(seed: int) -> wdro.Problem:
         wdro.Huber(10 ** rng.uniform(-2, 1)),
         wdro.EpsilonInsensitive(10 ** rng.uniform(-2, 0)),
     ]
-    loss, norm = losses[rng.integers(len(losses))], random_norm(rng, X.shape[1])
+    loss: Any = losses[rng.integers(len(losses))]
+    norm = random_norm(rng, X.shape[1])
     order, cost, y = rng.choice([1, 1, math.inf]), rng.choice([0.3, 1, 5, math.inf]), score
     if loss in ("logistic", "hinge", "multinomial"):
         rank, classes = score.argsort().argsort(), 3 if loss == "multinomial" else 2
@@ -147,7 +149,7 @@ def rivals(problem: wdro.Problem, form: Any, restate: bool) -> Iterator[float]:
         ball = problem.ambiguity if radius else wdro.KL()
         with suppress(wdro.SolverError):
             plain = ball.form(wdro.Task(task.loss, data, fit_intercept=False), radius)
-            model = wdro.CvxpySolver().solve(plain, settings).coef @ mixing.T
+            model = wdro.CvxpySolver().solve(plain, settings).linear_model.coef @ mixing.T
             yield form.objective(model[..., :-1], model[..., -1] * task.fit_intercept)
 
 
@@ -169,13 +171,14 @@ def surely_overlap(task: Any) -> bool:
 def verdict(seed: int) -> str:
     """The native solver's status, unless its objective, its bound or that status is wrong."""
     problem = random_problem(seed)
-    form: Any = problem.ambiguity.form(problem.task, problem.radius)
+    form: Any = problem.ambiguity.form(linear_task(problem), problem.radius)
     ours = wdro.NativeSolver().solve(form, wdro.Settings())
     assert ours.lower_bound is not None
     slack = 1e-7 * max(abs(ours.objective), ours.close_fit)
+    coef, intercept = ours.linear_model
     # At an exact fit, the rounding of one prediction can outweigh the objective.
-    ulp = 1e-15 * (np.abs(form.task.data.X) @ np.abs(ours.coef.T) + np.abs(ours.intercept)).max()
-    value, *nudged = (form.objective(ours.coef, ours.intercept + k * ulp) for k in (0, -1, 1))
+    ulp = 1e-15 * (np.abs(form.task.data.X) @ np.abs(coef.T) + np.abs(intercept)).max()
+    value, *nudged = (form.objective(coef, intercept + k * ulp) for k in (0, -1, 1))
     if value > ours.objective + 10 * slack + max(nudged) - value:
         return "FALSE objective"
     if ours.status == "no_minimizer" and surely_overlap(form.task):

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.checks import Array, check_count, check_floats, check_number
-from wdro_fw.data.tables.order import check_rows, matched
+from wdro_fw.data.alignment import matched
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_count, check_floats, check_number
+from wdro_fw.data.row_order import check_rows
 from wdro_fw.kernels import softmax_prescription
 
 __all__ = ["grouping_bound", "prescription_bound", "risk_bound"]

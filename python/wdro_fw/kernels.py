@@ -6,19 +6,13 @@ from typing import Any
 import numpy as np
 
 from wdro_fw._native import core
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.checks import (
-    Array,
-    IndexArray,
-    as_floats,
-    check_count,
-    check_floats,
-    check_mask,
-    check_number,
-    labels_of,
-)
+from wdro_fw.data.alignment import labels_of, matched
+from wdro_fw.data.arrays import Array, IndexArray, as_floats
+from wdro_fw.data.checks import check_count, check_floats, check_mask, check_number
 from wdro_fw.data.dataset import thread_count
-from wdro_fw.data.tables.order import check_rows, in_column_order, matched
+from wdro_fw.data.row_order import check_rows
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.plugins.registry import registry
 from wdro_fw.solvers.native.callbacks import norm_kernel

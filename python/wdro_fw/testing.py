@@ -10,7 +10,7 @@ import numpy as np
 
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 from wdro_fw.plugins.registry import registry
 
 __all__ = ["check_loss", "check_norm"]

@@ -18,8 +18,8 @@ from wdro_fw.contracts.forms import (
     take_in_order,
 )
 from wdro_fw.contracts.loss import Loss
-from wdro_fw.data.checks import Array, IndexArray
-from wdro_fw.data.dataset import as_dense
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.matrix import as_dense
 
 # Where the supremum is not attained, the result comes this close to it.
 SHORTFALL = 1e-6
@@ -77,7 +77,7 @@ def worst_case(
     X = data.X[origin]
     y = data.y[origin] * atoms.label_sign[kept]
     points = np.column_stack([as_dense(X), y])
-    points += np.outer(distance * y if loss.kind == "margin" else distance, direction)
+    points += np.outer(distance * task.target.signs(y), direction)
     losses = loss.value(atoms.argument[kept] + np.multiply.outer(distance, rate))
     return WorstCase(points, mass, origin, task.loss_unit * float(mass @ losses), attained)
 
@@ -85,7 +85,7 @@ def worst_case(
 def _direction(form: PenalisedForm, coef: Array) -> tuple[Array, Array, Array | None]:
     """A move of unit cost in (x, y), what it adds to the loss's argument, and the rows it suits."""
     data, penalty = form.task.data, form.penalty
-    rising, candidates = coef if form.task.loss.kind == "residual" else -coef, None
+    rising, candidates = -coef if form.task.target.has_labels else coef, None
     if coef.ndim == 2:
         # Rows of one class move towards the class whose coefficients are furthest from its own.
         present = np.unique(data.y[data.weight > 0]).astype(int)

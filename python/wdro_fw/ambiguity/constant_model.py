@@ -20,22 +20,22 @@ def why_constant(
     task: Task, radius: float, solution: Solution, solve: Callable[[float], Solution]
 ) -> str | None:
     """None if the model varies, or if the data or constraints leave it no choice."""
-    data = task.data
+    data, some = task.data, task.data.subsample
     varying = np.count_nonzero(data.spread(task.fit_intercept))
     if not varying or task.constraints or not _is_constant(task, solution):
         return None
-    if np.ptp(data.y[data.weight > 0]) == 0:
+    if np.ptp(some.y[some.weight > 0]) == 0:
         return None
     finding = f"At radius {radius:.3g} every coefficient vanishes, so the model is constant. "
     chance = CHANCE_GAIN * varying / data.effective_rows
     # With many columns for the rows, an unpenalised fit gains whatever y is.
     gain = 0.0 if radius == 0 else 1.0 if chance > 0.5 else _gain(task, solution, solve(0.0))
 
-    is_like_quantile = task.loss.kind == "residual" and math.isfinite(task.loss.lipschitz)
+    is_like_quantile = not task.target.has_labels and math.isfinite(task.loss.lipschitz)
     if is_like_quantile and gain <= max(chance, SLIGHT_GAIN):
         quantile = _quantile_of(task.loss)
-        value = np.quantile(data.y, quantile, weights=data.weight, method="inverted_cdf")
-        if (tied := data.mean_of(data.y == value)) >= LARGE_TIE:
+        value = np.quantile(some.y, quantile, weights=some.weight, method="inverted_cdf")
+        if (tied := some.mean_of(some.y == value)) >= LARGE_TIE:
             name = "median" if quantile == 0.5 else f"{quantile:g} quantile"
             return finding + (
                 f"The radius is not the cause: {tied:.0%} of y is {value:g}, and the {name} of y "
@@ -43,7 +43,7 @@ def why_constant(
             )
     if gain > min(chance, 0.5):
         return finding + "Use a smaller radius."
-    if task.loss.kind == "margin" and not task.loss.provides("probability"):
+    if task.target.is_signed and not task.loss.provides("probability"):
         return finding + (
             "The radius is not the cause: this loss does best by giving every row one class. "
             'Use class_weight="balanced", or loss="logistic", which fits probabilities.'
@@ -53,19 +53,22 @@ def why_constant(
 
 def _is_constant(task: Task, solution: Solution) -> bool:
     data, scale = task.data, 1.0
-    if task.loss.kind == "residual":
-        some = data.y[:: data.n_rows // 1000 + 1]
+    if not task.target.has_labels:
+        some = data.subsample.y[:: data.subsample.n_rows // 1000 + 1]
         sizes = np.abs(some - np.median(some))
         scale = float(np.median(sizes[sizes > 0])) if sizes.any() else data.target_spread(True)
-    return bool(np.abs(solution.coef * data.spread(task.fit_intercept)).max() <= 1e-6 * scale)
+    return bool(
+        np.abs(solution.linear_model.coef * data.spread(task.fit_intercept)).max() <= 1e-6 * scale
+    )
 
 
 def _gain(task: Task, constant: Solution, plain: Solution) -> float:
     """The share of the constant model's loss that the unpenalised fit saves."""
     if _is_constant(task, plain):
         return 0.0
+    some = task.subsample
     before, after = (
-        task.data.mean_of(task.loss.value(task.arguments(fit.coef, fit.intercept)))
+        some.data.mean_of(task.loss.value(some.arguments(*fit.linear_model)))
         - (task.loss.lower_bound or 0)
         for fit in (constant, plain)
     )

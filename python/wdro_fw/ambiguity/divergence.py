@@ -1,24 +1,22 @@
 """Balls of reweightings q of the rows: sum_i w_i phi(q_i / w_i) <= radius, for their weights w."""
 
-import math
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from wdro_fw._native import core
 from wdro_fw.ambiguity.slope_noise import equivalent_rows
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.divergences import Divergence, compiled_ball, level_of
 from wdro_fw.contracts.forms import Form, RegularisedRisk, ReweightedRisk, StagedProgram, Statement
 from wdro_fw.contracts.part import Builtin
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Region, slack_of
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.data.checks import Array
-from wdro_fw.data.dataset import as_dense
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.matrix import as_dense
 from wdro_fw.norms.lp import Lp
 
 # The 95% point of chi-square with one degree of freedom.
@@ -26,32 +24,28 @@ CONFIDENCE = 3.841458820694124
 
 
 class DivergenceBall(AmbiguitySet):
+    divergence: ClassVar[Divergence]
     #: The radius at which the worst mean is the 95% confidence bound, times N / CONFIDENCE.
     confidence_factor = 0.5
 
-    @abstractmethod
-    def kernel(self, radius: float) -> Any: ...
-
-    @abstractmethod
-    def worst_mean(self, losses: Any, weight: Array, level: Any) -> tuple[Any, list[Any]]:
-        """The dual of the worst mean in cvxpy: an objective and its constraints."""
-
     def level(self, radius: float) -> float:
-        """The function of the radius in which that objective is affine."""
-        return radius
+        """The function of the radius in which the dual of the worst mean is affine."""
+        return level_of(self.divergence, radius)
 
     def form(self, task: Task, radius: float) -> Form:
         if radius == 0:
             return RegularisedRisk(task, Penalty(Lp(2), np.ones(task.data.n_features)), 0.0)
-        return ReweightedRisk(task, self.level(radius), self.kernel(radius), self.worst_mean)
+        return ReweightedRisk(task, self.divergence, radius)
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
+        from wdro_fw.solvers.conic.divergences import worst_mean
+
         def state(_: Any, level: Any) -> Statement:
             unit = task.loss_size()
             losses = task.loss.to_cvxpy(task.samples) / unit
             if radius == 0:
                 return Statement(task.weight @ losses, [], unit)
-            return Statement(*self.worst_mean(losses, task.weight, level), unit)
+            return Statement(*worst_mean(self.divergence, losses, task.weight, level), unit)
 
         return StagedProgram(task, self.level(radius) if radius else 0, [state])
 
@@ -66,7 +60,7 @@ class DivergenceBall(AmbiguitySet):
 
     def _case(self, points: Array, weight: Array, losses: Array, radius: float) -> WorstCase:
         """It keeps every row, so that `weights` lines up with the data."""
-        worst = self.kernel(radius).worst_weights(losses, weight)
+        worst = compiled_ball(self.divergence, radius).worst_weights(losses, weight)
         return WorstCase(points, worst, np.arange(weight.size), float(worst @ losses), True)
 
     def worst_case(
@@ -103,20 +97,7 @@ class DivergenceBall(AmbiguitySet):
 class KL(Builtin, DivergenceBall):
     """The Kullback-Leibler ball: phi(s) = s log s - s + 1."""
 
-    def kernel(self, radius: float) -> Any:
-        return core.Ball(core.Divergence.kullback_leibler, radius)
-
-    def worst_mean(self, losses: Any, weight: Array, level: Any) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
-        rows = np.flatnonzero(weight)
-        shift, price = cp.Variable(), cp.Variable(nonneg=True)
-        excess, density = cp.Variable(rows.size), cp.Variable(rows.size)
-        return shift + level * price, [
-            losses[rows] - shift <= excess,
-            cp.ExpCone(excess, price * np.ones(rows.size), density),
-            weight[rows] @ density <= price,
-        ]
+    divergence = "kullback_leibler"
 
 
 @dataclass
@@ -124,36 +105,11 @@ class ChiSquare(Builtin, DivergenceBall):
     """The chi-square ball: phi(s) = (s - 1)^2."""
 
     confidence_factor = 1.0
-
-    def kernel(self, radius: float) -> Any:
-        return core.Ball(core.Divergence.chi_square, radius)
-
-    def level(self, radius: float) -> float:
-        return math.sqrt(radius)
-
-    def worst_mean(self, losses: Any, weight: Array, level: Any) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
-        # The mean plus sqrt(radius) deviations, of losses that may first be raised.
-        raised, center = cp.Variable(weight.size), cp.Variable()
-        spread = cp.norm2(cp.multiply(np.sqrt(weight), raised - center))
-        return weight @ raised + level * spread, [losses <= raised]
+    divergence = "chi_square"
 
 
 @dataclass
 class TotalVariation(Builtin, DivergenceBall):
     """The total variation ball: phi(s) = abs(s - 1) / 2. The radius is the mass that may move."""
 
-    def kernel(self, radius: float) -> Any:
-        return core.Ball(core.Divergence.total_variation, radius)
-
-    def level(self, radius: float) -> float:
-        return min(radius, 1)
-
-    def worst_mean(self, losses: Any, weight: Array, level: Any) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
-        rows = np.flatnonzero(weight)
-        raised = cp.Variable(rows.size)
-        spread = cp.max(raised) - cp.min(raised)
-        return weight[rows] @ raised + level * spread, [losses[rows] <= raised]
+    divergence = "total_variation"

@@ -16,7 +16,7 @@ from wdro_fw.ambiguity.slope_noise import slope_noise
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 # A penalty with a kink at zero holds the whole model at zero until the gradient passes the radius,
 # and the full noise level then shrinks too far. A response that moves rounds that kink off.
@@ -28,7 +28,7 @@ MOST_CORRELATED_FEATURES = 500
 def noise_radius(task: Task, penalty: Penalty, order: float, flip_cost: float) -> float:
     """The 95% quantile of the gradient's norm at the true model, where it is pure noise."""
     noise, level = slope_noise(task), noise_level(task, penalty)
-    if task.loss.kind == "residual":
+    if not task.target.has_labels:
         # Above order 1 the penalty grows with the slopes, so their size cancels.
         if order != 1:
             return level / math.sqrt(task.data.effective_rows)
@@ -76,7 +76,7 @@ def _gradient_noise(task: Task) -> Array:
 
 
 def _noise_from_signs(task: Task, center: Array, rng: np.random.Generator) -> Array:
-    data, draws = task.data, 100
+    data, draws = task.data.subsample, 100
     rows = np.arange(data.n_rows)
     if data.n_rows > 5000:
         rows = rng.choice(rows, 5000, p=data.weight)
@@ -109,8 +109,9 @@ def vanishing_radius(
 
     The two differ for a penalty that is smooth at zero.
     """
+    task = task.subsample
     data, loss = task.data, task.loss
-    a = task.arguments(constant.coef, constant.intercept)
+    a = task.arguments(*constant.linear_model)
     center = data.mean if task.fit_intercept else np.zeros(data.n_features)
 
     def gradient(slope: Array) -> Array:
@@ -120,14 +121,14 @@ def vanishing_radius(
     def size_of(vector: Array) -> float:
         return float(penalty.norm.row_values(np.append(vector, 0)[None, : penalty.size])[0])
 
-    if loss.kind == "multiclass":
+    if task.target.scores_each_class:
         errors = loss.probability(a) - (data.y[:, None] == np.arange(a.shape[1]))
         by_class = [gradient(column) for column in errors.T]
         total = sum(size_of(one - other) for one, other in combinations(by_class, 2)) / a.shape[1]
         return 1.001 * total, total
 
     typical = data.mean_of(np.abs(a)) or 1.0
-    sign = data.y if loss.kind == "margin" else np.ones(data.n_rows)
+    sign = task.target.signs(data.y)
     slope = _balanced_slopes(task, a, sign, 1e-5 * typical)
     g = gradient(sign * slope)
     if order == 1:
@@ -161,13 +162,13 @@ def searched_ends(
     else:
         start = min(level, _response_size(task) / penalty.fixed)
     spread, bottom = task.data.spread(task.fit_intercept), start / 10_000
-    slight = 0.01 * np.linalg.norm(solve(bottom).coef * spread)
+    slight = 0.01 * np.linalg.norm(solve(bottom).linear_model.coef * spread)
     if slight <= 1e-11 * task.data.target_spread(task.fit_intercept):
         return start, bottom
     low, top = bottom, 100 * huge_radius(task, penalty)
     while top > 2 * low:
         middle = math.sqrt(low * top)
-        is_slight = np.linalg.norm(solve(middle).coef * spread) <= slight
+        is_slight = np.linalg.norm(solve(middle).linear_model.coef * spread) <= slight
         low, top = (low, middle) if is_slight else (middle, top)
     return top, max(bottom, top / 1e6) if order == 1 else bottom
 

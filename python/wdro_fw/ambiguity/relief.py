@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wdro_fw.ambiguity.slope_noise import slope_noise
-from wdro_fw.contracts.forms import Form, LabelFlipRisk, PenalisedForm, RegularisedRisk, RootRisk
+from wdro_fw.contracts.forms import Form, LabelFlipRisk, RegularisedRisk, RootRisk
 from wdro_fw.contracts.solver import Solution
 
 # A penalty below this share of the loss is not worth another fit.
@@ -41,11 +41,11 @@ def relieved(
 
 def _excess(form: Form, solution: Solution) -> float:
     """The penalty over the most that is plausible. It needs no pass over X."""
-    is_additive = isinstance(form, RegularisedRisk | RootRisk | LabelFlipRisk)
-    if not is_additive or solution.status != "optimal" or form.task.loss.lower_bound is None:
+    if not isinstance(form, RegularisedRisk | RootRisk | LabelFlipRisk):
         return 0.0
-    assert isinstance(form, PenalisedForm)
-    task, data, coef = form.task, form.task.data, solution.coef
+    if solution.status != "optimal" or form.task.loss.lower_bound is None:
+        return 0.0
+    task, data, coef = form.task, form.task.data, solution.linear_model.coef
     objective = solution.objective / task.loss_unit
     objective = math.sqrt(objective) if isinstance(form, RootRisk) else objective
     whole = form.weight * form.penalty(coef)
@@ -60,7 +60,7 @@ def _excess(form: Form, solution: Solution) -> float:
     # The training loss understates the held-out loss by about 2 p / N.
     share = unknowns / (rows - 2 * unknowns) * rows / slope_noise(task).rows
     plausible = max(share, HARMLESS_SHARE) * loss
-    if task.loss.kind != "residual":
+    if task.target.has_labels:
         # With every row on its own side, a log-loss falls as exp(-margin * length).
         scaled = np.atleast_2d(coef) * spread
         ends = scaled - scaled[:, None] if coef.ndim == 2 else scaled

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.partitioned.dataset import PartitionedDataset
 
 
 class SlopeNoise(NamedTuple):
@@ -27,7 +29,7 @@ class SlopeNoise(NamedTuple):
 
 def slope_noise(task: Task) -> SlopeNoise:
     """For labels, the slopes are relative to the steepest."""
-    return _of_residuals(task) if task.loss.kind == "residual" else _of_labels(task)
+    return _of_labels(task) if task.target.has_labels else _of_residuals(task)
 
 
 def equivalent_rows(task: Task) -> float:
@@ -35,7 +37,7 @@ def equivalent_rows(task: Task) -> float:
 
     For labels that is far above Kish's number where the rows of a rare class have small weights.
     """
-    if task.loss.kind == "residual" or (noise := _of_labels(task)).size == 0:
+    if not task.target.has_labels or (noise := _of_labels(task)).size == 0:
         return task.data.effective_rows
     return noise.rows / (2 * noise.size)
 
@@ -78,10 +80,10 @@ def _of_labels(task: Task) -> SlopeNoise:
     return SlopeNoise(size, float(size / error[k]) ** 2)
 
 
-def _class_totals(data: Any) -> tuple[Array, Array]:
+def _class_totals(data: Dataset) -> tuple[Array, Array]:
     """The weight of each class, and the variance of that weight from one sample to the next."""
-    if hasattr(data, "blocks"):
-        # The rows at hand are a subsample, in which a rare class is miscounted.
+    if isinstance(data, PartitionedDataset):
+        # The subsample would miscount a rare class.
         total, squared = data.blocks.reduce(partial(_block_totals, data.read), sum, with_X=False)
         return total, total if data.whole.are_counts else squared
     total, squared = _totals(data.y, data.weight, 0)

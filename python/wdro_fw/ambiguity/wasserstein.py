@@ -17,14 +17,16 @@ from wdro_fw.contracts.forms import (
     RegularisedRisk,
     RootRisk,
     ShiftedRisk,
+    SupportedRisk,
 )
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.part import Builtin, Finder
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Region
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.data.checks import Array, check_number
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_number
 
 
 @dataclass
@@ -62,28 +64,26 @@ class Wasserstein(Builtin, AmbiguitySet):
         return float(loss.power or 1) if self.order == "auto" else float(self.order)
 
     def _flip_cost(self, loss: Loss) -> float:
-        return math.inf if loss.kind == "residual" else self.target_cost or math.inf
+        return (self.target_cost or math.inf) if target_of(loss).has_labels else math.inf
 
     def _penalty(self, task: Task) -> Penalty:
         data = task.data
-        fixed = 1 / float(self.target_cost or 1) if task.loss.kind == "residual" else 0
+        fixed = 0 if task.target.has_labels else 1 / float(self.target_cost or 1)
         norm = self.norm.sized(data.n_features, fixed != 0)
         return Penalty(norm, data.feature_scale / data.target_scale, fixed)
 
-    def _supported(self, task: Task, radius: float) -> Any:
-        from wdro_fw.solvers.conic.supported import SupportedRisk
-
-        assert self.support is not None
+    def _supported(self, task: Task, support: Region, radius: float) -> SupportedRisk:
         order, flip_cost = self._order(task.loss), self._flip_cost(task.loss)
-        return SupportedRisk.of(task, self._penalty(task), order, flip_cost, self.support, radius)
+        return SupportedRisk(task, self._penalty(task), radius, order, flip_cost, support)
 
     def form(self, task: Task, radius: float) -> Form:
         if self.support is None:
             return self._unbounded_form(task, radius)
-        supported = self._supported(task, radius)
-        if radius == 0:
-            return RegularisedRisk(task, supported.penalty, 0.0)
-        return supported.program(radius)
+        from wdro_fw.solvers.conic.supported import space_of
+
+        form = self._supported(task, self.support, radius)
+        space_of(replace(form, task=task.subsample))  # so that a mismatch is reported now
+        return form if radius > 0 else RegularisedRisk(task, form.penalty, 0.0)
 
     def _unbounded_form(self, task: Task, radius: float) -> PenalisedForm:
         loss, penalty = task.loss, self._penalty(task)
@@ -106,7 +106,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         return radius_rules.noise_radius(task, self._penalty(task), order, flip_cost)
 
     def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
-        loss, data = task.loss, task.data
+        loss, some = task.loss, task.data.subsample
         penalty, order = self._penalty(task), self._order(loss)
         self.form(task, 1.0)
         if penalty.fixed > 1 or (penalty.fixed and loss.power not in (1, order)):
@@ -115,7 +115,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         top, critical = radius_rules.vanishing_radius(task, penalty, order, constant)
         if (flip_cost := self._flip_cost(loss)) < math.inf:
             # Balancing the classes takes part of the budget, and at most doubles the gradient.
-            imbalance = abs(data.mean_of(data.y)) / 2
+            imbalance = abs(some.mean_of(some.y)) / 2
             top = critical = min(flip_cost / 2, flip_cost * imbalance + 2 * top)
         return top, critical / 1000
 
@@ -123,13 +123,15 @@ class Wasserstein(Builtin, AmbiguitySet):
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> WorstCase:
         if self.support is not None:
-            return self._supported(task, radius).worst_case(radius, coef, intercept)
+            from wdro_fw.solvers.conic.supported import worst_case
+
+            return worst_case(self._supported(task, self.support, radius), coef, intercept)
         return adversary.worst_case(self._unbounded_form(task, radius), radius, coef, intercept)
 
     def error_bounds(
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> tuple[float, float]:
-        if task.loss.kind != "margin" or self.support is not None:
+        if not task.target.is_signed or self.support is not None:
             raise ValueError("The error rate can be bounded only for two classes, with no support.")
         margins = task.arguments(coef, intercept)
         reach = self._penalty(task)(coef)
@@ -185,7 +187,7 @@ class Wasserstein(Builtin, AmbiguitySet):
 def _why_inexact(loss: Loss, order: float, flip_cost: float) -> str | None:
     """Why there is no exact finite form, and what to use instead."""
     name, is_lipschitz = type(loss).__name__, math.isfinite(loss.lipschitz)
-    if loss.kind == "multiclass" and (order != 1 or flip_cost < math.inf):
+    if target_of(loss).scores_each_class and (order != 1 or flip_cost < math.inf):
         return (
             "With more than two classes the worst case is known exactly only at order=1 with fixed "
             "labels (target_cost=None). Use those, or sklearn.multiclass.OneVsRestClassifier."

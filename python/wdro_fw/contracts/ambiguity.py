@@ -10,7 +10,7 @@ from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.part import Part, optional
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.checks import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.contracts.part import Part
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 
 class SampleLoss(Part, ABC):

@@ -10,15 +10,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.divergences import Divergence, compiled_ball, level_of
+from wdro_fw.contracts.supports import Region
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 
 @dataclass(frozen=True)
 class Form:
     """`task` is a `Task`, or a `DecisionTask`."""
 
-    task: Any
+    task: Task | DecisionTask
 
 
 @dataclass(frozen=True)
@@ -87,20 +90,36 @@ class LabelFlipRisk(PenalisedForm):
 
 @dataclass(frozen=True)
 class ReweightedRisk(Form):
-    """The largest mean loss(a) over the row weights in a divergence ball.
+    """The largest mean loss(a) over the row weights in a divergence ball."""
 
-    `ball` is its compiled form. `worst_mean` gives its dual in cvxpy, affine in `level`.
+    task: Task
+    divergence: Divergence
+    radius: float
+
+    @property
+    def level(self) -> float:
+        return level_of(self.divergence, self.radius)
+
+    def objective(self, coef: Array, intercept: Array | float) -> float:
+        task, ball = self.task, compiled_ball(self.divergence, self.radius)
+        losses = task.loss.value(task.arguments(coef, intercept))
+        return task.loss_unit * float(ball.worst_weights(losses, task.data.weight) @ losses)
+
+
+@dataclass(frozen=True)
+class SupportedRisk(Form):
+    """The largest mean loss(a) over a Wasserstein ball whose points stay inside `support`.
+
+    The support bounds the features, and the response if it has one more coordinate. A flip of a
+    label costs `flip_cost`.
     """
 
     task: Task
-    level: float
-    ball: Any
-    worst_mean: Callable[[Any, Array, Any], tuple[Any, list[Any]]]
-
-    def objective(self, coef: Array, intercept: Array | float) -> float:
-        task = self.task
-        losses = task.loss.value(task.arguments(coef, intercept))
-        return task.loss_unit * float(self.ball.worst_weights(losses, task.data.weight) @ losses)
+    penalty: Penalty
+    radius: float
+    order: float
+    flip_cost: float
+    support: Region
 
 
 def take_in_order(order: Any, amounts: Array, budget: float) -> Array:

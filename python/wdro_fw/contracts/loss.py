@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 from typing import Any, Literal
 
 from wdro_fw.contracts.part import Part, optional
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_choice
+from wdro_fw.data.targets import TARGETS, Target
 
 
 class Loss(Part, ABC):
@@ -62,3 +64,8 @@ class Loss(Part, ABC):
     def kernel(self) -> Any:
         """The compiled form, which only built-in and piecewise losses have."""
         raise NotImplementedError
+
+
+def target_of(loss: Loss) -> Target:
+    """The kind of target that a loss takes."""
+    return TARGETS[check_choice("The kind of a loss", loss.kind, tuple(TARGETS))]

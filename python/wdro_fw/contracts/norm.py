@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.contracts.part import Part, optional
-from wdro_fw.data.checks import Array, IndexArray, Mask
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 
 
 @dataclass(frozen=True)

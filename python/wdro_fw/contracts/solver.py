@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.part import Part
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 Status = Literal["optimal", "iteration_limit", "inaccurate", "no_minimizer"]
 
@@ -21,22 +21,28 @@ class Settings:
     report: Callable[[int, float], None] | None = None
 
 
+class Coefficients(NamedTuple):
+    coef: Array
+    intercept: Array | float
+
+
 @dataclass(frozen=True)
 class Solution:
     """A linear model or a decision, and what is known of its quality. It holds no rows.
 
     Attributes
     ----------
-    coef : the coefficients, or the entries of all decision variables in the order of their making.
-    objective : the worst-case expected loss of `coef` and `intercept`.
+    coef, intercept : those of a linear model. For a decision they are None.
+    decisions : the values of a decision's variables, by their ids. `value` looks one up.
+    objective : the worst-case expected loss of the model or decision.
     lower_bound : no model has a smaller objective. None if there is no certificate.
     status : "optimal" only if the solver converged and `gap`, where there is one, is within `tol`.
     solver, reason : which solver ran, and why that one.
     close_fit : an objective below this counts as an exact fit, and the gap is relative to this.
     """
 
-    coef: Array = field(repr=False)
-    intercept: Array | float = field(repr=False)
+    coef: Array | None = field(repr=False)
+    intercept: Array | float | None = field(repr=False)
     objective: float
     lower_bound: float | None
     status: Status
@@ -45,6 +51,13 @@ class Solution:
     reason: str = ""
     close_fit: float = field(default=1e-300, repr=False)
     decisions: dict[int, Array] | None = field(default=None, repr=False)
+
+    @property
+    def linear_model(self) -> Coefficients:
+        """The pair (coef, intercept). For a decision it raises a ValueError."""
+        if self.coef is None or self.intercept is None:
+            raise ValueError("A decision has no coefficients: use solution.value(variable).")
+        return Coefficients(self.coef, self.intercept)
 
     def value(self, variable: Any) -> Array:
         """The value of one of a decision problem's cvxpy variables."""

@@ -6,15 +6,9 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.contracts.part import Builtin
-from wdro_fw.data.checks import (
-    Array,
-    by_label,
-    check_floats,
-    check_same_order,
-    labels_of,
-    unmasked,
-    values_of,
-)
+from wdro_fw.data.alignment import by_label, check_same_order, labels_of, values_of
+from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.checks import check_floats
 
 MOST_COORDINATES = 2000
 

@@ -1,15 +1,17 @@
 """A linear prediction task, before any ambiguity set is applied."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.checks import Array
-from wdro_fw.data.dataset import Dataset, linear_scores
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.matrix import linear_scores
+from wdro_fw.data.targets import Target
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,15 @@ class Task:
     constraints: tuple[Callable[[Any], Any], ...] = ()
 
     @property
+    def target(self) -> Target:
+        return target_of(self.loss)
+
+    @property
+    def subsample(self) -> "Task":
+        """The task on `data.subsample`, which is enough for an estimate."""
+        return replace(self, data=self.data.subsample)
+
+    @property
     def loss_unit(self) -> float:
         """Converts a loss of scaled residuals to the units of y."""
         return self.data.target_scale**self.loss.degree
@@ -30,15 +41,11 @@ class Task:
         """What the loss takes: scaled residuals, margins, or class scores less the true class's."""
         data = self.data
         scores = linear_scores(data.rows, coef, intercept, data.n_threads)
-        if self.loss.kind == "residual":
-            return (data.y - scores) / data.target_scale
-        if self.loss.kind == "margin":
-            return data.y * scores
-        return scores - np.take_along_axis(scores, data.y.astype(np.intp)[:, None], axis=1)
+        return self.target.arguments(data.y, scores, data.target_scale)
 
     def rounding_error(self, coef: Array, intercept: Array | float) -> float:
         """A generous estimate of how far rounding in the predictions moves the mean loss."""
-        data, a = self.data, self.arguments(coef, intercept)
+        data, a = self.data.subsample, self.subsample.arguments(coef, intercept)
         squares = np.square(np.atleast_2d(coef)).sum(axis=0)
         terms = data.rows.multiply_squares(np.zeros(data.n_features), squares, data.n_threads)
         error = np.finfo(float).eps * np.sqrt(terms + np.square(intercept).sum())

@@ -9,19 +9,22 @@ import numpy as np
 from joblib import cpu_count
 from scipy import sparse
 
-from wdro_fw._native import core
-from wdro_fw.data.checks import Array, IndexArray, Mask, check_count, check_floats
+from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.data.checks import check_count
+from wdro_fw.data.matrix import as_dense, view_rows
+from wdro_fw.data.rounding import (
+    ROUNDING,
+    is_rounding,
+    rounding_of,
+)
+from wdro_fw.data.weights import are_counts, check_sample_weight
 
 # Squares of the data must stay clear of overflow.
 LARGEST_VALUE = 1e100
-MOST_DENSE_ENTRIES = 300_000_000
 SCATTER_WORK = 2e7
 MEDIAN_TARGETS = 20_000
 # The median of abs(z), for a standard normal z.
 NORMAL_MAD = 0.6744897501960817
-# Values that span no more than this share of their size differ only by rounding. It is 16 units in
-# the last place, or 8 for float32, which has few digits to spare.
-ROUNDING, SINGLE_ROUNDING = 2.0**-48, 2.0**-20
 
 
 def thread_count(n_threads: int | None) -> int:
@@ -31,89 +34,6 @@ def thread_count(n_threads: int | None) -> int:
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     cores: int = cpu_count()
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
-
-
-def view_rows(X: Any) -> Any:
-    """The compiled view of a float matrix. It copies only what the passes cannot read in place."""
-    if not sparse.issparse(X):
-        is_readable = X.flags.aligned and X.itemsize in X.strides
-        return core.dense_rows(X if is_readable else X.copy())
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    index = np.promote_types(X.indices.dtype, X.indptr.dtype)
-    return core.sparse_rows(
-        np.ascontiguousarray(X.data, np.float64),
-        np.ascontiguousarray(X.indices, index),
-        np.ascontiguousarray(X.indptr, index),
-        X.shape[1],
-    )
-
-
-def as_dense(X: Any) -> Array:
-    if not sparse.issparse(X):
-        return np.asarray(X, np.float64)
-    if X.shape[0] * X.shape[1] > MOST_DENSE_ENTRIES:
-        raise ValueError(
-            f"This needs X in dense form, {X.shape[0]:,} x {X.shape[1]:,}, and the limit is "
-            f"{MOST_DENSE_ENTRIES:,} entries. Use fewer rows, or merge rare levels."
-        )
-    return np.asarray(X.toarray(), np.float64)
-
-
-def linear_scores(rows: Any, coef: Array, intercept: Array | float, n_threads: int) -> Array:
-    """X @ coef.T + intercept, summed in float64 without converting X."""
-    origin = np.zeros(coef.shape[-1])
-    if coef.ndim == 1:
-        return np.asarray(rows.multiply(origin, coef, n_threads) + intercept)
-    return np.column_stack([rows.multiply(origin, row, n_threads) for row in coef]) + intercept
-
-
-def rounding_of(values: Any) -> float:
-    return SINGLE_ROUNDING if values.dtype.type is np.float32 else ROUNDING
-
-
-def is_rounding(low: Any, high: Any, share: Any = ROUNDING) -> Any:
-    """Whether the values from `low` to `high` are one number, apart from rounding."""
-    return high / 2 - low / 2 <= share / 2 * np.maximum(np.abs(low), np.abs(high))
-
-
-def levelled(values: Any) -> Any:
-    """`values`, or a copy in which each column that is constant apart from rounding is constant."""
-    low, high = values.min(axis=0), values.max(axis=0)
-    is_level = (low < high) & is_rounding(low, high, rounding_of(values))
-    return np.where(is_level, low, values) if is_level.any() else values
-
-
-def with_constants(X: Any, columns: IndexArray, rows: IndexArray | None = None) -> Any:
-    """A copy of X in which these columns repeat their first value, in all rows or in those given.
-
-    A sparse matrix must store each of those cells.
-    """
-    if columns.size == 0:
-        return X
-    X, rows = X.copy(), np.arange(X.shape[0]) if rows is None else rows
-    X[np.ix_(rows, columns)] = as_dense(X[np.ix_(rows[:1], columns)])
-    return X
-
-
-def check_sample_weight(sample_weight: Any, n_rows: int) -> Array:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weight = check_floats("sample_weight", sample_weight)
-    if weight.size != n_rows:
-        raise ValueError(f"sample_weight has {weight.size} entries, but X has {n_rows} rows.")
-    if weight.min() < 0:
-        raise ValueError(f"sample_weight must not be negative; row {weight.argmin()} is.")
-    if weight.max() == 0:
-        raise ValueError("sample_weight is zero for every row; at least one must be positive.")
-    return weight
-
-
-def are_counts(weight: Array) -> bool:
-    return bool(weight.max() < 2**53 and np.array_equal(weight, np.rint(weight)))
 
 
 def spread_rows(first: int, count: int, share: float) -> Mask:
@@ -147,6 +67,9 @@ class Dataset:
 
     On the rows that have weight, the columns in `rounded` are constant apart from rounding. Their
     `variance` is exactly zero. A `y` of that kind is made constant.
+
+    For a large Dask collection, the moments and units are those of all rows, and whatever needs
+    the rows themselves raises a ValueError: `X`, `y`, `weight`, `n_rows` and `mean_of`.
     """
 
     def __init__(
@@ -178,6 +101,11 @@ class Dataset:
     @cached_property
     def rows(self) -> Any:
         return view_rows(self.X)
+
+    @property
+    def subsample(self) -> "Dataset":
+        """Rows in memory that stand for all. They are all of them, except for a Dask collection."""
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "rows"}

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from wdro_fw.data.checks import FILTER_LOCK, Array, unmasked
-from wdro_fw.data.dataset import LARGEST_VALUE, check_sample_weight
+from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.dataset import LARGEST_VALUE
+from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import read_numbers
@@ -23,11 +24,6 @@ def check_samples(samples: Any, name: str = "samples") -> Array:
     if np.abs(array).max() > LARGEST_VALUE:
         raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
     return np.asarray(array.reshape(len(array), -1))
-
-
-def check_shares(sample_weight: Any, n_rows: int) -> Array:
-    weight = check_sample_weight(sample_weight, n_rows)
-    return weight / weight.max() / np.sum(weight / weight.max())
 
 
 def _numbers(series: Any, name: str) -> Array:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from wdro_fw.data.checks import FILTER_LOCK
-from wdro_fw.data.targets import check_labels
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.labels import check_labels
 from wdro_fw.modelling.cross_validation import Split, make_splits
 
 

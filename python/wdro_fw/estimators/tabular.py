@@ -11,21 +11,18 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from wdro_fw.data.checks import FILTER_LOCK, Array
-from wdro_fw.data.dataset import (
-    SINGLE_ROUNDING,
-    Dataset,
-    as_dense,
-    check_sample_weight,
-    is_rounding,
-    with_constants,
-)
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.matrix import as_dense, as_matrix
 from wdro_fw.data.partitioned.blocks import check_collection, is_dask, read_together
+from wdro_fw.data.rounding import SINGLE_ROUNDING, is_rounding, with_constants
+from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.columns import NumberColumn
 from wdro_fw.data.tables.encoding import Encoding, as_table, check_columns, learn_encoding
 from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked, learn_masked
-from wdro_fw.data.tables.order import check_rows
-from wdro_fw.data.targets import as_matrix, check_responses
+from wdro_fw.data.vectors import check_responses
+from wdro_fw.data.weights import check_sample_weight
 
 NO_DASK = (
     "A Dask collection can be used only to fit and predict with a linear estimator, on numeric "

@@ -9,7 +9,7 @@ from scipy.special import expit, logsumexp, softmax
 from wdro_fw._native import core
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.part import Builtin
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 from wdro_fw.losses.piecewise import Pieces, PiecewiseLoss
 
 

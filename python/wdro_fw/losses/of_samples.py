@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from wdro_fw.contracts.decision import SampleLoss
-from wdro_fw.data.checks import Array, by_label, check_floats, check_number, labels_of, unmasked
+from wdro_fw.data.alignment import by_label, labels_of
+from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.checks import check_floats, check_number
 
 
 def _as_vector(name: str, given: Any) -> Any:

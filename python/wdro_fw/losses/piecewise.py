@@ -10,7 +10,8 @@ import numpy as np
 
 from wdro_fw._native import core
 from wdro_fw.contracts.loss import Loss
-from wdro_fw.data.checks import Array, check_floats
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_floats
 
 Pieces = tuple[Sequence[float], Sequence[Sequence[float]]]
 

@@ -10,8 +10,9 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
 
-from wdro_fw.data.checks import Array, IndexArray, check_count
-from wdro_fw.modelling.problem import Problem
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import check_count
+from wdro_fw.modelling.problem import Problem, linear_task
 
 GRID_SIZE = 30
 
@@ -102,7 +103,8 @@ def _fold_losses(
     test: IndexArray,
 ) -> Array:
     # Held-out rows get the weight zero. X is then not copied, and the radius keeps its units.
-    task, data = problem.task, problem.task.data
+    task = linear_task(problem)
+    data = task.data
     weight = data.weight * np.bincount(train, minlength=data.n_rows)
     if not (weight.any() and data.weight[test].any()):
         raise ValueError("cv gave a fold with no training rows or no held-out rows of any weight.")
@@ -112,5 +114,5 @@ def _fold_losses(
             "splitter; with groups, each class must occur in the groups of at least two folds."
         )
     path = problem.reweighted(weight).path(radii, solver, **options)
-    losses = (task.loss.value(task.arguments(s.coef, s.intercept)[test]) for s in path.solutions)
+    losses = (task.loss.value(task.arguments(*s.linear_model)[test]) for s in path.solutions)
     return task.loss_unit * np.array([np.average(v, weights=data.weight[test]) for v in losses])

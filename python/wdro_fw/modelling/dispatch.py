@@ -2,24 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
-from wdro_fw.contracts.ambiguity import AmbiguitySet
-from wdro_fw.contracts.decision import DecisionTask, keeping_values
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
-from wdro_fw.exceptions import SolverError, UnboundedError
+from wdro_fw.exceptions import SolverError
 from wdro_fw.plugins.registry import registry
 from wdro_fw.solvers.native.solver import NativeSolver, is_ill_conditioned
 
 Named = tuple[str, Solver]
-MOST_ROUNDS = 3
 
 
-def solve_forms(forms: Sequence[Form], solver: Any, settings: Settings) -> list[Solution]:
+def solve_forms(forms: Sequence[Form], solver: str | Solver, settings: Settings) -> list[Solution]:
     """Solve forms of one task. `solver` is "auto", a registered name or a solver."""
     is_auto = isinstance(solver, str) and solver == "auto"
     name = solver if isinstance(solver, str) else type(solver).__name__
@@ -59,8 +54,8 @@ def solve_forms(forms: Sequence[Form], solver: Any, settings: Settings) -> list[
 
 
 def _refusal(solver: Solver, form: Form) -> str | None:
-    # Any other solver would take the subsample for the data.
-    is_remote = isinstance(getattr(form.task, "data", None), PartitionedDataset)
+    # Only the native solver can send its passes to the partitions.
+    is_remote = isinstance(form.task, Task) and isinstance(form.task.data, PartitionedDataset)
     if is_remote and not isinstance(solver, NativeSolver):
         return "it needs the rows in memory, not in a Dask collection"
     return solver.refusal(form)
@@ -103,7 +98,7 @@ def _judged(form: Form, solution: Solution, witness: Solution, settings: Setting
         return solution
     close_fit, ceiling = max(solution.close_fit, witness.close_fit), solution.objective
     if max(bounds) > ceiling and isinstance(form.task, Task):
-        ceiling += form.task.rounding_error(solution.coef, solution.intercept)
+        ceiling += form.task.rounding_error(*solution.linear_model)
     # A bound above a value that was reached proves nothing.
     ceiling += 1e-9 * max(abs(solution.objective), close_fit)
     valid = [min(bound, solution.objective) for bound in bounds if bound <= ceiling]
@@ -112,45 +107,3 @@ def _judged(form: Form, solution: Solution, witness: Solution, settings: Setting
     if solution.status == "no_minimizer" or is_close == (solution.status == "optimal"):
         return solution
     return replace(solution, status="optimal" if is_close else "inaccurate")
-
-
-def solve_predictions(
-    task: Task, ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings
-) -> list[Solution]:
-    return solve_forms([ambiguity.form(task, radius) for radius in radii], solver, settings)
-
-
-def solve_decisions(
-    task: DecisionTask, ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings
-) -> list[Solution]:
-    """A program's units must suit its solution, so one that comes out far off is solved again.
-
-    Constraints can set that size, as a budget of 1e8 does, and the loss alone cannot reveal it.
-    """
-    from wdro_fw.solvers.conic.scales import ordinary_values
-
-    solve = partial(_in_own_units, ambiguity, radii, solver, settings)
-    with keeping_values(task.variables):
-        try:
-            return solve(replace(task, ordinary=ordinary_values(task, forced=True)))
-        except (SolverError, UnboundedError):
-            if (large := ordinary_values(task, forced=False)) is None:
-                raise
-        return solve(replace(task, ordinary=large))
-
-
-def _in_own_units(
-    ambiguity: AmbiguitySet, radii: Any, solver: Any, settings: Settings, task: DecisionTask
-) -> list[Solution]:
-    found: dict[int, Solution] = {}
-    pending, reach = list(range(len(radii))), min(radii)
-    for _ in range(MOST_ROUNDS):
-        forms = [ambiguity.decision_form(task, radii[k]) for k in pending]
-        found.update(zip(pending, solve_forms(forms, solver, settings), strict=True))
-        restated = {k: replace(task, ordinary=found[k].decisions) for k in pending}
-        size = task.loss_size(reach)
-        pending = [k for k in pending if not 0.01 < restated[k].loss_size(reach) / size < 100]
-        if not pending:
-            break
-        task, settings = restated[pending[-1]], replace(settings, report=None)
-    return [found[k] for k in range(len(radii))]

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.checks import FILTER_LOCK, Array, check_number, some_of
-from wdro_fw.data.dataset import ROUNDING
-from wdro_fw.data.samples import check_samples, check_shares
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_number, some_of
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.rounding import ROUNDING
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.samples import check_samples
 from wdro_fw.data.tables.encoding import as_table, in_order
-from wdro_fw.data.tables.order import check_rows, in_column_order
+from wdro_fw.data.weights import check_shares
 from wdro_fw.exceptions import SolverError
 from wdro_fw.plugins.registry import registry
 

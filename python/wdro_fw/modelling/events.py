@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.supports import Region
-from wdro_fw.data.dataset import levelled
-from wdro_fw.data.samples import check_samples, check_shares
-from wdro_fw.data.tables.order import check_rows, in_column_order
+from wdro_fw.data.rounding import levelled
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.samples import check_samples
+from wdro_fw.data.weights import check_shares
 from wdro_fw.modelling.problem import check_radius
 from wdro_fw.plugins.registry import registry
 

@@ -1,63 +1,65 @@
 """The problem builder, on which the estimators sit."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from wdro_fw.ambiguity.constant_model import why_constant
-from wdro_fw.ambiguity.relief import relieved
-from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
-from wdro_fw.contracts.decision import SampleLoss
+from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.loss import Loss
-from wdro_fw.contracts.solver import Settings, Solution
+from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.checks import Array, check_count, check_flag, check_floats, check_number
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
-from wdro_fw.data.samples import check_shares
-from wdro_fw.data.tables.order import check_rows, in_column_order
-from wdro_fw.exceptions import ConstantModelWarning
-from wdro_fw.modelling.dispatch import solve_decisions, solve_predictions
+from wdro_fw.data.arrays import Array, LabelArray
+from wdro_fw.data.checks import check_count, check_floats, check_number
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.modelling.decision import Decision
+from wdro_fw.modelling.posed import PosedTask
+from wdro_fw.modelling.prediction import Prediction
 from wdro_fw.modelling.progress import progress_bar
-from wdro_fw.modelling.tasks import decision_task, read_rows, use_standard_units
 from wdro_fw.plugins.registry import registry
 
 LARGEST_RADIUS = 1e100
+COUNT_NAME = "radii, unless a list,"
 
 
-def check_radius(radius: Any) -> float:
+def check_radius(radius: object) -> float:
     return check_number(
         'radius, unless it is to be chosen ("auto" or "cv"),', radius, 0, LARGEST_RADIUS, "[]"
     )
 
 
-def _check_radii(radii: Any) -> Array:
-    if len(radii) == 0:
+def _check_radii(radii: ArrayLike) -> Array:
+    if np.size(radii) == 0:
         raise ValueError("radii must not be empty.")
     return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])
 
 
 @dataclass(frozen=True)
 class RadiusPath:
-    """One solution per radius. `coefs`, `intercepts` and `objectives` stack them."""
+    """One solution per radius.
+
+    `objectives` stacks their objectives, and `coefs` and `intercepts` those of linear models.
+    """
 
     radii: Array
     solutions: list[Solution]
 
     @property
     def coefs(self) -> Array:
-        return np.array([solution.coef for solution in self.solutions])
+        return np.array([solution.linear_model.coef for solution in self.solutions])
 
     @property
     def intercepts(self) -> Array:
-        return np.array([solution.intercept for solution in self.solutions])
+        return np.array([solution.linear_model.intercept for solution in self.solutions])
 
     @property
     def objectives(self) -> Array:
@@ -84,13 +86,13 @@ class Problem:
 
     def __init__(
         self,
-        loss: Any,
-        data: Any,
+        loss: str | Loss | SampleLoss,
+        data: object,
         *,
-        ambiguity: Any = "wasserstein",
+        ambiguity: str | AmbiguitySet = "wasserstein",
         radius: float | str = "auto",
-        constraints: Any = (),
-        sample_weight: Any = None,
+        constraints: object = (),
+        sample_weight: object = None,
         fit_intercept: bool = True,
         standardize: bool = False,
         n_threads: int | None = None,
@@ -101,73 +103,52 @@ class Problem:
             None if isinstance(radius, str) and radius == "auto" else check_radius(radius)
         )
         self._chosen_radius: float | None = None
-        is_many = isinstance(constraints, Iterable)
-        constraints = tuple(constraints) if is_many else (constraints,)
-        self._is_decision = isinstance(loss, SampleLoss)
-        #: The sorted labels, for a classification loss. Of two, the second is coded +1.
-        self.classes = None
-        self.task: Any
-        is_pair = not self._is_decision and isinstance(data, tuple | list) and len(data) == 2
-        table = data[0] if is_pair else data
+        given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
+        self._posed: PosedTask
+        if isinstance(loss, SampleLoss):
+            self._posed = Decision.of(loss, data, sample_weight, given, standardize)
+        else:
+            found: Loss = registry().find(Loss, loss)
+            options = fit_intercept, standardize, n_threads, feature_names
+            self._posed = Prediction.of(found, data, sample_weight, given, *options)
+        table = self._posed.table_in(data)
         self._labelled_rows = table if hasattr(table, "iloc") else None
         columns = getattr(table, "columns", None) if feature_names is None else feature_names
         self.ambiguity = in_column_order(self.ambiguity, columns)
-        if self._is_decision:
-            if check_flag("standardize", standardize):
-                raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
-            self.task = decision_task(loss, data, sample_weight, constraints)
-            return
 
-        fit_intercept = check_flag("fit_intercept", fit_intercept)
-        if not all(map(callable, constraints)):
-            raise ValueError(
-                "constraints must be functions of the coefficients, such as lambda coef: coef >= 0."
-            )
-        loss, dataset, self.classes = read_rows(
-            registry().find(Loss, loss),
-            data,
-            sample_weight,
-            fit_intercept,
-            n_threads,
-            feature_names,
-        )
-        if check_flag("standardize", standardize):
-            use_standard_units(dataset, loss, fit_intercept)
-        self.task = Task(loss, dataset, fit_intercept, constraints)
+    @property
+    def task(self) -> Task | DecisionTask:
+        return self._posed.task
+
+    @property
+    def classes(self) -> LabelArray | None:
+        """The sorted labels, for a classification loss. Of two, the second is coded +1."""
+        return self._posed.classes
 
     @property
     def radius(self) -> float:
         """The radius as a number, also where "auto" was given. Finding that may take a solve."""
         if self._radius is not None:
             return self._radius
-        if self._is_decision:
-            raise ValueError("A decision has no automatic radius: pass a number as radius.")
         if self._chosen_radius is None:
-            self._chosen_radius, _ = self._choose_radius(
-                partial(self._at, "auto", Settings(), False)
-            )
+            solve = partial(self._at, "auto", Settings(), False)
+            self._chosen_radius, _ = self._posed.choose_radius(self.ambiguity, solve)
         return self._chosen_radius
 
     @radius.setter
     def radius(self, radius: float) -> None:
         self._radius = check_radius(radius)
 
-    def reweighted(self, sample_weight: Any) -> Self:
+    def reweighted(self, sample_weight: object) -> Self:
         """The same problem in the same units, with other weights on its rows."""
         check_rows(X=self._labelled_rows, sample_weight=sample_weight)
         other = copy(self)
-        if self._is_decision:
-            other.task = replace(
-                self.task, weight=check_shares(sample_weight, self.task.weight.size)
-            )
-        else:
-            other.task = replace(self.task, data=self.task.data.reweighted(sample_weight))
-            other._chosen_radius = None
+        other._posed, other._chosen_radius = self._posed.reweighted(sample_weight), None
         return other
 
     def solve(
         self,
-        solver: Any = "auto",
+        solver: str | Solver = "auto",
         *,
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
@@ -179,19 +160,13 @@ class Problem:
         """
         settings = _check_settings(tol, max_iter)
         solution = self._solve(solver, settings, verbose)
-        if self._is_decision:
-            for variable in self.task.variables:
-                variable.save_value(solution.value(variable).copy())
-        elif solution.status == "optimal":
-            solve = partial(self._at, solver, settings, False)
-            if message := why_constant(self.task, self.radius, solution, solve):
-                warnings.warn(message, ConstantModelWarning, stacklevel=2)
+        self._posed.publish(solution, self.radius, partial(self._at, solver, settings, False))
         return solution
 
     def path(
         self,
-        radii: Any = 30,
-        solver: Any = "auto",
+        radii: int | ArrayLike = 30,
+        solver: str | Solver = "auto",
         *,
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
@@ -202,73 +177,70 @@ class Problem:
         A count gives the grid of `Problem.radii`. A list is answered in its own order.
         """
         settings = _check_settings(tol, max_iter)
-        grid = _check_radii(radii) if np.ndim(radii) else self.radii(radii, solver)
+        grid = (
+            _check_radii(radii)
+            if np.ndim(radii)
+            else self.radii(check_count(COUNT_NAME, radii), solver)
+        )
         order = np.argsort(-grid, kind="stable")
         found = self._along(solver, settings, verbose, grid[order])
         solutions = [found[k] for k in np.argsort(order)]
         for radius, solution in zip(grid, solutions, strict=True):
-            _warn_unless_optimal(solution, radius, tol)
+            _warn_unless_optimal(solution, radius, tol, self._posed.advice)
         return RadiusPath(grid, solutions)
 
     def worst_case(self, solution: Solution | None = None) -> WorstCase:
         """The distribution on which a solution does worst. Without one, the problem is solved."""
-        if isinstance(getattr(self.task, "data", None), PartitionedDataset):
-            raise ValueError(
-                "The worst case is as large as the data: pass rows that are in memory."
-            )
-        solution = solution or self.solve()
-        if self._is_decision:
-            with self.task.deciding(solution.decisions or {}):
-                return self.ambiguity.decision_worst_case(self.task, self.radius)
-        found = self.ambiguity.worst_case(self.task, self.radius, solution.coef, solution.intercept)
-        return replace(found, classes=self.classes)
+        return self._posed.worst_case(
+            self.ambiguity, lambda: (solution or self.solve(), self.radius)
+        )
 
-    def radii(self, count: int = 30, solver: Any = "auto") -> Array:
+    def radii(self, count: int = 30, solver: str | Solver = "auto") -> Array:
         """A geometric grid down from the radius at which the coefficients vanish, and then 0.
 
         For a smooth penalty it starts where they nearly vanish, and for a decision at the spread
         of the samples.
         """
-        count = check_count("radii, unless a list,", count)
-        if self._is_decision:
-            top, bottom = self.ambiguity.decision_path_ends(self.task)
-        else:
-            solve = partial(self._at, solver, Settings(), False)
-            top, bottom = self.ambiguity.path_ends(self.task, solve)
+        count = check_count(COUNT_NAME, count)
+        solve = partial(self._at, solver, Settings(), False)
+        top, bottom = self._posed.path_ends(self.ambiguity, solve)
         return np.append(np.geomspace(top, bottom, count - 1), 0)
 
-    def _solve(self, solver: Any, settings: Settings, verbose: bool) -> Solution:
+    def _solve(self, solver: str | Solver, settings: Settings, verbose: bool) -> Solution:
         """At the problem's own radius. The solves that choose "auto" end with the answer."""
         solve = partial(self._at, solver, settings, verbose)
-        if self._radius is None and not self._is_decision:
-            self._chosen_radius, solution = self._choose_radius(solve)
+        if self._radius is None:
+            self._chosen_radius, solution = self._posed.choose_radius(self.ambiguity, solve)
         else:
             solution = solve(self.radius)
-        _warn_unless_optimal(solution, self.radius, settings.tol)
+        _warn_unless_optimal(solution, self.radius, settings.tol, self._posed.advice)
         return solution
 
-    def _choose_radius(self, solve: Callable[[float], Solution]) -> tuple[float, Solution]:
-        radius = self.ambiguity.auto_radius(self.task)
-        if isinstance(self.ambiguity, Wasserstein):
-            return relieved(radius, partial(self.ambiguity.form, self.task), solve)
-        return radius, solve(radius)
-
-    def _at(self, solver: Any, settings: Settings, verbose: bool, radius: float) -> Solution:
+    def _at(
+        self, solver: str | Solver, settings: Settings, verbose: bool, radius: float
+    ) -> Solution:
         return self._along(solver, settings, verbose, np.array([radius]))[0]
 
     def _along(
-        self, solver: Any, settings: Settings, verbose: bool, radii: Array
+        self, solver: str | Solver, settings: Settings, verbose: bool, radii: Array
     ) -> list[Solution]:
-        solve = solve_decisions if self._is_decision else solve_predictions
         with progress_bar(radii.size, settings.tol) if verbose else nullcontext() as report:
-            return solve(self.task, self.ambiguity, radii, solver, replace(settings, report=report))
+            return self._posed.solve_along(
+                self.ambiguity, radii, solver, replace(settings, report=report)
+            )
 
 
-def _check_settings(tol: Any, max_iter: Any) -> Settings:
+def linear_task(problem: Problem) -> Task:
+    """The task of a problem that is known to be a prediction."""
+    assert isinstance(problem.task, Task)
+    return problem.task
+
+
+def _check_settings(tol: object, max_iter: object) -> Settings:
     return Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
 
 
-def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:
+def _warn_unless_optimal(solution: Solution, radius: float, tol: float, advice: str) -> None:
     if solution.status == "optimal":
         return
     if solution.status == "no_minimizer":
@@ -279,12 +251,7 @@ def _warn_unless_optimal(solution: Solution, radius: float, tol: float) -> None:
         )
     else:
         gap = "unknown" if solution.gap is None else f"{solution.gap:.2g}"
-        if solution.status == "iteration_limit":
-            advice = "Raise max_iter."
-        elif solution.decisions is None:
-            advice = "Check for nearly collinear columns."
-        else:
-            advice = "Restate the problem in units that bring its numbers closer together."
+        advice = "Raise max_iter." if solution.status == "iteration_limit" else advice
         message = (
             f"The {solution.solver} solver ended with the status {solution.status!r} at radius "
             f"{radius:.3g}. The relative gap is {gap}, and tol is {tol:g}. {advice}"

@@ -11,7 +11,9 @@ from scipy import sparse
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin
-from wdro_fw.data.checks import Array, IndexArray, as_array, check_floats, keyed
+from wdro_fw.data.alignment import keyed
+from wdro_fw.data.arrays import Array, IndexArray, as_array
+from wdro_fw.data.checks import check_floats
 from wdro_fw.norms.lp import Lp
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.part import Builtin
-from wdro_fw.data.checks import Array, check_number
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_number
 
 
 def _lp(x: Array, p: float) -> Array:

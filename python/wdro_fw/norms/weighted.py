@@ -12,7 +12,9 @@ from scipy.linalg import block_diag
 from wdro_fw._native import core
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin, Finder
-from wdro_fw.data.checks import Array, check_floats, label_order, labels_of, values_of
+from wdro_fw.data.alignment import label_order, labels_of, values_of
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_floats
 from wdro_fw.norms.lp import Lp
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from wdro_fw.contracts.ambiguity import WorstCase
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 from wdro_fw.plots.display import ACCENT, MAIN, QUIET, Display, add_legend, label_axes
 
 # A legend inside would hide the most extreme cases.

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.plots.display import ACCENT, MAIN, QUIET, Display, add_legend, label_axes
 

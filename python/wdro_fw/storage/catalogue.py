@@ -6,6 +6,7 @@ attribute, change its entry here: no file changes.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
@@ -14,7 +15,7 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.data.tables.encoding import Encoding
-from wdro_fw.estimators.decisions.base import Items
+from wdro_fw.estimators.decisions.base import VECTOR, Items
 from wdro_fw.estimators.decisions.newsvendor import Newsvendor
 from wdro_fw.estimators.decisions.portfolio import Portfolio
 from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
@@ -70,6 +71,9 @@ class Binding:
 
 
 CERTIFICATE: Attributes = {"gap_floor": "close_fit"}
+DECISION_VECTOR = Attribute(
+    "decisions", to_file=itemgetter(VECTOR), from_file=lambda values: {VECTOR: values}
+)
 
 CLASSES = {
     "regressor": Binding(DRORegressor, fit="regressor_fit"),
@@ -100,7 +104,9 @@ CLASSES = {
     "box": Binding(Box),
     "polyhedron": Binding(Polyhedron, {"normals": "C", "limits": "d"}),
     "linear_solution": Binding(Solution, CERTIFICATE | {"coefficients": "coef"}),
-    "decision_solution": Binding(Solution, CERTIFICATE | {"values": "coef"}, {"intercept": 0.0}),
+    "decision_solution": Binding(
+        Solution, CERTIFICATE | {"values": DECISION_VECTOR}, {"coef": None, "intercept": None}
+    ),
     "radius_search": Binding(RadiusSearch),
     "encoding": Binding(Encoding),
     "number_column": Binding(NumberColumn),

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wdro_fw.data.checks import Array, check_floats
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_floats
 
 OPTIONS = ("reduction", "weight", "pos_weight", "ignore_index", "label_smoothing", "log_target")
 # Torch's losses whose `weight` multiplies each entry. The first two also divide by its sum.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from wdro_fw.contracts.supports import Box
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 
 class Coordinates:

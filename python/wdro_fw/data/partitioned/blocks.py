@@ -10,7 +10,10 @@ from uuid import uuid4
 
 import numpy as np
 
-from wdro_fw.data.checks import FILTER_LOCK, as_array, as_floats, check_same_order, some_of
+from wdro_fw.data.alignment import check_same_order
+from wdro_fw.data.arrays import as_array, as_floats
+from wdro_fw.data.checks import some_of
+from wdro_fw.data.filter_lock import FILTER_LOCK
 
 FAN_IN = 8
 

@@ -4,34 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
-from wdro_fw.contracts.loss import Loss
-from wdro_fw.data.checks import Array, unmasked
-from wdro_fw.data.dataset import (
-    MEDIAN_TARGETS,
-    Dataset,
-    are_counts,
-    as_dense,
-    check_sample_weight,
-    is_rounding,
-    rounding_of,
-    scatter_share,
-    spread_rows,
-    view_rows,
-)
+from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.dataset import MEDIAN_TARGETS, Dataset, scatter_share, spread_rows
+from wdro_fw.data.labels import check_labels, find_classes, listed, sorted_labels
+from wdro_fw.data.matrix import as_dense, as_matrix, view_rows
 from wdro_fw.data.partitioned.blocks import Blocks, joined
-from wdro_fw.data.targets import (
-    as_matrix,
-    check_labels,
-    check_responses,
-    encode_labels,
-    find_classes,
-    listed,
-    sorted_labels,
-)
+from wdro_fw.data.rounding import is_rounding, rounding_of
+from wdro_fw.data.targets import Target
+from wdro_fw.data.weights import are_counts, check_sample_weight
 
 MOST_UNKNOWNS = 2000
 MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
@@ -61,7 +45,7 @@ def _label_totals(_: int, __: None, y: Any, weight: Any) -> list[tuple[Any, floa
 class BlockReader:
     """Checks and encodes one block, on its worker."""
 
-    loss: Loss
+    target: Target
     classes: Any
     names: Sequence[str] | None
 
@@ -69,10 +53,7 @@ class BlockReader:
         """None if the block has no row of any weight."""
         if _is_weightless(y, weight):
             return None
-        if self.classes is None:
-            y = check_responses(y, len(y))
-        else:
-            y = encode_labels(check_labels(y, len(y), self.classes), self.classes, self.loss)
+        y = self.target.encode(self.target.check(y, len(y), self.classes), self.classes)
         return as_matrix(X), y, check_sample_weight(weight, len(y))
 
 
@@ -153,7 +134,7 @@ def _draw(
     )
     lengths = np.sqrt((1 + squares) / (1 + np.count_nonzero(variance)))
     chance = np.minimum(size * lengths * weight / whole.total, 1)
-    if read.classes is not None:
+    if read.target.has_labels:
         used = np.flatnonzero(weight)
         chance[used[np.unique(y[used], return_index=True)[1]]] = 1
     chosen = np.random.default_rng(k).random(len(y)) < chance
@@ -171,19 +152,38 @@ def _stacked(lists: list[list[Draw]]) -> list[Draw]:
     return [Draw._make([*map(np.concatenate, rows), sum(scatters), sum(covariances)])]
 
 
+def _not_at_hand(_: Dataset) -> NoReturn:
+    raise ValueError(
+        "This needs the rows in memory, not in a Dask collection, of which only the moments and "
+        "`data.subsample` are at hand. Compute the collection first."
+    )
+
+
 class PartitionedDataset(Dataset):
-    """`X`, `y`, `weight` and `n_rows` are the subsample's. The moments are those of all rows."""
+    """The moments and units of all rows. The rows themselves stay with their partitions."""
+
+    X = y = weight = n_rows = rows = rounded = cast(Any, property(_not_at_hand))
 
     def __init__(
         self, blocks: Blocks, read: BlockReader, whole: Survey, drawn: Draw, n_threads: int | None
     ) -> None:
-        super().__init__(*drawn[:3], n_threads=n_threads)
+        self._subsample = Dataset(*drawn[:3], n_threads=n_threads)
+        self.n_features, self.n_threads = self._subsample.n_features, self._subsample.n_threads
+        self.feature_scale, self.target_scale = np.ones(self.n_features), 1.0
         self.blocks, self.read, self.whole, self._drawn = blocks, read, whole, drawn
         self.mean, self.variance = whole.mean[:-1], whole.variance[:-1]
         kish = whole.total**2 / whole.squared_total
         self.effective_rows = float(whole.total if whole.are_counts else kish)
         useful = 16 * math.sqrt(whole.n_rows * self.n_features)
         self.most_gathered = int(min(whole.n_rows / 5, useful, MOST_BAND_ENTRIES / self.n_features))
+
+    @property
+    def subsample(self) -> Dataset:
+        """Drawn rows, weighted to stand for all, with the moments and units of all."""
+        some = self._subsample
+        some.mean, some.variance = self.mean, self.variance
+        some.feature_scale, some.target_scale = self.feature_scale, self.target_scale
+        return some
 
     def target_spread(self, centered: bool) -> float:
         return math.sqrt(self.whole.variance[-1] + (0 if centered else self.whole.mean[-1] ** 2))
@@ -232,7 +232,7 @@ def read_partitions(
 ) -> Dataset:
     """Two passes. Rows that are too few to need a subsample are simply fetched."""
     width = blocks.X.shape[1] + 1
-    unknowns = width * (len(read.classes) if read.loss.kind == "multiclass" else 1)
+    unknowns = width * (len(read.classes) if read.target.scores_each_class else 1)
     if unknowns > MOST_UNKNOWNS:
         raise ValueError(
             f"The model has {unknowns:,} coefficients, and the limit for Dask is {MOST_UNKNOWNS:,}."

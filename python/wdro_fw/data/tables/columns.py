@@ -8,8 +8,9 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from wdro_fw.data.checks import Array, IndexArray, some_of
-from wdro_fw.data.dataset import MOST_DENSE_ENTRIES
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import some_of
+from wdro_fw.data.matrix import MOST_DENSE_ENTRIES
 from wdro_fw.data.tables.cells import Cells, reading
 from wdro_fw.data.tables.levels import (
     EMPTY,

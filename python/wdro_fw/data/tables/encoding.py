@@ -10,7 +10,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from wdro_fw.data.checks import Array, IndexArray, some_of
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import some_of
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import (
     CategoryColumn,

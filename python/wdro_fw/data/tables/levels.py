@@ -1,38 +1,24 @@
 """When two cells of a category are the same level."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from decimal import Decimal
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.checks import IndexArray
+from wdro_fw.data.arrays import IndexArray
+from wdro_fw.data.spelling import one_spelling
 
 EMPTY = ""
 TRUTHS = {"true": 1, "false": 0}
 NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.I)
-# Unicode's compatibility form would also make 10² into 102, ① into 1, and an accent into a space.
-VISIBLE = ("<super>", "<sub>", "<fraction>", "<circle>", "<font>", "<square>", "<compat> 0020 ")
 
 
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float)
-
-
-def one_spelling(text: str) -> str:
-    """One form for texts that read alike, such as with a combining accent or a no-break space."""
-    if text.isascii():
-        return text
-    runs = groupby(text, lambda letter: unicodedata.decomposition(letter).startswith(VISIBLE))
-    return "".join(
-        unicodedata.normalize("NFC" if is_visible else "NFKC", "".join(run))
-        for is_visible, run in runs
-    )
 
 
 def level_name(value: Any) -> str:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.matrix import as_matrix
 from wdro_fw.data.tables.columns import Column, NumberColumn
 from wdro_fw.data.tables.encoding import Encoding
 from wdro_fw.data.tables.median import RowWeights
-from wdro_fw.data.targets import as_matrix
 
 
 def is_masked(X: Any) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from wdro_fw.data.checks import Array, IndexArray, Mask
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 
 MEDIAN_ROWS = 40_000
 

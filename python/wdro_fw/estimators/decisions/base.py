@@ -10,26 +10,25 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.ambiguity import WorstCase
-from wdro_fw.data.checks import (
-    FILTER_LOCK,
-    Array,
-    IndexArray,
-    check_floats,
-    check_number,
-    keyed,
-    some_of,
-    unmasked,
-)
-from wdro_fw.data.samples import check_samples, check_shares
+from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.data.alignment import keyed
+from wdro_fw.data.arrays import Array, IndexArray, unmasked
+from wdro_fw.data.checks import check_floats, check_number, some_of
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.samples import check_samples
 from wdro_fw.data.tables.encoding import as_table, in_order
-from wdro_fw.data.tables.order import check_rows, in_column_order
+from wdro_fw.data.weights import check_shares
 from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.modelling.cross_validation import search_radius, searches_radius
 from wdro_fw.modelling.problem import Problem
 
 GRID_SIZE = 12
+# The key of the decision in `solution_.decisions`. A cvxpy id would differ in each process.
+VECTOR = 0
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,11 @@ class DecisionEstimator(TabularEstimator, ABC):
     def _publish(self) -> None:
         """Set the fitted attributes that follow from `solution_`."""
 
+    @property
+    def _decision(self) -> Array:
+        assert self.solution_.decisions is not None
+        return self.solution_.decisions[VECTOR]
+
     def _problem(self, samples: Array, weight: Array, items: Items, radius: Any = 0) -> Problem:
         loss, constraints = self._model(items)
         ambiguity = self._default_ambiguity() if self.ambiguity is None else self.ambiguity
@@ -101,7 +105,8 @@ class DecisionEstimator(TabularEstimator, ABC):
         problem = self._problem(
             samples, weight, items, search.best_radius if search else self.radius
         )
-        self.solution_ = replace(problem.solve(), decisions=None)
+        solution = problem.solve()
+        self.solution_ = replace(solution, decisions={VECTOR: solution.value(_variable(problem))})
         self.radius_, self.radius_search_ = problem.radius, search
         self.n_features_in_, self.items_ = samples.shape[1], items
         self._publish()
@@ -117,8 +122,9 @@ class DecisionEstimator(TabularEstimator, ABC):
         test: IndexArray,
     ) -> Array:
         problem, losses = self._problem(samples[train], weight[train], items), []
+        assert isinstance(problem.task, DecisionTask)
         for solution in problem.path(radii).solutions:
-            with problem.task.deciding(solution.decisions):
+            with problem.task.deciding(solution.decisions or {}):
                 losses.append(problem.task.loss.value(samples[test]))
         return np.asarray(np.average(losses, axis=1, weights=weight[test]))
 
@@ -141,10 +147,15 @@ class DecisionEstimator(TabularEstimator, ABC):
         samples = self._samples(X)
         weight = check_shares(sample_weight, len(samples))
         problem = self._problem(samples, weight, self.items_, self.radius_)
-        decisions = {problem.task.variables[0].id: self.solution_.coef}
+        decisions = {_variable(problem).id: self._decision}
         return problem.worst_case(replace(self.solution_, decisions=decisions))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
         return tags
+
+
+def _variable(problem: Problem) -> Any:
+    assert isinstance(problem.task, DecisionTask)
+    return problem.task.variables[0]

@@ -6,7 +6,8 @@ import numpy as np
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.supports import Box
-from wdro_fw.data.checks import Array, check_number
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
 from wdro_fw.losses.of_samples import SumOfMaxAffine
 
@@ -82,7 +83,7 @@ class Newsvendor(DecisionEstimator):
         return loss, constraints
 
     def _publish(self) -> None:
-        self.quantity_ = np.maximum(self.items_.sizes * self.solution_.coef, 0)
+        self.quantity_ = np.maximum(self.items_.sizes * self._decision, 0)
 
     def predict(self, X: Any) -> Array:
         """The profit for each row of demand."""

@@ -7,7 +7,8 @@ import numpy as np
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.forms import take_in_order
 from wdro_fw.contracts.supports import Box
-from wdro_fw.data.checks import Array, check_number
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
 from wdro_fw.exceptions import InfeasibleError
 from wdro_fw.losses.of_samples import MaxAffine
@@ -79,7 +80,7 @@ class Portfolio(DecisionEstimator):
         return [items.each("min_weight", low, True), items.each("max_weight", high, True)]
 
     def _publish(self) -> None:
-        self.weights_ = np.clip(self.solution_.coef[:-1], *self._limits(self.items_))
+        self.weights_ = np.clip(self._decision[:-1], *self._limits(self.items_))
 
     def predict(self, X: Any) -> Array:
         """The portfolio's return in each row."""

@@ -9,19 +9,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.checks import Array
-from wdro_fw.data.dataset import Dataset, linear_scores, thread_count, view_rows
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.dataset import Dataset, thread_count
+from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
 from wdro_fw.data.partitioned.blocks import is_dask, map_rows, read_together
-from wdro_fw.data.tables.order import check_rows, in_column_order
-from wdro_fw.data.targets import as_matrix, check_target
+from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
 from wdro_fw.modelling.cross_validation import search_path, searches_radius
-from wdro_fw.modelling.problem import Problem, RadiusPath, check_radius
+from wdro_fw.modelling.problem import Problem, RadiusPath, check_radius, linear_task
 from wdro_fw.plugins.registry import registry
 
 
@@ -63,7 +64,7 @@ class LinearDRO(TabularEstimator, ABC):
         self._check_loss(loss)
         X, y, weight = read_together(features.matrix, y, sample_weight)
         if not is_dask(X):
-            y = check_target(y, X.shape[0], loss)
+            y = target_of(loss).check(y, X.shape[0])
         problem = Problem(
             loss,
             (X, y),
@@ -78,7 +79,7 @@ class LinearDRO(TabularEstimator, ABC):
         if features.encoding and self.standardize:
             # In units of its own deviation, an indicator of a few empty cells would go almost
             # unpenalised, though other tables often lack those cells far more often.
-            problem.task.data.feature_scale[features.encoding.empty_indicators] = 0.5
+            linear_task(problem).data.feature_scale[features.encoding.empty_indicators] = 0.5
         return problem
 
     def _options(self) -> dict[str, Any]:
@@ -99,7 +100,8 @@ class LinearDRO(TabularEstimator, ABC):
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         features = self._read_features(X, sample_weight)
         problem, search = self._problem(features, y, sample_weight), None
-        data = problem.task.data
+        task = linear_task(problem)
+        data = task.data
         if is_searched:
             splits = folds_of(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
             search = search_path(problem, splits, self.n_jobs, self.solver, **self._options())
@@ -111,7 +113,7 @@ class LinearDRO(TabularEstimator, ABC):
         self._remember(features)
         self.solution_, self.radius_, self.n_iter_ = solution, problem.radius, solution.iterations
         self.radius_search_ = search
-        self.loss_: Loss = problem.task.loss
+        self.loss_: Loss = task.loss
         self.ambiguity_: AmbiguitySet = problem.ambiguity
         self.feature_scale_, self.target_scale_ = data.feature_scale, data.target_scale
         self._publish(problem)
@@ -137,7 +139,7 @@ class LinearDRO(TabularEstimator, ABC):
         columns = self.encoding_.columns if self.encoding_ else []
         return Summary(
             f"{type(self).__name__} with the {type(self.loss_).__name__} loss",
-            dict(zip(names, solution.coef.T.tolist(), strict=True)),
+            dict(zip(names, solution.linear_model.coef.T.tolist(), strict=True)),
             np.asarray(solution.intercept).tolist(),
             {column.name: describe_imputation(column) for column in columns if column.empty_cells},
             self.radius_,
@@ -155,7 +157,7 @@ class LinearDRO(TabularEstimator, ABC):
         """
         task, solution = self._task(X, y, sample_weight), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
-        found = self.ambiguity_.worst_case(task, radius, solution.coef, solution.intercept)
+        found = self.ambiguity_.worst_case(task, radius, *solution.linear_model)
         return replace(found, classes=getattr(self, "classes_", None))
 
     def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
@@ -163,7 +165,7 @@ class LinearDRO(TabularEstimator, ABC):
         matrix = self._matrix(X)
         check_rows(X=X, y=y, sample_weight=sample_weight)
         classes = getattr(self, "classes_", None)
-        y = check_target(y, matrix.shape[0], self.loss_, classes)
+        y = target_of(self.loss_).check(y, matrix.shape[0], classes)
         data = Dataset(
             matrix,
             self._encode(y),

@@ -11,13 +11,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
-from wdro_fw.data.checks import Array, check_floats, keyed, some_of
-from wdro_fw.data.dataset import check_sample_weight
+from wdro_fw.data.alignment import keyed
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_floats, some_of
+from wdro_fw.data.labels import check_labels, find_classes, listed, respelt
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
 from wdro_fw.data.partitioned.dataset import class_totals
-from wdro_fw.data.targets import check_labels, encode_labels, find_classes, listed, respelt
+from wdro_fw.data.weights import check_sample_weight
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.grouped import Grouped
 from wdro_fw.estimators.tabular import Features
@@ -54,7 +56,7 @@ class _Classifier(ClassifierMixin, LinearDRO):
     class_weight: Any
 
     def _check_loss(self, loss: Loss) -> None:
-        if loss.kind == "residual":
+        if not target_of(loss).has_labels:
             raise ValueError(f"loss={self.loss!r} is for responses; use it with DRORegressor.")
 
     def _loss_provides(self, method: str) -> bool:
@@ -101,12 +103,12 @@ class _Classifier(ClassifierMixin, LinearDRO):
     def _encode(self, y: Any) -> Array:
         if unknown := set(listed(y)) - set(listed(self.classes_)):
             raise ValueError(f"y has labels that the fit did not see: {sorted(unknown, key=str)}.")
-        return encode_labels(y, self.classes_, self.loss_)
+        return target_of(self.loss_).encode(y, self.classes_)
 
     def _publish(self, problem: Problem) -> None:
         self.classes_: Any = problem.classes
-        self.coef_ = np.atleast_2d(self.solution_.coef)
-        self.intercept_ = np.atleast_1d(self.solution_.intercept)
+        coef, intercept = self.solution_.linear_model
+        self.coef_, self.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)
 
     def decision_function(self, X: Any) -> Any:
         """The score of the second class, or with more than two classes, one column each."""
@@ -141,9 +143,7 @@ class _Classifier(ClassifierMixin, LinearDRO):
         """
         task, solution = self._task(X, y, sample_weight, by_class=False), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
-        return ErrorBounds(
-            *self.ambiguity_.error_bounds(task, radius, solution.coef, solution.intercept)
-        )
+        return ErrorBounds(*self.ambiguity_.error_bounds(task, radius, *solution.linear_model))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -4,8 +4,10 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
 
-from wdro_fw.data.checks import FILTER_LOCK, Array, IndexArray, check_count
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import check_count
 from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.filter_lock import FILTER_LOCK
 
 MOST_CLUSTERED_COLUMNS = 5000
 FEWEST_NEIGHBOURS = 10

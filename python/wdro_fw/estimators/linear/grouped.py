@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.checks import keyed, some_of, unmasked
+from wdro_fw.data.alignment import keyed
+from wdro_fw.data.arrays import unmasked
+from wdro_fw.data.checks import some_of
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.tables.columns import NumberColumn
@@ -100,7 +102,7 @@ def _by_name(groups: Any, names: list[Any]) -> Members:
         return {label: [position(name) for name in item] for label, item in lists.items()}
     if is_list(groups) and any(map(is_list, groups)):
         found = [[position(n) for n in (item if is_list(item) else [item])] for item in groups]
-        return {_joined(columns, names): columns for columns in found}
+        return _labelled(found, names)
     if is_list(groups) and len(groups) != len(names):
         raise ValueError(
             f"groups has {len(groups)} labels, but X has {len(names)} columns. To group some "
@@ -109,8 +111,19 @@ def _by_name(groups: Any, names: list[Any]) -> Members:
     return members_by_label(groups)
 
 
-def _joined(columns: list[int], names: list[Any]) -> Any:
-    return names[columns[0]] if len(columns) == 1 else "+".join(str(names[j]) for j in columns)
+def _labelled(groups: list[list[int]], names: list[Any]) -> Members:
+    """Each group under its columns' names: a+b, or (a+b) if a column or a group has that name."""
+    members: Members = {}
+    taken = set(names)
+    for columns in dict.fromkeys(map(tuple, groups)):
+        if len(columns) == 1:
+            label = names[columns[0]]
+        else:
+            label = "+".join(str(names[j]) for j in columns)
+            while label in taken or label in members:
+                label = f"({label})"
+        members[label] = list(columns)
+    return members
 
 
 def _clustered(
@@ -128,4 +141,4 @@ def _clustered(
     chosen = chosen[data.variance[first[chosen]] > 0]
     labels = cluster_columns(data, first[chosen], n_groups)
     clusters = [chosen[labels == label].tolist() for label in dict.fromkeys(labels.tolist())]
-    return {_joined(columns, names): columns for columns in clusters}
+    return _labelled(clusters, names)

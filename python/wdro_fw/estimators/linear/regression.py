@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.grouped import Grouped
@@ -16,11 +16,11 @@ from wdro_fw.modelling.problem import Problem
 
 class _Regressor(TabularRegressor, LinearDRO):
     def _check_loss(self, loss: Loss) -> None:
-        if loss.kind != "residual":
+        if target_of(loss).has_labels:
             raise ValueError(f"loss={self.loss!r} is for labels; use it with DROClassifier.")
 
     def _publish(self, problem: Problem) -> None:
-        self.coef_, self.intercept_ = self.solution_.coef, self.solution_.intercept
+        self.coef_, self.intercept_ = self.solution_.linear_model
 
     def predict(self, X: Any) -> Any:
         return self._from_scores(X, np.asarray)

@@ -8,7 +8,7 @@ their order.
 import numpy as np
 from scipy.special import chdtr, chdtri
 
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 TAIL = 0.025
 SEARCH_ROWS = 500

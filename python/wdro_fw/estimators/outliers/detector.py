@@ -6,19 +6,14 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from wdro_fw.data.checks import (
-    FILTER_LOCK,
-    Array,
-    Mask,
-    check_choice,
-    check_count,
-    check_flag,
-    check_number,
-)
-from wdro_fw.data.dataset import NORMAL_MAD, ROUNDING
+from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.checks import check_choice, check_count, check_flag, check_number
+from wdro_fw.data.dataset import NORMAL_MAD
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.rounding import ROUNDING
+from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.encoding import as_table
-from wdro_fw.data.tables.order import check_rows
-from wdro_fw.data.targets import check_responses
+from wdro_fw.data.vectors import check_responses
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.outliers.leverage import learn_leverage
 from wdro_fw.estimators.tabular import TabularRegressor

@@ -8,8 +8,10 @@ from scipy import sparse
 from scipy.linalg import qr
 from scipy.special import chdtri
 
-from wdro_fw.data.checks import Array, IndexArray
-from wdro_fw.data.dataset import NORMAL_MAD, as_dense, rounding_of
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.dataset import NORMAL_MAD
+from wdro_fw.data.matrix import as_dense
+from wdro_fw.data.rounding import rounding_of
 from wdro_fw.estimators.outliers.covariance import TAIL, robust_covariance
 
 MOST_ROWS = 10_000

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wdro_fw.data.checks import Array, as_array
-from wdro_fw.data.tables.order import check_rows
-from wdro_fw.data.targets import empty_rows
+from wdro_fw.data.arrays import Array, as_array
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.vectors import empty_rows
 
 
 class ReviewMetrics(NamedTuple):

@@ -6,18 +6,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from wdro_fw.data.checks import (
-    FILTER_LOCK,
-    Array,
-    IndexArray,
-    Mask,
-    as_array,
-    check_mask,
-    some_of,
-    unmasked,
-)
+from wdro_fw.data.arrays import Array, IndexArray, Mask, as_array, unmasked
+from wdro_fw.data.checks import check_mask, some_of
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.labels import check_labels, listed, sorted_labels
+from wdro_fw.data.spelling import plain_text
 from wdro_fw.data.tables.encoding import as_table
-from wdro_fw.data.targets import check_labels, empty_rows, listed, plain_text, sorted_labels
+from wdro_fw.data.vectors import empty_rows
 
 FEWEST_ROWS = 3
 BEYOND_CHANCE = 30

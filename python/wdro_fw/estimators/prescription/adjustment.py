@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.linear_model import RidgeCV
 
-from wdro_fw.data.checks import FILTER_LOCK, Array, IndexArray
-from wdro_fw.data.dataset import levelled
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.rounding import levelled
 from wdro_fw.estimators.linear.classification import DROClassifier
 from wdro_fw.estimators.prescription.support import column_units
 

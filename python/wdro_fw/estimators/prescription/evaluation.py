@@ -9,10 +9,11 @@ from joblib import Parallel, delayed
 from scipy.special import ndtri
 from sklearn.base import clone
 
-from wdro_fw.data.checks import Array, IndexArray, Mask, check_floats, check_number
-from wdro_fw.data.dataset import as_dense
-from wdro_fw.data.tables.order import check_rows
-from wdro_fw.data.targets import listed
+from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.data.checks import check_floats, check_number
+from wdro_fw.data.labels import listed
+from wdro_fw.data.matrix import as_dense
+from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.prescription.actions import (
     allowed_mask,

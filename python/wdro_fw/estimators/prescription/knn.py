@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from wdro_fw._native import core
-from wdro_fw.data.checks import Array, IndexArray, check_count
-from wdro_fw.data.dataset import as_dense, thread_count
-from wdro_fw.data.tables.order import in_column_order
+from wdro_fw.ambiguity.column_order import in_column_order
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import check_count
+from wdro_fw.data.dataset import thread_count
+from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.tabular import TabularRegressor
 

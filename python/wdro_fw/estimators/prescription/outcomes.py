@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from wdro_fw.data.checks import Array, by_label
-from wdro_fw.data.tables.order import in_column_order
+from wdro_fw.ambiguity.column_order import in_column_order
+from wdro_fw.data.alignment import by_label
+from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.grouped import Grouped
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor
 

@@ -9,18 +9,11 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import is_regressor
 
-from wdro_fw.data.checks import (
-    Array,
-    IndexArray,
-    Mask,
-    check_choice,
-    check_flag,
-    check_number,
-    some_of,
-)
-from wdro_fw.data.dataset import as_dense
-from wdro_fw.data.tables.order import check_rows
-from wdro_fw.data.targets import listed
+from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.data.checks import check_choice, check_flag, check_number, some_of
+from wdro_fw.data.labels import listed
+from wdro_fw.data.matrix import as_dense
+from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.prescription.actions import (
     allowed_mask,
     by_patient,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wdro_fw.data.checks import Array, Mask
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.kernels import weighted_knn
 
 # In the units of `column_units`.

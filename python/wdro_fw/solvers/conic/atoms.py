@@ -10,7 +10,7 @@ import numpy as np
 
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.solver import Settings
-from wdro_fw.data.checks import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.exceptions import SolverError
 from wdro_fw.solvers.conic.backends import run
 from wdro_fw.solvers.conic.transport import Piece, Space, TransportDual

@@ -10,7 +10,7 @@ from scipy import sparse
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import StagedProgram, Statement
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 from wdro_fw.losses.of_samples import AffinePieces, ConvexLoss, MaxAffine, SumOfMaxAffine
 from wdro_fw.solvers.conic.atoms import SHORTFALL, Atoms, worst_distribution
 from wdro_fw.solvers.conic.separable import line_pieces, on_a_line, rejoined

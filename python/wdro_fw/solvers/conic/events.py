@@ -15,7 +15,7 @@ from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.forms import take_in_order
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.supports import Region, slack_of
-from wdro_fw.data.checks import Array, IndexArray, Mask
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.solvers.conic.atoms import pulled_inside
 from wdro_fw.solvers.conic.backends import run
 from wdro_fw.solvers.conic.transport import Space, check_moves, rowwise_dual

@@ -21,19 +21,21 @@ from wdro_fw.contracts.forms import (
     StagedProgram,
     Statement,
 )
-from wdro_fw.contracts.task import Penalty
-from wdro_fw.data.checks import Array
+from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.data.arrays import Array
 from wdro_fw.losses.piecewise import PiecewiseLoss
 from wdro_fw.solvers.conic.backends import check_constraints
+from wdro_fw.solvers.conic.divergences import worst_mean
 
 
 class LinearModel:
     """Residuals are measured in `unit`, and the objective in `objective_unit`."""
 
     def __init__(self, form: Form) -> None:
+        assert isinstance(form.task, Task)
         self.task = task = form.task
         data, loss = task.data, task.loss
-        is_sparse, is_regression = sparse.issparse(data.X), loss.kind == "residual"
+        is_sparse, is_regression = sparse.issparse(data.X), not task.target.has_labels
         self.center = data.mean * (task.fit_intercept and not is_sparse)
         self.target_center = float(np.median(data.y)) if task.fit_intercept and is_regression else 0
         self.unit = self.objective_unit = 1.0
@@ -51,7 +53,7 @@ class LinearModel:
         size[size == 0] = 1
         self.prediction_unit = self.unit * data.target_scale
         self.coef_unit = self.prediction_unit / size
-        n_outputs = int(data.y.max()) + 1 if loss.kind == "multiclass" else 1
+        n_outputs = int(data.y.max()) + 1 if task.target.scores_each_class else 1
         self.variables = [cp.Variable(data.n_features) for _ in range(n_outputs)]
         self.offsets = (
             cp.Variable(n_outputs) if task.fit_intercept else cp.Constant(np.zeros(n_outputs))
@@ -66,7 +68,7 @@ class LinearModel:
         scores = [Z @ variable + self.offsets[k] for k, variable in enumerate(self.variables)]
         if is_regression:
             self.argument = (data.y - self.target_center) / self.prediction_unit - scores[0]
-        elif loss.kind == "margin":
+        elif task.target.is_signed:
             self.argument = cp.multiply(data.y, scores[0])
         else:
             own = sum(cp.multiply(data.y == k, score) for k, score in enumerate(scores))
@@ -117,7 +119,7 @@ def stages_of(form: Form) -> Sequence[Callable[[Any, Any], Statement]]:
         return form.stages
 
     def state(model: LinearModel, level: Any) -> Statement:
-        return Statement(*program(form, model, level), model.objective_unit * form.task.loss_unit)
+        return Statement(*program(form, model, level), model.objective_unit * model.task.loss_unit)
 
     return [state]
 
@@ -144,7 +146,7 @@ def _(form: ConicProgram, model: LinearModel, level: Any) -> Program:
 
 @program.register
 def _(form: ReweightedRisk, model: LinearModel, level: Any) -> Program:
-    return form.worst_mean(model.losses(), form.task.data.weight, level)
+    return worst_mean(form.divergence, model.losses(), form.task.data.weight, level)
 
 
 @program.register

@@ -9,7 +9,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 from wdro_fw.solvers.conic.scales import evaluate, uneven
 
 # cvxpy gives each atom a variable of its own, as large as the atom's value.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.contracts.decision import DecisionTask, keeping_values
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 MOST_SEPARATE_VARIABLES, MOST_SEPARATE_ENTRIES = 20, 300
 # The solver copes with a value that is within this factor of its scale.

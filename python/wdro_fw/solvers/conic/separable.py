@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 from wdro_fw.losses.of_samples import SumOfMaxAffine
 from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.conic.atoms import Atoms

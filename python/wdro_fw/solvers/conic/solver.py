@@ -13,18 +13,20 @@ from wdro_fw.contracts.forms import (
     PenalisedForm,
     ReweightedRisk,
     StagedProgram,
+    SupportedRisk,
 )
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 
 # cvxpy takes about 500 bytes for each entry of X.
 MOST_ENTRIES = 20_000_000
+FORMS = PenalisedForm, ReweightedRisk, SupportedRisk, StagedProgram, ConicProgram
 
 
 class CvxpySolver(Solver):
     """Clarabel, then HiGHS for a linear program, then SCS."""
 
     def refusal(self, form: Form) -> str | None:
-        if not isinstance(form, PenalisedForm | ReweightedRisk | StagedProgram | ConicProgram):
+        if not isinstance(form, FORMS):
             return f"it has no program for a {type(form).__name__}"
         loss = form.task.loss
         if not loss.provides("to_cvxpy"):
@@ -46,8 +48,10 @@ class CvxpySolver(Solver):
         return self.solve_path([form], settings)[0]
 
     def solve_path(self, forms: Sequence[Form], settings: Settings) -> list[Solution]:
+        from wdro_fw.solvers.conic.supported import staged
         from wdro_fw.solvers.conic.sweep import Sweep
 
+        forms = [staged(form) if isinstance(form, SupportedRisk) else form for form in forms]
         solutions: list[Solution] = []
         for _, family in groupby(forms, _family):
             alike = list(family)

@@ -79,5 +79,4 @@ class Sweep:
             v.id: np.array(v.project(np.zeros(v.shape)) if v.value is None else v.value, float)
             for v in form.task.variables
         }
-        coef = np.concatenate([[], *(values.ravel() for values in decisions.values())])
-        return Solution(coef, 0.0, value, None, status, steps, decisions=decisions)
+        return Solution(None, None, value, None, status, steps, decisions=decisions)

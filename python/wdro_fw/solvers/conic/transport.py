@@ -17,7 +17,7 @@ from scipy import sparse
 from wdro_fw.contracts.forms import Statement
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Region, check_inside
-from wdro_fw.data.checks import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.norms.weighted import Weighted
 
 MOST_MOVES = 3_000_000

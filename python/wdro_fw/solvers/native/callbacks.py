@@ -7,7 +7,7 @@ import numpy as np
 from wdro_fw._native import core
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.checks import Array
+from wdro_fw.data.arrays import Array
 
 EPSILON = float(np.finfo(float).eps)
 

@@ -17,8 +17,9 @@ from scipy.linalg.lapack import dpstrf
 from wdro_fw._native import core
 from wdro_fw.contracts.forms import PenalisedForm, ShiftedRisk
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.checks import Array, IndexArray
-from wdro_fw.data.dataset import as_dense, spread_rows, view_rows
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.dataset import spread_rows
+from wdro_fw.data.matrix import as_dense, view_rows
 
 EPSILON = float(np.finfo(float).eps)
 # A standardised combination of at least this size has coefficients of at most its inverse, so the
@@ -86,12 +87,12 @@ def felt_weights(task: Task, columns: IndexArray) -> Array:
     A loss of labels is flat on one side. A far row there sets a column's deviation, yet has no say
     in the fit.
     """
-    return task.data.weight if task.loss.kind == "residual" else bulk_weights(task, columns)
+    return bulk_weights(task, columns) if task.target.has_labels else task.data.weight
 
 
 def is_resolved(form: PenalisedForm) -> bool:
     """Whether each combination of weakly penalised columns is either sizeable or exactly zero."""
-    strength, data = penalty_strength(form), form.task.data
+    strength, data = penalty_strength(form), form.task.data.subsample
     if strength.min() >= RESOLUTION:
         return True
     columns = np.flatnonzero(strength < 100 * RESOLUTION)
@@ -102,7 +103,7 @@ def is_resolved(form: PenalisedForm) -> bool:
         columns = columns[np.unique(X.tocoo().col[differs])]
     if not 0 < columns.size <= MOST_TESTED_COLUMNS:
         return columns.size == 0
-    block = _Block.of(form.task, columns, strength[columns])
+    block = _Block.of(form.task.subsample, columns, strength[columns])
     # Fewer rows only make combinations smaller, so passing on some is passing on all.
     share = max(1000, 20 * columns.size) / data.n_rows
     some = [block.weight * spread_rows(0, data.n_rows, share)] if share < 0.5 else []

@@ -7,8 +7,9 @@ import numpy as np
 from wdro_fw._native import core
 from wdro_fw.contracts.forms import PenalisedForm
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.data.checks import Array, IndexArray
-from wdro_fw.data.dataset import Dataset, as_dense
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.matrix import as_dense
 from wdro_fw.norms.weighted import Weighted
 from wdro_fw.solvers.native.conditioning import EPSILON, RESOLUTION, bulk_weights, felt_weights
 

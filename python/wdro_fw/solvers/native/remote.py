@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from wdro_fw._native import core
-from wdro_fw.data.checks import Array
-from wdro_fw.data.dataset import view_rows
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.matrix import view_rows
 from wdro_fw.data.partitioned.dataset import BlockReader, PartitionedDataset
 
 

@@ -1,0 +1,74 @@
+"""A decision, from what users pass to `Problem`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.decision import DecisionTask, SampleLoss
+from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_flag
+from wdro_fw.data.rounding import levelled
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.samples import check_samples
+from wdro_fw.data.weights import check_shares
+from wdro_fw.losses.of_samples import AffinePieces
+from wdro_fw.modelling.decision_units import solve_decisions
+from wdro_fw.modelling.posed import PosedTask, Solve
+
+
+@dataclass
+class Decision(PosedTask):
+    task: DecisionTask
+    advice = "Restate the problem in units that bring its numbers closer together."
+
+    @classmethod
+    def of(
+        cls,
+        loss: SampleLoss,
+        data: object,
+        sample_weight: object,
+        constraints: Sequence[object],
+        standardize: bool,
+    ) -> Self:
+        from wdro_fw.solvers.conic.backends import check_constraints
+
+        if check_flag("standardize", standardize):
+            raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
+        check_rows(samples=data, sample_weight=sample_weight)
+        samples = levelled(check_samples(data))
+        if isinstance(loss, AffinePieces):
+            loss = loss.in_column_order(getattr(data, "columns", None))
+        loss.to_cvxpy(samples)  # so that a mismatch is reported now
+        shares = check_shares(sample_weight, len(samples))
+        return cls(DecisionTask(loss, samples, shares, tuple(check_constraints(constraints))))
+
+    def table_in(self, data: object) -> object:
+        return data
+
+    def reweighted(self, sample_weight: object) -> Self:
+        shares = check_shares(sample_weight, self.task.weight.size)
+        return replace(self, task=replace(self.task, weight=shares))
+
+    def solve_along(
+        self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
+    ) -> list[Solution]:
+        return solve_decisions(self.task, ambiguity, radii, solver, settings)
+
+    def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
+        raise ValueError("A decision has no automatic radius: pass a number as radius.")
+
+    def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
+        return ambiguity.decision_path_ends(self.task)
+
+    def publish(self, solution: Solution, radius: float, solve: Solve) -> None:
+        for variable in self.task.variables:
+            variable.save_value(solution.value(variable).copy())
+
+    def worst_case(
+        self, ambiguity: AmbiguitySet, solved: Callable[[], tuple[Solution, float]]
+    ) -> WorstCase:
+        solution, radius = solved()
+        with self.task.deciding(solution.decisions or {}):
+            return ambiguity.decision_worst_case(self.task, radius)

@@ -1,0 +1,161 @@
+"""A linear prediction, from what users pass to `Problem`."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from wdro_fw.ambiguity.constant_model import why_constant
+from wdro_fw.ambiguity.relief import relieved
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.arrays import Array, LabelArray
+from wdro_fw.data.checks import check_flag
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.labels import (
+    find_classes,
+)
+from wdro_fw.data.matrix import as_matrix
+from wdro_fw.data.partitioned.blocks import Blocks, is_dask
+from wdro_fw.data.partitioned.dataset import (
+    BlockReader,
+    PartitionedDataset,
+    class_totals,
+    read_partitions,
+)
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.exceptions import ConstantModelWarning
+from wdro_fw.modelling.dispatch import solve_forms
+from wdro_fw.modelling.posed import PosedTask, Solve
+
+
+@dataclass
+class Prediction(PosedTask):
+    task: Task
+    classes: LabelArray | None
+    advice = "Check for nearly collinear columns."
+
+    @classmethod
+    def of(
+        cls,
+        loss: Loss,
+        data: object,
+        sample_weight: object,
+        constraints: Sequence[object],
+        fit_intercept: bool,
+        standardize: bool,
+        n_threads: int | None,
+        names: Sequence[str] | None,
+    ) -> Self:
+        fit_intercept = check_flag("fit_intercept", fit_intercept)
+        functions = tuple(filter(callable, constraints))
+        if len(functions) < len(constraints):
+            raise ValueError(
+                "constraints must be functions of the coefficients, such as lambda coef: coef >= 0."
+            )
+        loss, rows, classes = _read_rows(loss, data, sample_weight, fit_intercept, n_threads, names)
+        if check_flag("standardize", standardize):
+            _use_standard_units(rows, loss, fit_intercept)
+        return cls(Task(loss, rows, fit_intercept, functions), classes)
+
+    def table_in(self, data: object) -> object:
+        return _as_pair(data)[0]
+
+    def reweighted(self, sample_weight: object) -> Self:
+        return replace(self, task=replace(self.task, data=self.task.data.reweighted(sample_weight)))
+
+    def solve_along(
+        self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
+    ) -> list[Solution]:
+        return solve_forms(
+            [ambiguity.form(self.task, radius) for radius in radii], solver, settings
+        )
+
+    def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
+        radius = ambiguity.auto_radius(self.task)
+        if isinstance(ambiguity, Wasserstein):
+            return relieved(radius, partial(ambiguity.form, self.task), solve)
+        return radius, solve(radius)
+
+    def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
+        return ambiguity.path_ends(self.task, solve)
+
+    def publish(self, solution: Solution, radius: float, solve: Solve) -> None:
+        if solution.status != "optimal":
+            return
+        if message := why_constant(self.task, radius, solution, solve):
+            warnings.warn(message, ConstantModelWarning, stacklevel=3)
+
+    def worst_case(
+        self, ambiguity: AmbiguitySet, solved: Callable[[], tuple[Solution, float]]
+    ) -> WorstCase:
+        if isinstance(self.task.data, PartitionedDataset):
+            raise ValueError(
+                "The worst case is as large as the data: pass rows that are in memory."
+            )
+        solution, radius = solved()
+        found = ambiguity.worst_case(self.task, radius, *solution.linear_model)
+        return replace(found, classes=self.classes)
+
+
+def _as_pair(data: object) -> tuple[Any, Any]:
+    """X and y as they were given, of whatever library."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise ValueError(f"data must be a pair (X, y); got a {type(data).__name__}.")
+    return data[0], data[1]
+
+
+def _read_rows(
+    loss: Loss,
+    data: object,
+    sample_weight: object,
+    centered: bool,
+    n_threads: int | None,
+    names: Sequence[str] | None,
+) -> tuple[Loss, Dataset, LabelArray | None]:
+    """The loss that suits the number of classes, the rows, and the sorted labels or None."""
+    (X, y), classes = _as_pair(data), None
+    check_rows(X=X, y=y, sample_weight=sample_weight)
+    names = list(X.columns) if hasattr(X, "columns") else names
+    if is_dask(X):
+        blocks = Blocks.of(X, y, sample_weight)
+        if target_of(loss).has_labels:
+            classes = class_totals(blocks)[0]
+            loss = _loss_for_classes(loss, len(classes))
+        read = BlockReader(target_of(loss), classes, names)
+        return loss, read_partitions(blocks, read, centered, n_threads), classes
+
+    X = as_matrix(X)
+    y = target_of(loss).check(y, X.shape[0])
+    if target_of(loss).has_labels:
+        classes = find_classes(y, sample_weight)
+        loss = _loss_for_classes(loss, len(classes))
+        y = target_of(loss).encode(y, classes)
+    return loss, Dataset(X, y, sample_weight, n_threads=n_threads, feature_names=names), classes
+
+
+def _use_standard_units(data: Dataset, loss: Loss, centered: bool) -> None:
+    data.standardize(centered)
+    if not target_of(loss).has_labels:
+        # A loss with a width of its own, such as Huber's, must not let wrong responses widen it.
+        probe = np.outer([-1, 1], np.geomspace(1e-4, 1e2, 7)).ravel()
+        has_width = not np.allclose(loss.value(2 * probe), 2**loss.degree * loss.value(probe))
+        spread = data.robust_target_spread if has_width else data.target_spread
+        data.target_scale = spread(centered) or 1.0
+
+
+def _loss_for_classes(loss: Loss, n_classes: int) -> Loss:
+    if n_classes == 2 or target_of(loss).scores_each_class:
+        return loss
+    if not loss.provides("multiclass"):
+        raise ValueError(
+            f"Only binary classification is supported by the {type(loss).__name__} loss, and y has "
+            f'{n_classes} classes. Use loss="logistic", or sklearn.multiclass.OneVsRestClassifier.'
+        )
+    return loss.multiclass()
