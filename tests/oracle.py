@@ -151,12 +151,13 @@ def solve(objective, constraints=()):
         with suppress(cp.SolverError):
             problem.solve(backend, warm_start=False, **options)
             if problem.status == cp.OPTIMAL:
-                break
-    return problem.value
+                return problem.value
+    raise AssertionError(f"The oracle found no optimum: its status is {problem.status}.")
 
 
 def assert_certified(solution, expected, slack=3e-8):
     """The reported interval is narrow and holds the true optimum."""
+    assert np.isfinite([expected, solution.objective, solution.lower_bound]).all()
     slack *= 1 + abs(expected)
     assert solution.status == "optimal"
     assert solution.gap <= 1e-6

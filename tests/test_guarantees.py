@@ -6,6 +6,7 @@ from hypothesis.extra.numpy import arrays
 from scipy.special import softmax
 
 import wdro_fw as wdro
+from compare import assert_allclose
 from wdro_fw.guarantees import grouping_bound, prescription_bound, risk_bound
 
 
@@ -54,4 +55,4 @@ def test_the_softmax_policy_costs_no_more_than_its_bound(costs, xi):
 
 def test_the_prescription_bound_by_hand():
     bound = prescription_bound([[1, 1]], [[2, 4]], 0.5)
-    np.testing.assert_allclose(bound, np.array([[2, 4]]) + 0.5 * (1 + 10) + 2 * np.log(2))
+    assert_allclose(bound, np.array([[2, 4]]) + 0.5 * (1 + 10) + 2 * np.log(2))

@@ -34,6 +34,7 @@ def worst_on_grid(values, distances, radius, order):
     plan = linprog(
         -values.ravel(), [distances.ravel() ** order], [radius**order], rows, [1 / n] * n
     )
+    assert plan.success, plan.message
     return -plan.fun
 
 

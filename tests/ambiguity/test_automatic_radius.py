@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import wdro_fw as wdro
+from compare import assert_allclose
 from oracle import INF
 
 
@@ -59,7 +60,7 @@ def test_a_weighted_sample_of_the_controls_gives_the_same_answer(ambiguity):
         model = wdro.DROClassifier(ambiguity=ambiguity)
         model.fit(X[kept], y[kept], np.where(y[kept], 0.1, 4))
         found.append([model.coef_[0, 0], model.intercept_[0]])
-    np.testing.assert_allclose(np.mean(found, axis=0), [1, -6.5], rtol=0.03, atol=0.15)
+    assert_allclose(np.mean(found, axis=0), [1, -6.5], rtol=0.03, atol=0.15)
 
 
 @pytest.mark.parametrize("kind", [wdro.DROClassifier, wdro.GWGLClassifier])

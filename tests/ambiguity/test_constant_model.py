@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import wdro_fw as wdro
+from compare import assert_array_equal
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((1000, 4))
@@ -44,7 +45,7 @@ def test_a_tied_response_gives_exact_zeros(radius):
     grouped, plain = wdro.GWGLRegressor(radius=radius), wdro.DRORegressor(radius=radius)
     for model in (grouped, plain):
         warning_of(model, COUNTS)
-        np.testing.assert_array_equal(model.coef_, 0)
+        assert_array_equal(model.coef_, 0)
     assert list(grouped.groups_kept_) == []
 
 

@@ -12,9 +12,10 @@ import pandas as pd
 import polars as pl
 import pytest
 from scipy import sparse
-from test_every_estimator import DECIDERS, LINEAR, PREDICTORS, X, Y, each, fit, output
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
+from every_estimator import DECIDERS, LINEAR, PREDICTORS, X, Y, each, fit, output
 from wdro_fw import kernels
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
@@ -38,19 +39,19 @@ def test_masked_cells_are_imputed_as_a_table_s_are(model, form, tmp_path):
     expected = fit(model, TABLE)
     wdro.save(fit(model, form(MASKED)), tmp_path / "model")
     found = wdro.load(tmp_path / "model")
-    np.testing.assert_allclose(output(found, form(MASKED)), output(expected, TABLE), atol=1e-5)
-    np.testing.assert_allclose(output(expected, MASKED), output(expected, TABLE))
-    np.testing.assert_allclose(output(found, X), output(expected, pd.DataFrame(X)), atol=1e-5)
+    assert_allclose(output(found, form(MASKED)), output(expected, TABLE), atol=1e-5)
+    assert_allclose(output(expected, MASKED), output(expected, TABLE))
+    assert_allclose(output(found, X), output(expected, pd.DataFrame(X)), atol=1e-5)
 
 
 @each(PREDICTORS)
 def test_nothing_masked_is_a_plain_array_whose_medians_are_kept(model):
     found, plain = fit(model, np.ma.array(X)), fit(model)
-    np.testing.assert_array_equal(output(found), output(plain, np.ma.array(X)))
+    assert_array_equal(output(found), output(plain, np.ma.array(X)))
     for name in ("coef_names_", "groups_", "feature_names_in_"):
         assert getattr(found, name, None) == getattr(plain, name, None)
     filled = np.where(GAPS, np.median(X, axis=0), X)
-    np.testing.assert_allclose(output(found, MASKED), output(plain, filled))
+    assert_allclose(output(found, MASKED), output(plain, filled))
     with pytest.raises(ValueError, match="X has masked cells"):
         output(plain, MASKED)
 
@@ -103,7 +104,7 @@ def test_masked_cells_are_refused_wherever_empty_ones_are():
 def test_a_masked_cell_is_no_therapy_and_no_review():
     prescriber = wdro.Prescriber("minimize").fit(X, Y, ARM)
     current = np.ma.masked_equal(np.where(ARM == 0, -1, ARM), -1)
-    np.testing.assert_array_equal(
+    assert_array_equal(
         prescriber.predict(X, current=current), prescriber.predict(X, current=current.tolist())
     )
     assert wdro.review_metrics([1, 1, 0], np.ma.array([1, 0, 0], mask=[0, 1, 0])).ppv == 1
@@ -135,7 +136,7 @@ def test_labels_and_actions_of_any_type(form):
     labels, known = form(CODES), wdro.DROClassifier(class_weight="balanced").fit(X, CODES)
     for rows in (X, da.from_array(X, (50, 3))):
         model = wdro.DROClassifier(class_weight="balanced").fit(rows, labels)
-        np.testing.assert_allclose(model.predict_proba(X), known.predict_proba(X), atol=1e-5)
+        assert_allclose(model.predict_proba(X), known.predict_proba(X), atol=1e-5)
         assert model.score(X, labels) == known.score(X, CODES)
         assert model.worst_case(X, labels).expected_loss == pytest.approx(
             known.solution_.objective, rel=1e-5
@@ -180,7 +181,7 @@ def test_weights_and_targets_of_any_numeric_type(model, form):
     expected = model.fit(X, CODES, 1 + ARM).coef_
     for rows in (X.astype(">f8"), X.astype(">f4"), da.from_array(X, (50, 3))):
         found = model.fit(rows, form(CODES), form(1 + ARM)).coef_
-        np.testing.assert_allclose(found, expected, atol=1e-6)
+        assert_allclose(found, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import wdro_fw as wdro
 import workloads
+from compare import assert_allclose, assert_array_equal
 from oracle import INF, LOSSES, NORMS, assert_certified, optimum, sample
 
 UNITS = {
@@ -33,7 +34,7 @@ def test_default_predictions_do_not_depend_on_units(model, units):
     expected = model.fit(X, y).predict(X)
     moved = X * x_scale + x_shift
     predicted = model.fit(moved, y * y_scale + y_shift).predict(moved)
-    np.testing.assert_allclose((predicted - y_shift) / y_scale, expected, atol=2e-5)
+    assert_allclose((predicted - y_shift) / y_scale, expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("solver", ["native", "cvxpy"])
@@ -60,7 +61,7 @@ def test_wild_responses_do_not_cost_accuracy():
     X, y = sample("residual", n=20_000)
     is_wild = np.arange(len(y)) % 10 == 0
     fits = [wdro.DRORegressor(radius=0).fit(X, y + is_wild * size) for size in (1e2, 1e9)]
-    np.testing.assert_allclose(fits[0].coef_, fits[1].coef_, atol=3e-3)
+    assert_allclose(fits[0].coef_, fits[1].coef_, atol=3e-3)
 
 
 @pytest.mark.parametrize("radius", [0, 0.05])
@@ -86,7 +87,7 @@ def test_constant_response_exact_fit_and_one_row(loss):
     ]:
         model = wdro.DRORegressor(loss, radius=radius).fit(rows, y)
         assert model.solution_.status == "optimal"
-        np.testing.assert_allclose(model.predict(rows), y, atol=1e-5)
+        assert_allclose(model.predict(rows), y, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", [wdro.DRORegressor(radius=1e12), wdro.GWGLRegressor(radius=1e12)])
@@ -94,7 +95,7 @@ def test_a_huge_radius_gives_the_median_and_a_warning(model):
     X, y = sample("residual", n=41)
     with pytest.warns(wdro.ConstantModelWarning, match="constant"):
         model.fit(X, y)
-    np.testing.assert_allclose(model.predict(X), np.median(y), atol=1e-6)
+    assert_allclose(model.predict(X), np.median(y), atol=1e-6)
 
 
 def separable(case):
@@ -156,8 +157,8 @@ def test_every_layout_gives_the_same_fit_and_is_left_unchanged(layout, shape):
     given, reference = LAYOUTS[layout](X), wdro.GWGLRegressor(radius=0.02).fit(X, y)
     model = wdro.GWGLRegressor(radius=0.02).fit(given, y)
     assert model.solution_.objective == pytest.approx(reference.solution_.objective, rel=1e-6)
-    np.testing.assert_allclose(model.predict(given), reference.predict(X), atol=1e-2)
-    np.testing.assert_array_equal(given.toarray() if sparse.issparse(given) else given, X)
+    assert_allclose(model.predict(given), reference.predict(X), atol=1e-2)
+    assert_array_equal(given.toarray() if sparse.issparse(given) else given, X)
 
 
 @pytest.mark.parametrize("layout", ["read-only", "fortran", "float32", "csr"])
@@ -175,4 +176,4 @@ def test_a_column_of_responses():
     X, y = sample("residual")
     with pytest.warns(UserWarning, match="column-vector"):
         model = wdro.DRORegressor().fit(X, y[:, None])
-    np.testing.assert_array_equal(model.coef_, wdro.DRORegressor().fit(X, y).coef_)
+    assert_array_equal(model.coef_, wdro.DRORegressor().fit(X, y).coef_)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 
 import wdro_fw as wdro
+from compare import assert_allclose
 
 pytestmark = pytest.mark.filterwarnings("error::wdro_fw.LevelWarning")
 
@@ -156,7 +157,7 @@ def test_every_type_of_column(expected, table, categorical):
         except ValueError as error:
             assert "'odd'" in str(error)
     else:
-        np.testing.assert_allclose(model.fit(table, y).predict(table), y, atol=1e-5)
+        assert_allclose(model.fit(table, y).predict(table), y, atol=1e-5)
         is_numbers = expected == "numbers" and categorical is None
         assert len(model.coef_names_) in ((1, 2) if is_numbers else (3, 4))
         assert not any("nan" in name.lower() or "<NA>" in name for name in model.coef_names_)
@@ -188,7 +189,7 @@ def test_any_name_of_a_column_is_matched(kind, names):
     expected = kind(categorical="a").fit(plain, y).predict(plain)
     for categorical in ([table.columns[0]], table.columns[:1]):
         model = kind(categorical=categorical).fit(table, y)
-        np.testing.assert_allclose(model.predict(table.iloc[:, ::-1]), expected, atol=1e-5)
+        assert_allclose(model.predict(table.iloc[:, ::-1]), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["a", 7, ("a", 1), DAYS[0]], ids=str)

@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 import wdro_fw as wdro
 import workloads
+from compare import assert_allclose, assert_array_equal
 from python_parts import ProxAbsolute, PythonL2
 from wdro_fw.data.partitioned.blocks import Blocks
 
@@ -115,6 +116,7 @@ def test_weights_offsets_and_unlike_chunks():
 def test_ties_take_newton_steps_and_gather_no_band(passes):
     X, y, groups, *_ = workloads.ties(60_000)
     assert_same_fit(wdro.GWGLRegressor(groups, 1e-5), (X, y), (split(X), split(y)))
+    assert passes[2:]
     assert all(result is None or np.shape(result) == (37, 31) for result in passes[2:])
 
 
@@ -135,7 +137,7 @@ def test_classifiers_with_one_class_in_each_partition(model, n_classes):
     assert_same_fit(model, (X, y), (split(X), split(y)))
     for method in ("predict", "decision_function", "predict_proba"):
         if predict := getattr(model, method, None):
-            np.testing.assert_array_equal(predict(split(X, (12_000, 0))).compute(), predict(X))
+            assert_array_equal(predict(split(X, (12_000, 0))).compute(), predict(X))
 
 
 def test_a_path_and_a_table_small_enough_to_fetch():
@@ -159,7 +161,7 @@ def test_a_parquet_folder_on_a_cluster(client, tmp_path):
         )
         predicted = model.predict(lazy[lazy.columns[::-1]]).compute()
         assert model.score(lazy, lazy["y"]) == pytest.approx(model.score(table, table["y"]))
-    np.testing.assert_allclose(predicted, model.predict(table))
+    assert_allclose(predicted, model.predict(table))
 
 
 def test_a_killed_worker_costs_time_and_not_the_answer(client, tmp_path):
@@ -180,7 +182,7 @@ def test_a_killed_worker_costs_time_and_not_the_answer(client, tmp_path):
         model = wdro.DRORegressor().fit(X.map_blocks(read_or_die, meta=X), y)
     client.wait_for_workers(2, timeout=60)
     assert (tmp_path / "killed").exists()
-    np.testing.assert_array_equal(model.coef_, expected)
+    assert_array_equal(model.coef_, expected)
 
 
 def test_folds_and_actions_run_on_joblibs_dask_backend(client):
@@ -201,7 +203,7 @@ def test_folds_and_actions_run_on_joblibs_dask_backend(client):
     assert tasks_run() >= before + 2
     with joblib.parallel_config("sequential"):
         for found, expected in zip(on_cluster, results(), strict=True):
-            np.testing.assert_allclose(found, expected)
+            assert_allclose(found, expected)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -214,7 +216,7 @@ def test_a_memory_map_is_read_in_place(dtype, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
-    np.testing.assert_array_equal(predicted, expected)
+    assert_array_equal(predicted, expected)
 
 
 LAZY = split(DOSE.X), split(DOSE.y)

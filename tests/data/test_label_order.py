@@ -7,6 +7,7 @@ import pytest
 from sklearn.model_selection import cross_val_score
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from wdro_fw import guarantees, kernels, plots
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
@@ -81,18 +82,16 @@ def test_parameters_are_matched_to_the_columns_by_label(call, columns):
         lambda values: pd.Series(values, columns).iloc[TURN],
         lambda values: pd.DataFrame(values, columns, columns).iloc[[1, 0, 2], TURN],
     )
-    np.testing.assert_allclose(found, call(table, np.array, np.array), atol=1e-7)
+    assert_allclose(found, call(table, np.array, np.array), atol=1e-7)
 
 
 def test_integer_labels_that_name_no_column_go_by_position_and_a_few_are_refused():
     table, caps = X.set_axis([1, 2, 3], axis=1), [1, 0.2, 0.1]
     expected = wdro.Portfolio(0, max_weight=caps).fit(table).weights_
     for given in (pd.Series(caps), pd.Series(caps, [9, 8, 7])):
-        np.testing.assert_allclose(
-            wdro.Portfolio(0, max_weight=given).fit(table).weights_, expected
-        )
+        assert_allclose(wdro.Portfolio(0, max_weight=given).fit(table).weights_, expected)
     as_text = wdro.Portfolio(0, max_weight=pd.Series({3: 0.1, 2: 0.2, 1: 1}))
-    np.testing.assert_allclose(as_text.fit(table.rename(columns=str)).weights_, expected)
+    assert_allclose(as_text.fit(table.rename(columns=str)).weights_, expected)
     with pytest.raises(ValueError, match="max_weight names 2, but X has 1, 2, 3"):
         wdro.Portfolio(0, max_weight=pd.Series({2: 0.5})).fit(table)
     with pytest.raises(ValueError, match="labelled 'b', 'a', 'z' where the columns are"):
@@ -101,13 +100,13 @@ def test_integer_labels_that_name_no_column_go_by_position_and_a_few_are_refused
 
 def test_the_bounds_of_a_box_are_matched_to_each_other():
     box = wdro.Box(pd.Series({"a": 0, "b": 5}), pd.Series({"b": 6, "a": 1}))
-    np.testing.assert_array_equal(box.bounds(2), [[0, 5], [1, 6]])
+    assert_array_equal(box.bounds(2), [[0, 5], [1, 6]])
 
 
 def test_a_labelled_norm_survives_saving(tmp_path):
     norm = wdro.Weighted(pd.Series({"c": 0.1, "a": 9, "b": 1}))
     wdro.save(model := wdro.DRORegressor(ambiguity=ball(norm)).fit(X, Y), tmp_path / "model")
-    np.testing.assert_array_equal(wdro.load(tmp_path / "model").fit(X, Y).coef_, model.coef_)
+    assert_array_equal(wdro.load(tmp_path / "model").fit(X, Y).coef_, model.coef_)
 
 
 @pytest.mark.parametrize("rows", [X, X.to_numpy()], ids=["table", "array"])
@@ -116,7 +115,7 @@ def test_weights_of_groups_and_classes_go_by_label(rows):
         weights = {"group_weights": form({1: 0.1, 0: 3}), "class_weight": form({1: 5, 0: 1})}
         return wdro.GWGLClassifier([0, 1, 1], **weights).fit(rows, LABEL).coef_
 
-    np.testing.assert_array_equal(coef(pd.Series), coef(dict))
+    assert_array_equal(coef(pd.Series), coef(dict))
 
 
 def test_every_argument_with_one_entry_per_row_is_checked():
@@ -187,7 +186,7 @@ def test_any_kind_of_index(index):
     table, y, model = X.set_axis(index), Y.set_axis(index), wdro.DRORegressor()
     expected = model.fit(X, Y).coef_
     for given in (y, y.to_numpy(), Y, Y.set_axis(Y.index + 30), Y.set_axis(index.copy(deep=True))):
-        np.testing.assert_array_equal(model.fit(table, given).coef_, expected)
+        assert_array_equal(model.fit(table, given).coef_, expected)
     with pytest.raises(ValueError, match="another order"):
         model.fit(table, y[::-1])
 

@@ -11,6 +11,7 @@ import pytest
 from sklearn import config_context
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from example_tables import patients
 from stored_models import CASES, answers, fit
 
@@ -61,7 +62,7 @@ def test_spellings_that_read_alike_are_one_level(kind, plain, other):
 def test_levels_that_read_differently_stay_apart_under_their_own_names(kind, levels):
     model = by_level(table := kind({"c": levels}))
     assert sorted(model.coef_names_) == sorted(f"c={level}" for level in levels)
-    np.testing.assert_allclose(model.predict(table), range(3), atol=1e-6)
+    assert_allclose(model.predict(table), range(3), atol=1e-6)
 
 
 @KINDS
@@ -106,7 +107,7 @@ def test_long_codes_keep_their_digits_beside_empty_cells(table):
     model = by_level(table)
     assert model.coef_names_ == ["c=(empty)", f"c={LONG}", f"c={LONG + 1}"]
     for rows in (table, pl.DataFrame({"c": CODES})):
-        np.testing.assert_allclose(model.predict(rows), range(3), atol=1e-6)
+        assert_allclose(model.predict(rows), range(3), atol=1e-6)
 
 
 @pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
@@ -117,7 +118,7 @@ def test_a_code_that_a_reader_made_a_number_is_found_both_ways(read, codes):
     texts, numbers = pd.DataFrame({"c": codes}), read(io.StringIO("\n".join(["c", *codes])))
     assert not isinstance(numbers["c"][0], str)
     for known, given in [(texts, numbers), (numbers, texts)]:
-        np.testing.assert_allclose(by_level(known).predict(given), range(len(codes)), atol=1e-6)
+        assert_allclose(by_level(known).predict(given), range(len(codes)), atol=1e-6)
 
 
 def test_long_codes_that_pandas_has_rounded_are_named():
@@ -207,7 +208,7 @@ def test_rows_of_no_weight_leave_no_trace(model, columns):
     plain = model(radius=0.02).fit(X, y)
     assert weighted.coef_names_ == plain.coef_names_
     assert weighted.summary().imputed == plain.summary().imputed
-    np.testing.assert_allclose(weighted.coef_, plain.coef_, atol=1e-4)
+    assert_allclose(weighted.coef_, plain.coef_, atol=1e-4)
     assert weighted.encoding_.columns[0].fill == X["age"].median()
 
 
@@ -240,4 +241,37 @@ def test_the_output_setting_of_scikit_learn_changes_nothing(output):
     with config_context(transform_output=output):
         found = results()
     for one, expected in zip(found, results(), strict=True):
-        np.testing.assert_array_equal(one, expected)
+        assert_array_equal(one, expected)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "are_one"),
+    [
+        ("fine", "\ufb01ne", True),
+        ("A1", "\uff21\uff11", True),
+        ("a b", "a\u00a0b", True),
+        ("Zo\u00eb", "Zoe\u0308", True),
+        ("m2", "m\u00b2", False),
+    ],
+)
+def test_labels_and_levels_are_spelt_by_one_rule(one, other, are_one):
+    texts, x = [one, other, "z"] * 10, np.arange(30.0)
+    classes = wdro.DROClassifier(radius=0.1).fit(x[:, None], texts).classes_
+    (column,) = wdro.DRORegressor(radius=0.1).fit(pd.DataFrame({"c": texts}), x).encoding_.columns
+    assert len(classes) == len(column.levels) == 3 - are_one
+
+
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ([["a", "b"]], {"(a+b)": ["a", "b"], "a+b": ["a+b"]}),
+        ([["a", "b"], ["a+b"]], {"(a+b)": ["a", "b"], "a+b": ["a+b"]}),
+        ([["a+b", "c"], ["a", "b+c"]], {"a+b+c": ["c", "a+b"], "(a+b+c)": ["a", "b+c"]}),
+    ],
+)
+def test_a_joined_label_differs_from_every_other_name(groups, expected):
+    cells = np.random.default_rng(0).standard_normal((40, 5))
+    table = pd.DataFrame(cells, columns=["a", "b", "c", "a+b", "b+c"])
+    found = wdro.GWGLRegressor(groups, 0.01).fit(table, cells.sum(axis=1)).groups_
+    assert {label: found[label] for label in expected} == expected
+    assert sorted(name for names in found.values() for name in names) == sorted(table)

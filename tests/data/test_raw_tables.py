@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from example_tables import patients
 
 X, Y = patients()
@@ -40,7 +41,7 @@ def test_the_encoding_is_the_one_written_by_hand():
     labels = np.repeat(X.columns, [1, 2, 4, 1, 4, 4])
     by_hand = wdro.GWGLRegressor(labels, 0.02, standardize=False).fit(matrix, Y)
     model = wdro.GWGLRegressor(None, 0.02, standardize=False, categorical=["site"]).fit(X, Y)
-    np.testing.assert_allclose(model.coef_, by_hand.coef_, atol=1e-7)
+    assert_allclose(model.coef_, by_hand.coef_, atol=1e-7)
     assert set(model.groups_kept_) == set(by_hand.groups_kept_)
     assert model.groups_["site"] == ["site=1", "site=2", "site=5", "site=10"]
     assert model.groups_["weight"] == ["weight", "weight (empty)"]
@@ -70,8 +71,8 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_other_ways_to_store_a_table_change_nothing(variant):
     table = VARIANTS[variant](X)
-    np.testing.assert_allclose(FITTED.predict(table), EXPECTED, atol=1e-9)
-    np.testing.assert_allclose(clone(MODEL).fit(table, Y).predict(X), EXPECTED, atol=0.02)
+    assert_allclose(FITTED.predict(table), EXPECTED, atol=1e-9)
+    assert_allclose(clone(MODEL).fit(table, Y).predict(X), EXPECTED, atol=0.02)
 
 
 def test_nullable_floats_alone_and_a_series_of_groups():
@@ -86,7 +87,7 @@ def test_nullable_floats_alone_and_a_series_of_groups():
 
 def test_a_boolean_and_two_words_give_the_same_model():
     worded = X.assign(smoker=np.where(X["smoker"], "yes", "no"))
-    np.testing.assert_allclose(clone(MODEL).fit(worded, Y).predict(worded), EXPECTED, atol=1e-6)
+    assert_allclose(clone(MODEL).fit(worded, Y).predict(worded), EXPECTED, atol=1e-6)
 
 
 def test_the_input_is_left_alone_and_extra_columns_are_ignored():
@@ -94,7 +95,7 @@ def test_the_input_is_left_alone_and_extra_columns_are_ignored():
     before = table.copy()
     clone(MODEL).fit(table, Y)
     pd.testing.assert_frame_equal(table, before)
-    np.testing.assert_array_equal(FITTED.predict(X.assign(stay=Y)), EXPECTED)
+    assert_array_equal(FITTED.predict(X.assign(stay=Y)), EXPECTED)
 
 
 def test_one_row_with_empty_cells_can_be_predicted():
@@ -115,14 +116,14 @@ def test_case_matters_only_between_levels_of_the_fit():
         shouted = FITTED.predict(
             X.assign(ward=X["ward"].str.upper(), site="0" + X["site"].astype(str))
         )
-    np.testing.assert_array_equal(shouted, EXPECTED)
+    assert_array_equal(shouted, EXPECTED)
 
     genes = pd.DataFrame({"gene": ["Aa", "aa", "bb"] * 20})
     with pytest.warns(wdro.LevelWarning, match="'gene' .* only in case.*'Aa', 'aa'"):
         model = wdro.DRORegressor(radius=0).fit(genes, [1, 5, 12] * 20)
     with pytest.warns(wdro.LevelWarning, match="'AA'"):
         predicted = model.predict(pd.DataFrame({"gene": ["Aa", "aa", "BB", "AA"]}))
-    np.testing.assert_allclose(predicted, [1, 5, 12, 6], atol=1e-6)
+    assert_allclose(predicted, [1, 5, 12, 6], atol=1e-6)
 
 
 def test_spaces_around_class_labels_do_not_matter():
@@ -277,4 +278,4 @@ def test_a_few_doses_months_or_ranks_are_levels(levels):
 def test_a_true_or_false_level_may_come_back_as_one_or_zero():
     table = X[["age"]].assign(smoker=np.asarray(Y) > np.median(Y))
     model = wdro.DRORegressor(categorical="smoker").fit(table, Y)
-    np.testing.assert_allclose(model.predict(table.astype({"smoker": int})), model.predict(table))
+    assert_allclose(model.predict(table.astype({"smoker": int})), model.predict(table))

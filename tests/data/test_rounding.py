@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from test_every_estimator import PREDICTORS, X, Y, each, fit, output
 
 import wdro_fw as wdro
+from compare import assert_allclose
+from every_estimator import PREDICTORS, X, Y, each, fit, output
 from wdro_fw.data.dataset import Dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
@@ -61,7 +62,7 @@ def test_rounding_within_and_between_partitions(n_rows, dtype):
     table = dd.from_pandas(pd.DataFrame(matrix, columns=list("abcd")), npartitions=4)
     for given in (da.from_array(matrix, (n_rows // 4, 4)), table):
         data = wdro.Problem("absolute", (given, matrix[:, 3])).task.data
-        np.testing.assert_allclose(data.variance, [0, 0, 0.25, 0.5], rtol=0.01)
+        assert_allclose(data.variance, [0, 0, 0.25, 0.5], rtol=0.01)
 
 
 @each(PREDICTORS)
@@ -76,9 +77,9 @@ def test_a_rounded_column_is_as_good_as_a_constant_one(model, form):
 
     found, expected = fit(model, with_column(noisy)), fit(model, with_column(dtype(0.3)))
     new = with_column(dtype(0.31))
-    np.testing.assert_allclose(output(found, new), output(expected, new), atol=1e-4)
+    assert_allclose(output(found, new), output(expected, new), atol=1e-4)
     if isinstance(model, wdro.Prescriber):
-        np.testing.assert_allclose(found.adjusted_means_, expected.adjusted_means_, atol=1e-6)
+        assert_allclose(found.adjusted_means_, expected.adjusted_means_, atol=1e-6)
         assert found.recommend(with_column(dtype(0.3))).supported.all()
 
 
@@ -86,7 +87,7 @@ def test_a_column_that_reveals_the_action_only_by_rounding_is_accepted():
     action = np.arange(150) % 2
     rows = np.column_stack([X, np.where(action, 0.3, 0.1 + 0.2)])
     found, expected = (wdro.Prescriber("minimize").fit(given, Y, action) for given in (rows, X))
-    np.testing.assert_allclose(found.adjusted_means_, expected.adjusted_means_, atol=1e-3)
+    assert_allclose(found.adjusted_means_, expected.adjusted_means_, atol=1e-3)
 
 
 def test_rounding_in_one_level_of_a_column_gives_no_leverage():
@@ -95,7 +96,7 @@ def test_rounding_in_one_level_of_a_column_gives_no_leverage():
         wdro.OutlierDetector().fit(rows, Y).rank(rows, Y, 150)
         for rows in (np.column_stack([X, dose]), np.column_stack([X, dose.round(9)]))
     )
-    np.testing.assert_allclose(np.sort(found.leverage), np.sort(expected.leverage))
+    assert_allclose(np.sort(found.leverage), np.sort(expected.leverage))
 
 
 def test_a_rounded_column_joins_no_cluster():

@@ -8,38 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
+from every_estimator import ALL, DECIDERS, LINEAR, PREDICTORS, X, Y, each, fit, output
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
-
-LINEAR = [wdro.DRORegressor(), wdro.GWGLRegressor(), wdro.DROClassifier(), wdro.GWGLClassifier()]
-PREDICTORS = [*LINEAR, wdro.OutlierDetector(), wdro.DROKNNRegressor(), wdro.Prescriber("minimize")]
-DECIDERS = [wdro.Portfolio(0.01), wdro.Newsvendor(3, 1, 0.01)]
-ALL = PREDICTORS + DECIDERS
-
-RNG = np.random.default_rng(0)
-X = RNG.integers(0, 200, (150, 3)).astype(float)
-Y = (X - 100) @ [0.02, -0.01, 0.005] + RNG.standard_t(4, 150)
-
-
-def each(models):
-    return pytest.mark.parametrize("model", models, ids=lambda model: type(model).__name__)
-
-
-def fit(model, X=X, y=Y, **parameters):
-    model = clone(model).set_params(**parameters)
-    if isinstance(model, wdro.Prescriber):
-        return model.fit(X, y, np.arange(len(y)) % 2)
-    return model.fit(X, y > np.median(y) if is_classifier(model) else y)
-
-
-def output(model, X=X):
-    for method in ("decision_function", "predict_outcomes", "predict"):
-        if hasattr(model, method):
-            return getattr(model, method)(X)
 
 
 @each(PREDICTORS)
@@ -51,7 +27,7 @@ def test_units_and_origins_do_not_matter(model, x_scale, x_shift, y_scale, y_shi
     moved = X * x_scale + x_shift
     found = output(fit(model, moved, Y * y_scale + y_shift), moved)
     found = found if is_classifier(model) else (found - y_shift) / y_scale
-    np.testing.assert_allclose(found, output(fit(model)), atol=1e-4)
+    assert_allclose(found, output(fit(model)), atol=1e-4)
 
 
 @each(DECIDERS)
@@ -78,7 +54,7 @@ def test_more_columns_than_rows(model):
 
 @each([model for model in PREDICTORS if not is_classifier(model)])
 def test_a_constant_or_tied_response(model):
-    np.testing.assert_allclose(output(fit(model, y=np.full(150, 7))), 7)
+    assert_allclose(output(fit(model, y=np.full(150, 7))), 7)
     assert np.abs(output(fit(model, y=(Y > 1.5).astype(int))) - 0.5).max() < 0.8
 
 
@@ -117,15 +93,15 @@ def read_only(array):
 def test_any_layout_gives_the_same_result_and_is_left_unchanged(model, layout):
     given = layout(X)
     found = output(fit(model, given, read_only(Y[:, None])), given)
-    np.testing.assert_allclose(found, output(fit(model)), rtol=1e-5, atol=1e-5)
-    np.testing.assert_array_equal(given, X)
+    assert_allclose(found, output(fit(model)), rtol=1e-5, atol=1e-5)
+    assert_array_equal(given, X)
 
 
 @each(ALL)
 def test_columns_are_matched_by_name(model):
     table = pd.DataFrame(X, columns=["a", "b", "c"])
     model = pickle.loads(pickle.dumps(fit(model, table)))
-    np.testing.assert_array_equal(output(model, table[["c", "a", "b"]]), output(model, table))
+    assert_array_equal(output(model, table[["c", "a", "b"]]), output(model, table))
     with pytest.raises(ValueError, match=r"lacks .*'b'"):
         output(model, table[["a", "c"]])
 
@@ -153,4 +129,4 @@ def test_from_several_threads_and_after_a_fork():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         forked = pool.map_async(fit_and_predict, positions).get(timeout=120)
     for known, *others in zip(expected, in_threads, forked, strict=True):
-        np.testing.assert_allclose(others, [known, known], rtol=1e-9)
+        assert_allclose(others, [known, known], rtol=1e-9)

@@ -11,10 +11,11 @@ import polars as pl
 import pytest
 from scipy import sparse
 from sklearn.base import clone
-from test_every_estimator import ALL, PREDICTORS, X, Y, each, fit, output
 
 import wdro_fw as wdro
-from wdro_fw.data.checks import FILTER_LOCK
+from compare import assert_allclose, assert_array_equal
+from every_estimator import ALL, PREDICTORS, X, Y, each, fit, output
+from wdro_fw.data.filter_lock import FILTER_LOCK
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
 
@@ -90,7 +91,7 @@ def test_a_subclass_may_have_another_signature(model):
             self.note = note
 
     assert clone(Preset("yours")).get_params() == {"note": "yours"}
-    np.testing.assert_array_equal(output(fit(Preset())), output(fit(model)))
+    assert_array_equal(output(fit(Preset())), output(fit(model)))
 
 
 @each(PREDICTORS)
@@ -103,9 +104,9 @@ def test_a_sparse_matrix_with_duplicates_is_left_as_it_is(model, form, dtype):
     given = form(tuple(part.copy() for part in parts), X.shape)
     for part in (given.data, given.indices, given.indptr):
         part.flags.writeable = False
-    np.testing.assert_allclose(output(fit(model, given), given), output(fit(model)), atol=1e-4)
+    assert_allclose(output(fit(model, given), given), output(fit(model)), atol=1e-4)
     for part, known in zip((given.data, given.indices, given.indptr), parts, strict=True):
-        np.testing.assert_array_equal(part, known)
+        assert_array_equal(part, known)
 
 
 def test_a_lazy_argument_may_itself_call_a_model():

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 
 import wdro_fw as wdro
+from compare import assert_allclose
 from oracle import sample, solve
 
 X, Y = sample("residual")
@@ -89,4 +90,4 @@ def test_sparse_rows_through_cvxpy():
         wdro.DRORegressor(solver="cvxpy").fit(matrix, Y)
         for matrix in (rows, sparse.csr_array(rows))
     ]
-    np.testing.assert_allclose(fits[0].coef_, fits[1].coef_, atol=1e-4)
+    assert_allclose(fits[0].coef_, fits[1].coef_, atol=1e-4)

@@ -3,6 +3,7 @@ import pytest
 
 import wdro_fw as wdro
 import workloads
+from compare import assert_allclose
 from oracle import INF, LOSSES, NORMS, assert_certified, optimum, sample
 
 CASES = [
@@ -50,7 +51,7 @@ def test_given_radii_are_answered_in_their_order():
     radii = [0.1, 0, 0.5, 0.1]
     path = wdro.DRORegressor().path(X, y, radii=radii)
     expected = [wdro.DRORegressor(radius=radius).fit(X, y).coef_ for radius in radii]
-    np.testing.assert_allclose(path.coefs, expected, atol=1e-5)
+    assert_allclose(path.coefs, expected, atol=1e-5)
 
 
 def test_progress_bar_appears_only_when_asked(capsys):

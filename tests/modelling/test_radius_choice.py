@@ -5,6 +5,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, TimeSeriesSplit
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from example_tables import real
 from oracle import INF, sample
 
@@ -31,15 +32,13 @@ def test_held_out_losses_equal_those_of_separate_fits(kind, cv, groups):
                 expected = -np.log(fold.predict_proba(X[test])[is_true]).mean()
             assert losses[k] == pytest.approx(expected, rel=5e-3)
     assert model.radius_ == search.radii[search.losses.mean(axis=0).argmin()]
-    np.testing.assert_allclose(
-        model.coef_, clone(model).set_params(radius=model.radius_).fit(X, y).coef_
-    )
+    assert_allclose(model.coef_, clone(model).set_params(radius=model.radius_).fit(X, y).coef_)
 
 
 def test_folds_in_other_processes_give_the_same_radius():
     X, y = sample("residual", n=120)
     first, second = (wdro.GWGLRegressor(radius="cv", n_jobs=n).fit(X, y) for n in (None, 2))
-    np.testing.assert_array_equal(first.radius_search_.losses, second.radius_search_.losses)
+    assert_array_equal(first.radius_search_.losses, second.radius_search_.losses)
 
 
 def test_unusable_folds_are_explained():
@@ -61,7 +60,7 @@ def test_there_are_no_more_folds_than_groups(kind):
     found = model.fit(X, y, groups=np.array(list("abcd"))[SITES]).radius_search_.losses
     expected = clone(model).set_params(cv=LeaveOneGroupOut()).fit(X, y, groups=SITES)
     assert len(found) == 4
-    np.testing.assert_allclose(found.mean(axis=0), expected.radius_search_.losses.mean(axis=0))
+    assert_allclose(found.mean(axis=0), expected.radius_search_.losses.mean(axis=0))
     with pytest.raises(ValueError, match="groups has only one label"):
         model.fit(X, y, groups=np.zeros(120))
 

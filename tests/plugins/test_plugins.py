@@ -58,11 +58,22 @@ def test_pieces_give_the_cvxpy_form():
 
 
 def test_a_prox_plugin_is_screened_like_a_built_in():
+    sizes = []
+
+    class Counted(ProxAbsolute):
+        def prox(self, x, step):
+            sizes.append(x.size)
+            return super().prox(x, step)
+
     data = sample("residual", n=30_000)
     plugin, built_in = (
-        wdro.Problem(loss, data, radius=0.01).solve() for loss in (ProxAbsolute(), "absolute")
+        wdro.Problem(loss, data, radius=0.01).solve() for loss in (Counted(), "absolute")
     )
-    assert plugin.solver == "native"
+    assert (plugin.solver, plugin.status) == ("native", "optimal")
+    # Without screening, the prox would see only the starting subsample and then all rows.
+    screened = [size for size in sizes if size not in (sizes[0], 30_000)]
+    assert len(screened) > sizes.count(30_000)
+    assert max(screened) < 3000
     assert plugin.objective == pytest.approx(built_in.objective, rel=1e-6)
 
 
@@ -130,3 +141,9 @@ def test_bad_pieces(pieces, message):
     loss = type("Bad", (wdro.PiecewiseLoss,), {"pieces": lambda self: ([0], pieces)})()
     with pytest.raises(ValueError, match=message):
         wdro.Problem(loss, sample("residual"), radius=0.1).solve()
+
+
+def test_an_unknown_kind_of_loss_is_named():
+    loss = type("Misspelt", (ProxHinge,), {"kind": "margins"})()
+    with pytest.raises(ValueError, match=r"kind of a loss .* got 'margins'"):
+        wdro.Problem(loss, sample("margin"), radius=0.1)

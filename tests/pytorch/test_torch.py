@@ -8,6 +8,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 
 import wdro_fw as wdro
+from compare import assert_allclose
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -119,7 +120,7 @@ def test_the_adversary_stays_in_the_ball_and_the_box(norm):
     assert found.x.shape == (16, 4, 1, 5, 5)
     assert 0 <= found.x.min() <= found.x.max() <= 1
     assert (found.y == y[:, None]).all()
-    np.testing.assert_allclose(found.weights.sum(dim=1), 1, rtol=1e-5)
+    assert_allclose(found.weights.sum(dim=1), 1, rtol=1e-5)
     lengths = (found.x - x[:, None]).flatten(2).norm(robust.p, dim=2)
     assert 0.25 < (found.weights * lengths**2).sum(dim=1).mean().sqrt() < 0.3 * 1.001
     losses = loss(model(found.x.flatten(0, 1)), found.y.flatten())

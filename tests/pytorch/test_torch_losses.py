@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import wdro_fw as wdro
+from compare import assert_allclose
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -111,7 +112,7 @@ def test_rows_that_do_not_count_take_no_part(how, options):
     torch.testing.assert_close(found.value, alone.value)
     torch.testing.assert_close(found.x[is_kept], alone.x)
     assert (found.x[~is_kept] == 99).all()
-    np.testing.assert_allclose(found.weights.sum(dim=1), 1)
+    assert_allclose(found.weights.sum(dim=1), 1)
     lengths = (found.x - x[:, None]).norm(robust.p, dim=2)
     spent = (found.weights * lengths**2).sum(dim=1)[is_kept].mean().sqrt()
     assert spent.item() == pytest.approx(0.5, rel=0.01)

@@ -15,6 +15,7 @@ from sklearn.base import clone
 import stored_models
 import stored_variants
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from stored_variants import LABELS, NAMED, NUMBERS, THREE, VARIANTS, Y, predictions
 from wdro_fw.storage import catalogue, migration
 from wdro_fw.storage.labels import LABEL_TYPES
@@ -90,7 +91,7 @@ def test_every_kind_of_parameter_and_all_that_a_fit_sets_is_in_the_schema(name, 
     model = stored_variants.fit(name)
     loaded = again(model)
     assert vars(loaded).keys() == vars(model).keys()
-    np.testing.assert_array_equal(predictions(name, loaded), predictions(name, model))
+    assert_array_equal(predictions(name, loaded), predictions(name, model))
     records = [node for _, node in nodes(unpack(tmp_path / "again")[0]) if "fields" in node]
     assert not any(node["fields"]["extra"]["items"] for node in records if "fit" in node["fields"])
 
@@ -101,7 +102,7 @@ def test_a_renamed_class_or_field_changes_only_the_catalogue(monkeypatch, tmp_pa
         labels: list
         magnitudes: np.ndarray
 
-    values = catalogue.Attribute("decisions", to_file=lambda d: d[0], from_file=lambda v: {0: v})
+    values = catalogue.Attribute("decisions", to_file=lambda d: d[7], from_file=lambda v: {7: v})
     solution = catalogue.CLASSES["decision_solution"]
     bindings = {
         "items": catalogue.Binding(Assets, {"names": "labels", "sizes": "magnitudes"}),
@@ -116,7 +117,7 @@ def test_a_renamed_class_or_field_changes_only_the_catalogue(monkeypatch, tmp_pa
     for version in (1, VERSION):
         model = wdro.load(file := SAVED / f"version_{version}" / "portfolio.wdro")
         assert (model.items_.labels, model.solution_.coef) == (["a", "b", "c"], None)
-        np.testing.assert_allclose(model.solution_.decisions[0][:3], model.weights_, atol=1e-6)
+        assert_allclose(model.solution_.decisions[7][:3], model.weights_, atol=1e-6)
     wdro.save(model, tmp_path / "m")
     assert unpack(tmp_path / "m") == unpack(file)
 
@@ -127,11 +128,11 @@ def test_stored_variants_keep_their_predictions_also_when_saved_again(folder, na
     expected = json.loads((folder / "answers.json").read_text())[name]
     model = wdro.load(folder / f"{name}.wdro")
     for each in (model, again(model)):
-        np.testing.assert_allclose(predictions(name, each), expected, rtol=1e-12, atol=1e-12)
+        assert_allclose(predictions(name, each), expected, rtol=1e-12, atol=1e-12)
         assert each.note_ == {"by": "a user"}
     unfitted = again(wdro.load(folder / f"{name}.unfitted.wdro"))
     assert vars(unfitted).keys() == unfitted.get_params(deep=False).keys()
-    np.testing.assert_allclose(
+    assert_allclose(
         predictions(name, unfitted.fit(*VARIANTS[name][1:])),
         predictions(name, stored_variants.fit(name)),
         atol=1e-9,
@@ -217,7 +218,7 @@ def test_a_damaged_array_is_refused(file, tmp_path):
                 continue
             assert is_free(path), (path, changed.dtype, changed.shape)
             if changed.shape != array.shape:
-                np.testing.assert_array_equal(answers(file, model), expected, str(path))
+                assert_array_equal(answers(file, model), expected, str(path))
         node.update(whole)
     assert refused >= 15
 
@@ -311,7 +312,7 @@ def test_labels_come_back_the_same(kind, again):
     model, portfolio = wdro.GWGLRegressor(radius=0).fit(table, Y), wdro.Portfolio(0).fit(table)
     assert_same_labels(again(model).groups_kept_, model.groups_kept_)
     for each in (model, portfolio):
-        np.testing.assert_allclose(again(each).predict(table.iloc[:, ::-1]), each.predict(table))
+        assert_allclose(again(each).predict(table.iloc[:, ::-1]), each.predict(table))
 
 
 @pytest.mark.parametrize("kind", ["M8[ns]", "M8[D]", "m8[ns]", "months"])

@@ -10,6 +10,7 @@ import pytest
 from sklearn.base import clone
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from stored_models import CASES, NUMBERS, Y, answers, fit
 from wdro_fw.plugins import registry
 
@@ -39,15 +40,15 @@ def test_a_loaded_model_answers_and_refits_like_the_original(name, tmp_path):
     loaded = wdro.load(tmp_path / "m")
     assert repr(loaded) == repr(model)
     assert vars(loaded).keys() == vars(model).keys()
-    np.testing.assert_array_equal(answers(name, loaded), answers(name, model))
+    assert_array_equal(answers(name, loaded), answers(name, model))
     refitted = fit(name, clone(loaded))
-    np.testing.assert_array_equal(answers(name, refitted), answers(name, model))
+    assert_array_equal(answers(name, refitted), answers(name, model))
 
 
 @pytest.mark.parametrize("file", sorted(FIXTURES.glob("*/*.wdro")), ids=lambda file: file.stem)
 def test_files_of_every_released_format_still_open(file):
     expected = json.loads((file.parent / "answers.json").read_text())[file.stem]
-    np.testing.assert_allclose(answers(file.stem, wdro.load(file)), expected, rtol=1e-6, atol=1e-9)
+    assert_allclose(answers(file.stem, wdro.load(file)), expected, rtol=1e-6, atol=1e-9)
 
 
 def test_every_kind_of_model_has_a_stored_file():
@@ -133,7 +134,7 @@ def test_random_damage_gives_an_error_or_the_same_model(path):
         except wdro.ModelFileError:
             refused += 1
         else:
-            np.testing.assert_array_equal(answers("grouped", loaded), expected)
+            assert_array_equal(answers("grouped", loaded), expected)
     assert refused > 300
 
 

@@ -104,7 +104,7 @@ class Dataset:
 
     @property
     def subsample(self) -> "Dataset":
-        """Rows in memory that stand for all. They are all of them, except for a Dask collection."""
+        """The rows in memory: all of them, or for a Dask collection, some that stand for all."""
         return self
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import wdro_fw as wdro
+from compare import assert_allclose
 from transport_oracle import (
     assert_in_ball,
     worst_on_grid,
@@ -32,7 +33,7 @@ def test_rsomes_portfolio():
     assert problem.solve(tol=1e-12).objective == pytest.approx(-1.1362073575769, abs=5e-13)
     model = wdro.Portfolio(0.01).fit(returns)
     assert model.solution_.objective == pytest.approx(-1.1362073575769, abs=1e-8)
-    np.testing.assert_allclose(model.weights_, x.value, atol=1e-6)
+    assert_allclose(model.weights_, x.value, atol=1e-6)
     worst = model.worst_case(returns)
     assert_in_ball(worst, returns, "l1", 1, 0.01, ball.support)
     assert worst.expected_loss == pytest.approx(-1.1362073575769, abs=1e-6)
@@ -112,13 +113,16 @@ def test_a_portfolio_cross_validates_and_keeps_its_limits():
     assert 0.05 <= model.weights_[0] <= model.weights_.max() <= 0.2
     search = model.radius_search_
     fold = clone(model).set_params(radius=search.radii[5]).fit(returns[10:])
-    losses, tau = -fold.predict(returns[:10]), fold.solution_.coef[-1] * fold.items_.sizes.mean()
+    losses, tau = (
+        -fold.predict(returns[:10]),
+        fold.solution_.decisions[0][-1] * fold.items_.sizes.mean(),
+    )
     expected = np.mean(losses + 10 * tau + 50 * np.maximum(losses - tau, 0))
     assert search.losses[0, 5] == pytest.approx(expected, rel=1e-4)
     worst_fifth = np.sort(-model.predict(returns))[-6:].mean()
     expected = model.predict(returns).mean() - 10 * worst_fifth
     assert model.score(returns[returns.columns[::-1]]) == pytest.approx(expected)
-    np.testing.assert_allclose(wdro.Portfolio(1).fit(returns).weights_, 0.1, atol=1e-6)
+    assert_allclose(wdro.Portfolio(1).fit(returns).weights_, 0.1, atol=1e-6)
 
 
 DEMAND = np.random.default_rng(0).gamma(4, 10, 51)

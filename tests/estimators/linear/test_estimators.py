@@ -12,6 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from oracle import INF, LOSSES, assert_certified, disjoint_groups, optimum, sample
 
 ESTIMATORS = [
@@ -46,7 +47,7 @@ def test_pipeline_grid_search_and_pickle(estimator):
     key = f"{pipeline.steps[1][0]}__radius"
     search = GridSearchCV(pipeline, {key: [0.01, 50]}, cv=3, error_score="raise").fit(X, y)
     assert search.best_params_ == {key: 0.01}
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
+    assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
 
 
 def test_grid_search_reaches_inside_the_parts():
@@ -71,7 +72,7 @@ def test_gwgl_solves_the_group_lasso_and_drops_whole_groups(name):
     model = kind(labels, 0.08, standardize=False).fit(X, y)
     assert_certified(model.solution_, optimum(loss, disjoint_groups(labels), X, y, 0.08))
     assert "c" not in model.groups_kept_
-    np.testing.assert_array_equal(model.coef_.ravel() != 0, np.isin(labels, model.groups_kept_))
+    assert_array_equal(model.coef_.ravel() != 0, np.isin(labels, model.groups_kept_))
     unpenalised = kind(labels, 0.08, group_weights={"c": 0}, standardize=False).fit(X, y)
     assert "c" in unpenalised.groups_kept_
 
@@ -96,7 +97,7 @@ def test_fractional_weights_matter_only_through_their_ratios():
     X, y = sample("residual")
     weight = np.random.default_rng(0).random(len(y))
     first, second = (wdro.DRORegressor().fit(X, y, weight * factor) for factor in (1e-6, 1e3))
-    np.testing.assert_allclose(first.coef_, second.coef_, atol=1e-7)
+    assert_allclose(first.coef_, second.coef_, atol=1e-7)
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [0, 1], [3.0, 7.0]], ids=str)
@@ -104,8 +105,8 @@ def test_any_labels_give_the_same_model(labels):
     X, y = sample("margin")
     named = np.array(labels)[(y > 0).astype(int)]
     model, reference = wdro.DROClassifier().fit(X, named), wdro.DROClassifier().fit(X, y)
-    np.testing.assert_array_equal(model.predict_proba(X), reference.predict_proba(X))
-    np.testing.assert_array_equal(model.predict(X) == labels[1], reference.predict(X) > 0)
+    assert_array_equal(model.predict_proba(X), reference.predict_proba(X))
+    assert_array_equal(model.predict(X) == labels[1], reference.predict(X) > 0)
     assert set(model.worst_case(X, named).y) == set(labels)
 
 
@@ -116,7 +117,7 @@ def test_radius_zero_is_plain_logistic_regression(kind, class_weight):
     y = y.clip(0).astype(int)
     ours = wdro.DROClassifier(radius=0, class_weight=class_weight).fit(X, y)
     theirs = LogisticRegression(C=1e12, tol=1e-12, class_weight=class_weight, solver="newton-cg")
-    np.testing.assert_allclose(ours.predict_proba(X), theirs.fit(X, y).predict_proba(X), atol=1e-6)
+    assert_allclose(ours.predict_proba(X), theirs.fit(X, y).predict_proba(X), atol=1e-6)
 
 
 def test_only_log_losses_have_probabilities():
@@ -163,16 +164,14 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
     before = model.predict(table)
     with pytest.raises(ValueError, match="NaN"):
         model.fit(np.full((40, 2), np.nan), y)
-    np.testing.assert_array_equal(model.predict(table), before)
+    assert_array_equal(model.predict(table), before)
 
 
 def test_class_weights_for_labels_that_look_like_numbers():
     X, y = sample("margin")
     labels = np.where(y > 0, "2", "1")
     model = wdro.DROClassifier(class_weight={"1": 10}).fit(X, labels)
-    np.testing.assert_allclose(
-        model.coef_, wdro.DROClassifier().fit(X, y, np.where(y > 0, 1, 10)).coef_
-    )
+    assert_allclose(model.coef_, wdro.DROClassifier().fit(X, y, np.where(y > 0, 1, 10)).coef_)
     assert set(model.worst_case(X[y > 0], labels[y > 0]).y) == {"2"}
     with pytest.raises(ValueError, match="mapping from the labels '1', '2'"):
         wdro.DROClassifier(class_weight={1: 10}).fit(X, labels)
@@ -185,4 +184,4 @@ def test_wrong_responses_do_not_widen_the_loss(loss):
     y = X @ [1, -2] + 0.3 * rng.standard_normal(2000)
     y[::10] += 1e5
     model = wdro.DRORegressor(loss).fit(X, y)
-    np.testing.assert_allclose([*model.coef_, model.intercept_], [1, -2, 0], atol=0.35)
+    assert_allclose([*model.coef_, model.intercept_], [1, -2, 0], atol=0.35)

@@ -6,6 +6,7 @@ from scipy import sparse
 
 import wdro_fw as wdro
 import workloads
+from compare import assert_allclose
 from example_tables import patients, real
 
 # The rows, from 1, that Rousseeuw and Leroy identify.
@@ -81,7 +82,7 @@ def test_the_ranked_table_follows_the_budget_and_the_kind_of_table():
     top = detector.rank(X, y, 5)
     assert top.index[:2].tolist() == ["p20", "p7"]
     assert top["observed"].tolist() == y[top.index].tolist()
-    np.testing.assert_allclose(top["score"] * detector.scale_, top["observed"] - top["expected"])
+    assert_allclose(top["score"] * detector.scale_, top["observed"] - top["expected"])
     assert len(detector.rank(X, y, 0.1)) == 30
     assert len(detector.rank(X, y, 10_000)) == 300
     assert sorted(detector.rank(X, y)["row"]) == np.flatnonzero(detector.flag(X, y)).tolist()

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from wdro_fw.kernels import softmax_prescription, weighted_knn
 
 
@@ -36,10 +37,8 @@ def test_the_search_is_exact_far_from_the_origin_and_with_ties(seed, n, p, level
         distances, indices = weighted_knn(
             reference, queries[chosen], weights, k, n_threads=n_threads
         )
-        np.testing.assert_array_equal(indices, expected[chosen])
-        np.testing.assert_array_equal(
-            distances, np.sqrt(np.take_along_axis(squared, expected, 1))[chosen]
-        )
+        assert_array_equal(indices, expected[chosen])
+        assert_array_equal(distances, np.sqrt(np.take_along_axis(squared, expected, 1))[chosen])
 
 
 def test_a_column_of_weight_zero_is_not_read():
@@ -66,7 +65,7 @@ def test_bad_searches(arguments, message):
 
 def test_softmax_matches_scipy_and_never_overflows():
     outcomes = np.random.default_rng(0).normal(1e4, 30, (3000, 5))
-    np.testing.assert_allclose(
+    assert_allclose(
         softmax_prescription(outcomes, 0.7), softmax(-0.7 * outcomes, axis=1), rtol=1e-9
     )
     extreme = [[-1e308, 1e308, -1e308]]
@@ -88,11 +87,11 @@ def test_tied_rows_share_the_weight_so_their_order_never_matters(k):
     (X, y), queries = tied_sample(), tied_sample(50, 1)[0] + [0.5, 0, 0]
     model = wdro.DROKNNRegressor(k).fit(X, y)
     weights = shared_weights(squared_distances(X, queries, model.regressor_.coef_**2), min(k, 400))
-    np.testing.assert_allclose(model.predict(queries), weights @ y)
+    assert_allclose(model.predict(queries), weights @ y)
     for found, expected in zip(model.neighbors(queries), weights, strict=True):
-        np.testing.assert_allclose(np.bincount(found.rows, found.weights, 400), expected)
+        assert_allclose(np.bincount(found.rows, found.weights, 400), expected)
     moved = wdro.DROKNNRegressor(k).fit(X[::-1] * 0.1 + 7, y[::-1] + 1e9)
-    np.testing.assert_allclose(moved.predict(queries * 0.1 + 7) - 1e9, weights @ y, atol=1e-5)
+    assert_allclose(moved.predict(queries * 0.1 + 7) - 1e9, weights @ y, atol=1e-5)
 
 
 @pytest.mark.parametrize("jitter", [0, 0.1])
@@ -114,4 +113,4 @@ def test_standard_errors_match_the_spread_over_fresh_samples():
         y = X[:, 0] + rng.standard_normal(500) * np.where(X[:, 0] > 0.5, 1.5, 1)
         mean, error = wdro.DROKNNRegressor(50).fit(X, y).predict([[0.2], [0.8]], return_std=True)
         predictions.append(mean), errors.append(error)
-    np.testing.assert_allclose(np.mean(errors, axis=0), np.std(predictions, axis=0), rtol=0.15)
+    assert_allclose(np.mean(errors, axis=0), np.std(predictions, axis=0), rtol=0.15)

@@ -7,6 +7,7 @@ from sklearn.model_selection import KFold, ShuffleSplit
 from sklearn.tree import DecisionTreeRegressor
 
 import wdro_fw as wdro
+from compare import assert_allclose, assert_array_equal
 from example_tables import real
 from policy_coverage import expected_costs, one_run, records
 
@@ -29,15 +30,15 @@ def test_without_the_guard_it_is_the_published_method(goal, sign):
         columns.append(outcomes[np.argsort(distances, axis=1)[:, :k]].mean(axis=1))
     predicted = np.column_stack(columns)
     odds = np.exp(-0.8 * sign * predicted)
-    np.testing.assert_allclose(model.predict_outcomes(NEW), predicted)
-    np.testing.assert_allclose(model.predict_proba(NEW), odds / odds.sum(axis=1, keepdims=True))
-    np.testing.assert_array_equal(model.predict(NEW), (sign * predicted).argmin(axis=1))
+    assert_allclose(model.predict_outcomes(NEW), predicted)
+    assert_allclose(model.predict_proba(NEW), odds / odds.sum(axis=1, keepdims=True))
+    assert_array_equal(model.predict(NEW), (sign * predicted).argmin(axis=1))
 
 
 def test_the_best_single_action_is_judged_after_adjustment():
     assert pd.Series(Y).groupby(NAMES[ACTION]).mean().idxmax() == "insulin"
     assert GUARDED.best_action_ == "insulin"
-    np.testing.assert_allclose(GUARDED.adjusted_means_, expected_costs(X).mean(axis=0), atol=0.15)
+    assert_allclose(GUARDED.adjusted_means_, expected_costs(X).mean(axis=0), atol=0.15)
 
 
 def test_the_default_is_left_only_for_a_gain_beyond_the_noise():
@@ -49,8 +50,8 @@ def test_the_default_is_left_only_for_a_gain_beyond_the_noise():
     is_clear = gain > 2 * np.sqrt(errors**2 + np.take_along_axis(errors, default, 1) ** 2)
     assert advice.supported.all()
     assert 0.1 < is_clear.any(axis=1).mean() < 0.9
-    np.testing.assert_array_equal(advice.action != NAMES[default[:, 0]], is_clear.any(axis=1))
-    np.testing.assert_array_equal(advice.probabilities > 0, is_clear | (default == np.arange(3)))
+    assert_array_equal(advice.action != NAMES[default[:, 0]], is_clear.any(axis=1))
+    assert_array_equal(advice.probabilities > 0, is_clear | (default == np.arange(3)))
 
 
 @pytest.mark.parametrize("difference", ["age", "level", "combination"])
@@ -116,14 +117,14 @@ def test_sampling_is_seeded_and_follows_the_probabilities():
     model = wdro.Prescriber("minimize", guard=False, xi=1).fit(X, Y, ACTION)
     same = np.tile(NEW[:1], (4000, 1))
     drawn = model.sample(same, random_state=3)
-    np.testing.assert_array_equal(drawn, model.sample(same, random_state=3))
-    np.testing.assert_allclose(np.bincount(drawn) / 4000, model.predict_proba(same)[0], atol=0.03)
+    assert_array_equal(drawn, model.sample(same, random_state=3))
+    assert_allclose(np.bincount(drawn) / 4000, model.predict_proba(same)[0], atol=0.03)
 
 
 def test_the_policy_does_not_depend_on_units_or_processes():
     moved = wdro.Prescriber("minimize", n_jobs=2).fit(X * 1e5 + 1e9, Y * 1e-8, NAMES[ACTION])
     expected = GUARDED.predict_proba(NEW)
-    np.testing.assert_allclose(moved.predict_proba(NEW * 1e5 + 1e9), expected, atol=1e-4)
+    assert_allclose(moved.predict_proba(NEW * 1e5 + 1e9), expected, atol=1e-4)
 
 
 def test_neighbors_are_rows_of_the_training_table():
@@ -148,7 +149,7 @@ def test_k_is_capped_for_a_small_action_and_a_constant_outcome_is_fine():
     model = wdro.Prescriber("minimize", wdro.DROKNNRegressor(50)).fit(X, Y, action)
     assert model.predict_outcomes(NEW)[:, 1] == pytest.approx(Y[:4].mean())
     flat = wdro.Prescriber("minimize").fit(X, np.ones(1500), ACTION)
-    np.testing.assert_allclose(flat.predict_proba(NEW).sum(axis=1), 1)
+    assert_allclose(flat.predict_proba(NEW).sum(axis=1), 1)
 
 
 def evaluate(**options):

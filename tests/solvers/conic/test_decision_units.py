@@ -6,6 +6,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 import wdro_fw as wdro
+from compare import assert_allclose
 
 DEMAND = np.random.default_rng(0).gamma(4, 10, 31)
 RETURNS = np.random.default_rng(0).normal([0.03, 0.05, 0.08], [0.02, 0.05, 0.1], (20, 3))
@@ -46,7 +47,7 @@ def test_the_constraints_may_set_the_scale(budget, spent, ball):
         problem = wdro.Problem(loss, returns, ambiguity=ball, radius=0.005, constraints=[limit])
         return np.array([problem.solve().objective, limit.dual_value * total, *x.value]) / total
 
-    np.testing.assert_allclose(solved(budget), solved(1), atol=1e-4)
+    assert_allclose(solved(budget), solved(1), atol=1e-4)
 
 
 @pytest.mark.parametrize("unit", [1e-8, 1e10])
@@ -64,7 +65,7 @@ def test_a_convex_loss_in_any_unit(unit, ball):
         )
         return np.array([problem.solve().objective, x.value]) / unit
 
-    np.testing.assert_allclose(solved(unit), solved(1), rtol=1e-5)
+    assert_allclose(solved(unit), solved(1), rtol=1e-5)
 
 
 def spare(size=()):

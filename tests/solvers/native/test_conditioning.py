@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import soak
 import wdro_fw as wdro
+from compare import assert_allclose
 from oracle import INF, LOSSES, NORMS, assert_certified, disjoint_groups, optimum, sample
 
 may_fall_short = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -172,7 +173,7 @@ def test_a_shared_column_stays_when_one_of_its_groups_is_left_out():
     X, y = sample("residual", p=3)
     model = wdro.GWGLRegressor([[0, 1], [1, 2]], 0.01, group_weights=[1, INF]).fit(X, y)
     alone = wdro.GWGLRegressor([0, 0], 0.01, group_weights=[1]).fit(X[:, :2], y)
-    np.testing.assert_allclose(model.coef_, [*alone.coef_, 0], rtol=1e-6)
+    assert_allclose(model.coef_, [*alone.coef_, 0], rtol=1e-6)
     assert model.groups_kept_ == [0]
     assert not wdro.GWGLRegressor(group_weights=[INF] * 3, radius=0).fit(X, y).coef_.any()
 

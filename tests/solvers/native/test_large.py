@@ -25,6 +25,7 @@ def lasso_quantile_optimum(X, y, radius, quantile=0.5):
     result = linprog(
         cost, A_eq=balance, b_eq=np.zeros(X.shape[1] + 1), bounds=bounds, method="highs-ipm"
     )
+    assert result.success, result.message
     return -result.fun / n
 
 

@@ -1,0 +1,33 @@
+"""One of each estimator, and one way to fit and read them all."""
+
+import numpy as np
+import pytest
+from sklearn.base import clone, is_classifier
+
+import wdro_fw as wdro
+
+LINEAR = [wdro.DRORegressor(), wdro.GWGLRegressor(), wdro.DROClassifier(), wdro.GWGLClassifier()]
+PREDICTORS = [*LINEAR, wdro.OutlierDetector(), wdro.DROKNNRegressor(), wdro.Prescriber("minimize")]
+DECIDERS = [wdro.Portfolio(0.01), wdro.Newsvendor(3, 1, 0.01)]
+ALL = PREDICTORS + DECIDERS
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(0, 200, (150, 3)).astype(float)
+Y = (X - 100) @ [0.02, -0.01, 0.005] + RNG.standard_t(4, 150)
+
+
+def each(models):
+    return pytest.mark.parametrize("model", models, ids=lambda model: type(model).__name__)
+
+
+def fit(model, X=X, y=Y, **parameters):
+    model = clone(model).set_params(**parameters)
+    if isinstance(model, wdro.Prescriber):
+        return model.fit(X, y, np.arange(len(y)) % 2)
+    return model.fit(X, y > np.median(y) if is_classifier(model) else y)
+
+
+def output(model, X=X):
+    for method in ("decision_function", "predict_outcomes", "predict"):
+        if hasattr(model, method):
+            return getattr(model, method)(X)
