@@ -264,9 +264,9 @@ def test_labels_and_levels_are_spelt_by_one_rule(one, other, are_one):
 @pytest.mark.parametrize(
     ("groups", "expected"),
     [
-        ([["a", "b"]], {"(a+b)": ["a", "b"], "a+b": ["a+b"]}),
-        ([["a", "b"], ["a+b"]], {"(a+b)": ["a", "b"], "a+b": ["a+b"]}),
-        ([["a+b", "c"], ["a", "b+c"]], {"a+b+c": ["c", "a+b"], "(a+b+c)": ["a", "b+c"]}),
+        ([["a", "b"]], {"a+b #2": ["a", "b"], "a+b": ["a+b"]}),
+        ([["a", "b"], ["a+b"]], {"a+b #2": ["a", "b"], "a+b": ["a+b"]}),
+        ([["a+b", "c"], ["a", "b+c"]], {"a+b+c": ["c", "a+b"], "a+b+c #2": ["a", "b+c"]}),
     ],
 )
 def test_a_joined_label_differs_from_every_other_name(groups, expected):

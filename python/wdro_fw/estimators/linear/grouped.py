@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -112,16 +113,16 @@ def _by_name(groups: Any, names: list[Any]) -> Members:
 
 
 def _labelled(groups: list[list[int]], names: list[Any]) -> Members:
-    """Each group under its columns' names: a+b, or (a+b) if a column or a group has that name."""
+    """Each group under its columns' names: "a+b", or "a+b #2" if that name is taken."""
     members: Members = {}
     taken = set(names)
     for columns in dict.fromkeys(map(tuple, groups)):
         if len(columns) == 1:
             label = names[columns[0]]
         else:
-            label = "+".join(str(names[j]) for j in columns)
-            while label in taken or label in members:
-                label = f"({label})"
+            joined = "+".join(str(names[j]) for j in columns)
+            choices = chain([joined], (f"{joined} #{k}" for k in count(2)))
+            label = next(name for name in choices if name not in taken and name not in members)
         members[label] = list(columns)
     return members
 
