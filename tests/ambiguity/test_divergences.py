@@ -69,8 +69,9 @@ def test_many_rows_sparse_rows_plugins_and_paths(name):
 @pytest.mark.parametrize("radius", ["auto", "cv"])
 @pytest.mark.parametrize("name", PHI)
 def test_estimators_take_them(name, radius):
-    X, y = sample("margin", n=150, p=2)
+    X, y = sample("margin", n=150, p=2, seed=1)
     model = wdro.DROClassifier(ambiguity=name, radius=radius).fit(X, y)
+    assert np.abs(model.coef_).max() > 0.01  # or the predictions would be the signs of rounding
     is_wrong, even = model.predict(X) != y, np.full(150, 1 / 150)
     expected = [sign * worst_mean(name, sign * is_wrong, even, 0.05) for sign in (-1, 1)]
     assert model.error_bounds(X, y, radius=0.05) == pytest.approx(expected, abs=1e-7)

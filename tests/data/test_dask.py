@@ -116,8 +116,10 @@ def test_weights_offsets_and_unlike_chunks():
 def test_ties_take_newton_steps_and_gather_no_band(passes):
     X, y, groups, *_ = workloads.ties(60_000)
     assert_same_fit(wdro.GWGLRegressor(groups, 1e-5), (X, y), (split(X), split(y)))
-    assert passes[2:]
-    assert all(result is None or np.shape(result) == (37, 31) for result in passes[2:])
+    # The last pass may only evaluate the model whose tiny coefficients were set to zero.
+    *steps, last = passes[2:]
+    assert {np.shape(result) for result in steps if result is not None} == {(37, 31)}
+    assert np.shape(last) in [(37, 31), (1, 1)]
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,7 @@ class Writer:
         if nw.dependencies.is_pandas_series(value):
             return self._series(value, where)
         if nw.dependencies.is_pandas_dataframe(value):
-            columns = self._array(np.asarray(value.columns), where)
-            return self._series(value, where) | {"type": "frame", "columns": columns}
+            return self._frame(value, where)
         if hasattr(value, "__array__") and not isinstance(value, np.generic):
             return self._array(np.asarray(value), where)
         record = value if isinstance(value, Record) else as_record(value, where)
@@ -49,6 +48,12 @@ class Writer:
         """Its labels decide which column or group an entry is for, even where they are integers."""
         values, labels = (self._array(np.asarray(part), where) for part in (series, series.index))
         return {"type": "series", "values": values, "labels": labels}
+
+    def _frame(self, frame: Any, where: str) -> dict[str, Any]:
+        """Column by column, since each has a type of its own."""
+        values = [self._array(np.asarray(column), where) for _, column in frame.items()]
+        labels, columns = (self._array(np.asarray(axis), where) for axis in frame.axes)
+        return {"type": "frame", "values": values, "labels": labels, "columns": columns}
 
     def _array(self, array: Any, where: str) -> dict[str, Any]:
         if array.dtype.kind not in RAW_KINDS:
@@ -79,8 +84,10 @@ class Reader:
             case "mapping":
                 return dict(self.read(node["items"]))
             case "frame":
-                parts = (self.read(node[key]) for key in ("values", "labels", "columns"))
-                return pandas().DataFrame(*parts)
+                frame = pandas().DataFrame(
+                    dict(enumerate(self.read(node["values"]))), self.read(node["labels"])
+                )
+                return frame.set_axis(self.read(node["columns"]), axis=1)
             case "series":
                 return pandas().Series(self.read(node["values"]), self.read(node["labels"]))
             case "objects":

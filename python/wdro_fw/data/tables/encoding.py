@@ -12,6 +12,7 @@ from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import some_of
+from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import (
     CategoryColumn,
@@ -33,7 +34,9 @@ def as_table(X: Any) -> Any:
     if not nw.dependencies.is_into_dataframe(X):
         return None
     table = nw.from_native(X, eager_only=True)
-    if table.implementation.is_pandas_like():
+    if not table.implementation.is_pandas_like():
+        return table
+    with FILTER_LOCK:
         # pandas holds big-endian columns, as from a FITS file, but cannot work on them.
         swapped = {
             name: dtype.newbyteorder("=")
@@ -41,7 +44,6 @@ def as_table(X: Any) -> Any:
             if isinstance(dtype, np.dtype) and not dtype.isnative
         }
         return nw.from_native(X.astype(swapped), eager_only=True) if swapped else table
-    return table
 
 
 def _key(name: Any) -> Any:
