@@ -1,1 +1,1 @@
-"""Conic programs that ambiguity sets and solvers share. These modules import cvxpy."""
+"""The route through cvxpy. All modules but `solver` import it, so import those only when needed."""
