@@ -1,1 +1,0 @@
-"""Conic programs that ambiguity sets and solvers share. These modules import cvxpy."""

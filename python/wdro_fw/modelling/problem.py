@@ -1,0 +1,259 @@
+"""The problem builder, on which the estimators sit."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from wdro_fw.ambiguity.column_order import in_column_order
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.decision import DecisionTask, SampleLoss
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.arrays import Array, LabelArray
+from wdro_fw.data.checks import check_count, check_floats, check_number
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.modelling.decision import Decision
+from wdro_fw.modelling.posed import PosedTask
+from wdro_fw.modelling.prediction import Prediction
+from wdro_fw.modelling.progress import progress_bar
+from wdro_fw.plugins.registry import registry
+
+LARGEST_RADIUS = 1e100
+COUNT_NAME = "radii, unless a list,"
+
+
+def check_radius(radius: object) -> float:
+    return check_number(
+        'radius, unless it is to be chosen ("auto" or "cv"),', radius, 0, LARGEST_RADIUS, "[]"
+    )
+
+
+def _check_radii(radii: ArrayLike) -> Array:
+    if np.size(radii) == 0:
+        raise ValueError("radii must not be empty.")
+    return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])
+
+
+@dataclass(frozen=True)
+class RadiusPath:
+    """One solution per radius.
+
+    `objectives` stacks their objectives, and `coefs` and `intercepts` those of linear models.
+    """
+
+    radii: Array
+    solutions: list[Solution]
+
+    @property
+    def coefs(self) -> Array:
+        return np.array([solution.linear_model.coef for solution in self.solutions])
+
+    @property
+    def intercepts(self) -> Array:
+        return np.array([solution.linear_model.intercept for solution in self.solutions])
+
+    @property
+    def objectives(self) -> Array:
+        return np.array([solution.objective for solution in self.solutions])
+
+
+class Problem:
+    """Minimise the worst expected loss of a linear model, or of a decision, over an ambiguity set.
+
+    Parameters
+    ----------
+    loss : the name or object of a prediction loss; or a `MaxAffine`, `MinAffine` or `ConvexLoss`.
+    data : for a prediction, (X, y), where X is an array, a SciPy sparse matrix or a Dask
+        collection, and is read in place where possible. For a decision, an (N, m) array of samples.
+    ambiguity : a registered name or an object.
+    radius : a distance. For a prediction it may be "auto".
+    constraints : for a decision, cvxpy constraints on its variables. For a prediction, functions
+        from the cvxpy vector of coefficients to constraints, such as `lambda coef: coef >= 0`; with
+        several classes they get one row per class.
+    standardize : measure distances in standard deviations of each column, and of a response.
+    n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
+    feature_names : for error messages; by default a table's own.
+    """
+
+    def __init__(
+        self,
+        loss: str | Loss | SampleLoss,
+        data: object,
+        *,
+        ambiguity: str | AmbiguitySet = "wasserstein",
+        radius: float | str = "auto",
+        constraints: object = (),
+        sample_weight: object = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        n_threads: int | None = None,
+        feature_names: Sequence[str] | None = None,
+    ) -> None:
+        self.ambiguity: AmbiguitySet = registry().find(AmbiguitySet, ambiguity)
+        self._radius = (
+            None if isinstance(radius, str) and radius == "auto" else check_radius(radius)
+        )
+        self._chosen_radius: float | None = None
+        given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
+        self._posed: PosedTask
+        if isinstance(loss, SampleLoss):
+            self._posed = Decision.of(loss, data, sample_weight, given, standardize)
+        else:
+            found: Loss = registry().find(Loss, loss)
+            options = fit_intercept, standardize, n_threads, feature_names
+            self._posed = Prediction.of(found, data, sample_weight, given, *options)
+        table = self._posed.table_in(data)
+        self._labelled_rows = table if hasattr(table, "iloc") else None
+        columns = getattr(table, "columns", None) if feature_names is None else feature_names
+        self.ambiguity = in_column_order(self.ambiguity, columns)
+
+    @property
+    def task(self) -> Task | DecisionTask:
+        return self._posed.task
+
+    @property
+    def classes(self) -> LabelArray | None:
+        """The sorted labels, for a classification loss. Of two, the second is coded +1."""
+        return self._posed.classes
+
+    @property
+    def radius(self) -> float:
+        """The radius as a number, also where "auto" was given. Finding that may take a solve."""
+        if self._radius is not None:
+            return self._radius
+        if self._chosen_radius is None:
+            solve = partial(self._at, "auto", Settings(), False)
+            self._chosen_radius, _ = self._posed.choose_radius(self.ambiguity, solve)
+        return self._chosen_radius
+
+    @radius.setter
+    def radius(self, radius: float) -> None:
+        self._radius = check_radius(radius)
+
+    def reweighted(self, sample_weight: object) -> Self:
+        """The same problem in the same units, with other weights on its rows."""
+        check_rows(X=self._labelled_rows, sample_weight=sample_weight)
+        other = copy(self)
+        other._posed, other._chosen_radius = self._posed.reweighted(sample_weight), None
+        return other
+
+    def solve(
+        self,
+        solver: str | Solver = "auto",
+        *,
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        verbose: bool = False,
+    ) -> Solution:
+        """Solve to a relative gap of `tol`. Any status but "optimal" comes with a warning.
+
+        A decision's variables are left with their values.
+        """
+        settings = _check_settings(tol, max_iter)
+        solution = self._solve(solver, settings, verbose)
+        self._posed.publish(solution, self.radius, partial(self._at, solver, settings, False))
+        return solution
+
+    def path(
+        self,
+        radii: int | ArrayLike = 30,
+        solver: str | Solver = "auto",
+        *,
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        verbose: bool = False,
+    ) -> RadiusPath:
+        """Solve for many radii, each started from its neighbour's solution.
+
+        A count gives the grid of `Problem.radii`. A list is answered in its own order.
+        """
+        settings = _check_settings(tol, max_iter)
+        grid = (
+            _check_radii(radii)
+            if np.ndim(radii)
+            else self.radii(check_count(COUNT_NAME, radii), solver)
+        )
+        order = np.argsort(-grid, kind="stable")
+        found = self._along(solver, settings, verbose, grid[order])
+        solutions = [found[k] for k in np.argsort(order)]
+        for radius, solution in zip(grid, solutions, strict=True):
+            _warn_unless_optimal(solution, radius, tol, self._posed.advice)
+        return RadiusPath(grid, solutions)
+
+    def worst_case(self, solution: Solution | None = None) -> WorstCase:
+        """The distribution on which a solution does worst. Without one, the problem is solved."""
+        return self._posed.worst_case(
+            self.ambiguity, lambda: (solution or self.solve(), self.radius)
+        )
+
+    def radii(self, count: int = 30, solver: str | Solver = "auto") -> Array:
+        """A geometric grid down from the radius at which the coefficients vanish, and then 0.
+
+        For a smooth penalty it starts where they nearly vanish, and for a decision at the spread
+        of the samples.
+        """
+        count = check_count(COUNT_NAME, count)
+        solve = partial(self._at, solver, Settings(), False)
+        top, bottom = self._posed.path_ends(self.ambiguity, solve)
+        return np.append(np.geomspace(top, bottom, count - 1), 0)
+
+    def _solve(self, solver: str | Solver, settings: Settings, verbose: bool) -> Solution:
+        """At the problem's own radius. The solves that choose "auto" end with the answer."""
+        solve = partial(self._at, solver, settings, verbose)
+        if self._radius is None:
+            self._chosen_radius, solution = self._posed.choose_radius(self.ambiguity, solve)
+        else:
+            solution = solve(self.radius)
+        _warn_unless_optimal(solution, self.radius, settings.tol, self._posed.advice)
+        return solution
+
+    def _at(
+        self, solver: str | Solver, settings: Settings, verbose: bool, radius: float
+    ) -> Solution:
+        return self._along(solver, settings, verbose, np.array([radius]))[0]
+
+    def _along(
+        self, solver: str | Solver, settings: Settings, verbose: bool, radii: Array
+    ) -> list[Solution]:
+        with progress_bar(radii.size, settings.tol) if verbose else nullcontext() as report:
+            return self._posed.solve_along(
+                self.ambiguity, radii, solver, replace(settings, report=report)
+            )
+
+
+def linear_task(problem: Problem) -> Task:
+    """The task of a problem that is known to be a prediction."""
+    assert isinstance(problem.task, Task)
+    return problem.task
+
+
+def _check_settings(tol: object, max_iter: object) -> Settings:
+    return Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
+
+
+def _warn_unless_optimal(solution: Solution, radius: float, tol: float, advice: str) -> None:
+    if solution.status == "optimal":
+        return
+    if solution.status == "no_minimizer":
+        message = (
+            f"No minimiser exists at radius {radius:.3g}: the classes are separable, wholly or in "
+            "part, so the loss keeps falling as the coefficients grow. Use a larger radius, at "
+            "order 1 and with every feature penalised."
+        )
+    else:
+        gap = "unknown" if solution.gap is None else f"{solution.gap:.2g}"
+        advice = "Raise max_iter." if solution.status == "iteration_limit" else advice
+        message = (
+            f"The {solution.solver} solver ended with the status {solution.status!r} at radius "
+            f"{radius:.3g}. The relative gap is {gap}, and tol is {tol:g}. {advice}"
+        )
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -1,0 +1,110 @@
+"""Which forms the compiled solver takes, and by which route each is solved."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from wdro_fw.contracts.divergences import compiled_ball
+from wdro_fw.contracts.forms import (
+    Form,
+    PenalisedForm,
+    RegularisedRisk,
+    ReweightedRisk,
+)
+from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.task import Penalty
+from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.norms.lp import Lp
+from wdro_fw.solvers.native.collinear import objective_floor, solve_with_care
+from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, solve_compiled
+from wdro_fw.solvers.native.conditioning import is_resolved
+
+# The solver writes out a plugin norm's Jacobian, which has this many rows and columns at most.
+MOST_PLUGIN_NORM_FEATURES = 6000
+
+
+class NativeSolver(Solver):
+    """A semismooth Newton augmented Lagrangian method in C++, which certifies its answer."""
+
+    priority = 100
+    certifies = True
+
+    def refusal(self, form: Form) -> str | None:
+        if isinstance(form, ReweightedRisk):
+            if isinstance(form.task.data, PartitionedDataset):
+                return "it takes no divergence ball on a Dask collection"
+            if form.task.target.scores_each_class:
+                return "it takes no divergence ball with the multiclass loss"
+            form = _unpenalised(form)
+        if type(form) not in OBJECTIVES:
+            return f"it has no kernel for a {type(form).__name__}"
+        assert isinstance(form, PenalisedForm)
+        factoring = form.penalty.norm.factoring(form.penalty.size)
+        loss, norm, by_class = form.task.loss, factoring.base, form.task.target.scores_each_class
+        if form.task.constraints:
+            return "it takes no constraints"
+        if by_class and np.bincount(factoring.source).max(initial=0) > 1:
+            # Each pair of classes may share out a column differently; the kernel shares it once.
+            return "it takes no overlapping groups with the multiclass loss"
+        methods = ["kernel"] if by_class else ["kernel", "derivative", "prox"]
+        if not any(map(loss.provides, methods)):
+            return f"the loss {type(loss).__name__} has neither derivative nor prox"
+        if not norm.provides("project"):
+            return f"the norm {type(norm).__name__} has no project method"
+        if not norm.provides("kernel") and form.penalty.size > MOST_PLUGIN_NORM_FEATURES:
+            return f"a norm written in Python may have at most {MOST_PLUGIN_NORM_FEATURES} features"
+        return None
+
+    def solve(self, form: Form, settings: Settings) -> Solution:
+        return self.solve_path([form], settings)[0]
+
+    def solve_path(self, forms: Sequence[Any], settings: Settings) -> list[Solution]:
+        balls = [
+            compiled_ball(form.divergence, form.radius)
+            if isinstance(form, ReweightedRisk)
+            else None
+            for form in forms
+        ]
+        plain = [_unpenalised(f) if ball else f for f, ball in zip(forms, balls, strict=True)]
+        # A stronger penalty only helps, so the test goes from the weakest until it passes.
+        order, data = sorted(range(len(forms)), key=lambda k: plain[k].weight), plain[0].task.data
+        solved: dict[int, Solution] = {}
+        if data.n_features >= data.subsample.n_rows:
+            # The test is costly here, and the likely exact fit needs no bound but the floor.
+            solved = dict(enumerate(solve_compiled(plain, balls, settings)))
+            order = [k for k in order if not _is_exact_fit(plain[k], solved[k], settings)]
+        for k in takewhile(lambda k: not is_resolved(plain[k]), order):
+            solved[k] = solve_with_care(forms[k], plain[k], balls[k], settings)
+        if rest := [k for k in range(len(forms)) if k not in solved]:
+            found = solve_compiled([plain[k] for k in rest], [balls[k] for k in rest], settings)
+            solved.update(zip(rest, found, strict=True))
+        return [self._confirmed(form, solved[k], settings) for k, form in enumerate(plain)]
+
+    def _confirmed(self, form: PenalisedForm, solution: Solution, settings: Settings) -> Solution:
+        """Rows of tiny weight may be all that overlap. Whether any do is asked at equal weights."""
+        data = form.task.data
+        if solution.status != "no_minimizer" or isinstance(data, PartitionedDataset):
+            return solution
+        if data.weight.max() <= 100 * data.weight[data.weight > 0].min():
+            return solution
+        even = replace(form.task, data=data.reweighted(1.0 * (data.weight > 0)))
+        if self.solve(replace(form, task=even), Settings()).status == "no_minimizer":
+            return solution
+        return by_gap(solution, settings)
+
+
+def is_ill_conditioned(form: Form) -> bool:
+    """Whether a solver that gives no bound is likely to stop far from the optimum, unawares."""
+    form = _unpenalised(form) if isinstance(form, ReweightedRisk) else form
+    return isinstance(form, PenalisedForm) and not form.task.constraints and not is_resolved(form)
+
+
+def _is_exact_fit(form: PenalisedForm, solution: Solution, settings: Settings) -> bool:
+    return solution.objective - objective_floor(form) <= settings.tol * solution.close_fit
+
+
+def _unpenalised(form: ReweightedRisk) -> PenalisedForm:
+    return RegularisedRisk(form.task, Penalty(Lp(2), np.ones(form.task.data.n_features)), 0.0)
