@@ -18,6 +18,7 @@ void bind_losses(py::module_& module);
 void bind_norms(py::module_& module);
 void bind_solver(py::module_& module);
 void bind_prescription(py::module_& module);
+void bind_decisions(py::module_& module);
 
 // Raises KeyboardInterrupt, or whatever else a signal handler raised. Call without the GIL.
 inline void poll_signals() {

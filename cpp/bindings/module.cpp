@@ -6,4 +6,5 @@ PYBIND11_MODULE(_core, module) {
   wdro::bindings::bind_norms(module);
   wdro::bindings::bind_solver(module);
   wdro::bindings::bind_prescription(module);
+  wdro::bindings::bind_decisions(module);
 }

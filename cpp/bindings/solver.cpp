@@ -108,6 +108,12 @@ Vector worst_of(Ball ball, const Vector& loss, const Vector& weight) {
   return worst_weights(ball, loss, weight, workers);
 }
 
+Vector pulled_inside(Ball ball, Vector q, const Vector& weight) {
+  require(q.size() == weight.size(), "one share per weight needed");
+  pull_into_ball(ball, weight, q);
+  return q;
+}
+
 }  // namespace
 
 void bind_solver(py::module_& module) {
@@ -128,7 +134,8 @@ void bind_solver(py::module_& module) {
       .value("total_variation", Divergence::kTotalVariation);
   py::class_<Ball>(module, "Ball", py::module_local())
       .def(py::init<Divergence, double>(), "divergence"_a, "radius"_a)
-      .def("worst_weights", worst_of, "loss"_a, "weight"_a);
+      .def("worst_weights", worst_of, "loss"_a, "weight"_a)
+      .def("pulled_inside", pulled_inside, "q"_a, "weight"_a);
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init(&make_program), "objective"_a, "loss"_a, "lipschitz"_a, "loss_floor"_a,
            "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a,

@@ -35,3 +35,7 @@ class ModelFileError(ValueError):
 
 class OverlapWarning(UserWarning):
     """The records hold few or no patients like these who received the action."""
+
+
+class Refusal(Exception):
+    """A solver found, only once it had compiled a form, that it cannot take it."""

@@ -198,6 +198,22 @@ struct Tuning {
     // Beyond this margin a row moves with the coefficients' rounding errors, in proportion.
     double far_margin = 100;
   } finish;
+
+  // The interior-point method for decisions. Its answer is judged apart from it.
+  struct {
+    double step_share = 0.99;       // of the way to the boundary; more stalls on curved cones
+    double short_predictor = 0.03;  // after a shorter one, its second-order term misleads
+    double least_centring = 1e-4;   // a greedier aim leaves the central path for good
+    // A step is refined until its leftover gradient is this share of what the accuracy allows.
+    double leftover_share = 1e-3;
+    int most_refinements = 4;
+    // Steps without a better iterate before giving up: few once rounding is the likely cause.
+    int patience = 25, patience_near_the_end = 4;
+    double near_the_end = 1e-7;
+    // An objective that cancels to below this share of its terms is measured against that share.
+    double least_scale_share = 1e-5;
+    double least_scale = 1e-9;  // where the optimum is zero, only the caller's unit gives a scale
+  } interior;
 };
 
 inline constexpr Tuning kTuning{};

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _Array: TypeAlias = NDArray[np.float64]
+_Indices: TypeAlias = NDArray[np.intp]
+_AffineFields: TypeAlias = tuple[_Indices, _Indices, _Array, _Array]
 _RequestFields: TypeAlias = tuple[int, int, float, float, _Array, _Array, float]
 _Remote: TypeAlias = tuple[int, int, Callable[[int, Request, int], _Array | None]]
 
@@ -78,6 +80,7 @@ class Divergence(_Enum):
 class Ball(_Bound):
     def __init__(self, divergence: Divergence, radius: float) -> None: ...
     def worst_weights(self, loss: _Array, weight: _Array) -> _Array: ...
+    def pulled_inside(self, q: _Array, weight: _Array) -> _Array: ...
 
 class Program(_Bound):
     def __init__(
@@ -143,6 +146,22 @@ def solve(
     report: Callable[[int, float], None] | None,
     remote: _Remote | None,
 ) -> list[Result]: ...
+def solve_decision(
+    cost: _Array,
+    offset: float,
+    constraints: _AffineFields,
+    kinds: _Indices,
+    sizes: _Indices,
+    blocks: int,
+    samples: _Array,
+    weight: _Array,
+    outputs: _AffineFields,
+    ball: Ball,
+    accuracy: float,
+    steps: int,
+    seconds: float,
+    threads: int,
+) -> tuple[_Array, _Array, _Array, float, int]: ...
 def nearest(
     reference: _Array, queries: _Array, weight: _Array, k: int, threads: int
 ) -> tuple[_Array, NDArray[np.intp]]: ...

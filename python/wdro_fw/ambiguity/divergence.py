@@ -10,7 +10,7 @@ from wdro_fw.ambiguity.slope_noise import equivalent_rows
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.divergences import Divergence, compiled_ball, level_of
-from wdro_fw.contracts.forms import Form, RegularisedRisk, ReweightedRisk, StagedProgram, Statement
+from wdro_fw.contracts.forms import DecisionRisk, Form, RegularisedRisk, ReweightedRisk
 from wdro_fw.contracts.part import Builtin
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Region, slack_of
@@ -38,16 +38,7 @@ class DivergenceBall(AmbiguitySet):
         return ReweightedRisk(task, self.divergence, radius)
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
-        from wdro_fw.solvers.conic.divergences import worst_mean
-
-        def state(_: Any, level: Any) -> Statement:
-            unit = task.loss_size()
-            losses = task.loss.to_cvxpy(task.samples) / unit
-            if radius == 0:
-                return Statement(task.weight @ losses, [], unit)
-            return Statement(*worst_mean(self.divergence, losses, task.weight, level), unit)
-
-        return StagedProgram(task, self.level(radius) if radius else 0, [state])
+        return DecisionRisk(task, radius, self.divergence)
 
     def auto_radius(self, task: Task) -> float:
         return min(self.confidence_factor * CONFIDENCE / equivalent_rows(task), 1)

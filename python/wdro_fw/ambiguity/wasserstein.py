@@ -11,6 +11,7 @@ from wdro_fw.ambiguity import adversary, radius_rules
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import (
+    DecisionRisk,
     Form,
     LabelFlipRisk,
     PenalisedForm,
@@ -23,7 +24,7 @@ from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.part import Builtin, Finder
 from wdro_fw.contracts.solver import Solution
-from wdro_fw.contracts.supports import Region
+from wdro_fw.contracts.supports import Region, check_inside
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
@@ -150,19 +151,22 @@ class Wasserstein(Builtin, AmbiguitySet):
     def _space(self, samples: Array, weight: Array, radius: float) -> Any:
         from wdro_fw.solvers.conic.transport import Space
 
+        return Space.of(samples, weight, *self._for_samples(samples), self.support, radius)
+
+    def _for_samples(self, samples: Array) -> tuple[Norm, float]:
+        """The norm and the order, where there is no target."""
         if self.target_cost is not None:
             raise ValueError("target_cost applies only to a prediction; use a Weighted norm here.")
-        order = 1.0 if self.order == "auto" else float(self.order)
-        return Space.of(
-            samples, weight, self.norm.sized(samples.shape[1], False), order, self.support, radius
-        )
+        norm = self.norm.sized(samples.shape[1], False)
+        return norm, 1.0 if self.order == "auto" else float(self.order)
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
-        from wdro_fw.solvers.conic.decisions import decision_program
-
         if self.order not in ("auto", 1, 2, math.inf):
             raise ValueError(f"For a decision, order must be 1, 2 or inf; got {self.order}.")
-        return decision_program(task, self._space(task.samples, task.weight, radius), radius)
+        norm, order = self._for_samples(task.samples)
+        norm.check_has_no_free_move(task.samples.shape[1])
+        check_inside(self.support, task.samples)
+        return DecisionRisk(task, radius, None, norm, order, self.support)
 
     def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
         """From the mean distance of the samples to their centre."""

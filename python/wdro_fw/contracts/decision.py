@@ -42,16 +42,13 @@ def keeping_values(variables: list[Any]) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class DecisionTask:
-    """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables.
-
-    `ordinary` holds values of the variables, by id, that are of the size of the solution.
-    """
+    """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables."""
 
     loss: SampleLoss
     samples: Array
     weight: Array
     constraints: tuple[Any, ...] = ()
-    ordinary: dict[int, Array] | None = None
+    n_threads: int = 1
 
     @cached_property
     def variables(self) -> list[Any]:
@@ -69,13 +66,3 @@ class DecisionTask:
                     raise ValueError("The solution belongs to another problem.")
                 variable.save_value(decisions[variable.id])
             yield
-
-    def loss_size(self, reach: Array | float = 0.0) -> float:
-        """How much the loss varies within `reach` of the samples, for ordinary decisions."""
-        distance = np.maximum(self.samples.std(axis=0), reach)
-        probe = self.samples[:: len(self.samples) // 200 + 1]
-        values = self.ordinary or {v.id: np.ones(v.shape) / v.size for v in self.variables}
-        with self.deciding(values), np.errstate(all="ignore"):
-            moved = [self.loss.value(probe + sign * distance) for sign in (-1, 0, 1)]
-        size = float(np.ptp(moved))
-        return size if 0 < size < np.inf else 1.0

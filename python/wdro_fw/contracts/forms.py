@@ -12,6 +12,7 @@ import numpy as np
 
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.divergences import Divergence, compiled_ball, level_of
+from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Region
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array
@@ -122,6 +123,21 @@ class SupportedRisk(Form):
     support: Region
 
 
+@dataclass(frozen=True)
+class DecisionRisk(Form):
+    """The largest mean loss of a decision over a ball.
+
+    That is a divergence ball if `divergence` is set, and otherwise a Wasserstein ball.
+    """
+
+    task: DecisionTask
+    radius: float
+    divergence: Divergence | None = None
+    norm: Norm | None = None
+    order: float = 1.0
+    support: Region | None = None
+
+
 def take_in_order(order: Any, amounts: Array, budget: float) -> Array:
     """The part of each amount that is taken when they are taken in `order` up to a total."""
     taken = np.empty_like(amounts)
@@ -155,13 +171,16 @@ class ConicProgram(Form):
 class Statement:
     """A cvxpy objective, in units of `unit`, and the constraints that define it.
 
-    Once it is solved, `is_exact` says whether that answers the true problem.
+    Once it is solved, `is_exact` says whether that answers the true problem. `value` gives the
+    objective of the decision alone, with the statement's own variables set as well as they can be.
+    Without it, `objective` is evaluated and `constraints` count towards the violation.
     """
 
     objective: Any
     constraints: list[Any]
     unit: float = 1.0
     is_exact: Callable[[], bool] = lambda: True
+    value: Callable[[], float] | None = None
 
 
 @dataclass(frozen=True)

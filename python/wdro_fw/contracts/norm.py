@@ -111,6 +111,13 @@ class Norm(Part, ABC):
         """The entries that move at no cost, so that their coefficients must be zero."""
         return np.bincount(self.factoring(size).source, minlength=size) == 0
 
+    def check_has_no_free_move(self, size: int) -> None:
+        if self.left_out(size).any():
+            raise ValueError(
+                "A group of infinite weight moves at no cost, which is supported only for a "
+                "prediction with no support. Drop those columns instead."
+            )
+
 
 def _minimise(objective: Any, constraints: list[Any]) -> None:
     import cvxpy as cp

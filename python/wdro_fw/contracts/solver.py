@@ -1,5 +1,7 @@
 """The contract of a solver, and what goes in and out of one."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +11,9 @@ from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.part import Part
 from wdro_fw.data.arrays import Array
 
-Status = Literal["optimal", "iteration_limit", "inaccurate", "no_minimizer"]
+Status = Literal[
+    "optimal", "iteration_limit", "time_limit", "inaccurate", "uncertified", "no_minimizer"
+]
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,11 @@ class Settings:
     tol: float = 1e-6
     max_iter: int = 5000
     report: Callable[[int, float], None] | None = None
+    #: When to stop, on the clock of `time.monotonic`.
+    deadline: float = math.inf
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
 
 
 class Coefficients(NamedTuple):
@@ -36,7 +45,10 @@ class Solution:
     decisions : the values of a decision's variables, by their ids. `value` looks one up.
     objective : the worst-case expected loss of the model or decision.
     lower_bound : no model has a smaller objective. None if there is no certificate.
-    status : "optimal" only if the solver converged and `gap`, where there is one, is within `tol`.
+    violation : the largest breach of a constraint, relative to that constraint's own terms.
+    status : "optimal" only if `violation` and `gap` are within `tol`. A plugin loss that states no
+        lower bound has no gap, and is "optimal" once the solver converges. "uncertified" means
+        that the constraints hold but no bound was found.
     solver, reason : which solver ran, and why that one.
     close_fit : an objective below this counts as an exact fit, and the gap is relative to this.
     """
@@ -51,6 +63,7 @@ class Solution:
     reason: str = ""
     close_fit: float = field(default=1e-300, repr=False)
     decisions: dict[int, Array] | None = field(default=None, repr=False)
+    violation: float = field(default=0.0, repr=False)
 
     @property
     def linear_model(self) -> Coefficients:

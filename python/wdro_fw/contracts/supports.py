@@ -98,11 +98,19 @@ def slack_of(C: Array, d: Array, points: Array) -> Array:
     return np.where(np.abs(slack) <= 1e-14 * (np.abs(points) @ np.abs(C).T), 0, slack)
 
 
-def check_inside(support: Region | None, points: Array) -> tuple[Array, Array]:
-    """The faces of the support, and each point's slack."""
+def faces_and_slack(support: Region | None, points: Array) -> tuple[Array, Array]:
     size = points.shape[1]
     C, d = (np.zeros((0, size)), np.zeros(0)) if support is None else support.faces(size)
-    slack = slack_of(C, d, points)
+    return C, slack_of(C, d, points)
+
+
+def check_inside(support: Region | None, points: Array) -> None:
+    if isinstance(support, Box):
+        lower, upper = support.bounds(points.shape[1])
+        is_above = lower.max() == -np.inf or (points.min(axis=0) >= lower).all()
+        if is_above and (upper.min() == np.inf or (points.max(axis=0) <= upper).all()):
+            return
+    C, slack = faces_and_slack(support, points)
     if (is_outside := np.any(slack < 0, axis=1)).any():
         row = int(is_outside.argmax())
         columns = np.flatnonzero(C[slack[row].argmin()])
@@ -111,4 +119,3 @@ def check_inside(support: Region | None, points: Array) -> tuple[Array, Array]:
             f"with {points[row, columns].tolist()} in the columns {columns.tolist()}. Check their "
             "units, or widen the support."
         )
-    return C, slack

@@ -21,7 +21,7 @@ def check_samples(samples: Any, name: str = "samples") -> Array:
         if (table := as_table(samples)) is not None and table.columns:
             samples = np.column_stack([_numbers(series, name) for series in table.iter_columns()])
         array = check_array(unmasked(samples), ensure_2d=False, dtype=np.float64, input_name=name)
-    if np.abs(array).max() > LARGEST_VALUE:
+    if max(array.max(), -array.min()) > LARGEST_VALUE:
         raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
     return np.asarray(array.reshape(len(array), -1))
 

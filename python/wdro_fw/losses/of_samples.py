@@ -119,15 +119,19 @@ class SumOfMaxAffine(SampleLoss):
         ones, pairs = np.ones((len(samples), 1)), zip(self.slopes, self.intercepts, strict=True)
         return cp.sum(cp.maximum(*(samples * a + ones @ b[None] for a, b in pairs)), axis=1)
 
-    def combined(self) -> MaxAffine:
-        count, size = self.slopes.shape
+    @staticmethod
+    def choices(count: int, size: int) -> list[tuple[int, ...]]:
+        """Each way to pick one of `count` pieces for each of `size` coordinates."""
         if count**size > MOST_COMBINED_PIECES:
             raise ValueError(
                 f"With this ball, {size} items make {count**size:,} pieces, and the limit is "
                 f"{MOST_COMBINED_PIECES}. Any number of items works with the l1 norm at order 1 or "
                 "the l2 norm at order 2, and a Box that bounds each side for all items or none."
             )
-        choices = list(product(range(count), repeat=size))
+        return list(product(range(count), repeat=size))
+
+    def combined(self) -> MaxAffine:
+        choices, size = self.choices(*self.slopes.shape), self.slopes.shape[1]
         return MaxAffine(
             [self.slopes[choice, range(size)] for choice in choices],
             [sum(self.intercepts[k][j] for j, k in enumerate(choice)) for choice in choices],

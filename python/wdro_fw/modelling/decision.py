@@ -4,24 +4,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_flag
+from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.rounding import levelled
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples
 from wdro_fw.data.weights import check_shares
 from wdro_fw.losses.of_samples import AffinePieces
-from wdro_fw.modelling.decision_units import solve_decisions
+from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.modelling.posed import PosedTask, Solve
+from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 
 
 @dataclass
 class Decision(PosedTask):
     task: DecisionTask
-    advice = "Restate the problem in units that bring its numbers closer together."
+    advice = "Bounds on the variables, and costs of less extreme ratios, make a certificate easier."
 
     @classmethod
     def of(
@@ -31,18 +35,33 @@ class Decision(PosedTask):
         sample_weight: object,
         constraints: Sequence[object],
         standardize: bool,
+        n_threads: int | None,
     ) -> Self:
-        from wdro_fw.solvers.conic.backends import check_constraints
-
         if check_flag("standardize", standardize):
             raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
         check_rows(samples=data, sample_weight=sample_weight)
         samples = levelled(check_samples(data))
         if isinstance(loss, AffinePieces):
             loss = loss.in_column_order(getattr(data, "columns", None))
-        loss.to_cvxpy(samples)  # so that a mismatch is reported now
         shares = check_shares(sample_weight, len(samples))
-        return cls(DecisionTask(loss, samples, shares, tuple(check_constraints(constraints))))
+        samples = samples if samples.flags.forc else np.ascontiguousarray(samples)
+        task = DecisionTask(loss, samples, shares, tuple(constraints), thread_count(n_threads))
+        if not isinstance(loss, MatrixPieces):
+            from wdro_fw.solvers.programs import admission
+
+            admission.check_constraints(constraints)
+            admission.reserve_ids(task)
+            admission.check_expressions(loss.expressions(samples))
+            # So that a mismatch is reported now.
+            loss.to_cvxpy(samples[:1] if isinstance(loss, AffinePieces) else samples)
+        return cls(task)
+
+    def __setstate__(self, state: dict[str, DecisionTask]) -> None:
+        vars(self).update(state)
+        if not isinstance(self.task.loss, MatrixPieces):
+            from wdro_fw.solvers.programs.admission import reserve_ids
+
+            reserve_ids(self.task)
 
     def table_in(self, data: object) -> object:
         return data
@@ -54,7 +73,8 @@ class Decision(PosedTask):
     def solve_along(
         self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
     ) -> list[Solution]:
-        return solve_decisions(self.task, ambiguity, radii, solver, settings)
+        forms = [ambiguity.decision_form(self.task, radius) for radius in radii]
+        return solve_forms(forms, solver, settings)
 
     def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
         raise ValueError("A decision has no automatic radius: pass a number as radius.")

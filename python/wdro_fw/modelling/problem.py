@@ -1,5 +1,7 @@
 """The problem builder, on which the estimators sit."""
 
+import math
+import time
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
@@ -106,7 +108,7 @@ class Problem:
         given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
         self._posed: PosedTask
         if isinstance(loss, SampleLoss):
-            self._posed = Decision.of(loss, data, sample_weight, given, standardize)
+            self._posed = Decision.of(loss, data, sample_weight, given, standardize, n_threads)
         else:
             found: Loss = registry().find(Loss, loss)
             options = fit_intercept, standardize, n_threads, feature_names
@@ -152,13 +154,16 @@ class Problem:
         *,
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
+        time_limit: float | None = None,
         verbose: bool = False,
     ) -> Solution:
         """Solve to a relative gap of `tol`. Any status but "optimal" comes with a warning.
 
-        A decision's variables are left with their values.
+        `solver` is "auto", a solver, a registered name, or one of cvxpy's backends such as "SCS".
+        After `time_limit` seconds, the best answer so far is returned with its gap. A decision's
+        variables are left with their values.
         """
-        settings = _check_settings(tol, max_iter)
+        settings = _check_settings(tol, max_iter, time_limit)
         solution = self._solve(solver, settings, verbose)
         self._posed.publish(solution, self.radius, partial(self._at, solver, settings, False))
         return solution
@@ -170,13 +175,14 @@ class Problem:
         *,
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
+        time_limit: float | None = None,
         verbose: bool = False,
     ) -> RadiusPath:
         """Solve for many radii, each started from its neighbour's solution.
 
         A count gives the grid of `Problem.radii`. A list is answered in its own order.
         """
-        settings = _check_settings(tol, max_iter)
+        settings = _check_settings(tol, max_iter, time_limit)
         grid = (
             _check_radii(radii)
             if np.ndim(radii)
@@ -236,8 +242,15 @@ def linear_task(problem: Problem) -> Task:
     return problem.task
 
 
-def _check_settings(tol: object, max_iter: object) -> Settings:
-    return Settings(check_number("tol", tol, 0, 1, "()"), check_count("max_iter", max_iter))
+def _check_settings(tol: object, max_iter: object, time_limit: object) -> Settings:
+    seconds = (
+        math.inf if time_limit is None else check_number("time_limit", time_limit, closed="(]")
+    )
+    return Settings(
+        check_number("tol", tol, 0, 1, "()"),
+        check_count("max_iter", max_iter),
+        deadline=time.monotonic() + seconds,
+    )
 
 
 def _warn_unless_optimal(solution: Solution, radius: float, tol: float, advice: str) -> None:
@@ -251,7 +264,10 @@ def _warn_unless_optimal(solution: Solution, radius: float, tol: float, advice: 
         )
     else:
         gap = "unknown" if solution.gap is None else f"{solution.gap:.2g}"
-        advice = "Raise max_iter." if solution.status == "iteration_limit" else advice
+        limits = {"iteration_limit": "Raise max_iter.", "time_limit": "Raise time_limit."}
+        advice = limits.get(solution.status, advice)
+        if solution.violation > tol:
+            gap += f", a constraint is breached by {solution.violation:.2g} of its terms"
         message = (
             f"The {solution.solver} solver ended with the status {solution.status!r} at radius "
             f"{radius:.3g}. The relative gap is {gap}, and tol is {tol:g}. {advice}"

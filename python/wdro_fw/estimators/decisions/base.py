@@ -10,9 +10,10 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw.ambiguity.column_order import in_column_order
-from wdro_fw.contracts.ambiguity import WorstCase
+from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.part import Builtin
+from wdro_fw.contracts.solver import Solution
 from wdro_fw.data.alignment import keyed
 from wdro_fw.data.arrays import Array, IndexArray, unmasked
 from wdro_fw.data.checks import check_floats, check_number, some_of
@@ -25,10 +26,10 @@ from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.modelling.cross_validation import search_radius, searches_radius
 from wdro_fw.modelling.problem import Problem
+from wdro_fw.plugins.registry import registry
+from wdro_fw.solvers.programs.matrix_pieces import VECTOR, MatrixPieces
 
 GRID_SIZE = 12
-# The key of the decision in `solution_.decisions`. A cvxpy id would differ in each process.
-VECTOR = 0
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Items:
 
 
 class DecisionEstimator(TabularEstimator, ABC):
-    """A decision is a vector, which the model states as one cvxpy variable of entries near one."""
+    """A decision is a vector, of entries near one, whose loss and constraints are matrices."""
 
     radius: float | str
     ambiguity: Any
@@ -61,8 +62,7 @@ class DecisionEstimator(TabularEstimator, ABC):
     n_jobs: int | None
 
     @abstractmethod
-    def _model(self, items: Items) -> tuple[Any, list[Any]]:
-        """The loss and the constraints."""
+    def _model(self, items: Items) -> MatrixPieces: ...
 
     @abstractmethod
     def _default_ambiguity(self) -> Any: ...
@@ -76,15 +76,21 @@ class DecisionEstimator(TabularEstimator, ABC):
         assert self.solution_.decisions is not None
         return self.solution_.decisions[VECTOR]
 
-    def _problem(self, samples: Array, weight: Array, items: Items, radius: Any = 0) -> Problem:
-        loss, constraints = self._model(items)
-        ambiguity = self._default_ambiguity() if self.ambiguity is None else self.ambiguity
+    def _problem(
+        self, samples: Array, weight: Array, items: Items, radius: Any = 0, in_cvxpy: bool = False
+    ) -> Problem:
+        """A plugin's ambiguity set and a worst case need the loss in cvxpy."""
+        given = self._default_ambiguity() if self.ambiguity is None else self.ambiguity
+        ambiguity = registry().find(AmbiguitySet, given)
+        task = DecisionTask(loss := self._model(items), samples, weight)
+        if in_cvxpy or not isinstance(ambiguity, Builtin):
+            task = loss.in_cvxpy(task)
         return Problem(
-            loss,
+            task.loss,
             samples,
-            ambiguity=in_column_order(ambiguity, items.names),
+            ambiguity=ambiguity,
             radius=radius,
-            constraints=constraints,
+            constraints=task.constraints,
             sample_weight=weight,
             feature_names=items.names,
         )
@@ -93,7 +99,7 @@ class DecisionEstimator(TabularEstimator, ABC):
         """X has one row per observation. `groups` labels the rows for the splitter."""
         check_rows(X=X, sample_weight=sample_weight, groups=groups)
         samples, table, search = check_samples(X, "X"), as_table(X), None
-        weight, sizes = check_shares(sample_weight, len(samples)), np.abs(samples).mean(axis=0)
+        weight, sizes = check_shares(sample_weight, len(samples)), _mean_sizes(samples)
         items = Items(None if table is None else table.columns, np.where(sizes > 0, sizes, 1))
         if not searches_radius(self.radius, groups):
             check_number('radius, unless it is "cv",', self.radius)
@@ -106,7 +112,7 @@ class DecisionEstimator(TabularEstimator, ABC):
             samples, weight, items, search.best_radius if search else self.radius
         )
         solution = problem.solve()
-        self.solution_ = replace(solution, decisions={VECTOR: solution.value(_variable(problem))})
+        self.solution_ = replace(solution, decisions={VECTOR: _vector(solution)})
         self.radius_, self.radius_search_ = problem.radius, search
         self.n_features_in_, self.items_ = samples.shape[1], items
         self._publish()
@@ -121,11 +127,11 @@ class DecisionEstimator(TabularEstimator, ABC):
         train: IndexArray,
         test: IndexArray,
     ) -> Array:
-        problem, losses = self._problem(samples[train], weight[train], items), []
-        assert isinstance(problem.task, DecisionTask)
-        for solution in problem.path(radii).solutions:
-            with problem.task.deciding(solution.decisions or {}):
-                losses.append(problem.task.loss.value(samples[test]))
+        path, loss = (
+            self._problem(samples[train], weight[train], items).path(radii),
+            self._model(items),
+        )
+        losses = [loss.value_at(_vector(solution), samples[test]) for solution in path.solutions]
         return np.asarray(np.average(losses, axis=1, weights=weight[test]))
 
     def _samples(self, X: Any) -> Array:
@@ -146,8 +152,9 @@ class DecisionEstimator(TabularEstimator, ABC):
         check_rows(X=X, sample_weight=sample_weight)
         samples = self._samples(X)
         weight = check_shares(sample_weight, len(samples))
-        problem = self._problem(samples, weight, self.items_, self.radius_)
-        decisions = {_variable(problem).id: self._decision}
+        problem = self._problem(samples, weight, self.items_, self.radius_, in_cvxpy=True)
+        assert isinstance(problem.task, DecisionTask)
+        decisions = {problem.task.variables[0].id: self._decision}
         return problem.worst_case(replace(self.solution_, decisions=decisions))
 
     def __sklearn_tags__(self) -> Tags:
@@ -156,6 +163,14 @@ class DecisionEstimator(TabularEstimator, ABC):
         return tags
 
 
-def _variable(problem: Problem) -> Any:
-    assert isinstance(problem.task, DecisionTask)
-    return problem.task.variables[0]
+def _mean_sizes(samples: Array) -> Array:
+    """Of each column, without a copy of all the samples."""
+    starts = range(0, len(samples), step := 100_000 // samples.shape[1] + 1)
+    return np.sum([np.abs(samples[k : k + step]).sum(axis=0) for k in starts], axis=0) / len(
+        samples
+    )
+
+
+def _vector(solution: Solution) -> Array:
+    (vector,) = (solution.decisions or {}).values()
+    return vector

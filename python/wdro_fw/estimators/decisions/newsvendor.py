@@ -9,7 +9,9 @@ from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
-from wdro_fw.losses.of_samples import SumOfMaxAffine
+from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
+from wdro_fw.solvers.programs.program import Builder
 
 
 class Newsvendor(DecisionEstimator):
@@ -63,24 +65,22 @@ class Newsvendor(DecisionEstimator):
         names = ("price", "cost", "salvage", "shortage_cost")
         return [items.each(name, getattr(self, name)) for name in names]
 
-    def _model(self, items: Items) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def _model(self, items: Items) -> MatrixPieces:
         price, cost, salvage, shortage = self._prices(items)
         if (salvage > np.minimum(price, cost)).any() or (shortage < 0).any():
             raise ValueError(
                 "salvage must not exceed price or cost, nor shortage_cost be negative."
             )
-        order, unit = cp.Variable(price.size), items.sizes
-        # Each item is either left over or sold out.
-        loss = SumOfMaxAffine(
-            np.array([salvage - price, shortage]),
-            [cp.multiply(unit * each, order) for each in (cost - salvage, cost - price - shortage)],
-        )
-        constraints = [order >= 0]
+        builder, count = Builder(), price.size
+        order = builder.variables(count) * items.sizes
+        builder.require(order)
         if self.capacity is not None:
-            constraints.append(unit @ order <= check_number("capacity", self.capacity))
-        return loss, constraints
+            builder.require(order.total() * -1.0 + check_number("capacity", self.capacity))
+        # Each item is either left over or sold out.
+        left_over = [Affine.of_numbers(salvage - price), order * (cost - salvage)]
+        sold_out = [Affine.of_numbers(shortage), order * (cost - price - shortage)]
+        outputs = Affine.stacked(left_over + sold_out)[np.arange(4 * count).reshape(4, count).T]
+        return MatrixPieces(outputs.tidied(), (count, 2, 2), builder.program())
 
     def _publish(self) -> None:
         self.quantity_ = np.maximum(self.items_.sizes * self._decision, 0)

@@ -11,7 +11,9 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
 from wdro_fw.exceptions import InfeasibleError
-from wdro_fw.losses.of_samples import MaxAffine
+from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
+from wdro_fw.solvers.programs.program import Builder, Cone
 
 
 class Portfolio(DecisionEstimator):
@@ -57,22 +59,21 @@ class Portfolio(DecisionEstimator):
     def _default_ambiguity(self) -> Any:
         return Wasserstein("l1", support=Box(lower=-1))
 
-    def _model(self, items: Items) -> tuple[Any, list[Any]]:
-        import cvxpy as cp
-
+    def _model(self, items: Items) -> MatrixPieces:
         tail = check_number("tail", self.tail, 0, 1, "(]")
         aversion = check_number("risk_aversion", self.risk_aversion)
         low, high = self._limits(items)
         if (low > high).any() or low.sum() > 1 + 1e-12 or high.sum() < 1 - 1e-12:
             raise InfeasibleError("No weights between min_weight and max_weight sum to one.")
-        decision = cp.Variable(low.size + 1)
-        weights, threshold = decision[:-1], items.sizes.mean() * decision[-1]
-        loss = MaxAffine(
-            [-weights, -(1 + aversion / tail) * weights],
-            [aversion * threshold, aversion * (1 - 1 / tail) * threshold],
-        )
-        C, d = Box(low, high).faces(low.size)
-        return loss, [cp.sum(weights) == 1, *[C @ weights <= d] * (d.size > 0)]
+        builder = Builder()
+        weights, threshold = builder.variables(low.size), builder.variables(1) * items.sizes.mean()
+        builder.require(weights.total() + -1.0, Cone.ZERO)
+        builder.require((weights + -low)[np.flatnonzero(low > -np.inf)])
+        builder.require((weights * -1.0 + high)[np.flatnonzero(high < np.inf)])
+        # The loss is below the threshold, or above it.
+        below = [weights * -1.0, threshold * aversion]
+        above = [weights * -(1 + aversion / tail), threshold * (aversion * (1 - 1 / tail))]
+        return MatrixPieces(Affine.stacked(below + above), (1, 2, low.size + 1), builder.program())
 
     def _limits(self, items: Items) -> list[Array]:
         low = -np.inf if self.min_weight is None else self.min_weight

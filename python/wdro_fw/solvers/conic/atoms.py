@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import cvxpy as cp
 import numpy as np
 
 from wdro_fw.contracts.ambiguity import WorstCase
-from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.exceptions import SolverError
-from wdro_fw.solvers.conic.backends import run
+from wdro_fw.solvers.conic.solving import solve_auxiliary
 from wdro_fw.solvers.conic.transport import Piece, Space, TransportDual
 
 # Shares of a sample: what counts as the solver's noise, and what travels if nothing else can.
@@ -49,11 +47,9 @@ def worst_distribution(
         return best
     for bounded in (False, True):
         dual = TransportDual(space, pieces, radius / space.unit, bounded)
-        problem = cp.Problem(cp.Minimize(dual.objective), dual.constraints + constraints)
-        run(problem, Settings(1e-8))
+        supremum = loss_unit * solve_auxiliary(dual.objective, dual.constraints + constraints)
         if dual.respects_support():
             break
-    supremum = loss_unit * problem.value
     size = max(supremum - best.expected_loss, abs(supremum), 1e-2 * loss_unit)
     for atoms, attained in _candidates(dual, radius / space.unit):
         case = replace(as_case(atoms), attained=attained)

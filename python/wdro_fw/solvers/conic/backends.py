@@ -1,111 +1,235 @@
-"""Runs a cvxpy problem on open solvers, one after another until one succeeds."""
+"""Runs Clarabel, HiGHS or any other of cvxpy's backends on a program in plain numbers."""
 
-from collections.abc import Sequence
-from functools import partial
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import groupby
 from typing import Any
 
+import clarabel
 import cvxpy as cp
-from cvxpy.problems.problem import SolverStats
+import highspy
+import numpy as np
+from scipy import sparse
 
-from wdro_fw.contracts.solver import Settings, Status
-from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
+from wdro_fw.contracts.solver import Settings
+from wdro_fw.data.arrays import Array
+from wdro_fw.solvers.programs.bound import Multipliers
+from wdro_fw.solvers.programs.judge import Answer, Attempt
+from wdro_fw.solvers.programs.program import Cone, Program
 
-STATUSES: dict[str, Status] = {
-    cp.OPTIMAL: "optimal",
-    cp.OPTIMAL_INACCURATE: "inaccurate",
-    cp.USER_LIMIT: "iteration_limit",
-}
-INFEASIBLE = (cp.INFEASIBLE, cp.settings.INFEASIBLE_OR_UNBOUNDED)
-UNBOUNDED = (cp.UNBOUNDED, cp.settings.INFEASIBLE_OR_UNBOUNDED)
-
-
-def check_constraints(constraints: Sequence[Any]) -> list[Any]:
-    for constraint in constraints:
-        if not isinstance(constraint, cp.Constraint) or not constraint.is_dcp():
-            raise ValueError(
-                f"constraints must be convex cvxpy constraints, by the DCP rules; got {constraint}."
-            )
-    return list(constraints)
+SCS_INTERRUPTED = -5
 
 
-def run(problem: Any, settings: Settings, given: Sequence[Any] | None = None) -> Status:
-    """Leave the best answer in the problem's variables.
-
-    `given` are lists that each state the user's constraints. Without them the problem is known to
-    have an optimum, so any other verdict is numerical trouble.
-    """
-    verdicts, fallbacks = [], []
-    for backend, options in _backends(problem, settings):
-        status = _attempt(problem, backend, options)
-        if status == cp.OPTIMAL:
-            return "optimal"
-        if status in STATUSES:
-            fallbacks.append((status != cp.OPTIMAL_INACCURATE, problem.solution))
-        verdicts.append((backend, status))
-        if given is not None and status in INFEASIBLE + UNBOUNDED:
-            if all(_is_infeasible(constraints, settings) for constraints in given):
-                raise InfeasibleError("The constraints are infeasible: no values meet them all.")
-            # One huge bound is enough to mislead a single solver.
-            agreeing = {name for name, verdict in verdicts if verdict in UNBOUNDED}
-            if len(agreeing) > (0 if problem.is_mixed_integer() else 1):
-                raise UnboundedError(
-                    "The problem is unbounded: some decisions make the worst expected loss as low "
-                    "as you like. Add constraints on the variables."
-                )
-    if not fallbacks:
-        report = "; ".join(f"{backend}: {status}" for backend, status in verdicts)
-        raise SolverError(f"cvxpy met numerical trouble ({report}). Try rescaling the data.")
-    problem.unpack(min(fallbacks, key=lambda pair: pair[0])[1])
-    return STATUSES[problem.status]
+def _accuracy(settings: Settings) -> float:
+    return min(1e-4 * settings.tol, 1e-10)
 
 
-def _attempt(problem: Any, backend: str, options: dict[str, Any]) -> str:
-    for variable in problem.variables():
-        variable.value = None  # cvxpy would check an earlier attempt's values against its bounds
-    problem.unpack_results = partial(_unpack_quietly, problem)
+def _failed(program: Program) -> Answer:
+    return Answer("failed", np.zeros(program.size), Multipliers(np.zeros(len(program.rows))))
+
+
+def _interruptibly(run: Callable[[], Any], stop: threading.Event) -> Any:
+    """Compiled code sees no Ctrl-C, so it runs on another thread and polls `stop`."""
+    pool = ThreadPoolExecutor(1)
+    job = pool.submit(run)
     try:
-        problem.solve(backend, warm_start=False, **options)
-    except cp.SolverError:
-        return "failed"
-    except ValueError as error:  # what cvxpy raises for a status that it does not know
-        return f"failed, {error}"
+        while not wait([job], 0.1).done:
+            pass
+        return job.result()
     finally:
-        del problem.unpack_results
-    return str(problem.status)
+        stop.set()
+        pool.shutdown(wait=bool(wait([job], 0.7).done))
 
 
-def _unpack_quietly(problem: Any, answer: Any, chain: Any, inverse_data: Any) -> None:
-    """cvxpy's last step, without its warnings about statuses, which the caller reports."""
-    solution = chain.invert(answer, inverse_data)
-    if solution.status in cp.settings.ERROR:
-        raise cp.SolverError(solution.status)
-    problem._solver_stats = SolverStats.from_dict(solution.attr, chain.solver.name())
-    problem.unpack(solution)
+def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) -> Answer:
+    cones, made = program.cones, []
+    for (kind, size, power), run in groupby(
+        zip(cones.kinds.tolist(), cones.sizes.tolist(), cones.powers.tolist(), strict=True)
+    ):
+        count = len(list(run))
+        match kind:
+            case Cone.ZERO:
+                made.append(clarabel.ZeroConeT(count))
+            case Cone.NONNEGATIVE:
+                made.append(clarabel.NonnegativeConeT(count))
+            case Cone.SECOND_ORDER:
+                made += [clarabel.SecondOrderConeT(size)] * count
+            case Cone.POWER:
+                made += [clarabel.PowerConeT(power)] * count
+            case Cone.EXPONENTIAL:
+                made += [clarabel.ExponentialConeT()] * count
+            case _:
+                made += [clarabel.PSDTriangleConeT(int(np.sqrt(2 * size)))] * count
+    options = clarabel.DefaultSettings()
+    options.verbose, options.max_iter = False, min(settings.max_iter, 200)
+    options.time_limit, options.max_step_fraction = max(settings.seconds_left(), 0), step_share
+    options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = _accuracy(settings)
+    stop, n = threading.Event(), program.size
+
+    def run() -> Any:
+        solver = clarabel.DefaultSolver(
+            sparse.csc_array((n, n)),
+            program.cost,
+            -program.rows.matrix(n),
+            program.rows.constant,
+            made,
+            options,
+        )
+        solver.set_termination_callback(lambda _: stop.is_set())
+        return solver.solve()
+
+    found = _interruptibly(run, stop)
+    claims = {"Solved": "solved", "PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
+    claim: Any = claims.get(str(found.status).removeprefix("Almost"), "unfinished")
+    return Answer(claim, np.array(found.x), Multipliers(np.array(found.z)), found.iterations)
 
 
-def _is_infeasible(constraints: Sequence[Any], settings: Settings) -> bool:
-    """The constraints alone are a far simpler problem, so this verdict can be trusted."""
-    alone = cp.Problem(cp.Minimize(0), list(constraints))
-    return bool(constraints) and _attempt(alone, *_backends(alone, settings)[0]) in INFEASIBLE
+def run_highs(program: Program, settings: Settings, **options: object) -> highspy.Highs:
+    """The rows with one entry become bounds on the variables."""
+    lower, upper, is_bound = program.bounds
+    rows, is_equation = program.rows, program.cones.row_kinds == Cone.ZERO
+    matrix, model = rows[np.flatnonzero(~is_bound)].matrix(program.size), highspy.HighsLp()
+    model.num_row_, model.num_col_ = matrix.shape
+    model.col_cost_, model.offset_ = program.cost, program.offset
+    model.col_lower_, model.col_upper_ = lower, upper
+    model.row_lower_ = -rows.constant[~is_bound]
+    model.row_upper_ = np.where(is_equation, -rows.constant, np.inf)[~is_bound]
+    model.a_matrix_.start_, model.a_matrix_.index_ = matrix.indptr, matrix.indices
+    model.a_matrix_.value_ = matrix.data
+    if program.integers.size:
+        kinds = highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger
+        model.integrality_ = [
+            kinds[k] for k in np.bincount(program.integers, minlength=program.size)
+        ]
+
+    highs, stop = highspy.Highs(), threading.Event()
+    limits = {"output_flag": False, "small_matrix_value": 1e-12, "large_matrix_value": 1e30}
+    for name, value in (
+        limits | {"time_limit": max(settings.seconds_left(), 0.0)} | options
+    ).items():
+        highs.setOptionValue(name, value)
+    highs.passModel(model)
+    for poll in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
+        poll.subscribe(lambda event: event.interrupt(stop.is_set()))
+    _interruptibly(highs.run, stop)
+    return highs
 
 
-def _backends(problem: Any, settings: Settings) -> list[tuple[str, dict[str, Any]]]:
-    if problem.is_mixed_integer():
-        if not problem.is_lp():
-            raise ValueError(
-                "Integer variables need a linear program: use the l1 or linf norm at order 1 or "
-                "inf, or total variation."
-            )
-        gaps = {"mip_rel_gap": settings.tol, "mip_abs_gap": 0.0, "small_matrix_value": 1e-12}
-        return [(cp.HIGHS, gaps)]
-    accuracy = min(settings.tol / 100, 1e-9)
-    tight = {"tol_gap_abs": accuracy, "tol_gap_rel": accuracy, "tol_feas": accuracy}
-    steps = {"max_iter": min(settings.max_iter, 200)}
-    first_order = {"eps": 10 * accuracy, "max_iters": min(10 * settings.max_iter, 10**5)}
-    return [
-        (cp.CLARABEL, tight | steps),
-        # Shorter steps get exponential cones past most stalls.
-        (cp.CLARABEL, {"max_step_fraction": 0.8} | steps),
-        *([(cp.HIGHS, {"simplex_iteration_limit": 100 * settings.max_iter})] * problem.is_lp()),
-        (cp.SCS, first_order),
-    ]
+def by_highs(program: Program, settings: Settings) -> Answer:
+    """The simplex method, for a linear program."""
+    tight = dict.fromkeys(["primal_feasibility_tolerance", "dual_feasibility_tolerance"], 1e-10)
+    highs = run_highs(
+        program, settings, simplex_iteration_limit=min(100 * settings.max_iter, 2**31 - 1), **tight
+    )
+    found, status, rows = highs.getSolution(), highs.getModelStatus(), program.rows
+    if status == highspy.HighsModelStatus.kInfeasible or not found.value_valid:
+        return _failed(program)
+    y, x, is_bound = np.zeros(len(rows)), np.array(found.col_value), program.bounds.rows
+    y[~is_bound] = found.row_dual
+    # A variable's reduced cost goes to the first of its bounds that binds on that side.
+    prices = np.array(found.col_dual)[rows.cols] / rows.values
+    binds = (np.abs(rows(x)) <= 1e-9 * rows.terms(x)) & is_bound
+    takes = np.flatnonzero(
+        binds[rows.rows] & ((prices > 0) | (program.cones.row_kinds[rows.rows] == Cone.ZERO))
+    )
+    takes = takes[np.unique(rows.cols[takes], return_index=True)[1]]
+    y[rows.rows[takes]] = prices[takes]
+    if status == highspy.HighsModelStatus.kUnbounded:
+        return Answer("unbounded", np.array(highs.getPrimalRay()[2]), Multipliers(y))
+    claim: Any = "solved" if status == highspy.HighsModelStatus.kOptimal else "unfinished"
+    return Answer(claim, x, Multipliers(y), highs.getInfo().simplex_iteration_count)
+
+
+def _options(name: str, settings: Settings) -> dict[str, object]:
+    """Each backend has its own names for the limits. One that is not listed gets none."""
+    seconds, options = settings.seconds_left(), {}
+    if name == cp.SCS:
+        options = {"eps_abs": _accuracy(settings), "eps_rel": _accuracy(settings)}
+        options["max_iters"] = min(10 * settings.max_iter, 10**5)
+    names = {
+        "SCS": "time_limit_secs",
+        "OSQP": "time_limit",
+        "GUROBI": "TimeLimit",
+        "COPT": "TimeLimit",
+    }
+    if seconds < np.inf and name in names:
+        options[names[name]] = max(seconds, 1e-3)
+    if seconds < np.inf and name == cp.SCIPY:
+        options["scipy_options"] = {"time_limit": max(seconds, 1e-3)}
+    return options
+
+
+def through_cvxpy(name: str) -> Attempt:
+    def attempt(program: Program, settings: Settings) -> Answer:
+        x = cp.Variable(
+            program.size, integer=(program.integers,) if program.integers.size else False
+        )
+        stated = _constraints(program, x)
+        problem = cp.Problem(
+            cp.Minimize(program.cost @ x), [constraint for constraint, _ in stated]
+        )
+        options = _options(name, settings)
+        try:
+            data, chain, inverse = problem.get_problem_data(name, solver_opts=options)
+        except cp.SolverError as error:
+            raise ValueError(f"The backend {name} cannot take this program. {error}") from error
+        try:
+            # The steps of `solve`, without its warnings about statuses, which the judge reports.
+            raw = chain.solve_via_data(problem, data, solver_opts=options)
+            if name == cp.SCS and raw["info"]["status_val"] == SCS_INTERRUPTED:
+                raise KeyboardInterrupt
+            found = chain.invert(raw, inverse)
+        except (cp.SolverError, ValueError):
+            return _failed(program)
+        if found.status not in cp.settings.SOLUTION_PRESENT or found.primal_vars.get(x.id) is None:
+            return _failed(program)
+        problem.unpack(found)
+        y = np.zeros(len(program.rows))
+        for constraint, read in stated:
+            if all(dual.value is not None for dual in constraint.dual_variables):
+                read(y, [dual.value for dual in constraint.dual_variables])
+        claim: Any = "solved" if found.status == cp.OPTIMAL else "unfinished"
+        return Answer(claim, np.array(x.value), Multipliers(y), found.attr.get("num_iters") or 0)
+
+    return attempt
+
+
+def _constraints(
+    program: Program, x: cp.Variable
+) -> list[tuple[cp.Constraint, Callable[[Array, list[Array]], None]]]:
+    """One constraint for all cones of a kind and size, and what copies its multipliers into y."""
+    cones, matrix = program.cones, sparse.csr_array(program.rows.matrix(program.size))
+    stated = []
+
+    def rows(places: Array) -> cp.Expression:
+        flat = places.ravel()
+        return cp.reshape(matrix[flat] @ x + program.rows.constant[flat], places.shape, order="C")
+
+    def add(constraint: cp.Constraint, *places: Array, factor: Any = 1.0) -> None:
+        def read(y: Array, duals: list[Array]) -> None:
+            for own, dual in zip(places, duals, strict=True):
+                y[own] = factor * np.reshape(dual, own.shape)
+
+        stated.append((constraint, read))
+
+    for kind, size in sorted(set(zip(cones.kinds.tolist(), cones.sizes.tolist(), strict=True))):
+        chosen = (cones.kinds == kind) & (cones.sizes == size)
+        at = cones.starts[chosen] + np.arange(size)[:, None]
+        if kind == Cone.ZERO:
+            add(rows(at[0]) == 0, at[0], factor=-1.0)
+        elif kind == Cone.NONNEGATIVE:
+            add(rows(at[0]) >= 0, at[0])
+        elif kind == Cone.SECOND_ORDER:
+            add(cp.SOC(rows(at[0]), rows(at[1:])), at[0], at[1:])
+        elif kind == Cone.POWER:
+            add(cp.PowCone3D(*map(rows, at), cones.powers[chosen]), *at)
+        elif kind == Cone.EXPONENTIAL:
+            add(cp.ExpCone(*map(rows, at)), *at)
+        else:
+            i, j = np.sort(np.indices([int(np.sqrt(2 * size))] * 2), axis=0)
+            factor = np.where(i == j, 1, 2**0.5)
+            for start in at[0]:
+                places = start + j * (j + 1) // 2 + i
+                add(cp.multiply(rows(places), 1 / factor) >> 0, places, factor=factor)
+    return stated

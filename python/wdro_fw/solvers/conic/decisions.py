@@ -1,4 +1,4 @@
-"""Decisions over a Wasserstein ball."""
+"""Decisions that are stated in cvxpy as a whole, and the worst case of any decision."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,25 +9,31 @@ from scipy import sparse
 
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.decision import DecisionTask
-from wdro_fw.contracts.forms import StagedProgram, Statement
+from wdro_fw.contracts.divergences import compiled_ball, level_of
+from wdro_fw.contracts.forms import DecisionRisk, StagedProgram, Statement
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.of_samples import AffinePieces, ConvexLoss, MaxAffine, SumOfMaxAffine
 from wdro_fw.solvers.conic.atoms import SHORTFALL, Atoms, worst_distribution
+from wdro_fw.solvers.conic.divergences import worst_mean
 from wdro_fw.solvers.conic.separable import line_pieces, on_a_line, rejoined
 from wdro_fw.solvers.conic.transport import Piece, Space, check_moves, stages
 
 
-def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedProgram:
-    loss = task.loss
-    if isinstance(loss, SumOfMaxAffine):
-        if (line := on_a_line(space)) is None:
-            return decision_program(replace(task, loss=loss.combined()), space, radius)
-        unit = task.loss_size(space.stretch)
-        steps = stages(line, lambda _: (line_pieces(loss, space, unit), [], unit))
-        return StagedProgram(task, radius / line.unit, steps, line.unit)
-    if isinstance(loss, AffinePieces):
-        steps = stages(space, lambda _: _pieces(task, space, fixed=False))
-        return StagedProgram(task, radius / space.unit, steps, space.unit)
+def staged(form: DecisionRisk, with_free_stage: bool) -> StagedProgram:
+    """`with_free_stage` first tries the program without the support."""
+    task, loss, radius = form.task, form.task.loss, form.radius
+    if form.norm is None:
+        return _reweighted(form)
+    space = Space.of(task.samples, task.weight, form.norm, form.order, form.support, radius)
+    if isinstance(loss, SumOfMaxAffine) and (line := on_a_line(space)) is not None:
+        steps = stages(line, lambda _: (line_pieces(loss, space, 1.0), [], 1.0))
+        return StagedProgram(task, radius / line.unit, steps[-1:], line.unit)
+    if isinstance(loss, SumOfMaxAffine | AffinePieces):
+        whole = replace(task, loss=loss.combined()) if isinstance(loss, SumOfMaxAffine) else task
+        steps = stages(space, lambda _: _pieces(whole, space, fixed=False))
+        return StagedProgram(
+            task, radius / space.unit, steps[0 if with_free_stage else -1 :], space.unit
+        )
     if not isinstance(loss, ConvexLoss):
         raise ValueError(f"A Wasserstein ball has no program for a {type(loss).__name__}.")
     if space.order != 1 or len(space.faces):
@@ -37,11 +43,46 @@ def decision_program(task: DecisionTask, space: Space, radius: float) -> StagedP
         )
 
     def state(_: Any, level: Any) -> Statement:
-        unit = task.loss_size(space.stretch)
-        risk = task.weight @ loss.to_cvxpy(task.samples) + level * cp.sum(loss.growth_rate)
-        return Statement(risk / unit, [], unit)
+        risk = task.weight @ loss.to_cvxpy(task.samples)
+        return Statement(risk + level * cp.sum(loss.growth_rate), [])
 
     return StagedProgram(task, radius, [state])
+
+
+def _reweighted(form: DecisionRisk) -> StagedProgram:
+    task, divergence = form.task, form.divergence
+    assert divergence is not None
+
+    def state(_: Any, level: Any) -> Statement:
+        losses = task.loss.to_cvxpy(task.samples)
+        if form.radius == 0:
+            return Statement(task.weight @ losses, [])
+
+        def value() -> float:
+            if not np.isfinite(values := np.asarray(losses.value, float)).all():
+                return np.inf
+            radius = float(level.value if isinstance(level, cp.Parameter) else level)
+            ball = compiled_ball(divergence, radius**2 if divergence == "chi_square" else radius)
+            return float(ball.worst_weights(values, task.weight) @ values)
+
+        return Statement(*worst_mean(divergence, losses, task.weight, level), value=value)
+
+    return StagedProgram(task, level_of(divergence, form.radius), [state])
+
+
+def check_growth_rate(form: DecisionRisk) -> None:
+    """At the variables' present values. A rate that is too small understates the worst case."""
+    task = form.task
+    if isinstance(task.loss, ConvexLoss) and form.norm is not None and form.radius > 0:
+        space = Space.of(task.samples, task.weight, form.norm, 1, None, form.radius)
+        rate = float(np.sum(task.loss.growth_rate.value))
+        with np.errstate(all="ignore"):
+            reached = _steepest_direction(task, space, rate, tries=4)[1]
+        if (
+            reached
+            > rate * (1 + 1e-4) + 1e-9 * np.abs(task.loss.value(task.samples)).max() / space.unit
+        ):
+            raise _rate_error(rate, reached)
 
 
 def _pieces(task: DecisionTask, space: Space, fixed: bool) -> tuple[list[Piece], list[Any], float]:
@@ -53,7 +94,7 @@ def _pieces(task: DecisionTask, space: Space, fixed: bool) -> tuple[list[Piece],
         reach = np.maximum(space.stretch, task.samples.std(axis=0))
         unit = float(np.abs(slopes * reach).max() or 1)
     else:
-        unit = task.loss_size(space.stretch)
+        unit = 1.0
     levels = [b / unit for b in levels]
     slopes = [sparse.diags_array(space.stretch / unit) @ a for a in slopes]
     if isinstance(loss, MaxAffine):
@@ -78,7 +119,9 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
         if (line := on_a_line(space)) is None:
             return decision_worst_case(replace(task, loss=task.loss.combined()), space, radius)
         fixed = replace(task.loss, intercepts=[b.value for b in task.loss.intercepts])
-        pieces = line_pieces(fixed, space, unit := task.loss_size(space.stretch))
+        reach = np.maximum(space.stretch, task.samples.std(axis=0))
+        unit = float((np.abs(fixed.slopes).max(axis=0) * reach).sum() or 1)
+        pieces = line_pieces(fixed, space, unit)
         return worst_distribution(
             line, pieces, [], unit, radius, lambda a: as_case(rejoined(a, space))
         )
@@ -90,7 +133,10 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
     empirical = as_case(Atoms(rows, mass, still, 0 * mass))
     if radius * rate == 0:
         return empirical
-    step = _steepest_direction(task, space, rate) * radius / space.unit
+    direction, reached = _steepest_direction(task, space, rate, tries=30)
+    if direction is None:
+        raise _rate_error(rate, reached)
+    step = direction * radius / space.unit
     gains = task.loss.value(task.samples[rows] + step * space.stretch) - task.loss.value(
         empirical.points
     )
@@ -103,8 +149,13 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
     return replace(as_case(sliver), attained=False)
 
 
-def _steepest_direction(task: DecisionTask, space: Space, rate: float) -> Array:
-    """Searches far from the data, where the loss is as good as linear in each direction."""
+def _steepest_direction(
+    task: DecisionTask, space: Space, rate: float, tries: int
+) -> tuple[Array | None, float]:
+    """A direction with the slope `rate`, if any is found, and the steepest slope that was.
+
+    It searches far from the data, where the loss is as good as linear in each direction.
+    """
     size, far, center = space.stretch.size, 1e8 * space.stretch, task.weight @ task.samples
     nudges, base = 1e-5 * np.eye(size), task.loss.value(center[None])
 
@@ -115,16 +166,20 @@ def _steepest_direction(task: DecisionTask, space: Space, rate: float) -> Array:
     starts = np.vstack([starts, -starts]) * ~space.norm.immovable(size)
     starts = starts / np.maximum(space.norm.row_values(starts), 1e-100)[:, None]
     reached = 0.0
-    for direction in starts[np.argsort(-slopes(starts))[:30]]:
-        for _ in range(30):
+    for direction in starts[np.argsort(-slopes(starts))[:tries]]:
+        for _ in range(tries):
             gradient = slopes(direction + nudges) - slopes(direction - nudges)
             direction = space.norm.steepest(gradient)
             reached = max(reached, slope := float(slopes(direction[None])[0]))
-            if abs(slope / rate - 1) <= 1e-5:
-                return np.asarray(direction)
+            if abs(slope - rate) <= 1e-5 * rate and reached <= rate * (1 + 1e-5):
+                return np.asarray(direction), reached
         if reached > rate:
             break
-    raise ValueError(
+    return None, reached
+
+
+def _rate_error(rate: float, reached: float) -> ValueError:
+    return ValueError(
         f"growth_rate is {rate:.6g} at this decision, but the steepest slope that was found is "
         f"{reached:.6g}. The objective is exact only if they agree."
     )

@@ -13,11 +13,10 @@ from scipy.optimize import linprog
 
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.forms import take_in_order
-from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.supports import Region, slack_of
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.solvers.conic.atoms import pulled_inside
-from wdro_fw.solvers.conic.backends import run
+from wdro_fw.solvers.conic.solving import solve_auxiliary
 from wdro_fw.solvers.conic.transport import Space, check_moves, rowwise_dual
 
 # In typical lengths: the solver's accuracy, and how far past a face a point is put.
@@ -103,6 +102,6 @@ def _shortest_moves(
     limits = [pin, rowwise_dual(space.norm, net) <= 1]
     if is_fixed.any():  # some rows may then have no way at all
         limits.append(push <= LARGEST_MULTIPLIER)
-    run(cp.Problem(cp.Minimize(cp.sum(cp.multiply(push, slack))), limits), Settings(1e-8))
+    solve_auxiliary(cp.sum(cp.multiply(push, slack)), limits)
     move = pulled_inside(np.reshape(pin.dual_value, net.shape) * ~is_fixed, faces, slack)
     return move, np.asarray(np.all(move @ faces.T <= slack + ACCURACY, axis=1))

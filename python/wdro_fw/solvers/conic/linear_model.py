@@ -24,8 +24,8 @@ from wdro_fw.contracts.forms import (
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.piecewise import PiecewiseLoss
-from wdro_fw.solvers.conic.backends import check_constraints
 from wdro_fw.solvers.conic.divergences import worst_mean
+from wdro_fw.solvers.programs.admission import check_constraints
 
 
 class LinearModel:

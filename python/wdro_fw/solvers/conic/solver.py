@@ -1,14 +1,13 @@
 """The route through cvxpy, for whatever has no native kernel."""
 
 from collections.abc import Sequence
-from itertools import groupby
-from typing import Any
 
 from scipy import sparse
 
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import (
     ConicProgram,
+    DecisionRisk,
     Form,
     PenalisedForm,
     ReweightedRisk,
@@ -19,11 +18,20 @@ from wdro_fw.contracts.solver import Settings, Solution, Solver
 
 # cvxpy takes about 500 bytes for each entry of X.
 MOST_ENTRIES = 20_000_000
-FORMS = PenalisedForm, ReweightedRisk, SupportedRisk, StagedProgram, ConicProgram
+FORMS = PenalisedForm, ReweightedRisk, SupportedRisk, DecisionRisk, StagedProgram, ConicProgram
 
 
 class CvxpySolver(Solver):
-    """Clarabel, then HiGHS for a linear program, then SCS."""
+    """General conic solvers, whose answers are checked and certified here.
+
+    Parameters
+    ----------
+    backend : the name of any installed backend of cvxpy. By default Clarabel goes first, then HiGHS
+        for a linear program or SCS for any other. HiGHS takes the integers.
+    """
+
+    def __init__(self, backend: str | None = None) -> None:
+        self.backend = backend
 
     def refusal(self, form: Form) -> str | None:
         if not isinstance(form, FORMS):
@@ -31,8 +39,9 @@ class CvxpySolver(Solver):
         loss = form.task.loss
         if not loss.provides("to_cvxpy"):
             return f"the loss {type(loss).__name__} has no to_cvxpy method"
-        if isinstance(form, PenalisedForm) and not form.penalty.norm.provides("dual_to_cvxpy"):
-            return f"the norm {type(form.penalty.norm).__name__} has no dual_to_cvxpy method"
+        norm = form.penalty.norm if isinstance(form, PenalisedForm) else getattr(form, "norm", None)
+        if norm and not norm.provides("dual_to_cvxpy"):
+            return f"the norm {type(norm).__name__} has no dual_to_cvxpy method"
         if isinstance(form.task, DecisionTask):
             entries = form.task.samples.size * len(getattr(loss, "slopes", [None]))
         else:
@@ -48,26 +57,6 @@ class CvxpySolver(Solver):
         return self.solve_path([form], settings)[0]
 
     def solve_path(self, forms: Sequence[Form], settings: Settings) -> list[Solution]:
-        from wdro_fw.solvers.conic.supported import staged
-        from wdro_fw.solvers.conic.sweep import Sweep
+        from wdro_fw.solvers.conic.routes import solve_forms
 
-        forms = [staged(form) if isinstance(form, SupportedRisk) else form for form in forms]
-        solutions: list[Solution] = []
-        for _, family in groupby(forms, _family):
-            alike = list(family)
-            sweep = Sweep(alike)
-            for form in alike:
-                solution = sweep.solve(form, settings)
-                if solution.status != "optimal" and len(alike) > 1:
-                    solution = Sweep([form]).solve(form, settings)  # scaled for this radius
-                solutions.append(solution)
-                if settings.report:
-                    settings.report(len(solutions) - 1, 0.0)
-        return solutions
-
-
-def _family(form: Any) -> Any:
-    """Forms of one family share a program, in which the level is a parameter."""
-    if isinstance(form, ConicProgram):
-        return id(form)
-    return type(form), form.level > 0, getattr(form, "unit", None)
+        return solve_forms(forms, settings, self.backend)

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from wdro_fw.contracts.forms import Statement
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.contracts.supports import Region, check_inside
+from wdro_fw.contracts.supports import Region, check_inside, faces_and_slack
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.norms.weighted import Weighted
 
@@ -53,13 +53,10 @@ class Space:
         scale: Any = 1.0,
     ) -> "Space":
         """The cost of a move is norm(move / scale). Coordinates past those of `scale` stay put."""
-        C, slack = check_inside(support, points)
+        check_inside(support, points)
+        C, slack = faces_and_slack(support, points)
         scale = np.broadcast_to(scale, np.shape(scale) or points.shape[1])
-        if norm.left_out(scale.size).any():
-            raise ValueError(
-                "A group of infinite weight moves at no cost, which is supported only for a "
-                "prediction with no support. Drop those columns instead."
-            )
+        norm.check_has_no_free_move(scale.size)
         if isinstance(norm, Weighted) and np.isfinite(prices := np.asarray(norm.weights)).all():
             scale, norm = scale / prices, norm.norm
         unit = _typical_length(points[:, : scale.size] / scale, radius)
@@ -93,6 +90,10 @@ class Piece:
     toll: float = 0.0
 
 
+def _value(given: Any) -> Array:
+    return np.asarray(given.value if isinstance(given, cp.Expression) else given, float)
+
+
 def rowwise_dual(norm: Norm, z: Any) -> Any:
     if norm.provides("row_duals_to_cvxpy"):
         return norm.row_duals_to_cvxpy(z)
@@ -120,13 +121,15 @@ class TransportDual:
         price, worst = cp.Variable(nonneg=True), cp.Variable(len(space.weight))
         self.objective = space.weight @ worst + (0 if space.order == math.inf else radius * price)
         self.constraints: list[Any] = []
-        self._choices, self._pins = [], []
+        self._choices, self._pins, self._pushes = [], [], []
+        self._price, self._radius = price, radius
         for piece in pieces:
             level, slope = piece.level - piece.toll * price, piece.slope
             if slope.ndim == 1:
                 slope = np.ones((piece.rows.size if self.bounded else 1, 1)) @ slope[None]
             if self.bounded:
                 push = cp.Variable((piece.rows.size, len(space.faces)), nonneg=True)
+                self._pushes.append(push)
                 level = level + cp.sum(cp.multiply(push, space.slack[piece.rows]), axis=1)
                 slope = slope - push @ sparse.csr_array(space.faces)
             net = cp.Variable(slope.shape)
@@ -148,6 +151,36 @@ class TransportDual:
         gain = cp.Variable(steepness.shape)
         self.constraints.append(cp.SOC(gain + price, cp.vstack([bound, gain - price]), axis=0))
         return radius * gain
+
+    def value(self) -> float:
+        """The worst case of the pieces' present values, or a little more.
+
+        Any pushes and price that meet the constraints give an upper bound. The solver's are taken,
+        and all else is computed from them.
+        """
+        space, radius, levels, steepness = self.space, float(_value(self._radius)), [], []
+        for k, piece in enumerate(self.pieces):
+            level, slope = _value(piece.level), np.atleast_2d(_value(piece.slope))
+            if self.bounded:
+                push = self._pushes[k].value.clip(0)
+                level = level + (push * space.slack[piece.rows]).sum(axis=1)
+                slope = slope - push @ space.faces
+            levels.append(level)
+            if space.norm.provides("row_duals_to_cvxpy"):
+                steepness.append(np.ravel(space.norm.row_duals_to_cvxpy(cp.Constant(slope)).value))
+            else:
+                steepness.append(np.array([space.norm.dual(row) for row in slope]))
+        steepest = max(float(each.max()) for each in steepness)
+        price = 0.0 if space.order == math.inf else float(self._price.value)
+        if space.order == 1:
+            price = max(steepest, price if any(piece.toll for piece in self.pieces) else 0)
+        worst = np.full(len(space.weight), -np.inf)
+        for piece, level, own in zip(self.pieces, levels, steepness, strict=True):
+            gain = {1: 0, 2: own**2 / (4 * max(price, 1e-12 * steepest, 1e-300))}.get(
+                space.order, own
+            )
+            np.maximum.at(worst, piece.rows, level + radius * gain - piece.toll * price)
+        return float(space.weight @ worst + radius * price)
 
     def plan(self) -> list[tuple[Array, Array]]:
         """For each piece, the mass that it takes from each row, and that mass times its move."""
@@ -194,8 +227,7 @@ def stages(
     def state(bounded: bool, model: Any, radius: Any) -> Statement:
         made, constraints, unit = pieces(model)
         dual = TransportDual(space, made, radius, bounded)
-        return Statement(
-            dual.objective, dual.constraints + constraints, unit, dual.respects_support
-        )
+        constraints = dual.constraints + constraints
+        return Statement(dual.objective, constraints, unit, dual.respects_support, dual.value)
 
     return [partial(state, bounded) for bounded in (False, True)[: 1 + (len(space.faces) > 0)]]

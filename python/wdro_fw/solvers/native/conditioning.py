@@ -15,11 +15,12 @@ from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpstrf
 
 from wdro_fw._native import core
-from wdro_fw.contracts.forms import PenalisedForm, ShiftedRisk
-from wdro_fw.contracts.task import Task
+from wdro_fw.contracts.forms import Form, PenalisedForm, RegularisedRisk, ShiftedRisk
+from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense, view_rows
+from wdro_fw.norms.lp import Lp
 
 EPSILON = float(np.finfo(float).eps)
 # A standardised combination of at least this size has coefficients of at most its inverse, so the
@@ -88,6 +89,16 @@ def felt_weights(task: Task, columns: IndexArray) -> Array:
     in the fit.
     """
     return bulk_weights(task, columns) if task.target.has_labels else task.data.weight
+
+
+def unpenalised(form: Form) -> PenalisedForm:
+    assert isinstance(form.task, Task)
+    return RegularisedRisk(form.task, Penalty(Lp(2), np.ones(form.task.data.n_features)), 0.0)
+
+
+def is_ill_conditioned(form: Form) -> bool:
+    """The test for any form of a prediction. Only a plain penalty counts towards passing it."""
+    return not is_resolved(form if isinstance(form, PenalisedForm) else unpenalised(form))
 
 
 def is_resolved(form: PenalisedForm) -> bool:

@@ -9,36 +9,46 @@ import numpy as np
 
 from wdro_fw.contracts.divergences import compiled_ball
 from wdro_fw.contracts.forms import (
+    DecisionRisk,
     Form,
     PenalisedForm,
-    RegularisedRisk,
     ReweightedRisk,
 )
 from wdro_fw.contracts.solver import Settings, Solution, Solver
-from wdro_fw.contracts.task import Penalty
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
-from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.native.collinear import objective_floor, solve_with_care
 from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, solve_compiled
-from wdro_fw.solvers.native.conditioning import is_resolved
+from wdro_fw.solvers.native.conditioning import is_resolved, unpenalised
+from wdro_fw.solvers.native.decisions import solve_decisions
+from wdro_fw.solvers.programs.pieces import has_pieces
 
 # The solver writes out a plugin norm's Jacobian, which has this many rows and columns at most.
 MOST_PLUGIN_NORM_FEATURES = 6000
 
 
 class NativeSolver(Solver):
-    """A semismooth Newton augmented Lagrangian method in C++, which certifies its answer."""
+    """The compiled methods, which certify their answers.
+
+    Linear models get a semismooth Newton augmented Lagrangian method, and decisions an
+    interior-point method.
+    """
 
     priority = 100
     certifies = True
 
     def refusal(self, form: Form) -> str | None:
+        if isinstance(form, DecisionRisk):
+            if not has_pieces(form.task):
+                return f"it has no kernel for a {type(form.task.loss).__name__}"
+            if form.norm and not form.norm.provides("dual_to_cvxpy"):
+                return f"the norm {type(form.norm).__name__} has no dual_to_cvxpy method"
+            return None
         if isinstance(form, ReweightedRisk):
             if isinstance(form.task.data, PartitionedDataset):
                 return "it takes no divergence ball on a Dask collection"
             if form.task.target.scores_each_class:
                 return "it takes no divergence ball with the multiclass loss"
-            form = _unpenalised(form)
+            form = unpenalised(form)
         if type(form) not in OBJECTIVES:
             return f"it has no kernel for a {type(form).__name__}"
         assert isinstance(form, PenalisedForm)
@@ -62,13 +72,15 @@ class NativeSolver(Solver):
         return self.solve_path([form], settings)[0]
 
     def solve_path(self, forms: Sequence[Any], settings: Settings) -> list[Solution]:
+        if isinstance(forms[0], DecisionRisk):
+            return solve_decisions(forms, settings)
         balls = [
             compiled_ball(form.divergence, form.radius)
             if isinstance(form, ReweightedRisk)
             else None
             for form in forms
         ]
-        plain = [_unpenalised(f) if ball else f for f, ball in zip(forms, balls, strict=True)]
+        plain = [unpenalised(f) if ball else f for f, ball in zip(forms, balls, strict=True)]
         # A stronger penalty only helps, so the test goes from the weakest until it passes.
         order, data = sorted(range(len(forms)), key=lambda k: plain[k].weight), plain[0].task.data
         solved: dict[int, Solution] = {}
@@ -96,15 +108,5 @@ class NativeSolver(Solver):
         return by_gap(solution, settings)
 
 
-def is_ill_conditioned(form: Form) -> bool:
-    """Whether a solver that gives no bound is likely to stop far from the optimum, unawares."""
-    form = _unpenalised(form) if isinstance(form, ReweightedRisk) else form
-    return isinstance(form, PenalisedForm) and not form.task.constraints and not is_resolved(form)
-
-
 def _is_exact_fit(form: PenalisedForm, solution: Solution, settings: Settings) -> bool:
     return solution.objective - objective_floor(form) <= settings.tol * solution.close_fit
-
-
-def _unpenalised(form: ReweightedRisk) -> PenalisedForm:
-    return RegularisedRisk(form.task, Penalty(Lp(2), np.ones(form.task.data.n_features)), 0.0)

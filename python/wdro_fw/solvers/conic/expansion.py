@@ -1,0 +1,72 @@
+"""Writes a risk out as rows, one for each piece of each sample, for a general conic solver."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.solvers.programs.program import Builder, Cone, Cones, Program
+from wdro_fw.solvers.programs.risk import Risk
+from wdro_fw.solvers.programs.units import Units
+
+# An output that would repeat more entries than this, over all samples, becomes a variable.
+MOST_REPEATED_ENTRIES = 5000
+
+
+def expanded(program: Program) -> Program:
+    """The program with no risk. Its first variables, and its first rows, are the given ones."""
+    risk, builder = program.risk, Builder(program)
+    assert risk is not None
+    outputs, (blocks, pieces, _), n_rows = risk.outputs, risk.shape, len(risk.weight)
+    is_long = (outputs.counts() - 1) * n_rows > MOST_REPEATED_ENTRIES
+    if (long := np.flatnonzero(is_long)).size:
+        own = builder.variables(long.size)
+        builder.require(outputs[long] - own, Cone.ZERO)
+        outputs = (outputs * (1.0 - is_long)).tidied() + own.summed(long, len(outputs))
+
+    block, piece, row = np.indices((blocks, pieces, n_rows)).reshape(3, -1)
+    tops = builder.variables(blocks * n_rows)
+    rows = builder.require(tops[block * n_rows + row] - risk.rows(block, piece, row).after(outputs))
+    _pay_worst_mean(builder, risk, tops.summed(np.arange(len(tops)) % n_rows, n_rows))
+    places = np.arange(rows.start, rows.stop).reshape(blocks, pieces, n_rows)
+    return replace(builder.program(), piece_rows=places)
+
+
+def _pay_worst_mean(builder: Builder, risk: Risk, losses: Affine) -> None:
+    """The duals of docs/formulations.md. The losses can already be raised."""
+    weight, each = risk.weight, np.zeros(len(losses), np.intp)
+    if risk.divergence == "kullback_leibler":
+        level, price, density = map(builder.variables, (1, 1, len(losses)))
+        builder.require_triples(Cone.EXPONENTIAL, losses - level[each], price[each], density)
+        builder.require(price - (density * weight).total())
+        builder.pay(level + price * risk.radius)
+        return
+    builder.pay(losses * weight)
+    if risk.divergence:
+        low, high = builder.variables(1), builder.variables(1)
+        if risk.divergence == "chi_square":
+            cone = Affine.stacked([high, (losses - low[each]) * np.sqrt(weight)])
+            builder.require(cone, Cones.alike(Cone.SECOND_ORDER, 1, len(cone)))
+            builder.pay(high * risk.radius**0.5)
+        else:
+            builder.require(Affine.stacked([losses - low[each], high[each] - losses]))
+            builder.pay((high - low) * min(risk.radius, 1.0))
+
+
+def softened(program: Program, units: Units, ratio: float) -> Program:
+    """A relaxation in which no piece is over `ratio` times as steep as its sample's mildest.
+
+    A maximum is at least any mixture of its pieces. So a steep piece is mixed with the mildest, which
+    changes nothing where it is not the largest.
+    """
+    rows, places = program.rows, program.piece_rows
+    sizes = np.zeros(len(rows))
+    np.maximum.at(sizes, rows.rows, np.abs(rows.values) * units.scale[rows.cols])
+    mildest = np.take_along_axis(places, sizes[places].argmin(axis=1, keepdims=True), axis=1)
+    share = np.ones(len(rows))
+    share[places] = np.minimum(ratio * sizes[mildest].clip(units.objective) / sizes[places], 1)
+    if (share == 1).all():
+        return program
+    others = np.arange(len(rows))
+    others[places] = mildest
+    return replace(program, rows=(rows * share + rows[others] * (1 - share)).tidied())

@@ -1,0 +1,79 @@
+"""Checks a solver's claim that a program is infeasible or unbounded."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from wdro_fw.data.arrays import Array
+from wdro_fw.exceptions import InfeasibleError, UnboundedError
+from wdro_fw.solvers.conic.backends import by_clarabel
+from wdro_fw.solvers.programs.bound import lower_bound
+from wdro_fw.solvers.programs.judge import Answer, Judge, ask, cleaned
+from wdro_fw.solvers.programs.program import Program
+from wdro_fw.solvers.programs.units import Units, first_units
+
+# How many of its units a decision is moved along a ray. Any bound short of that would show.
+FAR = 1e30
+INFEASIBLE = "The constraints are infeasible: no values meet them all."
+
+
+def check_bounds(program: Program) -> None:
+    lower, upper, _ = program.bounds
+    is_empty = lower - upper > 1e-12 * np.abs(upper)
+    if is_empty[program.integers].any():
+        raise InfeasibleError(f"{INFEASIBLE} An integer has no whole number between its bounds.")
+    if is_empty.any():
+        raise InfeasibleError(INFEASIBLE)
+
+
+def check_feasible(program: Program, judge: Judge) -> Array | None:
+    """A point that meets the constraints, if one is found. Raises if there surely is none.
+
+    The proof is a positive lower bound on the objective 0.
+    """
+    alone = replace(program, cost=np.zeros(program.size), offset=0.0, risk=None)
+    units = first_units(alone)
+    answer = ask(by_clarabel, alone, units, judge.settings)
+    if answer.claim == "infeasible":
+        terms = float(np.abs(answer.multipliers.y * alone.rows.constant).sum())
+        if (
+            lower_bound(alone, units.origin, answer.multipliers, units.scale, 1e-9 * terms)[0]
+            > 1e-12 * terms
+        ):
+            raise InfeasibleError(INFEASIBLE)
+    return answer.x if answer.claim == "solved" else None
+
+
+@dataclass
+class RayCheck:
+    """`constraints` is the program without the rows of the risk, which are never infeasible."""
+
+    judge: Judge
+    constraints: Program
+    _base: list[Array | None] = field(default_factory=list)
+
+    def base(self) -> Array | None:
+        self._base = self._base or [check_feasible(self.constraints, self.judge)]
+        return self._base[0]
+
+    def __call__(self, answer: Answer, units: Units) -> None:
+        if (base := self.base()) is None or answer.claim != "unbounded":
+            return
+        program, judge = self.judge.program, self.judge
+        base = np.append(base, np.zeros(program.size - base.size))
+        ray = answer.x / (np.abs(answer.x / units.scale).max() or 1)
+        for noise in (1e-9, 1e-6):
+            step = np.where(np.abs(ray) > noise * units.scale, ray, 0) * FAR
+            for start in cleaned(program, base, units.scale, judge.settings.tol):
+                with np.errstate(all="ignore"):
+                    objective, violation = judge.evaluate(
+                        np.clip(start + step, *program.bounds[:2])
+                    )
+                if (
+                    violation <= 1e-7
+                    and objective < -1e-6 * FAR * np.abs(program.cost * ray).sum() < 0
+                ):
+                    raise UnboundedError(
+                        "The problem is unbounded: some decisions make the worst expected loss as "
+                        "low as you like. Add constraints on the variables."
+                    )

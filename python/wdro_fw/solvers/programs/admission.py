@@ -1,0 +1,60 @@
+"""Checks the user's cvxpy expressions before any program is built on them."""
+
+from collections.abc import Iterable, Sequence
+
+import cvxpy as cp
+from cvxpy.transforms.partial_optimize import PartialProblem
+
+from wdro_fw.contracts.decision import DecisionTask
+
+
+def check_constraints(constraints: Sequence[object]) -> list[cp.Constraint]:
+    for constraint in constraints:
+        if not isinstance(constraint, cp.Constraint) or not constraint.is_dcp():
+            raise ValueError(
+                f"constraints must be convex cvxpy constraints, by the DCP rules; got {constraint}."
+            )
+    check_expressions(constraints)
+    return list(constraints)
+
+
+def check_expressions(expressions: Iterable[cp.Expression | cp.Constraint]) -> None:
+    """The judge evaluates each expression at a point, which these do not allow."""
+    pending, seen = list(expressions), set()
+    while pending:
+        if id(node := pending.pop()) in seen:
+            continue
+        seen.add(id(node))
+        if isinstance(node, PartialProblem):
+            raise ValueError(
+                "partial_optimize is not supported. Make its variables and constraints part of the "
+                "problem instead."
+            )
+        if type(node).__name__.lower().startswith("perspective"):
+            raise ValueError(
+                "cp.perspective is not supported. Use an atom that is one, such as quad_over_lin "
+                "or rel_entr."
+            )
+        if isinstance(node, cp.Variable) and node.is_complex():
+            raise ValueError(
+                f"{node} is complex, which is not supported. Use one variable for its real part "
+                "and one for its imaginary part."
+            )
+        if isinstance(node, cp.Parameter) and node.value is None:
+            raise ValueError(f"The parameter {node} has no value.")
+        pending += node.args
+
+
+def reserve_ids(task: DecisionTask) -> None:
+    """cvxpy tells objects apart by a counter, which starts again in each process.
+
+    After a task has travelled to another, new variables there would be taken for its own.
+    """
+    duals = [dual for constraint in task.constraints for dual in constraint.dual_variables]
+    parts = [*task.loss.expressions(task.samples), *task.constraints]
+    leaves = [leaf for part in parts for leaf in (*part.variables(), *part.parameters())]
+    counter = cp.lin_ops.lin_utils.ID_COUNTER
+    if (
+        last := max([0, *(item.id for item in (*leaves, *duals, *task.constraints))])
+    ) >= counter.count:
+        counter.count = last + 1

@@ -1,0 +1,79 @@
+"""The user's pieces and constraints as plain numbers. cvxpy never sees the samples."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+
+from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.data.arrays import Array
+from wdro_fw.losses.of_samples import MaxAffine
+from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.solvers.programs.canonical import marked
+from wdro_fw.solvers.programs.program import Cones
+from wdro_fw.solvers.programs.violation import dense, stated_violation
+
+
+class CvxpyPieces:
+    """Each output that varies is tied to a marker. The marker's row is then that output's formula.
+
+    A convex intercept becomes an affine one in further variables, which may lie above it.
+    """
+
+    def __init__(self, task: DecisionTask) -> None:
+        assert isinstance(task.loss, MaxAffine)
+        self.task, pairs = task, zip(task.loss.slopes, task.loss.intercepts, strict=True)
+        self._parts = [part for pair in pairs for part in pair]
+        self.shape = 1, len(task.loss.slopes), task.samples.shape[1] + 1
+        varying = [part for part in self._parts if part.variables()]
+        varies = np.concatenate([np.full(p.size, bool(p.variables())) for p in self._parts])
+        # One marker more than is needed keeps the program from having no variable.
+        markers, ends = (
+            cp.Variable(varies.sum() + 1),
+            np.cumsum([p.size for p in varying], dtype=int),
+        )
+        ties = [
+            part == own if part.is_affine() else part <= own
+            for part, end in zip(varying, ends, strict=True)
+            for own in [markers[end - part.size : end]]
+        ]
+        self._canonical, whole, columns = marked(markers, [*task.constraints, *ties])
+
+        rows, marker_of = whole.rows, np.full(whole.size, -1)
+        marker_of[columns[:-1]] = np.flatnonzero(varies)
+        is_tie = marker_of[rows.cols] >= 0
+        tied = rows.rows[is_tie]
+        self._size, self._n_rows = whole.size, len(rows)
+        self._columns = np.flatnonzero(marker_of < 0)
+        self._rows = np.setdiff1d(np.arange(len(rows)), tied)
+        rows = rows.after(
+            Affine.of_variables(np.arange(self._columns.size)).summed(self._columns, whole.size)
+        )
+        outputs = (rows[tied] * (-1 / whole.rows.values[is_tie])).summed(
+            marker_of[whole.rows.cols[is_tie]], varies.size
+        )
+        fixed = [np.zeros(p.size) if p.variables() else dense(p.value) for p in self._parts]
+        self.outputs = outputs + np.concatenate(fixed)
+        kept, cones = ~np.isin(whole.cones.starts, tied), whole.cones
+        self.limits = replace(
+            whole,
+            cost=np.zeros(self._columns.size),
+            rows=rows[self._rows],
+            cones=Cones(cones.kinds[kept], cones.sizes[kept], cones.powers[kept]),
+            integers=np.searchsorted(self._columns, whole.integers),
+        )
+
+    def _unpack(self, x: Array, y: Array | None) -> None:
+        values, multipliers = np.zeros(self._size), np.zeros(self._n_rows)
+        values[self._columns] = x[: self._columns.size]
+        multipliers[self._rows] = 0 if y is None else y[: self._rows.size]
+        self._canonical.unpack(values, multipliers)
+
+    def read(self, x: Array) -> tuple[Array, float]:
+        self._unpack(x, None)
+        outputs = np.concatenate([dense(part.value) for part in self._parts])
+        return outputs.reshape(self.shape), stated_violation(self.task)
+
+    def decisions(self, x: Array, y: Array | None) -> dict[int, Array]:
+        self._unpack(x, y)
+        return {variable.id: dense(variable.value).copy() for variable in self.task.variables}
