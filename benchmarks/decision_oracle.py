@@ -1,4 +1,4 @@
-"""Random decision problems in units near one, with an oracle that shares no code with the package."""
+"""Random decision problems in units near one, and an oracle that shares no code with wdro_fw."""
 
 import math
 from contextlib import suppress
@@ -55,9 +55,8 @@ class Case:
         slopes, w, radius = self.steep[:, None] * (self.A @ z + self.a), self.weight, self.radius
         levels = self.steep * (self.samples @ (self.A @ z + self.a).T + self.B @ z + self.b)
         common = float(self.linear @ z + self.quadratic @ z**2)
-        if radius == 0 or not slopes.any():
-            if radius == 0 or self.ball in DUALS:
-                return common + float(w @ levels.max(axis=1))
+        if radius == 0 or (self.ball in DUALS and not slopes.any()):
+            return common + float(w @ levels.max(axis=1))
         if self.ball not in DUALS:
             return common + _reweighted(self.ball, levels.max(axis=1), w, radius)
         steepness = np.linalg.norm(slopes, DUALS[self.ball], axis=1)

@@ -134,7 +134,7 @@ def random_case(rng: np.random.Generator) -> Case:
 
 @dataclass
 class Units:
-    """The user sees scale * (z + shift), `samples` times the samples, and money * (loss + fixed)."""
+    """The user sees scale * (z + shift), samples * sample, and money * (loss + fixed)."""
 
     scale: np.ndarray
     shift: np.ndarray
@@ -187,7 +187,7 @@ def stated(case: Case, units: Units, rng: np.random.Generator) -> tuple[wdro.Pro
     if ball in DUALS:
         box = case.box and wdro.Box(*(units.samples * face for face in case.box))
         ball = wdro.Wasserstein(ball, case.order, support=box)
-    options = {"constraints": limits, "sample_weight": case.weight, "n_threads": 1}
+    options: dict[str, Any] = {"constraints": limits, "sample_weight": case.weight, "n_threads": 1}
     return wdro.Problem(
         loss, units.samples * case.samples, ambiguity=ball, radius=radius, **options
     ), x

@@ -100,7 +100,7 @@ def test_a_loss_with_only_a_cvxpy_form_falls_back():
 
     X, y = sample("residual")
     solution = wdro.Problem(ConicOnly(), (X, y), radius=0.05).solve()
-    assert (solution.solver, solution.gap) == ("cvxpy", None)
+    assert solution.solver == "cvxpy" and solution.gap <= 1e-6
     assert "neither derivative nor prox" in solution.reason
     expected = optimum(LOSSES["absolute"], NORMS["l2"], X, y, 0.05, cost=1)
     assert solution.objective == pytest.approx(expected, rel=1e-6)

@@ -15,7 +15,7 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.data.tables.encoding import Encoding
-from wdro_fw.estimators.decisions.base import VECTOR, Items
+from wdro_fw.estimators.decisions.base import Items
 from wdro_fw.estimators.decisions.newsvendor import Newsvendor
 from wdro_fw.estimators.decisions.portfolio import Portfolio
 from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
@@ -32,6 +32,7 @@ from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
+from wdro_fw.solvers.programs.matrix_pieces import VECTOR
 
 
 def _same(value: Any) -> Any:

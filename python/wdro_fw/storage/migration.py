@@ -119,6 +119,7 @@ def _from_1(node: Any) -> Any:
         fields |= _fit_from_1(name, {key: _from_1(item) for key, item in node["fitted"].items()})
     elif name == "linear_solution":
         del fields["decisions"]  # always null
+        fields["violation"] = 0.0
     elif name == "category_column":
         fields |= {"level_is_number": [False] * len(fields["levels"]), "matching": "loose"}
     return _record(name, fields)

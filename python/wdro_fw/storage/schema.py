@@ -202,6 +202,7 @@ CERTIFICATE: Fields = {
     "solver": TEXT,
     "reason": TEXT,
     "gap_floor": AMOUNT,
+    "violation": AMOUNT,
 }
 
 PIECES = {

@@ -3,7 +3,6 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from sklearn.exceptions import ConvergenceWarning
 
 import wdro_fw as wdro
 from compare import assert_allclose
@@ -153,18 +152,17 @@ def test_a_tiny_cost_that_breaks_ties(price, as_vector):
     assert cost == pytest.approx(least_cost(35) + 5 * price)
 
 
-def test_a_big_m_row_that_the_solver_slips_through_is_not_called_optimal():
+@pytest.mark.parametrize("big", [1e4, 1e8, 1e11, 1e15])
+def test_a_big_m_row(big):
     order, is_open = spare(), cp.Variable(boolean=True)
-    expected = least_cost(np.inf) + 40
-    assert newsvendor(order, 1, [order <= 1e4 * is_open], 40 * is_open) == pytest.approx(expected)
-    with pytest.warns(ConvergenceWarning, match="inaccurate"):
-        newsvendor(order, 1, [order <= 1e11 * is_open], 40 * is_open)
+    cost = newsvendor(order, 1, [order <= big * is_open], 40 * is_open)
+    assert (cost, is_open.value) == pytest.approx((least_cost(np.inf) + 40, 1))
 
 
-def test_a_huge_variable_that_cannot_be_rescaled_is_not_called_optimal():
+@pytest.mark.parametrize("unit", [1e-6, 1e5, 1e9])
+def test_a_symmetric_variable(unit):
     matrix = cp.Variable((2, 2), symmetric=True)
-    with pytest.warns(ConvergenceWarning, match="Restate the problem in units"):
-        newsvendor(matrix[0, 1], 1e5, [matrix >= 0])
+    assert newsvendor(matrix[0, 1], unit, [matrix >= 0]) == pytest.approx(least_cost(np.inf))
 
 
 @pytest.mark.parametrize("unit", [1, 1e8])

@@ -65,7 +65,7 @@ class DecisionEstimator(TabularEstimator, ABC):
     def _model(self, items: Items) -> MatrixPieces: ...
 
     @abstractmethod
-    def _default_ambiguity(self) -> Any: ...
+    def _default_ambiguity(self, samples: Array) -> Any: ...
 
     @abstractmethod
     def _publish(self) -> None:
@@ -80,7 +80,7 @@ class DecisionEstimator(TabularEstimator, ABC):
         self, samples: Array, weight: Array, items: Items, radius: Any = 0, in_cvxpy: bool = False
     ) -> Problem:
         """A plugin's ambiguity set and a worst case need the loss in cvxpy."""
-        given = self._default_ambiguity() if self.ambiguity is None else self.ambiguity
+        given = self._default_ambiguity(samples) if self.ambiguity is None else self.ambiguity
         ambiguity = registry().find(AmbiguitySet, given)
         task = DecisionTask(loss := self._model(items), samples, weight)
         if in_cvxpy or not isinstance(ambiguity, Builtin):

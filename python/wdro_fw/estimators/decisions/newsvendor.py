@@ -58,7 +58,7 @@ class Newsvendor(DecisionEstimator):
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def _default_ambiguity(self) -> Any:
+    def _default_ambiguity(self, samples: Array) -> Any:
         return Wasserstein("l1", support=Box(lower=0))
 
     def _prices(self, items: Items) -> list[Array]:

@@ -15,6 +15,8 @@ from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 from wdro_fw.solvers.programs.program import Builder, Cone
 
+CRASH_SHARE = 1e-4
+
 
 class Portfolio(DecisionEstimator):
     """Weights that sum to one and minimise the worst mean loss + risk_aversion * CVaR.
@@ -27,7 +29,8 @@ class Portfolio(DecisionEstimator):
     tail : the share of worst outcomes whose mean loss is the CVaR.
     min_weight, max_weight : limits for all assets, or for each by position or name. Negative
         weights are short sales, and None is no limit.
-    ambiguity : by default the l1 Wasserstein ball, with no return below -1.
+    ambiguity : by default the l1 Wasserstein ball, with no return below -1. If at most one
+        return in 10,000 is below that, as log returns can be, the lowest is the limit.
     cv, n_jobs : as for `DRORegressor`.
 
     Attributes
@@ -56,8 +59,11 @@ class Portfolio(DecisionEstimator):
         self.cv = cv
         self.n_jobs = n_jobs
 
-    def _default_ambiguity(self) -> Any:
-        return Wasserstein("l1", support=Box(lower=-1))
+    def _default_ambiguity(self, samples: Array) -> Any:
+        # Many returns below -1 are percentages, which the support then refuses.
+        lowest = float(samples.min())
+        is_crash = lowest < -1 and np.count_nonzero(samples < -1) <= CRASH_SHARE * samples.size
+        return Wasserstein("l1", support=Box(lower=lowest if is_crash else -1))
 
     def _model(self, items: Items) -> MatrixPieces:
         tail = check_number("tail", self.tail, 0, 1, "(]")

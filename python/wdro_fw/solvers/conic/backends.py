@@ -13,12 +13,15 @@ import numpy as np
 from scipy import sparse
 
 from wdro_fw.contracts.solver import Settings
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.solvers.programs.bound import Multipliers
 from wdro_fw.solvers.programs.judge import Answer, Attempt
 from wdro_fw.solvers.programs.program import Cone, Program
 
 SCS_INTERRUPTED = -5
+
+# A constraint, and what copies its multipliers into y.
+Stated = tuple[cp.Constraint, Callable[[Array, list[Array]], None]]
 
 
 def _accuracy(settings: Settings) -> float:
@@ -44,10 +47,10 @@ def _interruptibly(run: Callable[[], Any], stop: threading.Event) -> Any:
 
 def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) -> Answer:
     cones, made = program.cones, []
-    for (kind, size, power), run in groupby(
+    for (kind, size, power), alike in groupby(
         zip(cones.kinds.tolist(), cones.sizes.tolist(), cones.powers.tolist(), strict=True)
     ):
-        count = len(list(run))
+        count = len(list(alike))
         match kind:
             case Cone.ZERO:
                 made.append(clarabel.ZeroConeT(count))
@@ -104,10 +107,9 @@ def run_highs(program: Program, settings: Settings, **options: object) -> highsp
         ]
 
     highs, stop = highspy.Highs(), threading.Event()
-    limits = {"output_flag": False, "small_matrix_value": 1e-12, "large_matrix_value": 1e30}
-    for name, value in (
-        limits | {"time_limit": max(settings.seconds_left(), 0.0)} | options
-    ).items():
+    seconds = max(settings.seconds_left(), 0.0)
+    options = {"output_flag": False, "large_matrix_value": 1e30, "time_limit": seconds} | options
+    for name, value in options.items():
         highs.setOptionValue(name, value)
     highs.passModel(model)
     for poll in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
@@ -119,8 +121,9 @@ def run_highs(program: Program, settings: Settings, **options: object) -> highsp
 def by_highs(program: Program, settings: Settings) -> Answer:
     """The simplex method, for a linear program."""
     tight = dict.fromkeys(["primal_feasibility_tolerance", "dual_feasibility_tolerance"], 1e-10)
+    steps = min(100 * settings.max_iter, 2**31 - 1)
     highs = run_highs(
-        program, settings, simplex_iteration_limit=min(100 * settings.max_iter, 2**31 - 1), **tight
+        program, settings, simplex_iteration_limit=steps, small_matrix_value=1e-12, **tight
     )
     found, status, rows = highs.getSolution(), highs.getModelStatus(), program.rows
     if status == highspy.HighsModelStatus.kInfeasible or not found.value_valid:
@@ -143,7 +146,8 @@ def by_highs(program: Program, settings: Settings) -> Answer:
 
 def _options(name: str, settings: Settings) -> dict[str, object]:
     """Each backend has its own names for the limits. One that is not listed gets none."""
-    seconds, options = settings.seconds_left(), {}
+    seconds = settings.seconds_left()
+    options: dict[str, object] = {}
     if name == cp.SCS:
         options = {"eps_abs": _accuracy(settings), "eps_rel": _accuracy(settings)}
         options["max_iters"] = min(10 * settings.max_iter, 10**5)
@@ -195,18 +199,16 @@ def through_cvxpy(name: str) -> Attempt:
     return attempt
 
 
-def _constraints(
-    program: Program, x: cp.Variable
-) -> list[tuple[cp.Constraint, Callable[[Array, list[Array]], None]]]:
-    """One constraint for all cones of a kind and size, and what copies its multipliers into y."""
+def _constraints(program: Program, x: cp.Variable) -> list[Stated]:
+    """One constraint for all cones of a kind and size."""
     cones, matrix = program.cones, sparse.csr_array(program.rows.matrix(program.size))
-    stated = []
+    stated: list[Stated] = []
 
-    def rows(places: Array) -> cp.Expression:
+    def rows(places: IndexArray) -> cp.Expression:
         flat = places.ravel()
         return cp.reshape(matrix[flat] @ x + program.rows.constant[flat], places.shape, order="C")
 
-    def add(constraint: cp.Constraint, *places: Array, factor: Any = 1.0) -> None:
+    def add(constraint: cp.Constraint, *places: IndexArray, factor: Any = 1.0) -> None:
         def read(y: Array, duals: list[Array]) -> None:
             for own, dual in zip(places, duals, strict=True):
                 y[own] = factor * np.reshape(dual, own.shape)

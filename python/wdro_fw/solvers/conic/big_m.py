@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from wdro_fw.contracts.solver import Settings
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import IndexArray
 from wdro_fw.solvers.conic.backends import by_clarabel
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.judge import ask
@@ -63,9 +63,9 @@ def tamed(program: Program, units: Units, cutoff: float, settings: Settings) -> 
     )
 
 
-def _without(rows: Affine, dropped: Array) -> Affine:
-    is_dropped = np.isin(np.arange(len(rows)), dropped)
-    return (rows * (1.0 - is_dropped) + 1.0 * is_dropped).tidied()
+def _without(rows: Affine, dropped: IndexArray) -> Affine:
+    is_dropped = np.isin(np.arange(len(rows)), dropped).astype(float)
+    return (rows * (1 - is_dropped) + is_dropped).tidied()
 
 
 def _need(rest: Affine, others: Program, units: Units, size: float, settings: Settings) -> float:

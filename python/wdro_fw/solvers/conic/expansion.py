@@ -22,7 +22,7 @@ def expanded(program: Program) -> Program:
     if (long := np.flatnonzero(is_long)).size:
         own = builder.variables(long.size)
         builder.require(outputs[long] - own, Cone.ZERO)
-        outputs = (outputs * (1.0 - is_long)).tidied() + own.summed(long, len(outputs))
+        outputs = (outputs * np.where(is_long, 0.0, 1.0)).tidied() + own.summed(long, len(outputs))
 
     block, piece, row = np.indices((blocks, pieces, n_rows)).reshape(3, -1)
     tops = builder.variables(blocks * n_rows)
@@ -56,8 +56,8 @@ def _pay_worst_mean(builder: Builder, risk: Risk, losses: Affine) -> None:
 def softened(program: Program, units: Units, ratio: float) -> Program:
     """A relaxation in which no piece is over `ratio` times as steep as its sample's mildest.
 
-    A maximum is at least any mixture of its pieces. So a steep piece is mixed with the mildest, which
-    changes nothing where it is not the largest.
+    A maximum is at least any mixture of its pieces. So a steep piece is mixed with the mildest,
+    which changes nothing where it is not the largest.
     """
     rows, places = program.rows, program.piece_rows
     sizes = np.zeros(len(rows))

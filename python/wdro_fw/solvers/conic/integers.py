@@ -63,7 +63,7 @@ def _relaxed(program: Program, lower: Array, upper: Array) -> Program:
 
 
 def _at_fault(program: Program, x: Array) -> IndexArray:
-    """For each row that x breaches, the worst first, the entry of its largest integer coefficient."""
+    """The entry of the largest integer coefficient in each row that x breaches, worst first."""
     rows, slack = program.rows, program.rows(x)
     breach = np.where(program.cones.row_kinds == Cone.ZERO, np.abs(slack), -slack)
     breach = (breach / np.maximum(rows.terms(x), 1e-300) * ~program.bounds.rows)[rows.rows]
@@ -149,7 +149,8 @@ class BranchAndBound:
     def _search(self, program: Program, lower: Array, upper: Array) -> float:
         """The least of the bounds of all branches."""
         settings, units = self.judge.settings, self._for_integers()
-        real_units, nodes, bounds = self.units, [(-math.inf, lower, upper)], []
+        real_units, nodes = self.units, [(-math.inf, lower, upper)]
+        bounds: list[float] = []
         while nodes and len(bounds) < MOST_NODES and settings.seconds_left() > 0:
             bound, lower, upper = nodes.pop()
             if bound >= self._cutoff(settings.tol):

@@ -9,10 +9,10 @@ import cvxpy as cp
 from wdro_fw.contracts.decision import DecisionTask, keeping_values
 from wdro_fw.contracts.forms import ConicProgram, DecisionRisk, Form, SupportedRisk
 from wdro_fw.contracts.solver import Settings, Solution
+from wdro_fw.solvers.conditioning import is_ill_conditioned
 from wdro_fw.solvers.conic import decisions, supported
 from wdro_fw.solvers.conic.solving import Backends
 from wdro_fw.solvers.conic.statements import Statements
-from wdro_fw.solvers.native.conditioning import is_ill_conditioned
 from wdro_fw.solvers.programs.matrix_pieces import VECTOR, MatrixPieces
 from wdro_fw.solvers.programs.pieces import PieceSolver, has_pieces
 

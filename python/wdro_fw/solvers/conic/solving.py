@@ -77,7 +77,7 @@ class Backends:
 
 
 def solve_auxiliary(objective: cp.Expression, constraints: list[cp.Constraint]) -> float:
-    """A program of our own, which has an optimum and numbers near one. Its caller checks the result.
+    """A program of our own, with an optimum and numbers near one. The caller checks the result.
 
     Its variables and multipliers get their values.
     """

@@ -24,7 +24,9 @@ class Statements:
     def __init__(self, forms: Sequence[Form]) -> None:
         form = min(forms, key=lambda form: getattr(form, "level", 0))
         self.model = None if isinstance(form.task, DecisionTask) else LinearModel(form)
-        self.given = self.model.constraints() if self.model else list(form.task.constraints)
+        self.given: list[cp.Constraint] = (
+            self.model.constraints() if self.model else list(form.task.constraints)
+        )
         self.level = cp.Parameter(nonneg=True) if len(forms) > 1 else getattr(form, "level", 0)
         self.stages = stages_of(form)
         self.compiled: list[tuple[Statement, Canonical]] = []
@@ -88,10 +90,9 @@ class Statements:
             coef, intercept = self.model.fitted()
             solution = replace(judge.solution(), coef=coef, intercept=intercept)
         else:
-            for dual in (
-                dual for c in self.given for dual in c.dual_variables if dual.value is not None
-            ):
-                dual.save_value(dual.value * statement.unit)
+            for dual in (dual for limit in self.given for dual in limit.dual_variables):
+                if dual.value is not None:
+                    dual.save_value(dual.value * statement.unit)
             # A variable that the program does not hold may have any value.
             values = {
                 v.id: dense(v.project(np.zeros(v.shape)) if v.value is None else v.value).copy()

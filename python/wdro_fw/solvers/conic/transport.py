@@ -176,9 +176,9 @@ class TransportDual:
             price = max(steepest, price if any(piece.toll for piece in self.pieces) else 0)
         worst = np.full(len(space.weight), -np.inf)
         for piece, level, own in zip(self.pieces, levels, steepness, strict=True):
-            gain = {1: 0, 2: own**2 / (4 * max(price, 1e-12 * steepest, 1e-300))}.get(
-                space.order, own
-            )
+            gain = own * (space.order > 1)
+            if space.order == 2:
+                gain = own**2 / (4 * max(price, 1e-12 * steepest, 1e-300))
             np.maximum.at(worst, piece.rows, level + radius * gain - piece.toll * price)
         return float(space.weight @ worst + radius * price)
 

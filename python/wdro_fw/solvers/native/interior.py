@@ -11,7 +11,7 @@ import numpy as np
 
 from wdro_fw._native import core
 from wdro_fw.contracts.solver import Settings
-from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.bound import Multipliers
 from wdro_fw.solvers.programs.judge import Answer
@@ -30,7 +30,7 @@ ROUGH = 3e-2
 SMALL = 20_000
 
 
-def _fields(affine: Affine) -> tuple[object, ...]:
+def _fields(affine: Affine) -> tuple[IndexArray, IndexArray, Array, Array]:
     return affine.rows, affine.cols, affine.values, affine.constant
 
 
@@ -103,13 +103,13 @@ def _nearest_to_a_tie(values: Array, lengths: Array, count: int) -> Mask:
     return is_near
 
 
-def _merged(risk: Risk, is_kept: Mask, main: Array, n_threads: int) -> tuple[Risk, Array]:
+def _merged(risk: Risk, is_kept: Mask, main: IndexArray, n_threads: int) -> tuple[Risk, IndexArray]:
     """The kept samples and then a mean for each piece; and where each sample went."""
     view, kept = core.dense_rows(risk.samples), np.flatnonzero(is_kept)
     pieces, label = np.unique(main[~is_kept], return_inverse=True)
     place = is_kept.cumsum() - 1
     place[~is_kept] = kept.size + label
-    weight = np.bincount(place, risk.weight)
+    weight = np.bincount(place, risk.weight).astype(float)
     samples = np.empty((weight.size, risk.width))
     samples[: kept.size] = risk.samples[kept]
     for row in range(kept.size, kept.size + pieces.size):

@@ -11,7 +11,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.norms.weighted import Weighted
-from wdro_fw.solvers.native.conditioning import EPSILON, RESOLUTION, bulk_weights, felt_weights
+from wdro_fw.solvers.conditioning import EPSILON, RESOLUTION, bulk_weights, felt_weights
 
 # The basis is a dense copy, and Gram-Schmidt takes rows x columns^2 steps.
 MOST_ENTRIES, MOST_WORK = 50_000_000, 5e10

@@ -20,7 +20,7 @@ class Affine:
     constant: Array
 
     @classmethod
-    def of_variables(cls, positions: ArrayLike, factor: ArrayLike = 1.0) -> "Affine":
+    def of_variables(cls, positions: ArrayLike, factor: Array | float = 1.0) -> "Affine":
         cols = np.ravel(np.asarray(positions, np.intp))
         return cls(np.arange(cols.size), cols, np.ones(cols.size) * factor, np.zeros(cols.size))
 
@@ -67,7 +67,7 @@ class Affine:
         """The number of entries in each output."""
         return np.bincount(self.rows, minlength=len(self))
 
-    def __add__(self, other: "Affine | ArrayLike") -> "Affine":
+    def __add__(self, other: "Affine | Array | list[float] | float") -> "Affine":
         if not isinstance(other, Affine):
             return replace(self, constant=self.constant + other)
         return Affine(

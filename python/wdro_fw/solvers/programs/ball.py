@@ -1,4 +1,4 @@
-"""A Wasserstein ball about the samples of a `Risk`: its rows in a program, and its exact worst case.
+"""A Wasserstein ball about the samples of a `Risk`: its rows, and its exact worst case.
 
 With no support, the adversary gains on piece k in proportion to its steepness, the dual norm of its
 slope. In a box with the l1 norm at order 1, each coordinate stays put or goes to a face, by a rule

@@ -6,7 +6,7 @@ For y in the dual cones and admissible z, the Lagrangian
 
 lies below the objective at every feasible x. It is affine, with a leftover gradient r that would
 be zero for exact multipliers. So the least of L over the variables' own bounds is a lower bound.
-docs/solver.md says what is done with the part of r that no bound holds.
+docs/decision-solver.md says what is done with the part of r that no bound holds.
 """
 
 from dataclasses import dataclass, replace
@@ -56,7 +56,7 @@ class Lagrangian:
         )
         leftover = program.cost - rows.transposed(found.y, n)
         terms = np.abs(program.cost) + rows.transposed_terms(found.y, n)
-        if program.risk and found.z is not None:
+        if program.risk and found.z is not None and pieces is not None:
             gradient, sizes = program.risk.gradient(found.z, n)
             value, leftover, terms = (
                 value + (found.z * pieces).sum(),

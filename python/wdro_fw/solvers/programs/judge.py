@@ -20,7 +20,7 @@ CLOSE_FIT = 1e-6
 
 @dataclass(frozen=True)
 class Answer:
-    """What a solver says of a program. A claim of "infeasible" or "unbounded" comes with its ray."""
+    """What a solver says. A claim of "infeasible" or "unbounded" comes with its ray."""
 
     claim: Literal["solved", "unfinished", "infeasible", "unbounded", "failed"]
     x: Array
@@ -115,7 +115,7 @@ class Judge:
 
     def add_bound(self, bound: float, multipliers: Multipliers | None = None) -> None:
         if bound > self.bound and not self._is_refuted(bound):
-            self.bound, self.multipliers = bound, multipliers or self.multipliers
+            self.bound, self.multipliers = float(bound), multipliers or self.multipliers
 
     def add_candidate(self, candidate: Candidate) -> None:
         self.candidates.append(candidate)
@@ -135,12 +135,9 @@ class Judge:
         with np.errstate(all="ignore"):
             objective, violation = self.evaluate(x)
         if math.isfinite(objective):
-            violation = violation if violation == violation else math.inf
-            self.add_candidate(
-                Candidate(
-                    x, objective, violation, max(CLOSE_FIT * max(terms, self.least_terms), 1e-300)
-                )
-            )
+            violation = math.inf if math.isnan(violation) else abs(float(violation))
+            close_fit = max(CLOSE_FIT * max(terms, self.least_terms), 1e-300)
+            self.add_candidate(Candidate(x, float(objective), violation, float(close_fit)))
 
     def hear(self, x: Array, multipliers: Multipliers, units: Units) -> Units:
         """Judge an answer in the user's units, and return the units that would suit it."""
@@ -148,7 +145,7 @@ class Judge:
         pieces = program.risk.values(x) if program.risk else None
         lagrangian = Lagrangian.at(program, x, multipliers, pieces)
         summands = float(np.abs(program.cost * x).sum())
-        if pieces is not None:
+        if pieces is not None and multipliers.z is not None:
             summands += float(np.abs(multipliers.z * pieces).sum())
         terms = summands + _terms_within_pieces(program, x, multipliers)
         size = max(min(abs(lagrangian.value), summands), 1e-4 * summands, CLOSE_FIT * terms)
@@ -179,7 +176,8 @@ def _terms_within_pieces(program: Program, x: Array, found: Multipliers) -> floa
 def cleaned(program: Program, x: Array, scale: Array, tol: float) -> Iterator[Array]:
     """The point within its bounds, with what is nearly at zero or at a bound put there, or not."""
     lower, upper, _ = program.bounds
-    x, shown = np.clip(x, lower, upper), []
+    x = np.clip(x, lower, upper)
+    shown: list[Array] = []
     for margin in (1e-3 * tol * scale, 0, 0.1 * tol * scale, 100 * tol * scale):
         point = np.where(np.abs(x) <= margin, 0.0, x)
         point = np.where(

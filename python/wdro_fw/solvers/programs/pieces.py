@@ -151,7 +151,7 @@ class PieceSolver:
         ), violation
 
     def _holds_in_support(self, form: DecisionRisk, stage: Stage, judge: Judge) -> bool:
-        """Whether the judge's bound holds with the support, after a charge for the moves it blocks."""
+        """Whether the bound holds with the support, after a charge for the moves that it blocks."""
         found = judge.multipliers
         if judge.bound == -math.inf or found is None or found.z is None:
             return False

@@ -6,7 +6,7 @@ If so, that adversary is also in the smaller ball, so the program's lower bound 
 import numpy as np
 
 from wdro_fw.contracts.supports import Box, Region, slack_of
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.solvers.programs.risk import Risk
 
 # Shares of the largest shift, and of a piece's mass, that are a solver's noise.
@@ -36,7 +36,7 @@ def blocked_shares(risk: Risk, z: Array, shifts: Array, support: Region, order: 
     return blocked
 
 
-def _room(samples: Array, rows: Array, shift: Array, support: Region) -> Array:
+def _room(samples: Array, rows: IndexArray, shift: Array, support: Region) -> Array:
     """How many times each of these rows can take the shift."""
     if isinstance(support, Box):
         moved = np.flatnonzero(shift)

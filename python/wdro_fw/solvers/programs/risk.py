@@ -7,7 +7,7 @@ import numpy as np
 
 from wdro_fw._native import core
 from wdro_fw.contracts.divergences import Divergence, compiled_ball
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.solvers.programs.affine import Affine
 
 
@@ -84,7 +84,7 @@ class Risk:
             self.outputs.transposed_terms(terms.ravel(), size),
         )
 
-    def rows(self, block: Array, piece: Array, row: Array) -> Affine:
+    def rows(self, block: IndexArray, piece: IndexArray, row: IndexArray) -> Affine:
         """The chosen pieces, as functions of the outputs."""
         _, pieces, count = self.shape
         columns = block[:, None] * self.width + np.arange(self.width)

@@ -51,7 +51,7 @@ class Units:
         rows = rows * mixing.values if program.cones.are_linear else mixing.after(rows).tidied()
         if risk:
             risk = replace(risk, outputs=substituted(risk.outputs) * (1 / self.objective))
-        offset = (program.offset + program.cost @ self.origin) / self.objective
+        offset = float(program.offset + program.cost @ self.origin) / self.objective
         cost = program.cost * self.scale / self.objective
         return Program(cost, offset, rows, cones, program.integers, risk), mixing
 
@@ -91,7 +91,7 @@ def first_units(program: Program) -> Units:
     They follow any change of the user's units, but know nothing of which rows will matter.
     """
     n, rows, cones = program.size, program.rows, program.cones
-    # The unknowns are the logarithms of the scales, of one, of the objective's unit, and of the rows'.
+    # The unknowns are logarithms: of the scales, of one, of the objective's unit, and of the rows'.
     one, objective = n, n + 1
     place, kind, own = cones.places, cones.row_kinds, n + 2 + np.arange(len(rows))
     first = own - place

@@ -24,7 +24,7 @@ from wdro_fw.norms.lp import Lp
 
 EPSILON = float(np.finfo(float).eps)
 # A standardised combination of at least this size has coefficients of at most its inverse, so the
-# leftover gradient costs about 1e-7 of the objective at most.
+# leftover gradient costs on the order of 1e-7 of the objective.
 RESOLUTION = 1e-4
 # A combination that is within this many roundings of its terms, on every row, is taken as zero.
 ROUNDINGS = 8
