@@ -175,6 +175,30 @@ def divergences() -> None:
             Fit(f"dose, {name}, radius {radius:g}", model, X, y).compare("dose", base, 30)
 
 
+def decisions() -> None:
+    model = wdro.Portfolio(1e-3, tail=0.05, risk_aversion=1)
+
+    def timed(returns: np.ndarray) -> tuple[str, float]:
+        ours = seconds(lambda: model.fit(returns))
+        if (model.solution_.solver, model.solution_.status) != ("native", "optimal"):
+            raise RuntimeError(f"Portfolio did not converge natively: {model.solution_}")
+        return "Portfolio, {:,} x {}".format(*returns.shape), ours
+
+    def checked(solve: Callable[..., float], returns: np.ndarray) -> None:
+        np.testing.assert_allclose(solve(returns, 1e-3, 0.05), model.solution_.objective, 2e-6)
+
+    for shape, peer, solve, most in [
+        ((250, 20), "cvxpy, Clarabel", peers.cvxpy_portfolio, 1 / 2),
+        ((5000, 200), "cvxpy, Clarabel", peers.cvxpy_portfolio, 1 / 50),
+        ((5000, 200), "the dual in HiGHS's simplex", peers.simplex_portfolio, 1 / 8),
+    ]:
+        R = workloads.returns(*shape)
+        compare_times(*timed(R), peer, seconds(partial(checked, solve, R)), most)
+    name, ours = timed(R := workloads.returns(50_000, 500))
+    compare_times(name, ours, "R.T @ R", seconds(lambda: R.T @ R), 20)
+    compare_memory(name, extra_bytes(lambda: model.fit(R)), "R", R.nbytes, 1)
+
+
 def portfolio() -> None:
     from skfolio.optimization import DistributionallyRobustCVaR
 
@@ -227,6 +251,7 @@ CASES = [
     detector,
     knn,
     divergences,
+    decisions,
     portfolio,
     sinkhorn,
     imports,

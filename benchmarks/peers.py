@@ -5,6 +5,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
 
 
 def cvxpy_regression(X: np.ndarray, y: np.ndarray, radius: float) -> float:
@@ -12,6 +14,28 @@ def cvxpy_regression(X: np.ndarray, y: np.ndarray, radius: float) -> float:
     risk = cp.norm1(y - X @ coef - intercept) / len(y)
     objective = risk + radius * cp.norm2(cp.hstack([coef, 1]))
     return float(cp.Problem(cp.Minimize(objective)).solve(cp.CLARABEL))
+
+
+def cvxpy_portfolio(returns: np.ndarray, radius: float, tail: float) -> float:
+    """Mean plus CVaR in the l1 ball, as a linear program."""
+    x, level = cp.Variable(returns.shape[1], nonneg=True), cp.Variable()
+    cvar = level + cp.mean(cp.pos(-returns @ x - level)) / tail
+    objective = -returns.mean(axis=0) @ x + cvar + radius * (1 + 1 / tail) * cp.max(x)
+    return float(cp.Problem(cp.Minimize(objective), [cp.sum(x) == 1]).solve(cp.CLARABEL))
+
+
+def simplex_portfolio(returns: np.ndarray, radius: float, tail: float) -> float:
+    """The dual of that program, which has a row for each asset and none for a sample.
+
+    Its variables are the tail's weights, each asset's share of the penalty, and the value.
+    """
+    n, assets = returns.shape
+    rows = sparse.hstack([returns.T, -sparse.eye_array(assets), np.ones((assets, 1))])
+    totals = np.repeat(np.eye(2, 3), [n, assets, 1], axis=1)
+    bounds = np.repeat([[0, 1 / (n * tail)], [0, np.inf], [-np.inf, np.inf]], [n, assets, 1], 0)
+    cost, amounts = np.append(np.zeros(n + assets), -1), [1, radius * (1 + 1 / tail)]
+    found = linprog(cost, rows, -returns.mean(axis=0), totals, amounts, bounds, "highs-ds")
+    return -float(found.fun)
 
 
 def cvxpy_label_flips(X: np.ndarray, y: np.ndarray, loss: str, radius: float) -> float:

@@ -55,7 +55,9 @@ class Lagrangian:
             program.offset + np.einsum("i,i", program.cost, x) - np.einsum("i,i", found.y, rows(x))
         )
         leftover = program.cost - rows.transposed(found.y, n)
-        terms = np.abs(program.cost) + rows.transposed_terms(found.y, n)
+        terms = np.abs(program.cost) + rows.transposed_terms(
+            dual_cones.sizes(program.cones, found.y), n
+        )
         if program.risk and found.z is not None and pieces is not None:
             gradient, sizes = program.risk.gradient(found.z, n)
             value, leftover, terms = (

@@ -45,6 +45,16 @@ def _triangles(cones: Cones) -> list[tuple[slice, Array]]:
     return found
 
 
+def sizes(cones: Cones, y: Array) -> Array:
+    """An entry of a semidefinite matrix has the rounding of its two diagonal entries."""
+    found = np.abs(y)
+    for k in np.flatnonzero(cones.kinds == Cone.SEMIDEFINITE):
+        own = found[cones.starts[k] : cones.starts[k] + cones.sizes[k]]
+        i, j = np.tril_indices(int(np.sqrt(2 * own.size)))
+        own[:] = np.maximum(own, np.sqrt(own[i == j][i] * own[i == j][j]))
+    return found
+
+
 def pulled_inside(cones: Cones, y: Array) -> Array:
     y, kind, place = y.copy(), cones.row_kinds, cones.places
     if not cones.are_linear:
