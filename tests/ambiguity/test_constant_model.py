@@ -70,3 +70,19 @@ def test_the_hinge_loss_on_rare_events_is_sent_to_balanced_weights():
     message = warning_of(wdro.DROClassifier("hinge"), COUNTS > 1)
     assert 'class_weight="balanced"' in message
     assert "smaller radius" not in message
+
+
+def test_neighbours_in_a_metric_that_a_tie_empties_say_so():
+    assert 'loss="squared" fits the mean' in warning_of(wdro.DROKNNRegressor(), COUNTS)
+    with warnings.catch_warnings(action="error"):
+        model = wdro.DROKNNRegressor(loss="squared").fit(X, COUNTS)
+    low, high = model.predict([[-1.5, 0, 0, 0], [1.5, 0, 0, 0]])
+    assert high > 1.5 * low
+    with pytest.warns(wdro.ConstantModelWarning, match="the median of y is constant"):
+        wdro.Prescriber("minimize").fit(X, COUNTS, np.arange(1000) % 2)
+
+
+def test_one_row_of_a_few_is_no_tie():
+    mirrored = np.array([[-1.0], [1], [0], [1], [-1]])
+    message = warning_of(wdro.GWGLRegressor(), np.arange(5.0), mirrored)
+    assert "no more than chance" in message

@@ -35,7 +35,9 @@ def why_constant(
     if is_like_quantile and gain <= max(chance, SLIGHT_GAIN):
         quantile = _quantile_of(task.loss)
         value = np.quantile(some.y, quantile, weights=some.weight, method="inverted_cdf")
-        if (tied := some.mean_of(some.y == value)) >= LARGE_TIE:
+        is_tied = (some.y == value) & (some.weight > 0)
+        tied = some.mean_of(is_tied)
+        if tied >= LARGE_TIE and max(is_tied.sum(), tied * data.effective_rows) > 1.5:
             name = "median" if quantile == 0.5 else f"{quantile:g} quantile"
             return finding + (
                 f"The radius is not the cause: {tied:.0%} of y is {value:g}, and the {name} of y "

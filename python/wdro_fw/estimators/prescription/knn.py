@@ -76,7 +76,7 @@ class DROKNNRegressor(TabularRegressor):
             tried = np.array([min(given, y.size)])
         ambiguity = in_column_order(self.ambiguity, features.names)
         regressor = DRORegressor(self.loss, ambiguity, self.radius, n_threads=self.n_threads)
-        regressor._fit(features.matrix, y, advise=False)
+        regressor.fit(features.matrix, y)
         reference = Reference.of(as_dense(features.matrix), y, regressor.coef_**2)
         errors = reference.left_out_errors(tried, thread_count(self.n_threads))
         best = np.flatnonzero(errors <= errors.min() * (1 + 1e-9))[-1]
