@@ -114,3 +114,13 @@ def test_length_of_stay_is_predicted_near_the_best_radius(kind, radius):
 def test_the_automatic_radius_suits_every_loss_and_norm(loss, norm, cost):
     fitted, best, _ = held_out_losses(wdro.DRORegressor(loss, wdro.Wasserstein(norm, "auto", cost)))
     assert fitted <= 1.03 * best
+
+
+def test_a_group_of_no_weight_is_no_fold():
+    rng = np.random.default_rng(0)
+    X, site = rng.standard_normal((80, 2)), np.arange(80) % 4
+    y, used = X[:, 0] + rng.standard_normal(80), site > 0
+    weighted = wdro.GWGLRegressor(radius="cv").fit(X, y, used, groups=site)
+    dropped = wdro.GWGLRegressor(radius="cv").fit(X[used], y[used], groups=site[used])
+    assert weighted.radius_search_.losses.shape == (3, 30)
+    assert weighted.radius_ == pytest.approx(dropped.radius_)

@@ -90,6 +90,9 @@ def search_path(
     problem: Problem, splits: list[Split], n_jobs: int | None, solver: Any, **options: Any
 ) -> RadiusSearch:
     """One warm-started path per fold. Radius 0 is left out: it may have no minimiser."""
+    # A fold whose held-out rows all have the weight zero, such as a site left out, tells nothing.
+    weight = linear_task(problem).data.weight
+    splits = [(train, test) for train, test in splits if weight[test].any()] or splits
     radii = problem.radii(GRID_SIZE + 1, solver)[:-1]
     return search_radius(radii, splits, partial(_fold_losses, problem, solver, options), n_jobs)
 
