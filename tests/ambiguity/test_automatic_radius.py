@@ -139,3 +139,71 @@ def test_the_radius_is_the_same_before_and_after_a_solve():
     assert asked.radius == solved.radius
     fixed = wdro.Problem("logistic", (X, X[:, 0] > 0), radius=asked.radius).solve()
     assert solution.objective == fixed.objective
+
+
+@pytest.mark.parametrize(
+    ("ambiguity", "is_lazy"), [("wasserstein", False), ("wasserstein", True), ("kl", False)]
+)
+@pytest.mark.parametrize("weights", ["none", "counts", "halves"])
+@pytest.mark.parametrize("heavy", [400, 2.5])
+def test_class_weights_add_no_rows(heavy, weights, is_lazy, ambiguity):
+    X, y = rare_events(-4, 0, n=6000)
+    counts = np.random.default_rng(0).integers(1, 3, y.size) if weights != "none" else 1 + 0 * y
+    given = [X, y, counts / 2 if weights == "halves" else counts]
+    if weights == "counts":
+        X, y = X.repeat(counts, axis=0), y.repeat(counts)
+    # Weights that are not whole numbers count by Kish's number, whatever their scale.
+    by_row = np.pi * np.where(y, heavy, 1) * (counts if weights == "halves" else 1)
+    expected = wdro.DROClassifier(ambiguity=ambiguity).fit(X, y, by_row).radius_
+    model = wdro.DROClassifier(ambiguity=ambiguity, class_weight={0: 2, 1: 2 * heavy})
+    if is_lazy:
+        given = [da.from_array(a, (2500, *a.shape[1:])) for a in given]
+    with dask.config.set(scheduler="synchronous"):
+        assert model.fit(*given).radius_ == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_halving_that_gains_no_more_than_chance_is_undone():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((300, 8))
+    y = rng.random(300) < expit(X @ np.full(8, 0.6))
+    problem = wdro.Problem("logistic", (X, y), standardize=True)
+    noise_level = problem.ambiguity.auto_radius(problem.task)
+    kept, plain = (wdro.DROClassifier(radius=r).fit(X, y) for r in ("auto", 0))
+    losses = [log_loss(y, model.predict_proba(X)) for model in (kept, plain)]
+    assert noise_level * np.linalg.norm(kept.coef_) > 8 / 300 * losses[0]
+    assert losses[1] > (1 - 8 / 300) * losses[0]
+    assert kept.radius_ == noise_level
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: wdro.DRORegressor().fit(X, y),
+        lambda X, y: wdro.DRORegressor()._fit(X, y, advise=False),
+        lambda X, y: wdro.DROClassifier().fit(X, y > 0),
+        lambda X, y: wdro.DROKNNRegressor().fit(X, y),
+        lambda X, y: wdro.OutlierDetector(radius="auto").fit(X, y),
+        lambda X, y: wdro.Prescriber("minimize").fit(X, y, np.arange(y.size) % 2),
+    ],
+    ids=["regressor", "inner", "classifier", "neighbours", "detector", "prescriber"],
+)
+def test_no_fit_solves_the_same_problem_twice(fit, monkeypatch):
+    solved, solve_path = [], wdro.NativeSolver.solve_path
+
+    def recorded(self, forms, settings):
+        solved.extend(forms)
+        return solve_path(self, forms, settings)
+
+    monkeypatch.setattr(wdro.NativeSolver, "solve_path", recorded)
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 3))
+    fit(X, X[:, 0] + 0.3 * rng.standard_normal(200))
+    assert len({(id(form.task), form.weight) for form in solved}) == len(solved) > 0
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_balanced_classes_take_row_weights_of_any_scale(scale):
+    X, y = rare_events(-2, 0, n=500)
+    model = wdro.DROClassifier(class_weight="balanced")
+    expected = model.fit(X, y).radius_
+    assert model.fit(X, y, np.full(500, scale)).radius_ == pytest.approx(expected)

@@ -6,12 +6,14 @@ coefficients. One that is far more holds back real signal.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from wdro_fw.ambiguity.slope_noise import slope_noise
 from wdro_fw.contracts.forms import Form, LabelFlipRisk, RegularisedRisk, RootRisk
 from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.task import Task
 
 # A penalty below this share of the loss is not worth another fit.
 HARMLESS_SHARE = 0.02
@@ -22,6 +24,8 @@ LABEL_PENALTY = 0.25
 WIDE_MARGIN = 0.7
 MOST_HALVINGS = 12
 
+Relievable = RegularisedRisk | RootRisk | LabelFlipRisk
+
 
 def relieved(
     radius: float, form_at: Callable[[float], Form], solve: Callable[[float], Solution]
@@ -30,30 +34,60 @@ def relieved(
 
     Whole halvings keep the result clear of the solver's rounding.
     """
-    solution, left = solve(radius), MOST_HALVINGS
+    start, first = radius, solve(radius)
+    solution, left = first, MOST_HALVINGS
     while left and (excess := _excess(form_at(radius), solution)) > 1:
         halvings = min(math.ceil(math.log2(excess)), left)
         if (found := solve(radius / 2**halvings)).status != "optimal":
             break
         radius, solution, left = radius / 2**halvings, found, left - halvings
+    if radius < start and _gains_only_chance(form_at(start), first, form_at(radius), solution):
+        return start, first
     return radius, solution
+
+
+def _gains_only_chance(before: Form, first: Solution, after: Form, last: Solution) -> bool:
+    """Whether a classifier's training loss fell by less than the p / N that useless columns save.
+
+    The two fits then predict new rows about equally well, and the first bears a shift better.
+    """
+    assert isinstance(before, Relievable) and isinstance(after, Relievable)
+    chance = _unknowns(before.task, first) / before.task.data.effective_rows
+    is_slight = _parts(after, last).loss > (1 - chance) * _parts(before, first).loss
+    return before.task.target.has_labels and is_slight
+
+
+class _Parts(NamedTuple):
+    """The objective, and what the loss and the penalty add to their least values."""
+
+    objective: float
+    loss: float
+    penalty: float
+
+
+def _parts(form: Relievable, solution: Solution) -> _Parts:
+    task, coef = form.task, solution.linear_model.coef
+    objective = solution.objective / task.loss_unit
+    objective = math.sqrt(objective) if isinstance(form, RootRisk) else objective
+    whole = form.weight * form.penalty(coef)
+    loss = objective - whole - (task.loss.lower_bound or 0)
+    return _Parts(objective, loss, whole - form.weight * form.penalty(0 * coef))
+
+
+def _unknowns(task: Task, solution: Solution) -> int:
+    coef, varying = solution.linear_model.coef, task.data.spread(task.fit_intercept)
+    return int(np.count_nonzero(varying)) * (len(coef) - 1 if coef.ndim == 2 else 1)
 
 
 def _excess(form: Form, solution: Solution) -> float:
     """The penalty over the most that is plausible. It needs no pass over X."""
-    if not isinstance(form, RegularisedRisk | RootRisk | LabelFlipRisk):
+    if not isinstance(form, Relievable):
         return 0.0
     if solution.status != "optimal" or form.task.loss.lower_bound is None:
         return 0.0
     task, data, coef = form.task, form.task.data, solution.linear_model.coef
-    objective = solution.objective / task.loss_unit
-    objective = math.sqrt(objective) if isinstance(form, RootRisk) else objective
-    whole = form.weight * form.penalty(coef)
-    penalty = whole - form.weight * form.penalty(0 * coef)
-    loss = objective - whole - (task.loss.lower_bound or 0)
-
-    spread, rows = data.spread(task.fit_intercept), data.effective_rows
-    unknowns = np.count_nonzero(spread) * (len(coef) - 1 if coef.ndim == 2 else 1)
+    objective, loss, penalty = _parts(form, solution)
+    rows, unknowns = data.effective_rows, _unknowns(task, solution)
     is_exact = loss <= 1e-4 * abs(objective)
     if is_exact or rows <= 2 * unknowns or penalty <= HARMLESS_SHARE * loss:
         return 0.0
@@ -62,7 +96,7 @@ def _excess(form: Form, solution: Solution) -> float:
     plausible = max(share, HARMLESS_SHARE) * loss
     if task.target.has_labels:
         # With every row on its own side, a log-loss falls as exp(-margin * length).
-        scaled = np.atleast_2d(coef) * spread
+        scaled = np.atleast_2d(coef) * data.spread(task.fit_intercept)
         ends = scaled - scaled[:, None] if coef.ndim == 2 else scaled
         length = np.linalg.norm(ends, axis=-1).max()
         if not (penalty > 2 * loss and -math.log(loss) > WIDE_MARGIN * length):

@@ -1,15 +1,13 @@
 """How large and how noisy the slopes of the loss are at a model that ignores the features."""
 
 import math
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import Dataset
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.data.weights import ClassSizes
 
 
 class SlopeNoise(NamedTuple):
@@ -69,7 +67,7 @@ def _of_labels(task: Task) -> SlopeNoise:
     Of several classes the least noisy counts. The penalty charges only the largest difference
     between classes, so a radius that suits the common ones would hold a rare one at zero.
     """
-    total, squared = _class_totals(task.data)
+    total, squared = _class_sizes(task.data)
     rest, rest_squared = total.sum() - total, squared.sum() - squared
     share, other = total / total.sum(), rest / total.sum()
     error = np.sqrt(other**2 * squared + share**2 * rest_squared) / total.sum()
@@ -80,24 +78,11 @@ def _of_labels(task: Task) -> SlopeNoise:
     return SlopeNoise(size, float(size / error[k]) ** 2)
 
 
-def _class_totals(data: Dataset) -> tuple[Array, Array]:
-    """The weight of each class, and the variance of that weight from one sample to the next."""
-    if isinstance(data, PartitionedDataset):
-        # The subsample would miscount a rare class.
-        total, squared = data.blocks.reduce(partial(_block_totals, data.read), sum, with_X=False)
-        return total, total if data.whole.are_counts else squared
-    total, squared = _totals(data.y, data.weight, 0)
+def _class_sizes(data: Dataset) -> ClassSizes:
+    if data.class_sizes is not None:
+        return data.class_sizes
+    codes = np.maximum(data.y, 0).astype(np.intp)
+    total, squared = np.array([np.bincount(codes, data.weight**power) for power in (1, 2)])
     # Whole-number weights stand for repeated rows, and then there are more than Kish's number.
     is_repeated = data.effective_rows * squared.sum() > 1 + 1e-9
-    return total, total / data.effective_rows if is_repeated else squared
-
-
-def _block_totals(read: Any, _: int, __: None, y: Any, weight: Any) -> Array:
-    block = read(np.zeros((len(y), 1)), y, weight)
-    y, weight = (np.zeros(0), np.zeros(0)) if block is None else block[1:]
-    return _totals(y, weight, len(read.classes))
-
-
-def _totals(y: Array, weight: Array, n_classes: int) -> Array:
-    codes = np.maximum(y, 0).astype(np.intp)
-    return np.array([np.bincount(codes, part, n_classes) for part in (weight, weight**2)])
+    return ClassSizes(total, total / data.effective_rows if is_repeated else squared)

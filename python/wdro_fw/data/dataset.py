@@ -17,7 +17,7 @@ from wdro_fw.data.rounding import (
     is_rounding,
     rounding_of,
 )
-from wdro_fw.data.weights import are_counts, check_sample_weight
+from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight
 
 # Squares of the data must stay clear of overflow.
 LARGEST_VALUE = 1e100
@@ -71,6 +71,9 @@ class Dataset:
     For a large Dask collection, the moments and units are those of all rows, and whatever needs
     the rows themselves raises a ValueError: `X`, `y`, `weight`, `n_rows` and `mean_of`.
     """
+
+    #: Set where `y` and `weight` cannot show them: with class weights, or for a Dask collection.
+    class_sizes: ClassSizes | None = None
 
     def __init__(
         self,

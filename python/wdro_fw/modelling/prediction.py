@@ -26,7 +26,7 @@ from wdro_fw.data.partitioned.blocks import Blocks, is_dask
 from wdro_fw.data.partitioned.dataset import (
     BlockReader,
     PartitionedDataset,
-    class_totals,
+    read_classes,
     read_partitions,
 )
 from wdro_fw.data.row_order import check_rows
@@ -124,12 +124,14 @@ def _read_rows(
     check_rows(X=X, y=y, sample_weight=sample_weight)
     names = list(X.columns) if hasattr(X, "columns") else names
     if is_dask(X):
-        blocks = Blocks.of(X, y, sample_weight)
+        blocks, sizes = Blocks.of(X, y, sample_weight), None
         if target_of(loss).has_labels:
-            classes = class_totals(blocks)[0]
+            classes, sizes = read_classes(blocks)
             loss = _loss_for_classes(loss, len(classes))
         read = BlockReader(target_of(loss), classes, names)
-        return loss, read_partitions(blocks, read, centered, n_threads), classes
+        rows = read_partitions(blocks, read, centered, n_threads)
+        rows.class_sizes = sizes
+        return loss, rows, classes
 
     X = as_matrix(X)
     y = target_of(loss).check(y, X.shape[0])

@@ -171,7 +171,7 @@ def test_class_weights_for_labels_that_look_like_numbers():
     X, y = sample("margin")
     labels = np.where(y > 0, "2", "1")
     model = wdro.DROClassifier(class_weight={"1": 10}).fit(X, labels)
-    assert_allclose(model.coef_, wdro.DROClassifier().fit(X, y, np.where(y > 0, 1, 10)).coef_)
+    assert_allclose(model.coef_, wdro.DROClassifier().fit(X, y, np.where(y > 0, 0.1, 1)).coef_)
     assert set(model.worst_case(X[y > 0], labels[y > 0]).y) == {"2"}
     with pytest.raises(ValueError, match="mapping from the labels '1', '2'"):
         wdro.DROClassifier(class_weight={1: 10}).fit(X, labels)

@@ -15,30 +15,32 @@ from wdro_fw.data.matrix import as_dense, as_matrix, view_rows
 from wdro_fw.data.partitioned.blocks import Blocks, joined
 from wdro_fw.data.rounding import is_rounding, rounding_of
 from wdro_fw.data.targets import Target
-from wdro_fw.data.weights import are_counts, check_sample_weight
+from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
 
 MOST_UNKNOWNS = 2000
 MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
 
 
-def class_totals(blocks: Blocks) -> tuple[Any, Any]:
-    """The sorted labels, and the weight of each. It reads y and the weights alone."""
-    labels, totals = zip(*blocks.reduce(_label_totals, joined, with_X=False), strict=True)
+def read_classes(blocks: Blocks) -> tuple[Any, ClassSizes]:
+    """The sorted labels, and the size of each. It reads y and the weights alone."""
+    labels, sums = zip(*blocks.reduce(_label_sums, joined, with_X=False), strict=True)
     tidy = check_labels(np.fromiter(labels, object), len(labels))
     classes = find_classes(tidy, None)
-    return classes, np.bincount(np.searchsorted(classes, tidy), totals)
+    pooled = np.zeros((len(classes), 3))
+    np.add.at(pooled, np.searchsorted(classes, tidy), sums)
+    return classes, ClassSizes.of(pooled)
 
 
 def _is_weightless(y: Any, weight: Any) -> bool:
     return len(y) == 0 or (weight is not None and bool(np.all(unmasked(weight) == 0)))
 
 
-def _label_totals(_: int, __: None, y: Any, weight: Any) -> list[tuple[Any, float]]:
+def _label_sums(_: int, __: None, y: Any, weight: Any) -> list[tuple[Any, Array]]:
     if _is_weightless(y, weight):
         return []
     labels, codes = sorted_labels(check_labels(y, len(y)), "y", return_inverse=True)
-    totals = np.bincount(codes, check_sample_weight(weight, len(y)))
-    return [pair for pair in zip(listed(labels), totals, strict=True) if pair[1] > 0]
+    sums = class_sums(codes, check_sample_weight(weight, len(y)), len(labels))
+    return [pair for pair in zip(listed(labels), sums, strict=True) if pair[1][0] > 0]
 
 
 @dataclass(frozen=True)

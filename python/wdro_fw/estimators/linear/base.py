@@ -12,12 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import Dataset, thread_count
 from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
 from wdro_fw.data.partitioned.blocks import is_dask, map_rows, read_together
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.weights import ClassSizes
 from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
@@ -49,8 +51,11 @@ class LinearDRO(TabularEstimator, ABC):
     def _publish(self, problem: Problem) -> None:
         """Set the fitted attributes that follow from `solution_`."""
 
-    def _row_weights(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
-        return sample_weight
+    def _row_weights(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any = None
+    ) -> tuple[Any, ClassSizes | None]:
+        """With class weights included, and then also the sizes of the classes."""
+        return sample_weight, None
 
     def _encode(self, y: Any) -> Array:
         return np.asarray(y)
@@ -65,21 +70,25 @@ class LinearDRO(TabularEstimator, ABC):
         X, y, weight = read_together(features.matrix, y, sample_weight)
         if not is_dask(X):
             y = target_of(loss).check(y, X.shape[0])
+        weight, class_sizes = self._row_weights(X, y, weight)
         problem = Problem(
             loss,
             (X, y),
             ambiguity=in_column_order(self._ambiguity(features, sample_weight), features.names),
             radius="auto" if searches_radius(self.radius) else self.radius,
-            sample_weight=self._row_weights(X, y, weight),
+            sample_weight=weight,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             n_threads=self.n_threads,
             feature_names=features.names,
         )
+        data = linear_task(problem).data
+        if class_sizes is not None:
+            data.class_sizes, data.effective_rows = class_sizes, class_sizes.effective_rows
         if features.encoding and self.standardize:
             # In units of its own deviation, an indicator of a few empty cells would go almost
             # unpenalised, though other tables often lack those cells far more often.
-            linear_task(problem).data.feature_scale[features.encoding.empty_indicators] = 0.5
+            data.feature_scale[features.encoding.empty_indicators] = 0.5
         return problem
 
     def _options(self) -> dict[str, Any]:
@@ -109,7 +118,7 @@ class LinearDRO(TabularEstimator, ABC):
         if advise:
             solution = problem.solve(self.solver, **self._options())
         else:
-            (solution,) = problem.path([problem.radius], self.solver, **self._options()).solutions
+            solution = problem._solve(self.solver, Settings(self.tol, self.max_iter), self.verbose)
         self._remember(features)
         self.solution_, self.radius_, self.n_iter_ = solution, problem.radius, solution.iterations
         self.radius_search_ = search
@@ -166,12 +175,10 @@ class LinearDRO(TabularEstimator, ABC):
         check_rows(X=X, y=y, sample_weight=sample_weight)
         classes = getattr(self, "classes_", None)
         y = target_of(self.loss_).check(y, matrix.shape[0], classes)
-        data = Dataset(
-            matrix,
-            self._encode(y),
-            self._row_weights(matrix, y, sample_weight, classes) if by_class else sample_weight,
-            n_threads=self.n_threads,
-        )
+        codes = self._encode(y)
+        if by_class:
+            sample_weight, _ = self._row_weights(matrix, y, sample_weight, classes)
+        data = Dataset(matrix, codes, sample_weight, n_threads=self.n_threads)
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)
 

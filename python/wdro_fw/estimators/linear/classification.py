@@ -18,8 +18,8 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_floats, some_of
 from wdro_fw.data.labels import check_labels, find_classes, listed, respelt
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
-from wdro_fw.data.partitioned.dataset import class_totals
-from wdro_fw.data.weights import check_sample_weight
+from wdro_fw.data.partitioned.dataset import read_classes
+from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.grouped import Grouped
 from wdro_fw.estimators.tabular import Features
@@ -66,28 +66,36 @@ class _Classifier(ClassifierMixin, LinearDRO):
         except ValueError:
             return True
 
-    def _row_weights(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Any:
+    def _row_weights(
+        self, X: Any, y: Any, sample_weight: Any, classes: Any = None
+    ) -> tuple[Any, ClassSizes | None]:
         if self.class_weight is None:
-            return sample_weight
+            return sample_weight, None
         if is_dask(X):
             blocks = Blocks.of(X, y, sample_weight)
-            of_labels = partial(_weights_of, *self._class_weights(*class_totals(blocks)))
-            weight = blocks.y.map_blocks(of_labels, meta=np.empty(0))
-            return weight if blocks.weight is None else weight * blocks.weight.astype(np.float64)
+            classes, sizes = read_classes(blocks)
+            by_class = self._class_weights(classes, sizes.total)
+            lazy = blocks.y.map_blocks(partial(_weights_of, classes, by_class), meta=np.empty(0))
+            if blocks.weight is not None:
+                lazy = lazy * blocks.weight.astype(np.float64)
+            return lazy, sizes.times(by_class)
         weight = check_sample_weight(sample_weight, len(y))
         classes = find_classes(y, sample_weight) if classes is None else classes
         positions = np.searchsorted(classes, y).clip(max=len(classes) - 1)
-        totals = np.bincount(positions, weight, len(classes))
-        return weight * self._class_weights(classes, totals)[1][positions]
+        # Only counts have a scale that matters. The squares of other weights must not overflow.
+        relative = weight if are_counts(weight) else weight / weight.max()
+        sizes = ClassSizes.of(class_sums(positions, relative, len(classes)))
+        by_class = self._class_weights(classes, sizes.total)
+        return weight * by_class[positions], sizes.times(by_class)
 
-    def _class_weights(self, classes: Any, totals: Any) -> tuple[Any, Array]:
+    def _class_weights(self, classes: Any, totals: Array) -> Array:
         # Not compute_class_weight, which takes the label "1" for the number 1.
         labels = listed(classes)
         given = keyed(self.class_weight, labels)
         if isinstance(given, Mapping):
             given = {respelt(label, labels): value for label, value in given.items()}
         if isinstance(given, str) and given == "balanced":
-            return classes, totals.mean() / np.where(totals > 0, totals, np.inf)
+            return np.asarray(totals.mean() / np.where(totals > 0, totals, np.inf))
         if not isinstance(given, Mapping) or (
             set(given) - set(labels) and set(labels) - set(given)
         ):
@@ -98,7 +106,9 @@ class _Classifier(ClassifierMixin, LinearDRO):
         by_class = check_floats("class_weight", [given.get(label, 1) for label in labels])
         if (by_class < 0).any():
             raise ValueError("class_weight must not be negative.")
-        return classes, by_class
+        if not by_class[totals > 0].any():
+            raise ValueError("class_weight is zero for every class.")
+        return by_class
 
     def _encode(self, y: Any) -> Array:
         if unknown := set(listed(y)) - set(listed(self.classes_)):
