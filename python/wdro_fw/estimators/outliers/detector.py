@@ -5,21 +5,29 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.ambiguity.column_order import in_column_order
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_choice, check_count, check_flag, check_number
-from wdro_fw.data.dataset import NORMAL_MAD
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.data.rounding import ROUNDING
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import check_responses
+from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.linear.additive.request import smooth_columns
 from wdro_fw.estimators.linear.regression import DRORegressor
+from wdro_fw.estimators.outliers.additive import fit_additive
+from wdro_fw.estimators.outliers.band import RowBands
+from wdro_fw.estimators.outliers.design import singled_out, typical_row
+from wdro_fw.estimators.outliers.drivers import name_drivers
 from wdro_fw.estimators.outliers.leverage import learn_leverage
+from wdro_fw.estimators.outliers.simple import fit_simple
 from wdro_fw.estimators.tabular import TabularRegressor
 
-CLEAR_OUTLIER = 3.0
-ROWS_PER_COEFFICIENT = 10
+LEAST_ADDITIVE_ROWS = 100
+# The additive model gives this share of the rows full weight, however skewed the features are.
+TRUSTED_SHARE = 0.95
 
 
 class OutlierDetector(TabularRegressor):
@@ -29,15 +37,20 @@ class OutlierDetector(TabularRegressor):
     ----------
     threshold : the size of residual that is flagged, in robust standard deviations.
     side : "both", "upper" for responses that are too high, or "lower".
-    radius : as for `DRORegressor`.
+    method : "additive" chooses a power of y, gives numeric columns curves, and lets the width on
+        each side depend on the features. "simple" is one straight fit with one width. "auto" is
+        additive from 100 rows on, if there are two for each encoded column.
+    smooth : the columns that the additive model may give curves, as for `DRORegressor`.
+    loss, ambiguity, radius : as for `DRORegressor`, for the fit of the centre.
     resist_leverage : give rows with unusual features less weight in the fit, so that they cannot
         pull it towards themselves.
     categorical, n_threads : as for `DRORegressor`.
 
     Attributes
     ----------
-    regressor_ : the `DRORegressor`, fitted on the encoded columns.
-    scale_ : the robust standard deviation of the residuals.
+    regressor_ : the `DRORegressor` of the transformed response, fitted on the encoded columns.
+    power_ : the power of y that was chosen: 1, 0.5, or 0 for the logarithm.
+    scale_ : the robust standard deviation of the residuals over all rows, in the units of y.
     """
 
     def __init__(
@@ -45,6 +58,10 @@ class OutlierDetector(TabularRegressor):
         threshold: float = 3.0,
         side: str = "both",
         *,
+        method: str = "auto",
+        smooth: Any = True,
+        loss: Any = "absolute",
+        ambiguity: Any = "wasserstein",
         radius: float | str = 0.01,
         resist_leverage: bool = True,
         categorical: Any = None,
@@ -52,6 +69,10 @@ class OutlierDetector(TabularRegressor):
     ) -> None:
         self.threshold = threshold
         self.side = side
+        self.method = method
+        self.smooth = smooth
+        self.loss = loss
+        self.ambiguity = ambiguity
         self.radius = radius
         self.resist_leverage = resist_leverage
         self.categorical = categorical
@@ -59,40 +80,49 @@ class OutlierDetector(TabularRegressor):
 
     def fit(self, X: Any, y: Any) -> Self:
         self._excess(np.zeros(0))
+        method = check_choice("method", self.method, ("auto", "additive", "simple"))
         features, y = self._read_cases(X, y)
         matrix = features.matrix
+        layout = Layout(len(e.columns) if (e := features.encoding) else matrix.shape[1], e)
+        curved = layout.feature_starts[smooth_columns(self.smooth, layout)].tolist()
+        has_enough = y.size >= max(LEAST_ADDITIVE_ROWS, 2 * matrix.shape[1])
+        is_additive = has_enough if method == "auto" else method == "additive"
+
         leverage, weight = learn_leverage(matrix), np.ones(y.size)
         if check_flag("resist_leverage", self.resist_leverage):
-            weight = np.square(1 / np.square(leverage(matrix).clip(1, 1e50)))
-        if (is_alone := _singled_out(matrix)).mean() < 0.5:
+            distance = leverage(matrix)
+            if is_additive:
+                distance /= max(np.quantile(distance, TRUSTED_SHARE), 1)
+            weight = np.square(1 / np.square(distance.clip(1, 1e50)))
+        if (is_alone := singled_out(matrix)).mean() < 0.5:
             weight[is_alone] = 0
-        regressor = DRORegressor(radius=self.radius, n_threads=self.n_threads)
-        n_coefficients = matrix.shape[1] + 1
-        residuals = y - regressor.fit(matrix, y, weight).predict(matrix)
-        scale = _robust_scale(residuals, y, n_coefficients)
 
-        # Outliers on one side shift a median and widen a median-based scale, which hides the
-        # milder ones. With enough rows, a second fit leaves out those that the first one found,
-        # and trusts the rest in full, however unusual their features.
-        is_normal = np.abs(residuals) <= CLEAR_OUTLIER * scale
-        if not is_normal.all() and is_normal.sum() >= ROWS_PER_COEFFICIENT * n_coefficients:
-            residuals = y - regressor.fit(matrix, y, is_normal).predict(matrix)
-            is_normal = np.abs(residuals) <= CLEAR_OUTLIER * scale
-            scale = _robust_scale(residuals[is_normal], y[is_normal], n_coefficients)
+        ambiguity = in_column_order(self.ambiguity, features.names)
+        regressor = DRORegressor(self.loss, ambiguity, self.radius, n_threads=self.n_threads)
+        if is_additive:
+            fitted = fit_additive(regressor.set_params(smooth=curved), matrix, y, weight)
+        else:
+            fitted = fit_simple(regressor, matrix, y, weight)
         self._remember(features)
-        self.regressor_, self.leverage_, self.scale_ = regressor, leverage, scale
+        self.regressor_, self.band_, self.scale_ = fitted
+        self.leverage_, self.typical_row_ = leverage, typical_row(matrix)
         return self
 
+    @property
+    def power_(self) -> float:
+        check_is_fitted(self)
+        return self.band_.transformation.power
+
     def predict(self, X: Any) -> Array:
-        """The expected response."""
+        """The expected response, in the units of y. It stays near the range that the fit met."""
         matrix = self._matrix(X)
-        return self.regressor_.predict(matrix)
+        return self.band_.transformation.invert(self.band_.center(self.regressor_.predict(matrix)))
 
     def outlier_scores(self, X: Any, y: Any) -> Array:
-        """(observed - expected) / scale_"""
-        expected = self.predict(X)
+        """Observed less expected, both transformed, in units of the row's width on that side."""
+        bands = self._bands(self._matrix(X))
         check_rows(X=X, y=y)
-        return np.asarray((check_responses(y, expected.size) - expected) / self.scale_)
+        return bands.scores(self.band_.transformation(check_responses(y, bands.center.size)))
 
     def flag(self, X: Any, y: Any) -> Any:
         """True for each case whose score passes the threshold on the chosen side."""
@@ -103,14 +133,15 @@ class OutlierDetector(TabularRegressor):
 
         `budget` is a number of cases, or a share of them if it is a float. By default all flagged
         cases are listed. The columns are row (the position in X), observed, expected, score,
-        leverage (above 1 for unusual features) and flagged. A table gives a table of its own kind,
-        which for pandas keeps the index. An array gives a record array.
+        leverage (above 1 for unusual features), flagged, lower and upper (the range that would
+        have passed), and drivers (the columns of X that most set that range). A table gives a
+        table of its own kind, which for pandas keeps the index. An array gives a record array.
         """
         matrix = self._matrix(X)
-        expected = self.regressor_.predict(matrix)
+        bands, transformation = self._bands(matrix), self.band_.transformation
         check_rows(X=X, y=y)
-        observed = check_responses(y, expected.size)
-        score = (observed - expected) / self.scale_
+        observed = check_responses(y, bands.center.size)
+        score = bands.scores(transformation(observed))
         excess = self._excess(score)
         if budget is None:
             count = int((excess > 0).sum())
@@ -120,13 +151,19 @@ class OutlierDetector(TabularRegressor):
             share = check_number("budget, unless a whole number,", budget, 0, 1, "(]")
             count = max(round(share * score.size), 1)
         rows = np.argsort(-excess, kind="stable")[:count]
+        center, below, above = (part[rows] for part in bands)
+        lower = center - (np.inf if self.side == "upper" else self.threshold * below)
+        upper = center + (np.inf if self.side == "lower" else self.threshold * above)
         columns: dict[str, Any] = {
             "row": rows,
             "observed": observed[rows],
-            "expected": expected[rows],
+            "expected": transformation.invert(center),
             "score": score[rows],
             "leverage": self.leverage_(matrix[rows]),
             "flagged": excess[rows] > 0,
+            "lower": transformation.invert(lower),
+            "upper": transformation.invert(upper),
+            "drivers": self._drivers(matrix, rows, score[rows] > 0),
         }
         if (table := as_table(X)) is None:
             return np.rec.fromarrays(
@@ -138,32 +175,28 @@ class OutlierDetector(TabularRegressor):
                 ranked.index = index[rows]
         return ranked
 
+    def _bands(self, matrix: Any) -> RowBands:
+        return self.band_.around(self.regressor_.predict(matrix), matrix)
+
+    def _drivers(self, matrix: Any, rows: IndexArray, is_high: Mask) -> Any:
+        """For the end of the range on the side that is watched, or where the response lies."""
+        if self.side != "both":
+            is_high = np.full(rows.size, self.side == "upper")
+
+        def limit(block: Array, positions: slice) -> Array:
+            # Before the centre is clipped, or a column far out of range would seem to do little.
+            predicted = self.regressor_.predict(block)
+            bands = self.band_.around(predicted, block)
+            width = np.where(is_high[positions], bands.above, -bands.below)
+            return np.asarray(predicted + self.threshold * width)
+
+        # A detector saved in format 1 kept no typical row.
+        typical = typical_row(matrix) if self.typical_row_ is None else self.typical_row_
+        layout = Layout(self.n_features_in_, self.encoding_)
+        return name_drivers(limit, matrix[rows], typical, layout)
+
     def _excess(self, score: Array) -> Array:
         """How far each score lies past the threshold."""
         side = check_choice("side", self.side, ("both", "upper", "lower"))
         size = np.abs(score) if side == "both" else score if side == "upper" else -score
         return np.asarray(size - check_number("threshold", self.threshold, closed="()"))
-
-
-def _singled_out(X: Any) -> Mask:
-    """The rows that have a column to themselves, which would fit them whatever their response."""
-    is_nonzero, is_one = X != 0, X == 1
-    only_here = np.ravel(is_nonzero.sum(axis=0)) == 1
-    all_but_here = np.ravel(is_one.sum(axis=0)) == X.shape[0] - 1
-    lacking = all_but_here.sum() - np.ravel(is_one[:, all_but_here].sum(axis=1))
-    return np.asarray(np.ravel(is_nonzero[:, only_here].sum(axis=1)) + lacking > 0)
-
-
-def _robust_scale(residuals: Array, y: Array, n_coefficients: int) -> float:
-    # A median fit passes through about as many rows as it has coefficients, so those are left out.
-    sizes = np.abs(residuals)
-    left_out = min(n_coefficients, sizes.size // 2)
-    median = float(np.quantile(sizes, (1 + left_out / max(sizes.size - 1, 1)) / 2))
-    some = y[:: y.size // 10_000 + 1]
-    spread = np.abs(some - np.median(some))
-    spread[spread <= ROUNDING * np.abs(some)] = 0
-    typical = float(np.median(spread[spread > 0])) if spread.any() else abs(float(y[0])) or 1.0
-    if median > 1e-5 * typical:
-        return median / NORMAL_MAD
-    # Most rows fit exactly, as with small counts. The others then set the scale.
-    return max(float(np.sqrt(np.mean(sizes.clip(max=typical) ** 2))), 1e-5 * typical)

@@ -1,0 +1,101 @@
+"""The model for many rows: a power of y, a curve per column, and widths that follow the row."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.dataset import NORMAL_MAD
+from wdro_fw.estimators.linear.regression import DRORegressor
+from wdro_fw.estimators.outliers.band import Band, center_limits
+from wdro_fw.estimators.outliers.design import some_rows
+from wdro_fw.estimators.outliers.spread import learn_spread
+from wdro_fw.estimators.outliers.transformation import Transformation, most_likely, roots_and_logs
+from wdro_fw.estimators.outliers.widths import (
+    CLEAR_OUTLIER,
+    robust_scale,
+    side_width,
+    step_of,
+    typical_deviation,
+)
+
+TRIAL_ROWS = 4000
+# A residual below this share of the response's deviation is an exact fit.
+EXACT = 1e-4
+# Misses of an otherwise exact fit are errors if they are under this share of all rows,
+RARE_SHARE = 0.02
+# or under this share of the rows that lack the commonest response.
+RARE_SHARE_OF_VARIED = 0.12
+
+
+def fit_additive(
+    template: DRORegressor, X: Any, y: Array, weight: Array
+) -> tuple[DRORegressor, Band, float]:
+    """The fitted regressor, its band, and the scale of the residuals in the units of y."""
+    transformation, regressor = _best_transformation(template, X, y, weight)
+    z = transformation(y)
+    predicted = regressor.predict(X)
+    is_trusted = weight > 0.5
+    band = Band(1, 1, *center_limits(transformation, y, predicted, is_trusted), transformation)
+    center = band.center(predicted)
+    is_missed = _is_missed(z, center)
+    spread = learn_spread(X, center, z - center, is_missed & is_trusted, regressor.n_threads)
+    factor = spread(X, center) if spread else np.ones(y.size)
+    band = _with_widths(replace(band, spread=spread), y, center, factor)
+
+    # As in the simple model, a second fit leaves out the outliers and trusts the rest in full.
+    is_normal = np.abs(band.widened(predicted, factor).scores(z)) <= CLEAR_OUTLIER
+    if (is_normal != weight).any():
+        predicted = regressor._fit(X, z, is_normal, advise=False).predict(X)
+    lowest, highest = center_limits(transformation, y, predicted, is_normal)
+    band = replace(band, lowest=lowest, highest=highest)
+    center = band.center(predicted)
+    band = _with_widths(band, y, center, spread(X, center) if spread else factor)
+    residuals = (y - transformation.invert(center))[is_normal]
+    return regressor, band, robust_scale(residuals, y[is_normal], regressor.coef_.size + 1)
+
+
+def _best_transformation(
+    template: DRORegressor, X: Any, y: Array, weight: Array
+) -> tuple[Transformation, DRORegressor]:
+    """With the regressor of the transformed response, fitted on all rows."""
+    rows = some_rows(y.size, TRIAL_ROWS)
+    few, target, trust = X[rows], y[rows], weight[rows]
+    # Only this fit warns of a constant model, since it alone can quote values of y.
+    fits = {Transformation(): clone(template).fit(few, target, trust)}
+    expected = {Transformation(): fits[Transformation()].predict(few)}
+    is_varied = np.ptp(expected[Transformation()]) > EXACT * typical_deviation(target)
+    # A support bounds y in its own units.
+    is_free = getattr(template.ambiguity, "support", None) is None
+    if is_varied and is_free and np.unique(target).size > 2:
+        for other in roots_and_logs(target):
+            fits[other] = clone(template)._fit(few, other(target), trust, advise=False)
+            expected[other] = fits[other].predict(few)
+    best = most_likely(target, expected) if len(fits) > 1 else Transformation()
+    if rows.size < y.size:
+        fits[best]._fit(X, best(y), weight, advise=False)
+    return best, fits[best]
+
+
+def _is_missed(z: Array, center: Array) -> Mask:
+    return np.asarray(np.abs(z - center) > EXACT * typical_deviation(z))
+
+
+def _with_widths(band: Band, y: Array, center: Array, factor: Array) -> Band:
+    """Rows that are fitted exactly, as many are with ties, say nothing of the widths."""
+    z = band.transformation(y)
+    is_missed = _is_missed(z, center)
+    band = replace(band, step=step_of(y, is_missed))
+    n_varied = y.size - np.unique(y, return_counts=True)[1].max()
+    if is_missed.sum() <= max(RARE_SHARE * y.size, RARE_SHARE_OF_VARIED * n_varied):
+        width = EXACT * typical_deviation(z)
+        return replace(band, below=width, above=width, spread=None)
+    residuals = ((z - center) / factor)[is_missed]
+    core = float(np.median(np.abs(residuals))) / NORMAL_MAD
+    below, above = (
+        max(side_width(sizes, core), core / 2) if sizes.size > RARE_SHARE * y.size else core
+        for sizes in (-residuals[residuals < 0], residuals[residuals > 0])
+    )
+    return replace(band, below=below, above=above)

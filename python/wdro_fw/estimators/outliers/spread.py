@@ -1,0 +1,47 @@
+"""Learns how the size of the residuals depends on the features."""
+
+from typing import Any
+
+import numpy as np
+
+from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.estimators.linear.regression import DRORegressor
+from wdro_fw.estimators.outliers.band import Spread, with_center
+from wdro_fw.estimators.outliers.design import some_rows, unusual_counts
+from wdro_fw.losses.regression import Pinball
+
+MOST_ROWS = 20_000
+LEAST_ROWS = 50
+# A level with fewer rows gets no spread of its own, which its outliers would set.
+LEAST_ROWS_PER_LEVEL = 20
+# Above the median, a quantile of log |residual| is less noisy, and still clear of the errors.
+LEVEL = 0.7
+# The variance of that quantile's estimate from one normal residual.
+NOISE = 1.0
+NARROWEST = 0.2
+
+
+def learn_spread(
+    X: Any, center: Array, residuals: Array, is_used: Mask, n_threads: int | None
+) -> Spread | None:
+    """None if the features explain no more of the sizes than chance would."""
+    rows = np.flatnonzero(is_used)
+    rows = rows[some_rows(rows.size, MOST_ROWS)]
+    if rows.size < LEAST_ROWS:
+        return None
+    X, sizes = X[rows], np.abs(residuals[rows])
+    columns = np.flatnonzero(unusual_counts(X) >= LEAST_ROWS_PER_LEVEL)
+    features = with_center(X, columns, center[rows])
+    logs = np.log(sizes / np.median(sizes) + 0.1)
+    regressor = DRORegressor(Pinball(LEVEL), smooth=True, n_threads=n_threads)
+    predicted = regressor._fit(features, logs, advise=False).predict(features)
+
+    low, middle, high = np.quantile(predicted, [0.005, 0.5, 0.995]).tolist()
+    # James and Stein's shrinkage: take away what that many coefficients would find in noise.
+    explained = rows.size * float(predicted.clip(low, high).var())
+    chance = NOISE * (regressor.coef_.size + 2)
+    if explained <= chance:
+        return None
+    strength = 1 - chance / explained
+    least, most = np.exp(strength * (np.array([low, high]) - middle)).tolist()
+    return Spread(regressor, columns, middle, strength, max(least, NARROWEST), most)

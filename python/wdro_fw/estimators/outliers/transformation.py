@@ -1,0 +1,63 @@
+"""The power of the response under which a fit's residuals are most alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import boxcox1p, inv_boxcox1p
+
+from wdro_fw.data.arrays import Array
+from wdro_fw.estimators.outliers.widths import NEGLIGIBLE, typical_deviation
+
+TRIMMED_SHARE = 0.2
+# The gain in log-likelihood that a power must show over leaving the response as it is.
+LEAST_GAIN = 5.0
+LEAST_GAIN_PER_ROW = 0.01
+
+
+@dataclass(frozen=True)
+class Transformation:
+    """sign(y) ((1 + |y| / unit)^power - 1) / power, as in John and Draper's modulus family.
+
+    The power 0 is a logarithm, and the power 1 leaves y as it is. Unlike a plain root or logarithm
+    it rises over all real numbers, so a zero or a negative response always has a score.
+    """
+
+    power: float = 1.0
+    unit: float = 1.0
+
+    def __call__(self, y: Array) -> Array:
+        if self.power == 1:
+            return y
+        return np.asarray(np.sign(y) * boxcox1p(np.abs(y) / self.unit, self.power))
+
+    def invert(self, z: Array) -> Array:
+        if self.power == 1:
+            return z
+        return np.asarray(np.sign(z) * self.unit * inv_boxcox1p(np.abs(z), self.power))
+
+    def log_slope(self, y: Array) -> Array:
+        return np.asarray((self.power - 1) * np.log1p(np.abs(y) / self.unit) - np.log(self.unit))
+
+
+def roots_and_logs(y: Array) -> list[Transformation]:
+    """The candidates besides y itself, which must not be zero throughout."""
+    sizes = np.abs(y[y != 0])
+    if max(np.mean(y > 0), np.mean(y < 0)) > 0.99:
+        unit = 0.01 * np.quantile(sizes, 0.01)  # so small that the powers are plain ones
+    else:
+        unit = np.quantile(sizes, 0.1)  # for counts, log(1 + y)
+    return [Transformation(power, float(unit)) for power in (0.5, 0.0)]
+
+
+def most_likely(y: Array, predicted: dict[Transformation, Array]) -> Transformation:
+    """By the normal likelihood of y, with the largest residuals left out as possible errors."""
+
+    def likelihood(transformation: Transformation) -> float:
+        z = transformation(y)
+        sizes = np.abs(z - predicted[transformation])
+        kept = sizes <= np.quantile(sizes, 1 - TRIMMED_SHARE)
+        deviation = max(np.sqrt(np.mean(sizes[kept] ** 2)), NEGLIGIBLE * typical_deviation(z))
+        handicap = (transformation.power != 1) * max(LEAST_GAIN / y.size, LEAST_GAIN_PER_ROW)
+        return float(transformation.log_slope(y[kept]).mean() - np.log(deviation) - handicap)
+
+    return max(predicted, key=likelihood)
