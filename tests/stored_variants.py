@@ -104,6 +104,26 @@ VARIANTS = {
     ),
 }
 
+RECORDS, STAY = patients(150)
+RECORDS["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(150) * 7 % 150, "D")
+RECORDS["wait"] = pd.to_timedelta(np.arange(150) % 11, "h")
+BENT = STAY + (RECORDS["age"] - RECORDS["age"].median()).abs()
+PAIRS = [("age", "noise"), ("day", "weight"), ("site", "noise")]
+# What format 1 could not hold.
+SINCE_2 = {
+    "additive": (
+        GWGLRegressor(smooth=True, interactions=PAIRS, monotonic={"wait": 1}, categorical="site"),
+        RECORDS,
+        BENT,
+    ),
+    "additive_labels": (
+        DROClassifier(smooth=[0], interactions=[(0, 1)]),
+        RECORDS[["age", "site"]].to_numpy(float),
+        (BENT.median() < BENT).to_numpy(),
+    ),
+}
+VARIANTS |= SINCE_2
+
 DAYS = pd.date_range("2024-03-30", periods=3, unit="ns") + pd.Timedelta(1, "ns")
 BERLIN, EAST = ZoneInfo("Europe/Berlin"), dt.timezone(dt.timedelta(hours=5.5))
 # Three of each type, in order.

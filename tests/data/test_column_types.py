@@ -21,19 +21,22 @@ pytestmark = pytest.mark.filterwarnings("error::wdro_fw.LevelWarning")
 WHOLE, REAL, TEXT = [1, 2, 4, None], [0.5, 1.0, 2.0, None], ["a", "b", "c", None]
 BYTES, TRUTHS = [b"a", b"b", b"c", None], [True, False, True, None]
 DECIMALS = [Decimal("0.5"), Decimal(1), Decimal(2), None]
-DAYS = [datetime.date(2024, 1, k) for k in (1, 2, 3)] + [None]
-MOMENTS = [datetime.datetime(2024, 1, k) for k in (1, 2, 3)] + [None]
-SPANS = [datetime.timedelta(k) for k in (1, 2, 3)] + [None]
+DAYS = [datetime.date(2024, 1, k) for k in (1, 2, 4)] + [None]
+MOMENTS = [datetime.datetime(2024, 1, k) for k in (1, 2, 4)] + [None]
+SPANS = [datetime.timedelta(k) for k in (1, 2, 4)] + [None]
 TIMES = [datetime.time(k) for k in (1, 2, 3)] + [None]
 LISTS, RECORDS = [[1], [2], [3], None], [{"a": 1}, {"a": 2}, {"a": 3}, None]
 IDS = [uuid.UUID(int=k) for k in (1, 2, 3)] + [None]
 BANDS = pd.cut([5, 15, 25, np.nan], [0, 10, 20, 30])
 WIDTHS = [f"{sign}{bits}" for sign in ("Int", "UInt") for bits in (8, 16, 32, 64)]
 OBJECTS = {
-    "numbers": [REAL, WHOLE, DECIMALS, [Fraction(1, 2), np.float32(1), np.int8(2), np.nan]],
+    "numbers": [
+        *(REAL, WHOLE, DECIMALS, [Fraction(1, 2), np.float32(1), np.int8(2), np.nan]),
+        *(DAYS, MOMENTS, SPANS, [*np.array([1, 2, 4], "M8[ns]"), pd.NaT]),
+    ],
     "levels": [TEXT, BYTES, IDS, ["a", 1, b"c", None], [*map(PurePath, "abc"), None]],
     "refused": [LISTS, RECORDS, [{1}, {2}, {3}, None], [*np.eye(3), None]],
-    "levels if marked": [DAYS, SPANS, TIMES, [*np.arange(3).astype("M8[ns]"), pd.NaT]],
+    "levels if marked": [TIMES],
     "named": [[10**400, 1, 2, None]],
 }
 ARROW = {
@@ -50,11 +53,14 @@ ARROW = {
         *(pa.array(values).dictionary_encode() for values in (TEXT, WHOLE)),
         pa.array(TEXT).dictionary_encode("encode"),
     ],
-    "refused": [
+    "days": [
         pa.array(DAYS, pa.date32()),
         *(pa.array(MOMENTS, pa.timestamp("us", zone)) for zone in (None, "UTC")),
+        pa.array(SPANS),
+    ],
+    "refused": [
         *(pa.array(TIMES, kind) for kind in (pa.time32("s"), pa.time64("us"))),
-        *(pa.array(values) for values in (SPANS, RECORDS, LISTS)),
+        *(pa.array(values) for values in (RECORDS, LISTS)),
         *(pa.array(LISTS, kind(pa.int8())) for kind in (pa.large_list, pa.list_view)),
         pa.array(LISTS, pa.list_(pa.int8(), 1)),
         pa.array([[("a", 1)], [("a", 2)], [], None], pa.map_(pa.string(), pa.int8())),
@@ -80,6 +86,8 @@ PANDAS = {
         *(pd.array(REAL, name) for name in ("Float32", "Float64")),
         pd.arrays.SparseArray([0.5, 1, 2, np.nan]),
         pd.arrays.SparseArray([1, 2, 4, 2], fill_value=2),
+        *(pd.PeriodIndex(DAYS, freq=unit).array for unit in "Dhs"),
+        pd.arrays.ArrowExtensionArray(pa.array(DAYS, pa.date64())),
     ],
     "levels": [
         *(pd.array(TEXT, name) for name in ("str", "string[python]", "string[pyarrow]")),
@@ -92,14 +100,18 @@ PANDAS = {
         pd.Series(BANDS).astype(str).array,
         pd.arrays.SparseArray(TEXT),
     ],
-    "refused": [
-        *(np.arange(4).astype(f"{e}{k}8[{u}]") for e in "<>" for k in "Mm" for u in ("s", "ns")),
+    "refused": [],
+    "days": [
+        *(
+            np.array([1, 2, 4, 2]).astype(f"{e}{k}8[{u}]")
+            for e in "<>"
+            for k in "Mm"
+            for u in ("s", "ns")
+        ),
         pd.DatetimeIndex(MOMENTS, tz="UTC").array,
     ],
     "levels if marked": [
-        *(pd.PeriodIndex(["2021", "2022", "2023", None], freq=unit).array for unit in "DWMQY"),
         *(np.array([1j, 2, 3, 2], name) for name in ("c8", "c16")),
-        pd.arrays.ArrowExtensionArray(pa.array(DAYS, pa.date64())),
     ],
     "named": [np.array([True, False, True, False]), pd.array(TRUTHS), np.zeros(4, "V2")],
 }
@@ -114,8 +126,9 @@ POLARS = {
         *(pl.Series(TEXT, dtype=k) for k in (pl.String, pl.Categorical, pl.Enum(list("cbaz")))),
         pl.Series(BYTES),
     ],
+    "days": [pl.Series(values) for values in (DAYS, MOMENTS, SPANS)],
     "refused": [
-        *(pl.Series(values) for values in (DAYS, MOMENTS, SPANS, TIMES, LISTS, RECORDS)),
+        *(pl.Series(values) for values in (TIMES, LISTS, RECORDS)),
         pl.Series(LISTS, dtype=pl.Array(pl.Int8, 1)),
     ],
     "named": [pl.Series(TRUTHS), pl.Series([None] * 4)],
@@ -148,7 +161,7 @@ def test_every_type_of_column(expected, table, categorical):
     # Linear in the numbers, with an empty cell at the median.
     y = np.array([1.0, 2, 4, 2])[ROWS]
     model = wdro.DRORegressor("squared", radius=0, categorical=categorical)
-    if expected == "refused" or (expected == "levels if marked" and not categorical):
+    if expected in ("refused", "days" if categorical else "levels if marked"):
         with pytest.raises(ValueError, match="'odd'"):
             model.fit(table, y)
     elif expected == "named":
@@ -158,7 +171,7 @@ def test_every_type_of_column(expected, table, categorical):
             assert "'odd'" in str(error)
     else:
         assert_allclose(model.fit(table, y).predict(table), y, atol=1e-5)
-        is_numbers = expected == "numbers" and categorical is None
+        is_numbers = expected in ("numbers", "days") and categorical is None
         assert len(model.coef_names_) in ((1, 2) if is_numbers else (3, 4))
         assert not any("nan" in name.lower() or "<NA>" in name for name in model.coef_names_)
 

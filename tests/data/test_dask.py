@@ -75,7 +75,7 @@ def assert_same_fit(model, in_memory, lazy):
     slack = 1e-9 * known.objective
     assert solution.lower_bound - slack <= known.objective
     assert known.lower_bound - slack <= solution.objective
-    problem = model._problem(
+    problem, _ = model._problem(
         model._read_features(in_memory[0]), in_memory[1], (*in_memory, None)[2]
     )
     exact = problem.ambiguity.form(problem.task, model.radius_).objective(

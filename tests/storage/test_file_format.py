@@ -122,8 +122,15 @@ def test_a_renamed_class_or_field_changes_only_the_catalogue(monkeypatch, tmp_pa
     assert unpack(tmp_path / "m") == unpack(file)
 
 
-@pytest.mark.parametrize("folder", sorted(SAVED.glob("*/variants")), ids=named)
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [
+        pytest.param(folder, name, id=f"{name}-{named(folder)}")
+        for folder in sorted(SAVED.glob("*/variants"))
+        for name in VARIANTS
+        if folder.parent.name != "version_1" or name not in stored_variants.SINCE_2
+    ],
+)
 def test_stored_variants_keep_their_predictions_also_when_saved_again(folder, name, again):
     expected = json.loads((folder / "answers.json").read_text())[name]
     model = wdro.load(folder / f"{name}.wdro")
@@ -257,13 +264,13 @@ def test_a_missing_field_is_refused(file, tmp_path):
             "regressor",
             '"n_columns": 3',
             '"n_columns": 4',
-            "coefficients must have 4 features, not 3",
+            "coefficients must have 4 coefficients, not 3",
         ),
         ("regressor", '"pinball", "fields": {"quantile": 0.8}', '"hinge", "fields": {}', "loss"),
         ("weighted", '"weights": [1, ', '"weights": [', "weights must hold 3 numbers"),
         ("grouped", '"levels": ["1", ', '"levels": [', "shares must have 3 levels"),
         ("grouped", '"levels": ["1", "2"', '"levels": ["1", "1"', "distinct levels"),
-        ("grouped", '"empty_cells": 0}', '"empty_cells": 1}', "features"),
+        ("grouped", '"empty_cells": 0, "unit"', '"empty_cells": 1, "unit"', "coefficients"),
         ("grouped", '"name": "age"', '"name": "ago"', "column names"),
         ("classifier", '"hinge", "fields"', '"multinomial", "fields"', "scores of 2 classes"),
         ("variants/levels_knn", '3, "noise"', '37, "noise"', "rows as K"),
@@ -281,7 +288,7 @@ def test_fields_that_disagree_are_named(name, old, new, message, tmp_path):
 def test_a_model_that_would_not_load_is_not_written(tmp_path):
     model = wdro.DRORegressor().fit(NUMBERS, Y)
     model.coef_ = model.coef_[:2]
-    with pytest.raises(ValueError, match=r"Cannot save .* must have 3 features, not 2"):
+    with pytest.raises(ValueError, match=r"Cannot save .* must have 3 coefficients, not 2"):
         wdro.save(model, tmp_path / "m")
     del model.coef_
     with pytest.raises(ValueError, match="lacks its attribute coef_"):

@@ -27,11 +27,17 @@ def check_samples(samples: Any, name: str = "samples") -> Array:
 
 
 def _numbers(series: Any, name: str) -> Array:
-    values = read_numbers(series)
-    if isinstance(values, Cells):
+    found = read_numbers(series)
+    if isinstance(found, Cells):
         raise ValueError(
             f"Column {series.name!r} of {name} must hold numbers, but has "
-            f"{values.not_numbers()[0]!r}. Convert it, or drop it."
+            f"{found.not_numbers()[0]!r}. Convert it, or drop it."
+        )
+    values, unit = found
+    if unit == "date":
+        raise ValueError(
+            f"Column {series.name!r} of {name} holds dates, which are no amounts. Drop it, or "
+            "make it the index."
         )
     if np.isnan(values).any():
         raise ValueError(

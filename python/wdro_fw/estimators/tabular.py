@@ -107,8 +107,8 @@ class TabularEstimator(BaseEstimator):
             is_numeric = all(isinstance(column, NumberColumn) for column in encoding.columns)
             if not (encoding.is_identity or (is_numeric and is_masked(X))):
                 raise ValueError(
-                    "The fit encoded a table with categories or empty cells, so X must be a table "
-                    "too."
+                    "The fit encoded a table with dates, categories or empty cells, so X must be a "
+                    "table too."
                 )
         if has_gaps and not encoding:
             raise ValueError(

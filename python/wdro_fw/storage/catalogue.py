@@ -13,6 +13,7 @@ from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Box, Polyhedron
+from wdro_fw.data.basis import Basis, Curve, Product
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.data.tables.encoding import Encoding
 from wdro_fw.estimators.decisions.base import Items
@@ -112,6 +113,9 @@ CLASSES = {
     "encoding": Binding(Encoding),
     "number_column": Binding(NumberColumn),
     "category_column": Binding(CategoryColumn, {"level_is_number": "is_number"}),
+    "basis": Binding(Basis),
+    "curve": Binding(Curve),
+    "product": Binding(Product),
     "leverage": Binding(
         Leverage,
         {
@@ -136,6 +140,7 @@ RADIUS_FIT: Attributes = {"radius": "radius_", "radius_search": "radius_search_"
 LINEAR_FIT: Attributes = {
     **INPUT_FIT,
     **RADIUS_FIT,
+    "basis": "basis_",
     "solution": Attribute("solution_", record="linear_solution"),
     "iterations": "n_iter_",
     "ambiguity": "ambiguity_",

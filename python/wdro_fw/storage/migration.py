@@ -75,6 +75,7 @@ LINEAR_1 = (
     "target_scale_ coef_ intercept_"
 )
 DECISION_1 = "n_features_in_ items_ radius_ radius_search_ solution_"
+STRAIGHT_1 = ("regressor", "grouped_regressor", "classifier", "grouped_classifier")
 # What a fit set. Any other attribute in a file is the user's own.
 SET_BY_FIT_1 = {
     "regressor": LINEAR_1,
@@ -117,6 +118,10 @@ def _from_1(node: Any) -> Any:
     fields = {FIELDS_1.get(name, {}).get(key, key): item for key, item in fields.items()}
     if node["type"] == "estimator":
         fields |= _fit_from_1(name, {key: _from_1(item) for key, item in node["fitted"].items()})
+        if name in STRAIGHT_1:
+            fields |= {"smooth": False, "interactions": None, "monotonic": None}
+    elif name == "number_column":
+        fields["unit"] = "number"
     elif name == "linear_solution":
         del fields["decisions"]  # always null
         fields["violation"] = 0.0
@@ -134,6 +139,8 @@ def _fit_from_1(estimator: str, fitted: Node) -> Node:
         del solution["intercept"]  # always 0
         fit["solution"] = _record("decision_solution", solution)
     elif fit:
+        if estimator in STRAIGHT_1:
+            fit["basis"] = None
         columns = fit["encoding"]["fields"]["columns"] if fit["encoding"] else []
         if not (columns and all(isinstance(column["fields"]["name"], str) for column in columns)):
             fit.setdefault("column_names", None)

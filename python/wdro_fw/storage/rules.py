@@ -22,6 +22,19 @@ class EncodingOrNone(FieldType):
             self.kind.check(value, place)
 
 
+@dataclass(frozen=True)
+class BasisOrNone(FieldType):
+    """Without a basis, each feature has one coefficient."""
+
+    kind: One
+
+    def check(self, value: Any, place: Place) -> None:
+        if value is None:
+            place.bind("coefficients", place.sizes["features"])
+        else:
+            self.kind.check(value, place)
+
+
 class PerScore(FieldType):
     """Floats with a first dimension of scores, which is left out where there is just one."""
 
@@ -57,6 +70,26 @@ def category(record: Record, place: Place) -> None:
     place.require(is_first == (record["empty_cells"] > 0), "start with a level for any empty cells")
 
 
+def basis(record: Record, place: Place) -> None:
+    size, curved = record["n_features"], [curve["feature"] for curve in record["curves"]]
+    is_ordered = (np.diff([*curved, size]) > 0).all()
+    place.require(is_ordered, "have at most one curve for each feature, in their order")
+    bends = sum(curve["knots"].size for curve in record["curves"])
+    place.bind("coefficients", size + bends + sum(item["left"].size for item in record["products"]))
+
+
+def curve(record: Record, place: Place) -> None:
+    knots = record["knots"]
+    place.require(knots.size and (np.diff(knots) > 0).all(), "have rising knots")
+
+
+def product(record: Record, place: Place) -> None:
+    place.bind("factors", 2)
+    for side, center in zip(("left", "right"), record["centers"], strict=True):
+        is_single = np.unique(record[side]).size <= 1
+        place.require(is_single or center == 0, "have a centre only for a single feature")
+
+
 def column_names(fit: Record, place: Place) -> None:
     if fit["column_names"] is not None:
         columns = [] if fit["encoding"] is None else fit["encoding"]["columns"]
@@ -66,7 +99,7 @@ def column_names(fit: Record, place: Place) -> None:
 
 def _linear(fit: Record, place: Place) -> None:
     column_names(fit, place)
-    _check_part(fit["ambiguity"], place.sizes["features"], place.at(".ambiguity"))
+    _check_part(fit["ambiguity"], place.sizes["coefficients"], place.at(".ambiguity"))
 
 
 def regressor(fit: Record, place: Place) -> None:

@@ -4,7 +4,8 @@ Nothing here names a class or an attribute; `catalogue.py` does. Any change here
 version and a step in `migration.py`.
 
 Dimensions: `columns` are those of X, and `features` those of the matrix that encodes it. A linear
-model has one of `scores`, or one for each class.
+model has `coefficients`, which outnumber the features if it has a basis, for each of its `scores`:
+one, or one for each class.
 """
 
 from wdro_fw.storage import rules
@@ -52,6 +53,7 @@ def _estimator(fit: str, *parameters: str) -> Fields:
 LINEAR = (
     *("loss", "radius", "categorical", "cv", "standardize", "fit_intercept"),
     *("solver", "tol", "max_iter", "n_threads", "n_jobs", "verbose"),
+    *("smooth", "interactions", "monotonic"),
 )
 GROUPED = (*LINEAR, "groups", "group_weights", "n_groups")
 DECISION = ("radius", "ambiguity", "cv", "n_jobs")
@@ -124,23 +126,24 @@ RADIUS_FIT: Fields = {"radius": AMOUNT, "radius_search": Maybe(One("radius_searc
 LINEAR_FIT: Fields = {
     **INPUT_FIT,
     **RADIUS_FIT,
-    "solution": One("linear_solution", sharing=("scores", "features")),
+    "basis": rules.BasisOrNone(One("basis", sharing=("columns", "features", "coefficients"))),
+    "solution": One("linear_solution", sharing=("scores", "coefficients")),
     "iterations": COUNT,
     "ambiguity": One("wasserstein", "kl", "chi_square", "total_variation", "plugin"),
-    "feature_scale": Floats("features", low=0),
+    "feature_scale": Floats("coefficients", low=0),
     "target_scale": UNIT,
 }
 REGRESSOR_FIT: Fields = {
     **LINEAR_FIT,
     "loss": One("absolute", "squared", "pinball", "huber", "epsilon_insensitive", "plugin"),
-    "coefficients": Floats("features"),
+    "coefficients": Floats("coefficients"),
     "intercept": FINITE,
 }
 CLASSIFIER_FIT: Fields = {
     **LINEAR_FIT,
     "loss": One("hinge", "logistic", "multinomial", "plugin"),
     "classes": Labels("classes"),
-    "coefficients": Floats("scores", "features"),
+    "coefficients": Floats("scores", "coefficients"),
     "intercept": Floats("scores"),
 }
 GROUPED_FIT: Fields = {"groups_kept": ListOf("kept groups", LABEL)}
@@ -207,7 +210,11 @@ CERTIFICATE: Fields = {
 
 PIECES = {
     "linear_solution": Layout(
-        {"coefficients": rules.PerScore("features"), "intercept": rules.PerScore(), **CERTIFICATE}
+        {
+            "coefficients": rules.PerScore("coefficients"),
+            "intercept": rules.PerScore(),
+            **CERTIFICATE,
+        }
     ),
     "decision_solution": Layout({"values": Floats("values"), **CERTIFICATE}),
     "radius_search": Layout(
@@ -216,7 +223,14 @@ PIECES = {
     "encoding": Layout(
         {"columns": ListOf("columns", One("number_column", "category_column"))}, rules.encoding
     ),
-    "number_column": Layout({"name": LABEL, "fill": NUMBER, "empty_cells": COUNT}),
+    "number_column": Layout(
+        {
+            "name": LABEL,
+            "fill": NUMBER,
+            "empty_cells": COUNT,
+            "unit": choice("number", "date", "duration"),
+        }
+    ),
     "category_column": Layout(
         {
             "name": LABEL,
@@ -227,6 +241,24 @@ PIECES = {
             "matching": choice("strict", "loose"),
         },
         rules.category,
+    ),
+    "basis": Layout(
+        {
+            "n_features": Size("features"),
+            "curves": ListOf("curves", One("curve")),
+            "products": ListOf("products", One("product", sharing=("columns", "features"))),
+        },
+        rules.basis,
+    ),
+    "curve": Layout({"feature": COUNT, "knots": Floats("knots")}, rules.curve),
+    "product": Layout(
+        {
+            "columns": Indices("factors", into="columns"),
+            "left": Indices("pairs", into="features"),
+            "right": Indices("pairs", into="features"),
+            "centers": Floats("factors"),
+        },
+        rules.product,
     ),
     "leverage": Layout(
         {

@@ -14,6 +14,7 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import some_of
+from wdro_fw.data.tables.dates import unit_of
 from wdro_fw.data.tables.levels import level_name
 
 # Numbers as people type them: 1,5  1 200  $3.50  12%  <0.5  1e-3  (41.00)
@@ -43,7 +44,6 @@ NEARLY_ALL = 0.8
 FEWEST_IDENTIFIERS = 10
 # Fewer, such as three doses in mg, make a fair category.
 FEWEST_QUANTITIES = 10
-TEMPORAL = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,13 @@ class Cells:
     @classmethod
     def of(cls, series: Any, loosely: bool = False) -> "Cells":
         """`loosely` reads as models saved in format 1 did, which rounds some long codes."""
+        if series.dtype == nw.Time:
+            raise _time_error(series.name)
         if series.dtype.is_temporal():
-            raise _date_error(series.name)
+            raise ValueError(
+                f"Column {series.name!r} holds dates or durations, which count as days and not as "
+                "a category. For a category, convert it to text."
+            )
         if series.dtype.is_nested():
             raise _nested_error(series.name)
         with reading(series):
@@ -102,10 +107,21 @@ class Cells:
             return bool(max(matches.mean(), counts @ matches / counts.sum()) >= NEARLY_ALL)
 
         others = [value for value in self.not_numbers() if not isinstance(value, str)]
-        is_dated = any(isinstance(value, TEMPORAL) for value in others)
         remedy = f"If it really is a category, pass categorical=[{self.name!r}]."
-        if is_dated or nearly_all(DATE):
-            raise ValueError(f"{_date_error(self.name)} {remedy}")
+        if any(isinstance(value, datetime.time) for value in others):
+            raise ValueError(f"{_time_error(self.name)} {remedy}")
+        if units := {unit_of(value) for value in others} - {"number"}:
+            unit = min(units)
+            odd = [value for value in self.distinct if value is not None and unit_of(value) != unit]
+            raise ValueError(
+                f"Column {self.name!r} mixes {unit}s with other values: {some_of(odd)}. Correct "
+                f"or empty those cells. {remedy}"
+            )
+        if nearly_all(DATE):
+            raise ValueError(
+                f"Column {self.name!r} holds dates or times as text. {parsing_advice(self.name)} "
+                + remedy
+            )
         if any(isinstance(value, complex) for value in others):
             raise ValueError(
                 f"Column {self.name!r} holds complex numbers. Give each part its own column."
@@ -185,10 +201,17 @@ def _tidy(value: Any) -> Any:
     return value
 
 
-def _date_error(name: Any) -> ValueError:
+def parsing_advice(name: Any) -> str:
+    return (
+        f"Parse it with pd.to_datetime(X[{name!r}]) or pl.col({name!r}).str.to_datetime(), or a "
+        "duration with pd.to_timedelta, and it counts as a number of days."
+    )
+
+
+def _time_error(name: Any) -> ValueError:
     return ValueError(
-        f"Column {name!r} holds dates or times. Drop it, or derive what matters from it, such as "
-        "a number of days or the month as a category."
+        f"Column {name!r} holds times of day, without dates. Derive what matters from it, such as "
+        "the hour."
     )
 
 

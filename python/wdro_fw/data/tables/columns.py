@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -11,7 +11,8 @@ from scipy import sparse
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import some_of
 from wdro_fw.data.matrix import MOST_DENSE_ENTRIES
-from wdro_fw.data.tables.cells import Cells, reading
+from wdro_fw.data.tables.cells import Cells, parsing_advice, reading
+from wdro_fw.data.tables.dates import Unit, days_of, in_days, unit_of
 from wdro_fw.data.tables.levels import (
     EMPTY,
     find_levels,
@@ -24,22 +25,35 @@ from wdro_fw.data.tables.median import RowWeights
 from wdro_fw.exceptions import LevelWarning
 
 
+class Numbers(NamedTuple):
+    """A column as floats, with NaN for empty cells."""
+
+    values: Array
+    unit: Unit = "number"
+
+
 @dataclass(frozen=True)
 class NumberColumn:
-    """Numbers or booleans. Empty cells get `fill`, and an indicator if the fit met any."""
+    """Numbers, booleans, or dates or durations in days.
+
+    Empty cells get `fill`, and an indicator if the fit met any.
+    """
 
     name: Any
     fill: float
     empty_cells: int
+    unit: Unit = "number"
 
     @classmethod
-    def learn(cls, name: Any, values: Array, weights: RowWeights | None = None) -> "NumberColumn":
+    def learn(
+        cls, name: Any, values: Array, weights: RowWeights | None = None, unit: Unit = "number"
+    ) -> "NumberColumn":
         weights = weights or RowWeights(values.size, None)
         is_empty = np.isnan(values)
         empty_cells = int(np.count_nonzero(is_empty[weights.counted])) if is_empty.any() else 0
         # Without empty cells the median is only kept for later tables, so some rows will do.
         fill = weights.median(values) if empty_cells else weights.quick_median(values)
-        return cls(name, fill, empty_cells)
+        return cls(name, fill, empty_cells, unit)
 
     @property
     def width(self) -> int:
@@ -48,6 +62,19 @@ class NumberColumn:
     @property
     def encoded_names(self) -> list[str]:
         return [str(self.name), f"{self.name} (empty)"][: self.width]
+
+    def read(self, series: Any) -> Array:
+        """New cells, which must be of the kind that the fit met."""
+        found = read_numbers(series)
+        if isinstance(found, Numbers) and (found.unit == self.unit or np.isnan(found.values).all()):
+            return found.values
+        now = f"{found.unit}s" if isinstance(found, Numbers) else some_of(found.not_numbers())
+        advice = "Convert it to numbers." if self.unit == "number" else parsing_advice(self.name)
+        if isinstance(found, Numbers):
+            advice = f"Convert it to {self.unit}s."
+        raise ValueError(
+            f"Column {self.name!r} held {self.unit}s in the fit, but now has {now}. {advice}"
+        )
 
     def encode(self, values: Array) -> Array:
         is_empty = np.isnan(values)
@@ -153,17 +180,32 @@ class CategoryColumn:
 Column = NumberColumn | CategoryColumn
 
 
-def read_numbers(series: Any) -> Array | Cells:
-    """The column as floats with NaN for empty cells, or its cells if some are not numbers."""
+def read_numbers(series: Any) -> Numbers | Cells:
+    """The column's cells if they are not all numbers, all dates or all durations."""
+    if series.dtype in (nw.Date, nw.Datetime, nw.Duration):
+        with reading(series):
+            values = series.to_numpy()  # in UTC, if it has a time zone
+            if values.dtype.kind in "Mm":
+                days = in_days(values)
+            else:
+                is_filled, days = ~series.is_null().to_numpy(), np.full(len(values), np.nan)
+                days[is_filled] = list(map(days_of, values[is_filled]))
+        return Numbers(days, "duration" if series.dtype == nw.Duration else "date")
     if series.dtype.is_numeric() or series.dtype == nw.Boolean:
         with reading(series):
             values = np.asarray(series.cast(nw.Float64).to_numpy(), np.float64)
-        return _finite(series.name, values)
+        return Numbers(_finite(series.name, values))
     return numbers_if_all(Cells.of(series))
 
 
-def numbers_if_all(cells: Cells) -> Array | Cells:
-    return cells if cells.not_numbers() else _finite(cells.name, cells.numbers())
+def numbers_if_all(cells: Cells) -> Numbers | Cells:
+    if not (others := cells.not_numbers()):
+        return Numbers(_finite(cells.name, cells.numbers()))
+    unit = unit_of(others[0])
+    if unit == "number" or any(unit_of(v) != unit for v in cells.distinct if v is not None):
+        return cells
+    days = [np.nan if value is None else days_of(value) for value in cells.distinct]
+    return Numbers(np.array(days)[cells.codes], unit)
 
 
 def _finite(name: Any, values: Array) -> Array:

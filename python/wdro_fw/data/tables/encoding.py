@@ -105,24 +105,20 @@ class Encoding:
 
     @property
     def is_identity(self) -> bool:
-        return all(isinstance(c, NumberColumn) and not c.empty_cells for c in self.columns)
+        return all(
+            isinstance(c, NumberColumn) and c.unit == "number" and not c.empty_cells
+            for c in self.columns
+        )
 
     def apply(self, table: Any) -> Any:
         """Columns that the fit did not use are ignored."""
         check_columns(table.columns, self.names)
         _check_size(table)
         blocks = []
+        column: Any
         for column in self.columns:
             series = table.get_column(column.name)
-            if isinstance(column, CategoryColumn):
-                blocks.append(column.encode(column.read(series)))
-            elif isinstance(values := read_numbers(series), Cells):
-                raise ValueError(
-                    f"Column {column.name!r} held numbers in the fit, but now has "
-                    f"{some_of(values.not_numbers())}. Convert it to numbers."
-                )
-            else:
-                blocks.append(column.encode(values))
+            blocks.append(column.encode(column.read(series)))
         return _side_by_side(blocks)
 
 
@@ -146,9 +142,11 @@ def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[
             blocks.append(category.encode(found))
             is_unchanged = False
         else:
-            columns.append(number := NumberColumn.learn(series.name, found, weights))
-            blocks.append(block := number.encode(found))
-            is_unchanged &= series.dtype == nw.Float64 and np.may_share_memory(block, found)
+            columns.append(
+                number := NumberColumn.learn(series.name, found.values, weights, found.unit)
+            )
+            blocks.append(block := number.encode(found.values))
+            is_unchanged &= series.dtype == nw.Float64 and np.may_share_memory(block, found.values)
     if is_unchanged:
         return Encoding(columns), np.asarray(table.to_native(), np.float64)  # often a view
     return Encoding(columns), _side_by_side(blocks)

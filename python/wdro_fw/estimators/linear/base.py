@@ -9,18 +9,20 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.basis import Basis
 from wdro_fw.data.dataset import Dataset, thread_count
 from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
 from wdro_fw.data.partitioned.blocks import is_dask, map_rows, read_together
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.weights import ClassSizes
 from wdro_fw.estimators.folds import folds_of
+from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.linear.additive.terms import Terms
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
 from wdro_fw.modelling.cross_validation import search_path, searches_radius
@@ -31,6 +33,9 @@ from wdro_fw.plugins.registry import registry
 class LinearDRO(TabularEstimator, ABC):
     loss: Any
     radius: float | str
+    smooth: Any
+    interactions: Any
+    monotonic: Any
     standardize: bool
     fit_intercept: bool
     solver: Any
@@ -41,8 +46,8 @@ class LinearDRO(TabularEstimator, ABC):
     n_jobs: int | None
 
     @abstractmethod
-    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
-        """The ambiguity set that the parameters describe."""
+    def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
+        """The ambiguity set that the parameters describe, for the columns of the basis."""
 
     @abstractmethod
     def _check_loss(self, loss: Loss) -> None: ...
@@ -64,32 +69,47 @@ class LinearDRO(TabularEstimator, ABC):
     def _takes_dask(self) -> bool:  # type: ignore[override]
         return not searches_radius(self.radius)
 
-    def _problem(self, features: Features, y: Any, sample_weight: Any) -> Problem:
+    def _problem(self, features: Features, y: Any, sample_weight: Any) -> tuple[Problem, Layout]:
         loss = registry().find(Loss, self.loss)
         self._check_loss(loss)
         X, y, weight = read_together(features.matrix, y, sample_weight)
         if not is_dask(X):
             y = target_of(loss).check(y, X.shape[0])
+        terms = Terms.of(features, self.smooth, self.interactions, self.monotonic)
+        layout, constraints = terms.learn(
+            lambda: linear_task(
+                Problem(
+                    loss,
+                    (X, y),
+                    sample_weight=weight,
+                    fit_intercept=self.fit_intercept,
+                    n_threads=self.n_threads,
+                    feature_names=features.names,
+                )
+            )
+        )
         weight, class_sizes = self._row_weights(X, y, weight)
         problem = Problem(
             loss,
-            (X, y),
-            ambiguity=in_column_order(self._ambiguity(features, sample_weight), features.names),
+            (layout.expand(X), y),
+            ambiguity=self._ambiguity(features, layout, sample_weight),
+            constraints=constraints,
             radius="auto" if searches_radius(self.radius) else self.radius,
             sample_weight=weight,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             n_threads=self.n_threads,
-            feature_names=features.names,
+            feature_names=layout.coef_names if layout.basis else features.names,
         )
+        terms.check_scores(linear_task(problem))
         data = linear_task(problem).data
         if class_sizes is not None:
             data.class_sizes, data.effective_rows = class_sizes, class_sizes.effective_rows
         if features.encoding and self.standardize:
             # In units of its own deviation, an indicator of a few empty cells would go almost
             # unpenalised, though other tables often lack those cells far more often.
-            data.feature_scale[features.encoding.empty_indicators] = 0.5
-        return problem
+            data.feature_scale[layout.starts[features.encoding.empty_indicators]] = 0.5
+        return problem, layout
 
     def _options(self) -> dict[str, Any]:
         return {"tol": self.tol, "max_iter": self.max_iter, "verbose": self.verbose}
@@ -108,8 +128,8 @@ class LinearDRO(TabularEstimator, ABC):
         is_searched = searches_radius(self.radius, groups)
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         features = self._read_features(X, sample_weight)
-        problem, search = self._problem(features, y, sample_weight), None
-        task = linear_task(problem)
+        problem, layout = self._problem(features, y, sample_weight)
+        task, search = linear_task(problem), None
         data = task.data
         if is_searched:
             splits = folds_of(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
@@ -121,7 +141,7 @@ class LinearDRO(TabularEstimator, ABC):
             solution = problem._solve(self.solver, Settings(self.tol, self.max_iter), self.verbose)
         self._remember(features)
         self.solution_, self.radius_, self.n_iter_ = solution, problem.radius, solution.iterations
-        self.radius_search_ = search
+        self.radius_search_, self.basis_ = search, layout.basis
         self.loss_: Loss = task.loss
         self.ambiguity_: AmbiguitySet = problem.ambiguity
         self.feature_scale_, self.target_scale_ = data.feature_scale, data.target_scale
@@ -131,16 +151,24 @@ class LinearDRO(TabularEstimator, ABC):
     def path(self, X: Any, y: Any, sample_weight: Any = None, *, radii: Any = 30) -> RadiusPath:
         """Solve for many radii with warm starts, as `Problem.path` does. This does not fit."""
         check_rows(X=X, y=y, sample_weight=sample_weight)
-        problem = self._problem(self._read_features(X, sample_weight), y, sample_weight)
+        problem, _ = self._problem(self._read_features(X, sample_weight), y, sample_weight)
         return problem.path(radii, self.solver, **self._options())
 
     @property
     def coef_names_(self) -> list[str]:
-        """What each coefficient multiplies: a column, a level, or an indicator of empty cells."""
+        """What each coefficient multiplies: a column, a level, an indicator of empty cells, a
+        piece of a curve, or a product.
+        """
+        return self._layout.coef_names
+
+    @property
+    def _layout(self) -> Layout:
         check_is_fitted(self)
-        if self.encoding_:
-            return self.encoding_.encoded_names
-        return [f"x{j}" for j in range(self.n_features_in_)]
+        return Layout(self.n_features_in_, self.encoding_, self.basis_)
+
+    def _contributions(self, X: Any) -> Array:
+        """What each of `_layout.term_names` adds to each row's scores, besides the intercept."""
+        return self._layout.contributions(self._matrix(X), self.coef_)
 
     def summary(self) -> Summary:
         """The coefficients by name, what was imputed, and the certificate."""
@@ -154,6 +182,7 @@ class LinearDRO(TabularEstimator, ABC):
             self.radius_,
             solution,
             self.classes_.tolist() if hasattr(self, "classes_") else None,
+            centers=self._layout.centers,
         )
 
     def worst_case(
@@ -161,8 +190,8 @@ class LinearDRO(TabularEstimator, ABC):
     ) -> WorstCase:
         """The distribution on which the fitted model does worst.
 
-        It lies within `radius` (by default `radius_`) of these rows. For a table its features are
-        the encoded columns, `coef_names_`.
+        It lies within `radius` (by default `radius_`) of these rows. Its features are those of
+        `coef_names_`: a table's encoded columns, and the pieces of any curves.
         """
         task, solution = self._task(X, y, sample_weight), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
@@ -171,7 +200,7 @@ class LinearDRO(TabularEstimator, ABC):
 
     def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
         """Other rows, in the units of the fit."""
-        matrix = self._matrix(X)
+        matrix = self._layout.expand(self._matrix(X))
         check_rows(X=X, y=y, sample_weight=sample_weight)
         classes = getattr(self, "classes_", None)
         y = target_of(self.loss_).check(y, matrix.shape[0], classes)
@@ -186,12 +215,16 @@ class LinearDRO(TabularEstimator, ABC):
         """`finish` of the linear scores. For a Dask collection it is a lazy array."""
         if is_dask(X):
             blocks = self._blocks(X)
-            return map_rows(partial(_predict_block, self.coef_, self.intercept_, finish), blocks)
-        rows = view_rows(self._matrix(X))
+            model = self.basis_, self.coef_, self.intercept_
+            return map_rows(partial(_predict_block, *model, finish), blocks)
+        rows = view_rows(self._layout.expand(self._matrix(X)))
         return finish(
             linear_scores(rows, self.coef_, self.intercept_, thread_count(self.n_threads))
         )
 
 
-def _predict_block(coef: Array, intercept: Any, finish: Callable[[Array], Any], X: Any) -> Any:
-    return finish(linear_scores(view_rows(as_matrix(X, must_be_finite=True)), coef, intercept, 1))
+def _predict_block(
+    basis: Basis | None, coef: Array, intercept: Any, finish: Callable[[Array], Any], X: Any
+) -> Any:
+    X = as_matrix(X, must_be_finite=True)
+    return finish(linear_scores(view_rows(basis.expand(X) if basis else X), coef, intercept, 1))

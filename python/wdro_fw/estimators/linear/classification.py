@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
@@ -20,6 +21,8 @@ from wdro_fw.data.labels import check_labels, find_classes, listed, respelt
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
 from wdro_fw.data.partitioned.dataset import read_classes
 from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
+from wdro_fw.estimators.linear.additive.ball import on_basis
+from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.grouped import Grouped
 from wdro_fw.estimators.tabular import Features
@@ -187,6 +190,9 @@ class DROClassifier(_Classifier):
         radius: float | str = "auto",
         *,
         class_weight: Any = None,
+        smooth: Any = False,
+        interactions: Any = None,
+        monotonic: Any = None,
         categorical: Any = None,
         cv: Any = 5,
         standardize: bool = True,
@@ -202,6 +208,9 @@ class DROClassifier(_Classifier):
         self.ambiguity = ambiguity
         self.radius = radius
         self.class_weight = class_weight
+        self.smooth = smooth
+        self.interactions = interactions
+        self.monotonic = monotonic
         self.categorical = categorical
         self.cv = cv
         self.standardize = standardize
@@ -213,8 +222,8 @@ class DROClassifier(_Classifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
-        return self.ambiguity
+    def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
+        return on_basis(in_column_order(self.ambiguity, features.names), layout)
 
 
 class GWGLClassifier(Grouped, _Classifier):
@@ -242,6 +251,9 @@ class GWGLClassifier(Grouped, _Classifier):
         n_groups: int | None = None,
         target_cost: float | None = None,
         class_weight: Any = None,
+        smooth: Any = False,
+        interactions: Any = None,
+        monotonic: Any = None,
         categorical: Any = None,
         cv: Any = 5,
         standardize: bool = True,
@@ -260,6 +272,9 @@ class GWGLClassifier(Grouped, _Classifier):
         self.n_groups = n_groups
         self.target_cost = target_cost
         self.class_weight = class_weight
+        self.smooth = smooth
+        self.interactions = interactions
+        self.monotonic = monotonic
         self.categorical = categorical
         self.cv = cv
         self.standardize = standardize
@@ -271,5 +286,7 @@ class GWGLClassifier(Grouped, _Classifier):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
-        return Wasserstein(self._group_norm(features, sample_weight), target_cost=self.target_cost)
+    def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
+        return Wasserstein(
+            self._group_norm(features, layout, sample_weight), target_cost=self.target_cost
+        )

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.alignment import keyed
+from wdro_fw.data.alignment import by_label, keyed
 from wdro_fw.data.arrays import unmasked
 from wdro_fw.data.checks import some_of
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.tables.columns import NumberColumn
+from wdro_fw.estimators.linear.additive.ball import group_norm
+from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.clustering import cluster_columns
 from wdro_fw.estimators.linear.summary import Summary
@@ -28,7 +30,13 @@ class Grouped(LinearDRO):
     group_weights: Any
     n_groups: int | None
 
-    def _group_norm(self, features: Features, sample_weight: Any) -> GroupNorm:
+    def _group_norm(self, features: Features, layout: Layout, sample_weight: Any) -> GroupNorm:
+        groups = self._feature_groups(features, sample_weight)
+        if not isinstance(groups, Mapping):
+            groups = by_label("groups", groups, features.names)
+        return group_norm(groups, self.group_weights, layout)
+
+    def _feature_groups(self, features: Features, sample_weight: Any) -> Any:
         encoding, groups = features.encoding, unmasked(self.groups)
         width = features.matrix.shape[1]
         is_clustered = isinstance(groups, str) and groups == "cluster"
@@ -37,7 +45,7 @@ class Grouped(LinearDRO):
         if is_clustered and is_dask(features.matrix):
             raise ValueError(NO_DASK)
         if (encoding is None or (features.is_masked and encoding.is_identity)) and not is_clustered:
-            return self._weighted(np.arange(width) if groups is None else groups)
+            return np.arange(width) if groups is None else groups
 
         names = encoding.names if encoding else list(range(width))
         names = list(range(len(names))) if features.is_masked else names
@@ -51,16 +59,10 @@ class Grouped(LinearDRO):
             members[names[j]] = [j]
         source = encoding.source if encoding else np.arange(width)
         edges = np.searchsorted(source, np.arange(len(names) + 1))
-        encoded = {
+        return {
             label: [k for j in columns for k in range(edges[j], edges[j + 1])]
             for label, columns in members.items()
         }
-        return self._weighted(encoded)
-
-    def _weighted(self, groups: Any) -> GroupNorm:
-        if self.group_weights is None:
-            return GroupNorm(groups)
-        return GroupNorm(groups, keyed(self.group_weights, members_by_label(groups)))
 
     def _publish(self, problem: Problem) -> None:
         super()._publish(problem)  # type: ignore[safe-super]

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
+from wdro_fw.estimators.linear.additive.ball import on_basis
+from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.grouped import Grouped
 from wdro_fw.estimators.tabular import Features, TabularRegressor
@@ -35,6 +38,11 @@ class DRORegressor(_Regressor):
         a `Loss`.
     ambiguity : a name or an object, such as `Wasserstein(norm="linf", target_cost=2)`.
     radius : the distance from the data, "auto" for the level of sampling noise, or "cv".
+    smooth : True lets every numeric column have a curve, and a list lets those columns. A curve is
+        straight between its knots, and has only the knots that the data support.
+    interactions : pairs of columns whose product is a term, such as [("age", "sex")].
+    monotonic : a mapping from columns to 1 where predictions may only rise with the column, or -1
+        where they may only fall. These three take an array's columns by position.
     categorical : the names of a table's columns that hold categories coded as numbers.
     cv : for radius="cv", a number of shuffled folds, a scikit-learn splitter or a list of splits.
     standardize : measure the radius in standard deviations of each column and of y, so that
@@ -62,6 +70,9 @@ class DRORegressor(_Regressor):
         ambiguity: Any = "wasserstein",
         radius: float | str = "auto",
         *,
+        smooth: Any = False,
+        interactions: Any = None,
+        monotonic: Any = None,
         categorical: Any = None,
         cv: Any = 5,
         standardize: bool = True,
@@ -76,6 +87,9 @@ class DRORegressor(_Regressor):
         self.loss = loss
         self.ambiguity = ambiguity
         self.radius = radius
+        self.smooth = smooth
+        self.interactions = interactions
+        self.monotonic = monotonic
         self.categorical = categorical
         self.cv = cv
         self.standardize = standardize
@@ -87,8 +101,8 @@ class DRORegressor(_Regressor):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
-        return self.ambiguity
+    def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
+        return on_basis(in_column_order(self.ambiguity, features.names), layout)
 
 
 class GWGLRegressor(Grouped, _Regressor):
@@ -101,7 +115,8 @@ class GWGLRegressor(Grouped, _Regressor):
     ----------
     groups : as for `GroupNorm`, or "cluster" to group correlated columns. For a table, they may
         be given by name, as in {"size": ["height", "weight"]} or [["height", "weight"]]. Any other
-        column, with its levels and its indicator of empty cells, is a group of its own.
+        column, with its levels or its curve and its indicator of empty cells, is a group of its
+        own, and so is each interaction.
     group_weights : as the weights of `GroupNorm`.
     n_groups : the number of clusters. By default the largest gap between eigenvalues sets it.
     The others are those of `DRORegressor`.
@@ -120,6 +135,9 @@ class GWGLRegressor(Grouped, _Regressor):
         loss: Any = "absolute",
         group_weights: Any = None,
         n_groups: int | None = None,
+        smooth: Any = False,
+        interactions: Any = None,
+        monotonic: Any = None,
         categorical: Any = None,
         cv: Any = 5,
         standardize: bool = True,
@@ -136,6 +154,9 @@ class GWGLRegressor(Grouped, _Regressor):
         self.loss = loss
         self.group_weights = group_weights
         self.n_groups = n_groups
+        self.smooth = smooth
+        self.interactions = interactions
+        self.monotonic = monotonic
         self.categorical = categorical
         self.cv = cv
         self.standardize = standardize
@@ -147,5 +168,5 @@ class GWGLRegressor(Grouped, _Regressor):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _ambiguity(self, features: Features, sample_weight: Any) -> Any:
-        return Wasserstein(self._group_norm(features, sample_weight), target_cost=math.inf)
+    def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
+        return Wasserstein(self._group_norm(features, layout, sample_weight), target_cost=math.inf)

@@ -1,12 +1,13 @@
 """A fitted linear model, for reading."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.data.tables.columns import Column, NumberColumn
+from wdro_fw.data.tables.dates import show_values
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,6 +19,7 @@ class Summary:
     coefficients, intercept : in the data's units. With several classes, one number per class.
     groups_kept, groups_dropped : None unless the model is a GWGL.
     imputed : for each column that had empty cells, what was done.
+    centers : for each number in an interaction, the value from which it is measured there.
     """
 
     title: str
@@ -29,6 +31,7 @@ class Summary:
     classes: list[Any] | None = None
     groups_kept: list[Any] | None = None
     groups_dropped: list[Any] | None = None
+    centers: dict[Any, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         rows = [("(intercept)", self.intercept), *self.coefficients.items()]
@@ -45,6 +48,7 @@ class Summary:
             if groups is not None:
                 lines.append(f"Groups {label}: {', '.join(map(str, groups)) or 'none'}")
         lines += [f"Imputed in {name}: {what}" for name, what in self.imputed.items()]
+        lines += [f"Interactions measure {name} from {at}" for name, at in self.centers.items()]
         solution = self.solution
         gap = "no certificate" if solution.gap is None else f"relative gap {solution.gap:.1e}"
         lines.append(
@@ -57,5 +61,8 @@ class Summary:
 def describe_imputation(column: Column) -> str:
     cells = f"{column.empty_cells:,} empty cell{'s' * (column.empty_cells > 1)}"
     if isinstance(column, NumberColumn):
-        return f"{cells} set to the median, {column.fill:g}, with an indicator"
+        fill = f"{column.fill:g}"
+        if column.unit != "number":
+            (fill,) = show_values(np.array([column.fill]), column.unit)
+        return f"{cells} set to the median, {fill}, with an indicator"
     return f"{cells} made a level"

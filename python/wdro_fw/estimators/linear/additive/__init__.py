@@ -1,0 +1,1 @@
+"""Curves, interactions and signs for the linear estimators."""

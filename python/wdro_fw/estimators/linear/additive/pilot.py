@@ -1,0 +1,66 @@
+"""A trial fit on some of the rows, whose errors show where a curve should bend."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from wdro_fw.ambiguity.radius_rules import slopes
+from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.solver import Settings
+from wdro_fw.data.arrays import Array
+from wdro_fw.losses.classification import Logistic
+from wdro_fw.losses.regression import Squared
+from wdro_fw.modelling.problem import Problem, linear_task
+
+# The slope of a loss with a kink is averaged over this share of the typical residual.
+SLOPE_WIDTH = 0.3
+# Residuals below this share of the spread of y are the solver's, and say nothing of the data.
+EXACT = 1e-5
+
+
+def pilot_loss(loss: Loss, has_labels: bool) -> Loss:
+    """One that the default ball takes, and that gives labels a probability."""
+    if has_labels:
+        return Logistic()
+    return loss if loss.power or math.isfinite(loss.lipschitz) else Squared()
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """`slopes[k, i]` is the slope of row i's loss in its score k, and has `variances[k, i]`.
+
+    `effects` are the sizes of the standardised coefficients. One that fits only noise lowers the
+    sum of the `losses` by about `chance`.
+    """
+
+    losses: Array
+    slopes: Array
+    variances: Array
+    effects: Array
+    chance: float
+
+    @classmethod
+    def fit(cls, loss: Loss, X: Any, y: Array, weight: Array, n_threads: int) -> Self:
+        problem = Problem(loss, (X, y), sample_weight=weight, standardize=True, n_threads=n_threads)
+        task, model = linear_task(problem), problem._solve("auto", Settings(), False).linear_model
+        data, loss, a = task.data, task.loss, task.arguments(*model)
+        effects = np.abs(np.atleast_2d(model.coef)).max(axis=0) * data.spread(True)
+        losses = loss.value(a)
+        if task.target.scores_each_class:
+            p, is_own = loss.probability(a).T, data.y == np.arange(a.shape[1])[:, None]
+            return cls(losses, p - is_own, p * (1 - p) + 1e-6, effects, (a.shape[1] - 1) / 2)
+        if task.target.has_labels:
+            wrong = loss.probability(a)[None, :, 0]
+            return cls(losses, -data.y * wrong, wrong * (1 - wrong) + 1e-6, effects, 1 / 2)
+
+        is_off = np.abs(a) > EXACT * data.robust_target_spread(True) / data.target_scale
+        if not is_off.any() or np.ptp(data.y) == 0:
+            return cls(losses, np.empty((0, a.size)), np.empty((0, a.size)), effects, 0)
+        typical = np.quantile(np.abs(a[is_off]), 0.5, weights=weight[is_off], method="inverted_cdf")
+        slope = slopes(loss, a, SLOPE_WIDTH * typical)[None]
+        # Half of a row's variance is its own, so that a few large slopes cannot place a knot.
+        variance = (slope**2 + (data.mean_of(slope[0] ** 2) or 1)) / 2
+        chance = loss.value(np.array([-typical, typical])).min() - loss.value(np.zeros(1))[0]
+        return cls(losses, slope, variance, effects, float(chance))

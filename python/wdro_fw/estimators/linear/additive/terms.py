@@ -1,0 +1,58 @@
+"""From `smooth`, `interactions` and `monotonic` to a basis and its constraints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.basis import Basis
+from wdro_fw.data.partitioned.blocks import is_dask
+from wdro_fw.estimators.linear.additive.knots import find_curves
+from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.linear.additive.monotone import Rising, monotone
+from wdro_fw.estimators.linear.additive.products import learn_product
+from wdro_fw.estimators.linear.additive.request import (
+    column_signs,
+    interacting_columns,
+    smooth_columns,
+)
+from wdro_fw.estimators.tabular import Features
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What was asked for, by the positions of the user's columns."""
+
+    straight: Layout
+    smooth: list[int]
+    pairs: list[tuple[int, int]]
+    signs: dict[int, int]
+
+    @classmethod
+    def of(cls, features: Features, smooth: Any, interactions: Any, monotonic: Any) -> Self:
+        encoding = features.encoding
+        layout = Layout(len(encoding.columns) if encoding else features.matrix.shape[1], encoding)
+        curved, pairs = smooth_columns(smooth, layout), interacting_columns(interactions, layout)
+        if (curved or pairs) and is_dask(features.matrix):
+            raise ValueError(
+                "smooth and interactions need the rows in memory, not in a Dask collection. Fit "
+                "on a computed sample of it; that model can predict on the whole collection."
+            )
+        return cls(layout, curved, pairs, column_signs(monotonic, layout))
+
+    def learn(self, straight_task: Callable[[], Task]) -> tuple[Layout, list[Rising]]:
+        """Only curves and interactions call for the task, which takes a pass over X."""
+        layout, data = self.straight, None
+        if self.smooth or self.pairs:
+            data = (task := straight_task()).data
+            products = [learn_product(task, layout, pair) for pair in self.pairs]
+            curves = find_curves(task, layout.feature_starts[self.smooth], products)
+            layout = replace(layout, basis=Basis(data.n_features, curves, products))
+        return layout, [monotone(self.signs, layout, data)] if self.signs else []
+
+    def check_scores(self, task: Task) -> None:
+        if self.signs and task.target.scores_each_class:
+            raise ValueError(
+                "monotonic needs one score that can rise or fall, and this model has one for each "
+                "class. Use it with two classes."
+            )
