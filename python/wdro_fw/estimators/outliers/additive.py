@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.base import clone
 
 from wdro_fw.data.arrays import Array, Mask
-from wdro_fw.data.dataset import NORMAL_MAD
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.outliers.band import Band, center_limits
 from wdro_fw.estimators.outliers.design import some_rows
@@ -16,7 +15,7 @@ from wdro_fw.estimators.outliers.transformation import Transformation, most_like
 from wdro_fw.estimators.outliers.widths import (
     CLEAR_OUTLIER,
     robust_scale,
-    side_width,
+    side_widths,
     step_of,
     typical_deviation,
 )
@@ -92,10 +91,5 @@ def _with_widths(band: Band, y: Array, center: Array, factor: Array) -> Band:
     if is_missed.sum() <= max(RARE_SHARE * y.size, RARE_SHARE_OF_VARIED * n_varied):
         width = EXACT * typical_deviation(z)
         return replace(band, below=width, above=width, spread=None)
-    residuals = ((z - center) / factor)[is_missed]
-    core = float(np.median(np.abs(residuals))) / NORMAL_MAD
-    below, above = (
-        max(side_width(sizes, core), core / 2) if sizes.size > RARE_SHARE * y.size else core
-        for sizes in (-residuals[residuals < 0], residuals[residuals > 0])
-    )
+    below, above = side_widths(((z - center) / factor)[is_missed], RARE_SHARE * y.size)
     return replace(band, below=below, above=above)

@@ -90,7 +90,8 @@ def center_limits(
     y, predicted = (y[is_normal], predicted[is_normal]) if is_normal.any() else (y, predicted)
     z = transformation(y)
     reached = np.array([np.maximum(z, predicted).min(), np.minimum(z, predicted).max()])
-    ends = transformation.invert(np.sort([*reached, *np.quantile(predicted, [0.1, 0.9])])[[0, -1]])
+    ends = np.sort([*reached, *np.quantile(predicted, [0.1, 0.9])])[[0, -1]]
+    ends = transformation.invert(ends.clip(z.min(), z.max()))
     low, high = ends + MARGIN * np.ptp(ends) * np.array([-1, 1])
     # A response that keeps one sign is never expected to change it.
     if y.min() >= 0:

@@ -26,8 +26,11 @@ from wdro_fw.estimators.outliers.simple import fit_simple
 from wdro_fw.estimators.tabular import TabularRegressor
 
 LEAST_ADDITIVE_ROWS = 100
-# The additive model gives this share of the rows full weight, however skewed the features are.
-TRUSTED_SHARE = 0.95
+# With few rows the automatic radius is large, and would shrink the line towards outliers in x.
+SIMPLE_RADIUS = 0.01
+# A skewed feature's tail is no error. The additive model gives full weight up to this many times
+# the leverage that this share of the rows stays under.
+TRUSTED_REACH, TRUSTED_SHARE = 1.5, 0.95
 
 
 class OutlierDetector(TabularRegressor):
@@ -41,7 +44,8 @@ class OutlierDetector(TabularRegressor):
         each side depend on the features. "simple" is one straight fit with one width. "auto" is
         additive from 100 rows on, if there are two for each encoded column.
     smooth : the columns that the additive model may give curves, as for `DRORegressor`.
-    loss, ambiguity, radius : as for `DRORegressor`, for the fit of the centre.
+    loss, ambiguity : as for `DRORegressor`, for the fit of the centre.
+    radius : likewise. By default it is "auto" in the additive model, and 0.01 in the simple one.
     resist_leverage : give rows with unusual features less weight in the fit, so that they cannot
         pull it towards themselves.
     categorical, n_threads : as for `DRORegressor`.
@@ -62,7 +66,7 @@ class OutlierDetector(TabularRegressor):
         smooth: Any = True,
         loss: Any = "absolute",
         ambiguity: Any = "wasserstein",
-        radius: float | str = 0.01,
+        radius: float | str | None = None,
         resist_leverage: bool = True,
         categorical: Any = None,
         n_threads: int | None = None,
@@ -92,13 +96,15 @@ class OutlierDetector(TabularRegressor):
         if check_flag("resist_leverage", self.resist_leverage):
             distance = leverage(matrix)
             if is_additive:
-                distance /= max(np.quantile(distance, TRUSTED_SHARE), 1)
+                distance /= max(TRUSTED_REACH * np.quantile(distance, TRUSTED_SHARE), 1)
             weight = np.square(1 / np.square(distance.clip(1, 1e50)))
         if (is_alone := singled_out(matrix)).mean() < 0.5:
             weight[is_alone] = 0
 
         ambiguity = in_column_order(self.ambiguity, features.names)
-        regressor = DRORegressor(self.loss, ambiguity, self.radius, n_threads=self.n_threads)
+        usual_radius = "auto" if is_additive else SIMPLE_RADIUS
+        radius = usual_radius if self.radius is None else self.radius
+        regressor = DRORegressor(self.loss, ambiguity, radius, n_threads=self.n_threads)
         if is_additive:
             fitted = fit_additive(regressor.set_params(smooth=curved), matrix, y, weight)
         else:

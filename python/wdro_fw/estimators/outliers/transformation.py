@@ -6,12 +6,13 @@ import numpy as np
 from scipy.special import boxcox1p, inv_boxcox1p
 
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.dataset import NORMAL_MAD
 from wdro_fw.estimators.outliers.widths import NEGLIGIBLE, typical_deviation
 
-TRIMMED_SHARE = 0.2
+ERROR_SHARE = 0.05
 # The gain in log-likelihood that a power must show over leaving the response as it is.
 LEAST_GAIN = 5.0
-LEAST_GAIN_PER_ROW = 0.01
+LEAST_GAIN_PER_ROW = 0.05
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,21 @@ def roots_and_logs(y: Array) -> list[Transformation]:
 
 
 def most_likely(y: Array, predicted: dict[Transformation, Array]) -> Transformation:
-    """By the normal likelihood of y, with the largest residuals left out as possible errors."""
+    """By the likelihood of y, if residuals are normal but for errors, which may lie anywhere."""
+    of_error = ERROR_SHARE / (np.ptp(np.quantile(y, [0.01, 0.99])) or np.ptp(y))
 
     def likelihood(transformation: Transformation) -> float:
         z = transformation(y)
-        sizes = np.abs(z - predicted[transformation])
-        kept = sizes <= np.quantile(sizes, 1 - TRIMMED_SHARE)
-        deviation = max(np.sqrt(np.mean(sizes[kept] ** 2)), NEGLIGIBLE * typical_deviation(z))
+        sizes, least = np.abs(z - predicted[transformation]), NEGLIGIBLE * typical_deviation(z)
+        deviation = max(np.median(sizes) / NORMAL_MAD, least)
+        slope = np.exp(transformation.log_slope(y))
+        for _ in range(10):  # of expectation and maximisation
+            standard = (sizes / deviation).clip(max=30)
+            density = (1 - ERROR_SHARE) * slope * np.exp(-(standard**2) / 2)
+            density /= np.sqrt(2 * np.pi) * deviation
+            is_sound = density / (density + of_error) * (standard < 30)
+            deviation = max(deviation * np.sqrt(np.average(standard**2, weights=is_sound)), least)
         handicap = (transformation.power != 1) * max(LEAST_GAIN / y.size, LEAST_GAIN_PER_ROW)
-        return float(transformation.log_slope(y[kept]).mean() - np.log(deviation) - handicap)
+        return float(np.log(density + of_error).mean() - handicap)
 
     return max(predicted, key=likelihood)

@@ -1,5 +1,8 @@
 """Robust standard deviations of residuals, and the ties that would make them zero."""
 
+import math
+from typing import NamedTuple, Self
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -10,10 +13,8 @@ from wdro_fw.data.rounding import ROUNDING
 CLEAR_OUTLIER = 3.0
 # The quantile of a side's residuals that sets its width, with and without a cluster of errors.
 BODY_LEVEL, TAIL_LEVEL = 0.7, 0.9
-# Between two and three widths lie 4.3% of normal residuals.
-MOST_SHOULDER_SHARE = 0.07
-# Residuals beyond this many widths have no say in the width.
-FAR = 4.5
+# A span, in widths. It is a gap if so many times more residuals lie beyond it than in it.
+GAP, GAP_CONTRAST = (3.0, 5.0), 4
 NEGLIGIBLE = 1e-5
 
 
@@ -40,20 +41,60 @@ def robust_scale(residuals: Array, y: Array, n_coefficients: int) -> float:
     return max(float(scales[sizes <= CLEAR_OUTLIER * scales].max(initial=0)), NEGLIGIBLE * typical)
 
 
-def side_width(sizes: Array, core: float) -> float:
-    """The width of one side, from the sizes of its residuals and the width of the middle.
+def side_widths(residuals: Array, least_rows: float) -> tuple[float, float]:
+    """The widths below and above. A side with `least_rows` or fewer gets that of the middle.
 
-    A long tail that thins out steadily is the nature of the data, and widens its side. Errors do
-    not: beyond a normal-looking shoulder, they are more numerous than the rows on that shoulder.
+    A long tail is the nature of the data, and widens its side. Errors must not, however many they
+    are. They are known by lying across a gap, or in a cluster beside residuals that are normal.
     """
-    sizes = np.sort(sizes)
-    start = max(core, float(np.median(sizes)) / NORMAL_MAD)
-    narrow = _settled_width(sizes, start, BODY_LEVEL, CLEAR_OUTLIER)
-    inner, outer = np.searchsorted(sizes, narrow * np.array([2, CLEAR_OUTLIER]), "right")
-    shoulder, beyond = outer - inner, sizes.size - outer
-    if shoulder < beyond and shoulder <= MOST_SHOULDER_SHARE * outer + np.sqrt(shoulder):
-        return narrow
-    return _settled_width(sizes, start, TAIL_LEVEL, FAR)
+    core = float(np.median(np.abs(residuals))) / NORMAL_MAD
+    sides = [np.sort(sizes[sizes > 0]) for sizes in (-residuals, residuals)]
+    body = _settled_width(np.sort(np.abs(residuals)), core, 0.5, CLEAR_OUTLIER)
+    counts = [_Counts.of(sizes, body) for sizes in sides]
+
+    def width(sizes: Array, own: _Counts, other: _Counts) -> float:
+        if sizes.size <= least_rows:
+            return core
+        if own.has_cluster and other.looks_normal:
+            return _settled_width(sizes, body, BODY_LEVEL, CLEAR_OUTLIER)
+        if own.middle:
+            inner = _settled_width(sizes, body, TAIL_LEVEL, GAP[0])
+            between, far = np.histogram(sizes, inner * np.array([*GAP, np.inf]))[0]
+            if far > GAP_CONTRAST * between:
+                return inner
+        return _settled_width(sizes, body, TAIL_LEVEL, np.inf)
+
+    below, above = (max(width(sides[k], counts[k], counts[1 - k]), core / 2) for k in (0, 1))
+    return below, above
+
+
+class _Counts(NamedTuple):
+    """The residuals of one side up to 1, 2, 3 and 8 widths, and beyond.
+
+    Normal ones put 27% on the flank and 4.3% on the shoulder. A count's noise is its square root.
+    """
+
+    middle: int
+    flank: int
+    shoulder: int
+    near: int
+    far: int
+
+    @classmethod
+    def of(cls, sizes: Array, width: float) -> Self:
+        return cls(*np.histogram(sizes, width * np.array([0, 1, 2, 3, 8, np.inf]))[0].tolist())
+
+    @property
+    def looks_normal(self) -> bool:
+        is_round = self.flank + math.sqrt(self.flank) >= 0.22 * sum(self)
+        is_thin = self.shoulder - math.sqrt(self.shoulder) <= 0.08 * sum(self)
+        return is_round and is_thin and self.near + self.far <= 0.015 * sum(self) + 1
+
+    @property
+    def has_cluster(self) -> bool:
+        """A tail would thin out from the flank on, and go further."""
+        has_dip = self.shoulder <= min(0.5 * self.flank, 1.4 * self.near)
+        return self.middle > self.near > 4 * self.far and has_dip
 
 
 def _settled_width(ordered: Array, width: float, level: float, reach: float) -> float:
