@@ -14,14 +14,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.optimize import linprog
 
 import wdro_fw as wdro
+from wdro_fw.exceptions import Refusal
 from wdro_fw.modelling.problem import linear_task
 
 SECONDS_TO_HANG = 300
+LEAST_SHARES = {"Nearly singular designs": 0, "With constraints": 0.95, "The others": 0.999}
 
 
 def random_rows(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -74,8 +77,44 @@ def random_norm(rng: np.random.Generator, p: int) -> Any:
     return norms[rng.integers(len(norms))]
 
 
+def is_constrained(seed: int) -> bool:
+    return seed % 3 == 1
+
+
+def random_constraints(rng: np.random.Generator, unit: np.ndarray) -> list[Any]:
+    """They hold at a random point, many of them with no slack. `unit` is a typical coefficient."""
+    point = unit * rng.standard_normal(unit.shape) * (rng.random(unit.shape) < 0.7)
+    point *= rng.choice([0, 1e-3, 1, 1, 1, 30])
+    point, unit = point.ravel(), unit.ravel()
+    one, rows, slacks = np.eye(point.size), [], []
+    for kind in rng.choice(6, rng.integers(1, 4), replace=False):
+        dense = rng.standard_normal((rng.integers(1, 6), point.size)) / unit
+        some = one[rng.random(point.size) < rng.choice([0.5, 1])]
+        block = [
+            some * np.where(point < 0, -1, 1),  # signs
+            np.vstack([some, -some]),  # a box
+            np.diff(one[np.argsort(point / unit)] / unit, axis=0),  # an order
+            dense,
+            np.vstack([dense[0], -dense[0], 3 * dense[0]]),  # an equation, with a spare half
+            np.vstack([dense, dense.sum(axis=0)]),  # a row that the others imply
+        ][kind]
+        room = np.abs(block) @ unit * rng.choice([0, 0.1, 1], len(block))
+        rows.append(block)
+        slacks.append(block @ point if kind in (0, 2) else room * (kind in (1, 3)))
+    matrix = np.vstack(rows)
+    least = matrix @ point - np.concatenate(slacks)
+    scale = 10 ** rng.uniform(-8, 10, len(least)) if rng.random() < 0.25 else np.ones(len(least))
+    matrix, least = matrix * scale[:, None], least * scale
+    made = [lambda coef: matrix @ cp.vec(coef, order="C") >= least] * (len(least) > 0)
+    return made + [lambda coef: cp.sum(coef) == point.sum()] * (rng.random() < 0.25)
+
+
 def is_nearly_singular(seed: int) -> bool:
     return seed % 8 == 7
+
+
+def family_of(seed: int) -> str:
+    return list(LEAST_SHARES)[0 if is_nearly_singular(seed) else 1 if is_constrained(seed) else 2]
 
 
 def random_problem(seed: int) -> wdro.Problem:
@@ -109,14 +148,19 @@ def random_problem(seed: int) -> wdro.Problem:
     radius = 0 if rng.random() < 0.05 else 10 ** rng.uniform(-4, 1)
     if is_nearly_singular(seed):
         radius *= rng.choice([0, 0, 1e-10, 1e-5, 1])
+    weight = 10 ** rng.uniform(-6, 6, len(y)) if rng.random() < 0.2 else None
+    fit_intercept, standardize = bool(rng.random() < 0.85), bool(rng.random() < 0.5)
+    unit = (1 if y is not score else score.std() or 1) / np.where(X.std(0) > 0, X.std(0), 1)
+    unit = np.tile(unit, (y.max() + 1, 1)) if loss == "multinomial" else unit
     return wdro.Problem(
         loss,
         (X, y),
         ambiguity=ball,
         radius=radius,
-        sample_weight=10 ** rng.uniform(-6, 6, len(y)) if rng.random() < 0.2 else None,
-        fit_intercept=bool(rng.random() < 0.85),
-        standardize=bool(rng.random() < 0.5),
+        constraints=random_constraints(rng, unit) if is_constrained(seed) else (),
+        sample_weight=weight,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
         n_threads=1,
     )
 
@@ -134,12 +178,57 @@ def restatements(task: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
         yield rows, raw[rows] @ mixing, mixing
 
 
+def breach(task: Any, coef: np.ndarray) -> float:
+    """The largest breach of a constraint, relative to its own terms."""
+    worst = 0.0
+    for make in task.constraints:
+        constraint, sizes = make(cp.Constant(coef)), 0
+        for side in constraint.args:  # a constant, a matrix times a vector, or a sum
+            parts = [np.abs(part.value) for part in side.args]
+            sizes += side.numeric(parts) if parts else np.abs(side.value)
+        worst = max(worst, np.max(constraint.residual / np.maximum(sizes, 1e-300)))
+    return worst
+
+
+def constraint_rows(task: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A and b such that A @ coef.ravel() <= b, read from the expressions that were drawn."""
+    matrices, limits = [np.zeros((0, math.prod(shape)))], [np.zeros(0)]
+    for make in task.constraints:
+        left, right = (constraint := make(cp.Variable(shape))).args
+        if isinstance(constraint, cp.constraints.Equality):
+            matrices.append(np.outer([1, -1], np.ones(math.prod(shape))))
+            limits.append(np.array([1, -1]) * right.value)
+        else:
+            matrices.append(-right.args[0].value)
+            limits.append(-left.value)
+    return np.vstack(matrices), np.concatenate(limits)
+
+
+def moved_inside(task: Any, coef: np.ndarray) -> np.ndarray | None:
+    """A model that breaches a constraint may beat the optimum, so it is put on those rows."""
+    (A, b), x = constraint_rows(task, coef.shape), coef.ravel()
+    is_tight, size = np.zeros(len(b), bool), np.abs(x) + 1e-300
+    for _ in range(20):
+        is_tight |= A @ x > b
+        rows, excess = A[is_tight] * size, (A @ x - b)[is_tight]
+        lengths = np.abs(rows).max(axis=1) + 1e-300
+        moved = x - size * np.linalg.lstsq(rows / lengths[:, None], excess / lengths)[0]
+        x = np.where(np.abs(moved) < 1e-9 * np.abs(x), 0, moved)
+        if breach(task, x.reshape(coef.shape)) <= 1e-11:
+            return x.reshape(coef.shape)
+    return None
+
+
 def rivals(problem: wdro.Problem, form: Any, restate: bool) -> Iterator[float]:
     """The objectives of cvxpy's models: for the form, and for restatements with no penalty."""
     settings, task = wdro.Settings(max_iter=300), form.task
-    with suppress(wdro.SolverError):
-        yield wdro.CvxpySolver().solve(form, settings).objective
-    for rows, Q, mixing in restatements(task) if restate else ():
+    with suppress(wdro.SolverError, wdro.InfeasibleError):
+        found = wdro.CvxpySolver().solve(form, settings)
+        if breach(task, found.linear_model.coef) <= 1e-9:
+            yield found.objective
+        elif (inside := moved_inside(task, found.linear_model.coef)) is not None:
+            yield form.objective(inside, found.linear_model.intercept)
+    for rows, Q, mixing in restatements(task) if restate and not task.constraints else ():
         y = task.data.y[rows]
         if Q.size == 0 or (problem.classes is not None and len(set(y)) < len(problem.classes)):
             continue
@@ -154,7 +243,7 @@ def rivals(problem: wdro.Problem, form: Any, restate: bool) -> Iterator[float]:
 
 
 def surely_overlap(task: Any) -> bool:
-    """Whether a linear program finds no direction that lowers no margin and raises some."""
+    """Whether a linear program finds no open direction that lowers no margin and raises some."""
     classes = np.unique(task.data.y, return_inverse=True)[1]
     for rows, Q, mixing in restatements(task):
         if mixing.shape[1] < len(mixing) - (not task.fit_intercept):
@@ -162,7 +251,12 @@ def surely_overlap(task: Any) -> bool:
         one = np.eye(classes.max() + 1)
         pairs = zip(Q, classes[rows], strict=True)
         margins = np.vstack([np.kron(np.delete(one[k] - one, k, 0), q) for q, k in pairs])
-        found = linprog(-margins.sum(axis=0), -margins, np.zeros(len(margins)), bounds=(-1, 1))
+        scored = one if len(one) > 2 else one[1:] - one[:1]
+        blocked = constraint_rows(task, (len(scored), len(mixing) - 1))[0]
+        blocked = blocked @ np.kron(scored, mixing[:-1])
+        blocked /= np.abs(blocked).max(axis=1, keepdims=True) + 1e-300
+        limited = np.vstack([-margins, blocked])
+        found = linprog(-margins.sum(axis=0), limited, np.zeros(len(limited)), bounds=(-1, 1))
         if found.status == 0 and -found.fun < 1e-7:
             return True
     return False
@@ -172,7 +266,12 @@ def verdict(seed: int) -> str:
     """The native solver's status, unless its objective, its bound or that status is wrong."""
     problem = random_problem(seed)
     form: Any = problem.ambiguity.form(linear_task(problem), problem.radius)
-    ours = wdro.NativeSolver().solve(form, wdro.Settings())
+    try:
+        ours = wdro.NativeSolver().solve(form, wdro.Settings())
+    except Refusal:
+        return "refused"
+    except wdro.InfeasibleError:
+        return "FALSE InfeasibleError"
     assert ours.lower_bound is not None
     slack = 1e-7 * max(abs(ours.objective), ours.close_fit)
     coef, intercept = ours.linear_model
@@ -181,6 +280,8 @@ def verdict(seed: int) -> str:
     value, *nudged = (form.objective(coef, intercept + k * ulp) for k in (0, -1, 1))
     if value > ours.objective + 10 * slack + max(nudged) - value:
         return "FALSE objective"
+    if breach(form.task, coef) > ours.violation + 1e-12:
+        return "FALSE violation"
     if ours.status == "no_minimizer" and surely_overlap(form.task):
         return "FALSE no_minimizer"
     theirs = list(rivals(problem, form, is_nearly_singular(seed)))
@@ -202,14 +303,10 @@ def main() -> None:
     count, first = (int(text) for text in [*sys.argv[1:], *["10000", "0"][len(sys.argv) - 1 :]])
     seeds = range(first, first + count)
     verdicts = Parallel(-1)(delayed(watched)(seed) for seed in seeds)
-    share = 1.0
-    for is_singular in (True, False):
-        found = {
-            s: v
-            for s, v in zip(seeds, verdicts, strict=True)
-            if is_nearly_singular(s) == is_singular
-        }
-        print("Nearly singular designs:" if is_singular else "The others:")
+    has_failed = any(kind.startswith("FALSE") for kind in verdicts)
+    for family, least_share in LEAST_SHARES.items():
+        found = {s: v for s, v in zip(seeds, verdicts, strict=True) if family_of(s) == family}
+        print(f"{family}:")
         failures = 0
         for kind, number in Counter(found.values()).most_common():
             is_fine = kind.startswith(("optimal", "no_minimizer"))
@@ -218,7 +315,8 @@ def main() -> None:
             print(f"{number:7,} {kind}" + ("" if is_fine else f": seeds {which}"))
         share = 1 - failures / max(len(found), 1)
         print(f"{share:.2%} converged natively.")
-    sys.exit(share < 0.999 or any(kind.startswith("FALSE") for kind in verdicts))
+        has_failed |= share < least_share
+    sys.exit(has_failed)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,22 @@ Data make_data(std::shared_ptr<Rows> rows, Vector mean, Vector variance, Indices
           std::move(weight)};
 }
 
+Polyhedron make_polyhedron(Indices starts, Indices columns, Vector values, Vector constant,
+                           Index equations) {
+  require(length(starts) == constant.size() + 1 && starts[0] == 0 &&
+              starts.back() == values.size() && length(columns) == values.size() &&
+              equations >= 0 && equations <= constant.size(),
+          "the shapes of the constraints do not match");
+  for (Index i = 0; i < constant.size(); ++i) {
+    require(starts[i] < starts[i + 1] && starts[i + 1] <= values.size(), "a row needs an entry");
+    for (Index k = starts[i]; k < starts[i + 1]; ++k) {
+      require(values[k] != 0 && (k == starts[i] || columns[k - 1] < columns[k]),
+              "a row needs nonzero entries in ascending columns");
+    }
+  }
+  return {std::move(starts), std::move(columns), std::move(values), std::move(constant), equations};
+}
+
 // Leaves Python's object empty, which saves a copy of its long vectors.
 Data take(Data& data, const std::vector<Program>& programs) {
   require(bool(data.rows), "the data have been used");
@@ -57,13 +73,19 @@ Data take(Data& data, const std::vector<Program>& programs) {
 using Ask = std::function<std::optional<RowMatrix>(int position, Request, Index most)>;
 
 // One call solves a whole sequence, so the threads and the solver's state never outlive it.
+// There are no results if no coefficients were found that meet the constraints.
 std::vector<Result> solve(Data& data, const std::vector<Program>& programs,
                           const std::vector<bool>& check_minimiser, double tolerance,
                           int step_limit, int threads,
                           const std::function<void(int, double)>& report,
-                          const std::optional<std::tuple<Index, Index, Ask>>& remote) {
+                          const std::optional<std::tuple<Index, Index, Ask>>& remote,
+                          const std::optional<Polyhedron>& constraints, double seconds) {
+  const Deadline deadline = Deadline::clock::now() + Deadline::duration(seconds);
   require(check_minimiser.size() == programs.size(), "one flag per program needed");
   Data own = take(data, programs);
+  require(
+      !constraints || all_below(constraints->columns, length(own.features) * frame_of(own).classes),
+      "no such coefficient to constrain");
   const py::gil_scoped_release release;
   Workers workers(threads, poll_signals);
   int position = 0;
@@ -74,10 +96,10 @@ std::vector<Result> solve(Data& data, const std::vector<Program>& programs,
                     return std::get<2>(*remote)(position, request, most);
                   }};
   }
-  Solver solver(std::move(own), workers, partitions);
+  Solver solver(std::move(own), workers, partitions, constraints.value_or(Polyhedron()));
   std::vector<Result> results;
-  for (; position < length(programs); ++position) {
-    Settings settings{tolerance, step_limit, check_minimiser[position], nullptr};
+  for (; solver.is_feasible() && position < length(programs); ++position) {
+    Settings settings{tolerance, step_limit, check_minimiser[position], nullptr, deadline};
     if (report) settings.report = [&](double gap) { report(position, gap); };
     results.push_back(solver.solve(programs[position], settings));
   }
@@ -140,6 +162,9 @@ void bind_solver(py::module_& module) {
       .def(py::init(&make_program), "objective"_a, "loss"_a, "lipschitz"_a, "loss_floor"_a,
            "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a,
            "strict"_a, "ball"_a = Ball());
+  py::class_<Polyhedron>(module, "Polyhedron", py::module_local())
+      .def(py::init(&make_polyhedron), "starts"_a, "columns"_a, "values"_a, "constant"_a,
+           "equations"_a);
   py::class_<Result>(module, "Result", py::module_local())
       .def_property_readonly("coef", [](const Result& result) { return result.model.coef; })
       .def_property_readonly("intercept",
@@ -159,7 +184,7 @@ void bind_solver(py::module_& module) {
       .def_property_readonly("fields", to_fields);
   module.def("answer", answer_fields, "fields"_a, "data"_a, "program"_a);
   module.def("solve", solve, "data"_a, "programs"_a, "check_minimiser"_a, "tolerance"_a,
-             "step_limit"_a, "threads"_a, "report"_a, "remote"_a);
+             "step_limit"_a, "threads"_a, "report"_a, "remote"_a, "constraints"_a, "seconds"_a);
 }
 
 }  // namespace wdro::bindings

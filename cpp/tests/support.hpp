@@ -11,6 +11,7 @@
 #include "wdro/data/sample.hpp"
 #include "wdro/losses/builtin.hpp"
 #include "wdro/norms/builtin.hpp"
+#include "wdro/polyhedron.hpp"
 
 namespace wdro::test {
 
@@ -91,6 +92,39 @@ inline double value_of(const Loss& loss, double argument) {
   Vector out(1);
   loss.value(vector_of({argument}), out);
   return out[0];
+}
+
+// Each row holds its entries, and then its constant.
+inline Polyhedron polyhedron_of(const std::vector<Vector>& rows, Index equations = 0) {
+  Polyhedron set;
+  set.equations = equations;
+  set.constant.resize(length(rows));
+  std::vector<double> values;
+  for (Index i = 0; i < length(rows); ++i) {
+    for (Index j = 0; j + 1 < rows[i].size(); ++j) {
+      if (rows[i][j] == 0) continue;
+      set.columns.push_back(j);
+      values.push_back(rows[i][j]);
+    }
+    set.starts.push_back(length(values));
+    set.constant[i] = rows[i][rows[i].size() - 1];
+  }
+  set.values = Eigen::Map<Vector>(values.data(), length(values));
+  return set;
+}
+
+// It holds `inside`, at which the equations and every other row have no slack. Some are limits.
+inline Polyhedron random_polyhedron(Random& random, const Vector& inside, Index count,
+                                    Index equations) {
+  const Index size = inside.size();
+  std::vector<Vector> rows;
+  for (Index i = 0; i < count; ++i) {
+    Vector row = random.vector(size + 1);
+    if (i % 3 == 2) row = row[0] * Vector::Unit(size + 1, i % size);
+    row[size] = (i >= equations && i % 2 == 1) - row.head(size).dot(inside);
+    rows.push_back(row);
+  }
+  return polyhedron_of(rows, equations);
 }
 
 // Rows with unequal weights, four features and an intercept.

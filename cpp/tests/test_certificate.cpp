@@ -101,4 +101,36 @@ TEST_CASE("multipliers of several classes are corrected together") {
   CHECK(std::abs(bound(0, 0, 0) - 0.75 * optimum) < 1e-9);
 }
 
+// |x - (3, -2)|^2 / 2 + |x|_1 with x_1 >= 0 and x_0 + x_1 <= 1 is least at (1, 0), where it is 5.
+TEST_CASE("multipliers of constraints raise the bound to the constrained optimum, and no further") {
+  const Polyhedron set = polyhedron_of({vector_of({0, 1, 0}), vector_of({-1, -1, 1})});
+  const Vector center = vector_of({3, -2}), best = vector_of({1, 0});
+  const auto bound = [&](const Vector& x, const Vector& prices) {
+    return lower_bound(lasso(2, 2, 1), quadratic_at(x, center, {best}), 0, 1, set, prices);
+  };
+  CHECK(std::abs(bound(best, vector_of({3, 1})) - 5) < 1e-9);
+  Random random;
+  for (int draw = 0; draw < 500; ++draw) {  // infeasible points, and prices of the wrong sign
+    CHECK(bound(best + random.vector(2, 2), random.vector(2, 5)) <= 5 + 1e-9);
+  }
+}
+
+TEST_CASE("only an equation's multiplier may be negative") {
+  const auto bound = [](Index equations) {  // (x - 3)^2 / 2 at 1, with x = 1 or x >= 1
+    return lower_bound(lasso(0, 1, 1), quadratic_at(vector_of({1}), vector_of({3}), {Vector()}), 0,
+                       1, polyhedron_of({vector_of({1, -1})}, equations), vector_of({-2}));
+  };
+  CHECK(bound(1) == 2);
+  CHECK(bound(0) == -kInfinity);
+}
+
+// Both classes may rise together for free, so a price on x_0 >= 0 that nothing cancels is no proof.
+TEST_CASE("the penalty takes up no pull that all classes share") {
+  const Regulariser regulariser{{lp_norm(2), {0}, vector_of({1})}, 1, 1, 2, Epigraph{1, 1}};
+  const DualPoint point{vector_of({-1, -1, 0}), {1, 0, 1}, Vector::Zero(3), {vector_of({0})}};
+  const Polyhedron set = polyhedron_of({vector_of({1, 0, 0})});
+  CHECK(lower_bound(regulariser, point, 0, 1, set, vector_of({0})) == 1);
+  CHECK(lower_bound(regulariser, point, 0, 1, set, vector_of({0.5})) == -kInfinity);
+}
+
 }  // namespace wdro::test

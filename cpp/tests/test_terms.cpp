@@ -1,4 +1,5 @@
 #include "support.hpp"
+#include "wdro/terms/constraint_term.hpp"
 #include "wdro/terms/mean_risk.hpp"
 #include "wdro/terms/penalty.hpp"
 
@@ -112,6 +113,15 @@ TEST_CASE_FIXTURE(Table, "running sums equal fresh ones after a few rows change"
     const Vector fresh = rows.multiply_transposed(u.cwiseProduct(rows.weight()));
     CHECK(distance(sum.update(rows, u), fresh) <= 1e-13 * fresh.norm());
     CHECK((gram.update(rows, u) - rows.gram(u)).norm() <= 1e-13 * rows.gram(u).norm());
+  }
+}
+
+TEST_CASE("the constraints' derivatives agree with finite differences") {
+  Random random;
+  Workers workers(1, [] {});
+  for (int draw = 0; draw < 10; ++draw) {
+    ConstraintTerm term(random_polyhedron(random, Vector::Zero(4), 6, 1), workers);
+    check_derivatives(term, 4, random);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "wdro/polyhedron.hpp"
 #include "wdro/terms/penalised.hpp"
 
 namespace wdro {
@@ -43,7 +44,10 @@ struct DualPoint {
 //   risk(x') + penalty(x') >= L + e'(x' - x)  for every feasible x',
 // where e is the part of the gradient that is taken for rounding error, of which `typical_slope`
 // sets the least size. It is -infinity if an unpenalised unknown has more gradient than that.
+// A feasible x' lies in `constraints`, for whose rows `prices` is a guess of the multipliers. The
+// point x need not.
 double lower_bound(const Regulariser& regulariser, const DualPoint& point, double floor,
-                   double typical_slope);
+                   double typical_slope, const Polyhedron& constraints = {},
+                   const Vector& prices = {});
 
 }  // namespace wdro

@@ -178,6 +178,24 @@ struct Tuning {
     int rounds = 60;                    // then the solve goes on with all columns
   } working_set;
 
+  struct {
+    double lead = 3;  // they have no bounded multipliers to saturate, so they can be sharper
+    // Conjugate gradients take one more step for each coupled row that the outline leaves out.
+    Index most_left_out = 8;
+    double farthest = 1e200;  // a constant is cut to this, lest its products overflow
+  } constraints;
+
+  // The search for a feasible point.
+  struct {
+    double accuracy = 1e-12;  // of a row's own terms: the rounding of a long sum
+    double ridge = 1e-12;     // for redundant rows; each step still gains about as many digits
+    double cancelled = 1e-9;  // of the longest move: an entry below this is what the ridge left
+    double slope_accuracy = 1e-3;
+    // A full step that leaves the slope this steep follows a ray, as if no point were feasible.
+    double endless_slope = -0.99;
+    int most_stalls = 8, most_steps = 200;
+  } projection;
+
   // On partitions a trial step is a pass. The quadratic model stands in for it if this many rows
   // per unknown are curved, and the step moves them by less than this share of the kink.
   struct {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "wdro/compensated.hpp"
+#include "wdro/tuning.hpp"
 
 namespace wdro {
 namespace {
@@ -49,10 +50,11 @@ Frame frame_of(const Data& data) {
   return frame;
 }
 
-Coordinates::Coordinates(const Data& data, Frame frame)
+Coordinates::Coordinates(const Data& data, Frame frame, bool is_constrained)
     : columns_{data.features, Vector(length(data.features)), data.intercept},
       center_(data.intercept ? data.moments.mean : Vector::Zero(data.rows->cols())),
-      frame_(frame) {
+      frame_(frame),
+      is_constrained_(is_constrained) {
   const Vector size =
       (data.moments.scatter / data.moments.weight + (data.moments.mean - center_).cwiseAbs2())
           .cwiseSqrt();
@@ -82,6 +84,24 @@ Penalised Coordinates::to_unknowns(Penalised penalised) const {
   return penalised;
 }
 
+Polyhedron Coordinates::to_unknowns(Polyhedron constraints) const {
+  const Index features = columns_.features();
+  const double farthest = kTuning.constraints.farthest;
+  for (Index i = 0; i < constraints.rows(); ++i) {
+    const Index first = constraints.starts[i], end = constraints.starts[i + 1];
+    double size = 0;
+    for (Index k = first; k < end; ++k) {
+      Index& column = constraints.columns[k];
+      constraints.values[k] *= target_factor_ * columns_.scale[column % features];
+      column = column / features * columns_.width() + column % features;
+      size = std::hypot(size, constraints.values[k]);
+    }
+    for (Index k = first; k < end; ++k) constraints.values[k] /= size;
+    constraints.constant[i] = std::clamp(constraints.constant[i] / size, -farthest, farthest);
+  }
+  return constraints;
+}
+
 double Coordinates::excess_at_center(const Matrix& coef, Index k, double intercept) const {
   CompensatedSum sum(intercept);
   sum.add_product(-1, frame_.target_center);
@@ -94,8 +114,8 @@ double Coordinates::excess_at_center(const Matrix& coef, Index k, double interce
 Model Coordinates::to_model(const Vector& x) const {
   const Index features = columns_.features();
   Matrix theta = Eigen::Map<const RowMatrix>(x.data(), frame_.classes, columns_.width());
-  // Adding one vector to every class changes nothing, so take their mean out.
-  if (frame_.classes > 1) theta.rowwise() -= theta.colwise().mean().eval();
+  // Adding one vector to every class changes no prediction, so take their mean out.
+  if (frame_.classes > 1 && !is_constrained_) theta.rowwise() -= theta.colwise().mean().eval();
   Model model{target_factor_ * theta.leftCols(features) * columns_.scale.asDiagonal(),
               Vector::Zero(frame_.classes)};
   model.coef.array() += 0.0;  // no negative zeros

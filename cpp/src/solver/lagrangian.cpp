@@ -6,13 +6,20 @@
 
 namespace wdro {
 
-Lagrangian::Lagrangian(Risk& risk, Penalty& penalty, const Scales& scales, Effort& effort)
-    : risk_(risk), penalty_(penalty), scales_(scales), effort_(effort), system_(risk, penalty) {}
+Lagrangian::Lagrangian(Risk& risk, Penalty& penalty, ConstraintTerm& constraints,
+                       const Scales& scales, Effort& effort)
+    : risk_(risk),
+      penalty_(penalty),
+      constraints_(constraints),
+      scales_(scales),
+      effort_(effort),
+      system_(risk, penalty, constraints) {}
 
 void Lagrangian::start(const Vector& x, Sharpness sharpness) {
   x_ = x;
   risk_.move_to(x);
   penalty_.move_to(x);
+  constraints_.move_to(x);
   damping_ = kTuning.damping.usual;
   objective_ = scales_.loss();
   sharpen(sharpness);
@@ -22,12 +29,13 @@ void Lagrangian::sharpen(Sharpness sharpness) {
   sharpness_ = sharpness;
   risk_.set_sharpness(sharpness.risk);
   penalty_.set_sharpness(sharpness.penalty);
+  constraints_.set_sharpness(sharpness.penalty);
   refresh();
 }
 
 void Lagrangian::refresh() {
   risk_gradient_ = risk_.gradient();
-  gradient_ = risk_gradient_ + penalty_.gradient();
+  gradient_ = risk_gradient_ + penalty_.gradient() + constraints_.gradient();
 }
 
 // Where the Hessian is singular, the damping limits the step to a multiple of a typical residual.
@@ -44,10 +52,12 @@ double Lagrangian::newton_step() {
   if (!(decrement > 0 && std::isfinite(decrement))) return 0;
   risk_.aim(direction);
   penalty_.aim(direction);
+  constraints_.aim(direction);
   step_ = line_search(-decrement);
   x_ += step_ * direction;
   risk_.advance(step_);
   penalty_.advance(step_);
+  constraints_.advance(step_);
   refresh();
   const auto& tuning = kTuning.damping;
   if (step_ < tuning.short_step && damping_ < tuning.usual) {
@@ -64,7 +74,7 @@ double Lagrangian::newton_step() {
 // optimum, where differences of values do not.
 double Lagrangian::line_search(double initial_slope) {
   const auto slope = [&](double step) {
-    return (risk_.slope(step) + penalty_.slope(step)) / -initial_slope;
+    return (risk_.slope(step) + penalty_.slope(step) + constraints_.slope(step)) / -initial_slope;
   };
   const auto& tuning = kTuning.line_search;
   double low = 0, at_low = -1, high = 1, at_high = slope(high);
@@ -87,7 +97,7 @@ void Lagrangian::minimise(double tolerance, int most_steps) {
   for (round_steps_ = 0; round_steps_ < most_steps && !is_minimised_ && !effort_.is_spent();) {
     ++round_steps_;
     const double decrement = newton_step() * std::max(step_, 1.0);
-    const double movement = risk_.movement() + penalty_.movement();
+    const double movement = risk_.movement() + penalty_.movement() + constraints_.movement();
     const double enough =
         tuning.accuracy * std::max(movement, allowed_gap(tolerance, objective_, scales_));
     // A small decrement alone may only mean that a kink blocks the way.
@@ -98,13 +108,15 @@ void Lagrangian::minimise(double tolerance, int most_steps) {
 }
 
 void Lagrangian::offer(Bounds& bounds, bool with_zeros) const {
-  const Vector finished = penalty_.feasible(with_zeros ? penalty_.with_zeros(x_) : x_);
+  const auto inside = constraints_.feasible(with_zeros ? penalty_.with_zeros(x_) : x_);
+  if (!inside) return bounds.offer(x_, kInfinity);
+  const Vector finished = penalty_.feasible(*inside);
   bounds.offer(finished, risk_.value_at(finished) + penalty_.value_at(finished));
 }
 
 bool Lagrangian::is_within(double tolerance) {
   minorant_ = risk_.minorant();
-  penalty_gap_ = std::max(penalty_.gap(), 0.0);
+  penalty_gap_ = penalty_gap();
   objective_ = minorant_.value + minorant_.gap + penalty_.value_at(x_);
   const double gap = minorant_.gap + penalty_gap_;
   if (effort_.report) effort_.report(gap / std::max(std::abs(objective_), scales_.close_fit()));
@@ -114,7 +126,7 @@ bool Lagrangian::is_within(double tolerance) {
 double Lagrangian::lower_bound(const Vector& risk_gradient) const {
   return wdro::lower_bound(penalty_.regulariser(),
                            {x_, minorant_, risk_gradient, penalty_.multipliers()}, scales_.floor,
-                           scales_.slope);
+                           scales_.slope, constraints_.polyhedron(), constraints_.multipliers());
 }
 
 Lagrangian::Verdict Lagrangian::certify(double tolerance, Bounds& bounds) const {
@@ -126,6 +138,11 @@ Lagrangian::Verdict Lagrangian::certify(double tolerance, Bounds& bounds) const 
   const bool is_close = objective_ - lower <= tolerance * std::abs(objective_);
   if (!is_exact_fit && !is_close) return Verdict::kBoundTooLow;
   offer(bounds);
+  // The penalty only makes the classes' coefficients equal. Constraints may keep them from zero.
+  const bool has_classes = risk_.argument().cols() > 1;
+  if (has_classes && !constraints_.is_empty() && bounds.gap(scales_) > tolerance) {
+    offer(bounds, false);
+  }
   bounds.lower = bounds.best_lower(scales_);
   return bounds.gap(scales_) <= tolerance ? Verdict::kCertified : Verdict::kZerosTooCostly;
 }
@@ -177,13 +194,16 @@ void Lagrangian::next_round() {
   damping_ = std::min(damping_, kTuning.damping.usual);
   risk_.reanchor();
   penalty_.reanchor();
+  constraints_.reanchor();
   sharpen(next);
 }
 
 void Lagrangian::next_penalty_round() {
   penalty_.reanchor();
+  constraints_.reanchor();
   penalty_.set_sharpness(sharpness_.penalty *= kTuning.sharpness.penalty_round_growth);
-  gradient_ = risk_gradient_ + penalty_.gradient();
+  constraints_.set_sharpness(sharpness_.penalty);
+  gradient_ = risk_gradient_ + penalty_.gradient() + constraints_.gradient();
 }
 
 void Lagrangian::next_round_from(const Vector& x, bool may_sharpen) {
@@ -191,6 +211,7 @@ void Lagrangian::next_round_from(const Vector& x, bool may_sharpen) {
   system_.forget_passes();
   risk_.move_to(x_ = x);
   penalty_.move_to(x);
+  constraints_.move_to(x);
   is_minimised_ &= may_sharpen;
   next_round();
 }

@@ -17,6 +17,7 @@ Vector NewtonSystem::solve(const Vector& gradient, double damping, double scale)
   outline.unknowns.reset(unknowns, 0);
   risk_.add_outline(outline);
   penalty_.add_outline(outline);
+  constraints_.add_outline(outline);
   if (outline.is_diagonal && unknowns <= tuning.largest_dense) {
     return solve_on_unknowns(-gradient, std::max(damping, tuning.least_dense_damping * scale));
   }
@@ -48,6 +49,7 @@ Vector NewtonSystem::solve_on_unknowns(const Vector& right_side, double damping)
   Matrix hessian = Matrix::Zero(right_side.size(), right_side.size());
   risk_.add_hessian(hessian);
   penalty_.add_hessian(hessian);
+  constraints_.add_hessian(hessian);
   const auto& tuning = kTuning.newton_system;
   double relative = tuning.dense_ridge;
   for (int attempt = 0; attempt < tuning.tries; ++attempt) {
@@ -69,7 +71,7 @@ Vector NewtonSystem::solve_iteratively(
   const double enough = tolerance * tolerance * energy;
   for (int step = 0; step < most_steps && energy > enough; ++step) {
     const Vector bent = risk_.hessian_times(direction) + penalty_.hessian_times(direction) +
-                        damping.cwiseProduct(direction);
+                        constraints_.hessian_times(direction) + damping.cwiseProduct(direction);
     const double curvature = direction.dot(bent);
     if (!(curvature > 0)) return step == 0 ? direction : solution;
     solution += energy / curvature * direction;

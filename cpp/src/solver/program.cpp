@@ -32,7 +32,8 @@ Scales Program::scales(double typical_argument) const {
 
 double Program::middle_slope(const Scales& scales) const {
   Vector values(2);
-  loss->value(Eigen::Vector2d(-1e3, 1e3) * scales.argument, values);
+  const double reach = 1e3 * scales.argument;
+  loss->value(Eigen::Vector2d(-reach, reach), values);
   return std::isfinite(lipschitz) ? (values[1] - values[0]) / (2e3 * scales.argument) : 0;
 }
 

@@ -43,13 +43,15 @@ bool solve_on_band(const Lagrangian& whole, Bands& bands, const Loss& loss, doub
       MeanRisk merged_risk(band->merged, loss, 0);
       merged_risk.set_anchor(band->anchor);
       penalty.reanchor();
-      Lagrangian method(merged_risk, penalty, scales, whole.effort());
+      whole.constraints().reanchor();
+      Lagrangian method(merged_risk, penalty, whole.constraints(), scales, whole.effort());
       method.start(x, first_sharpness);
       method.solve(tuning.band_tolerance * tolerance, merged_bounds, tuning.band_rounds);
       x = method.x();
       solved_multiplier = merged_risk.multiplier();
     }
     bounds.lower = std::max(bounds.lower, merged_bounds.lower);
+    if (!std::isfinite(merged_bounds.upper)) return false;
 
     whole.risk().move_to(merged_bounds.x);
     const double objective = bands.exact_risk() + penalty.value_at(merged_bounds.x);
@@ -103,7 +105,7 @@ bool solve_by_screening(Lagrangian& whole, Bands& bands, const Loss& loss, doubl
                                                              (sharpness * curved_share));
     // The smoothing of the penalty can bias the estimate by about sqrt(gap / curvature).
     const bool is_biased =
-        whole.penalty().gap() > tuning.most_bias * reach * reach * sharpness * curved_share;
+        whole.penalty_gap() > tuning.most_bias * reach * reach * sharpness * curved_share;
     if (next_move <= tuning.safe_move * reach && !is_biased) {
       if (solve_on_band(whole, bands, loss, reach, tolerance, bounds)) return true;
       whole.start(Vector(whole.x()), whole.sharpness());

@@ -5,24 +5,30 @@
 
 namespace wdro {
 
-Solver::Solver(Data data, Workers& workers, std::optional<Partitions> partitions)
-    : coordinates_(data, frame_of(data)),
+Solver::Solver(Data data, Workers& workers, std::optional<Partitions> partitions,
+               Polyhedron constraints)
+    : coordinates_(data, frame_of(data), constraints.rows() > 0),
       sample_(coordinates_.sample(std::move(data), workers)),
       partitions_(std::move(partitions)),
-      rows_(partitions_ ? partitions_->rows : sample_.size()) {}
+      rows_(partitions_ ? partitions_->rows : sample_.size()),
+      constraints_(coordinates_.to_unknowns(std::move(constraints)), workers),
+      origin_(constraints_.polyhedron().point_near(
+          Vector::Zero(sample_.width() * coordinates_.frame().classes), {}, {}, workers)) {}
 
 Result Solver::solve(Program program, const Settings& settings) {
   program.penalised = coordinates_.to_unknowns(std::move(program.penalised));
   program.classes = coordinates_.frame().classes;
   const Scales scales = program.scales(coordinates_.frame().typical_argument);
-  Effort effort{0, settings.step_limit, settings.report};
+  Effort effort{0, settings.step_limit, settings.report, settings.deadline};
   auto penalty = program.penalty(sample_.width(), scales);
   if (penalty_) penalty->inherit(*penalty_);
   penalty_ = std::move(penalty);
+  constraints_.reanchor();
+  constraints_.set_slopes(scales.slope, program.weight * program.penalised.unit());
   Start start = first_estimate(program, scales, *penalty_, effort);
 
   prepare_risk(program, scales);
-  Lagrangian method(*risk_, *penalty_, scales, effort);
+  Lagrangian method(*risk_, *penalty_, constraints_, scales, effort);
   method.start(start.x, start.sharpness);
   if (bands_) {
     const double share = double(bands_->curved_rows()) / double(rows_);
@@ -33,6 +39,11 @@ Result Solver::solve(Program program, const Settings& settings) {
   Result result;
   if (settings.check_minimiser || !take_shortcut(program, method, settings.tolerance, bounds)) {
     result.has_minimiser = solve_directly(method, settings, bounds);
+  }
+  if (!constraints_.is_empty() && !std::isfinite(bounds.upper)) {
+    Vector x = Vector::Zero(start.x.size());
+    x.head(origin_->size()) = *origin_;
+    offer(x, bounds);
   }
   previous_ = {bounds.x, start.sharpness};
   clear_dust(scales, settings.tolerance, bounds);
@@ -49,6 +60,7 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
   const Index size = sample_.width() * program.classes + program.has_bound();
   const double blunt = scales.blunt_sharpness();
   Start start{Vector::Zero(size), {blunt, blunt}};
+  start.x.head(origin_->size()) = *origin_;
   if (previous_) {
     const Index shared = std::min(size, previous_->x.size());
     start.x.head(shared) = previous_->x.head(shared);
@@ -63,7 +75,7 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
   const Sample& subsample = drawn ? *drawn : sample_;
   const auto risk = program.risk(subsample, scales);
   const auto* mean = dynamic_cast<const MeanRisk*>(risk.get());
-  Lagrangian method(*risk, penalty, scales, effort);
+  Lagrangian method(*risk, penalty, constraints_, scales, effort);
   const auto& tuning = kTuning.subsample;
   method.start(start.x, {blunt, tuning.penalty_lead * blunt});
   // Sharpening stops where the subsample's own noise would exceed the smoothing.
@@ -75,7 +87,7 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
     method.next_round();
   }
   const double small_gap = tuning.round_tolerance * scales.loss();
-  for (int round = 0; round < tuning.penalty_rounds && penalty.gap() > small_gap; ++round) {
+  for (int round = 0; round < tuning.penalty_rounds && method.penalty_gap() > small_gap; ++round) {
     method.next_penalty_round();
     method.minimise(tuning.round_tolerance, tuning.steps_per_round);
   }
@@ -109,7 +121,8 @@ bool Solver::may_screen(const Program& program) const {
 
 bool Solver::take_shortcut(const Program& program, Lagrangian& method, double tolerance,
                            Bounds& bounds) {
-  if (!program.has_bound() && suits_working_set(sample_, program.penalised)) {
+  if (!program.has_bound() && constraints_.is_empty() &&
+      suits_working_set(sample_, program.penalised)) {
     return solve_on_working_sets(sample_, method, tolerance, bounds);
   }
   return bands_ && solve_by_screening(method, *bands_, *program_.loss, tolerance, bounds);
@@ -132,21 +145,28 @@ bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds
   return true;
 }
 
+void Solver::offer(const Vector& x, Bounds& bounds) const {
+  const Vector finished = penalty_->feasible(x);
+  bounds.offer(finished, risk_->value_at(finished) + penalty_->value_at(finished));
+}
+
 // Ties in y can hold coefficients at zero with no help from the penalty, whose proximal step then
 // leaves them as tiny numbers. They become zero if that costs nothing.
 void Solver::clear_dust(const Scales& scales, double tolerance, Bounds& bounds) const {
   const auto& tuning = kTuning.finish;
   Vector x = bounds.x;
   Eigen::Map<RowMatrix> theta(x.data(), program_.classes, sample_.width());
-  if (theta.rows() > 1) theta.rowwise() -= theta.colwise().mean().eval();
+  if (theta.rows() > 1 && constraints_.is_empty()) theta.rowwise() -= theta.colwise().mean().eval();
   const auto features = theta.leftCols(sample_.features()).array().abs();
   const bool is_constant = (features < tuning.dust_of_constant_model * scales.argument).all();
   const double dust = scales.argument * (is_constant ? tuning.dust_of_constant_model : tuning.dust);
   if (!(features > 0 && features < dust).any()) return;
   theta = (theta.array().abs() < dust).select(0, theta);
 
-  x = penalty_->feasible(x);
-  const Bounds cleared{x, risk_->value_at(x) + penalty_->value_at(x), bounds.lower};
+  const auto inside = constraints_.feasible(x);
+  if (!inside) return;
+  Bounds cleared{{}, kInfinity, bounds.lower};
+  offer(*inside, cleared);
   const bool is_as_good =
       cleared.upper <= bounds.upper + tuning.dust_cost * tolerance * std::abs(bounds.upper);
   if (is_as_good && cleared.gap(scales) <= std::max(tolerance, bounds.gap(scales)))

@@ -99,6 +99,16 @@ class Program(_Bound):
         ball: Ball = ...,
     ) -> None: ...
 
+class Polyhedron(_Bound):
+    def __init__(
+        self,
+        starts: Sequence[int],
+        columns: Sequence[int],
+        values: _Array,
+        constant: _Array,
+        equations: int,
+    ) -> None: ...
+
 class Data(_Bound):
     def __init__(
         self,
@@ -145,6 +155,8 @@ def solve(
     threads: int,
     report: Callable[[int, float], None] | None,
     remote: _Remote | None,
+    constraints: Polyhedron | None,
+    seconds: float,
 ) -> list[Result]: ...
 def solve_decision(
     cost: _Array,

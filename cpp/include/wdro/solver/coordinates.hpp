@@ -1,5 +1,6 @@
 #pragma once
 
+#include "wdro/polyhedron.hpp"
 #include "wdro/terms/penalty.hpp"
 
 namespace wdro {
@@ -35,13 +36,16 @@ struct Model {
 // every column has mean zero and size one.
 class Coordinates {
  public:
-  Coordinates(const Data& data, Frame frame);
+  // Unless they are constrained, a model's coefficients have mean zero over the classes.
+  Coordinates(const Data& data, Frame frame, bool is_constrained = false);
 
   Sample sample(Data data, Workers& workers) const;
   const Frame& frame() const { return frame_; }
 
   // From multipliers of coefficients (in units of the target's scale) to those of unknowns.
   Penalised to_unknowns(Penalised penalised) const;
+  // From rows over the coefficients, one class after another, to rows of length one over unknowns.
+  Polyhedron to_unknowns(Polyhedron constraints) const;
   Model to_model(const Vector& x) const;
   // The unknowns that x's model stands for exactly, after its intercept is rounded to a double.
   Vector rounded(Vector x) const;
@@ -54,6 +58,7 @@ class Coordinates {
   Vector center_;
   Indices constant_;  // features whose centred column is taken as exactly zero
   Frame frame_;
+  bool is_constrained_;
   double target_factor_ = 1;  // the prediction is target_center + target_factor * (A theta)
 };
 

@@ -1,30 +1,40 @@
 #pragma once
 
+#include <chrono>
+
 #include "wdro/solver/bounds.hpp"
 #include "wdro/solver/newton_system.hpp"
 
 namespace wdro {
+
+// A time on a steady clock, which may be infinite.
+using Deadline = std::chrono::time_point<std::chrono::steady_clock, std::chrono::duration<double>>;
+inline constexpr Deadline kNever{Deadline::duration(kInfinity)};
 
 // Shared by every stage of one solve.
 struct Effort {
   int steps = 0;
   int limit = 0;
   std::function<void(double gap)> report;
-  bool is_spent() const { return steps >= limit; }
+  Deadline deadline = kNever;
+  bool is_spent() const { return steps >= limit || deadline < Deadline::clock::now(); }
 };
 
-// How closely the smoothed risk and penalty follow the exact ones.
+// How closely the smoothed risk and penalty follow the exact ones. The constraints go with the
+// penalty, here and wherever rounds and gaps are told apart.
 struct Sharpness {
   double risk, penalty;
 };
 
-// The augmented Lagrangian method for min risk(x) + penalty(x). With the smoothed terms of
-// term.hpp, each round is
-//   x <- argmin risk_s(x; anchor) + penalty_s(x; anchor)   by semismooth Newton steps,
+// The augmented Lagrangian method for min risk(x) + penalty(x) on a polyhedron. With the smoothed
+// terms of term.hpp, each round is
+//   x <- argmin risk_s(x; anchor) + penalty_s(x; anchor) + constraints_s(x; anchor)
+//        by semismooth Newton steps,
 //   anchor <- the multipliers at x,   s <- a larger sharpness.
 class Lagrangian {
  public:
-  Lagrangian(Risk& risk, Penalty& penalty, const Scales& scales, Effort& effort);
+  Lagrangian(Risk& risk, Penalty& penalty, ConstraintTerm& constraints, const Scales& scales,
+             Effort& effort);
 
   void start(const Vector& x, Sharpness sharpness);
   // Runs up to `rounds` rounds; true once `bounds` certifies the tolerance.
@@ -44,13 +54,15 @@ class Lagrangian {
 
   // The certificate from the minorant of the last is_within, given that minorant's gradient.
   double lower_bound(const Vector& risk_gradient) const;
-  // Records the current point in `bounds`, with its zeros made exact.
+  // Records the current point in `bounds`, with its zeros made exact and the constraints met.
   void offer(Bounds& bounds, bool with_zeros = true) const;
   // How far one more Newton step would move a row. It stays large where no minimiser exists.
   double next_move();
 
   Risk& risk() const { return risk_; }
   Penalty& penalty() const { return penalty_; }
+  ConstraintTerm& constraints() const { return constraints_; }
+  double penalty_gap() const { return std::max(penalty_.gap(), 0.0) + constraints_.gap(); }
   const Scales& scales() const { return scales_; }
   Effort& effort() const { return effort_; }
   const Vector& x() const { return x_; }
@@ -74,6 +86,7 @@ class Lagrangian {
 
   Risk& risk_;
   Penalty& penalty_;
+  ConstraintTerm& constraints_;
   const Scales& scales_;
   Effort& effort_;
   NewtonSystem system_;

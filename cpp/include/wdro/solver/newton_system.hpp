@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "wdro/solver/wide_system.hpp"
+#include "wdro/terms/constraint_term.hpp"
 #include "wdro/terms/penalty.hpp"
 #include "wdro/tuning.hpp"
 
@@ -13,7 +14,8 @@ namespace wdro {
 // gradients.
 class NewtonSystem {
  public:
-  NewtonSystem(Risk& risk, Penalty& penalty) : risk_(risk), penalty_(penalty) {}
+  NewtonSystem(Risk& risk, Penalty& penalty, ConstraintTerm& constraints)
+      : risk_(risk), penalty_(penalty), constraints_(constraints) {}
   // `scale` is the size of the largest curvature that one row can have.
   Vector solve(const Vector& gradient, double damping, double scale);
   void forget_passes() { wide_.reset(); }
@@ -32,6 +34,7 @@ class NewtonSystem {
 
   Risk& risk_;
   Penalty& penalty_;
+  ConstraintTerm& constraints_;
   std::optional<WideSystem> wide_;
 };
 

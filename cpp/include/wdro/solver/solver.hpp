@@ -10,6 +10,7 @@ struct Settings {
   int step_limit = 3000;
   bool check_minimiser = false;
   std::function<void(double gap)> report;
+  Deadline deadline = kNever;
 };
 
 struct Result {
@@ -26,7 +27,11 @@ struct Result {
 class Solver {
  public:
   // With `partitions`, `data` is a subsample of their rows, with the moments of them all.
-  Solver(Data data, Workers& workers, std::optional<Partitions> partitions = std::nullopt);
+  // `constraints` are on the model's coefficients, one class after another, in the data's units.
+  Solver(Data data, Workers& workers, std::optional<Partitions> partitions = std::nullopt,
+         Polyhedron constraints = {});
+  // Whether any coefficients were found that meet the constraints. `solve` needs that.
+  bool is_feasible() const { return origin_.has_value(); }
   // The program's multipliers apply to coefficients in units of the target's scale.
   Result solve(Program program, const Settings& settings);
 
@@ -44,6 +49,8 @@ class Solver {
   bool take_shortcut(const Program& program, Lagrangian& method, double tolerance, Bounds& bounds);
   // False if the solve showed that no minimiser exists.
   bool solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const;
+  // Offers x, which meets the constraints, with the least bound t that it allows.
+  void offer(const Vector& x, Bounds& bounds) const;
   void clear_dust(const Scales& scales, double tolerance, Bounds& bounds) const;
   // The objective of the model that is returned for the best point.
   double final_objective(const Lagrangian& method, const Bounds& bounds) const;
@@ -53,6 +60,8 @@ class Solver {
   std::optional<Partitions> partitions_;
   Index rows_;
   Vector row_lengths_;
+  ConstraintTerm constraints_;
+  std::optional<Vector> origin_;  // the feasible point near zero, without the bound t
 
   // What the last solve left: its end point, first sharpness, and multipliers.
   std::optional<Start> previous_;

@@ -13,7 +13,8 @@ from wdro_fw.contracts.forms import (
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.native.compiled import by_gap, solve_compiled
-from wdro_fw.solvers.native.conditioning import penalty_strength
+from wdro_fw.solvers.native.conditioning import has_weak_levers, penalty_strength
+from wdro_fw.solvers.native.constraints import LinearConstraints
 from wdro_fw.solvers.native.orthogonal import Basis
 
 # A penalty that is weaker than this cannot take up the gradient's rounding error, 1e-16, within the
@@ -27,22 +28,28 @@ def objective_floor(form: PenalisedForm) -> float:
 
 
 def solve_with_care(
-    given: PenalisedForm | ReweightedRisk, form: PenalisedForm, ball: Any, settings: Settings
+    given: PenalisedForm | ReweightedRisk,
+    form: PenalisedForm,
+    ball: Any,
+    constraints: LinearConstraints | None,
+    settings: Settings,
 ) -> Solution:
     """For nearly collinear columns, on which the bound of an ordinary solve does not count.
 
     A penalty that is above rounding takes up its columns' whole gradient. The other columns are
-    replaced by an orthonormal basis, whose model is then evaluated on X itself.
+    replaced by an orthonormal basis, whose model is then evaluated on X itself. Constraints do not
+    carry over to that basis, so with them only the floor is claimed.
     """
     data, strength = form.task.data, penalty_strength(form)
     free, settings = np.flatnonzero(strength < NEGLIGIBLE_PENALTY), replace(settings, report=None)
-    if free.size == 0:
-        return solve_compiled([form], [ball], settings, strict=True)[0]
+    if free.size == 0 and not has_weak_levers(form, constraints, NEGLIGIBLE_PENALTY):
+        return solve_compiled([form], [ball], constraints, settings, strict=True)[0]
 
     candidates, bound = [], objective_floor(form)
-    if not isinstance(data, PartitionedDataset) and Basis.is_affordable(data, free.size):
-        basis = Basis.of(form.task, free)
-        relaxed = solve_compiled([basis.relaxed(form)], [ball], settings, strict=True)[0]
+    may_restate = not (constraints or isinstance(data, PartitionedDataset))
+    if may_restate and settings.seconds_left() > 0 and Basis.is_affordable(data, free.size):
+        basis = Basis.of(form.task, free, settings)
+        relaxed = solve_compiled([basis.relaxed(form)], [ball], None, settings, strict=True)[0]
         coef, intercept = basis.model(*relaxed.linear_model)
         objective = given.objective(coef, intercept)
         if basis.is_complete and relaxed.lower_bound is not None:
@@ -60,5 +67,6 @@ def solve_with_care(
         candidates.append(found)
     # Modest coefficients may still do better, if the penalty or the rounding of huge ones tells.
     brief = replace(settings, max_iter=min(settings.max_iter, 300))
-    best = min([*candidates, *solve_compiled([form], [ball], brief)], key=lambda s: s.objective)
+    candidates += solve_compiled([form], [ball], constraints, brief)
+    best = min(candidates, key=lambda s: s.objective)
     return by_gap(replace(best, lower_bound=bound if bound > -math.inf else None), settings)

@@ -23,6 +23,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.native.callbacks import loss_kernel, norm_kernel
+from wdro_fw.solvers.native.constraints import LinearConstraints
 from wdro_fw.solvers.native.remote import ask_partitions
 
 OBJECTIVES = {
@@ -34,14 +35,20 @@ OBJECTIVES = {
 
 
 def by_gap(solution: Solution, settings: Settings) -> Solution:
-    if solution.gap is not None and solution.gap <= settings.tol:
+    if solution.gap is not None and max(solution.gap, solution.violation) <= settings.tol:
         return replace(solution, status="optimal")
+    if settings.seconds_left() <= 0:
+        return replace(solution, status="time_limit")
     is_spent = solution.iterations >= settings.max_iter
     return replace(solution, status="iteration_limit" if is_spent else "inaccurate")
 
 
 def solve_compiled(
-    forms: Sequence[PenalisedForm], balls: Sequence[Any], settings: Settings, strict: bool = False
+    forms: Sequence[PenalisedForm],
+    balls: Sequence[Any],
+    constraints: LinearConstraints | None,
+    settings: Settings,
+    strict: bool = False,
 ) -> list[Solution]:
     task, penalty = forms[0].task, forms[0].penalty
     data, factoring = task.data, penalty.norm.factoring(penalty.size)
@@ -74,9 +81,13 @@ def solve_compiled(
         step_limit=settings.max_iter,
         threads=data.n_threads,
         report=settings.report,
+        constraints=constraints.compiled(features) if constraints else None,
+        seconds=settings.seconds_left(),
     )
+    if constraints and not results:
+        constraints.give_up(features)
     pairs = zip(forms, results, strict=True)
-    return [_solution(form, result, features, settings) for form, result in pairs]
+    return [_solution(form, result, features, constraints, settings) for form, result in pairs]
 
 
 def _compiled_data(kind: str, rows: Any, target: Array, weight: Array, **fields: Any) -> Any:
@@ -128,12 +139,20 @@ def _may_lack_minimiser(form: PenalisedForm, factoring: Factoring) -> bool:
 
 
 def _solution(
-    form: PenalisedForm, result: Any, features: IndexArray, settings: Settings
+    form: PenalisedForm,
+    result: Any,
+    features: IndexArray,
+    constraints: LinearConstraints | None,
+    settings: Settings,
 ) -> Solution:
     task = form.task
-    coef: Array = np.array(
-        [np.bincount(features, row, task.data.n_features) for row in result.coef]
-    )
+
+    def by_feature(latent: Array) -> Array:
+        return np.array([np.bincount(features, row, task.data.n_features) for row in latent])
+
+    coef = by_feature(result.coef)
+    if constraints:
+        coef = constraints.at_bounds(coef, by_feature(np.abs(result.coef)))
     power = 2 if isinstance(form, RootRisk) else 1
     is_multiclass = task.target.scores_each_class
     solution = Solution(
@@ -144,6 +163,7 @@ def _solution(
         status="optimal",
         iterations=result.steps,
         close_fit=task.loss_unit * result.close_fit**power,
+        violation=constraints.violation(coef) if constraints else 0.0,
     )
     solution = by_gap(solution, settings)
     if not result.has_minimiser:

@@ -21,11 +21,14 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense, view_rows
 from wdro_fw.norms.lp import Lp
+from wdro_fw.solvers.native.constraints import LinearConstraints
 
 EPSILON = float(np.finfo(float).eps)
 # A standardised combination of at least this size has coefficients of at most its inverse, so the
 # leftover gradient costs about 1e-7 of the objective at most.
 RESOLUTION = 1e-4
+# Likewise if a constraint's standardised entries differ by no more than this.
+LEVERAGE = 1 / RESOLUTION
 # A combination that is within this many roundings of its terms, on every row, is taken as zero.
 ROUNDINGS = 8
 # The test factorises a matrix of this order, as the solver's own Newton steps do.
@@ -34,10 +37,11 @@ MOST_TESTED_COLUMNS = 6000
 FAR = 10
 
 
-def penalty_strength(form: PenalisedForm) -> Array:
+def penalty_strength(form: PenalisedForm, spread: Array | None = None) -> Array:
     """What one deviation of each column's effect costs at least, relative to the loss's slope.
 
-    It is infinite for a column that is constant or left out, since that has no effect.
+    It is infinite for a column that is constant or left out, since that has no effect. `spread`
+    replaces the columns' deviations.
     """
     task, data, penalty = form.task, form.task.data, form.penalty
     factoring = penalty.norm.factoring(penalty.size)
@@ -50,7 +54,8 @@ def penalty_strength(form: PenalisedForm) -> Array:
 
     is_per_slope = math.isfinite(task.loss.lipschitz) and not isinstance(form, ShiftedRisk)
     radius = form.weight / task.loss.lipschitz if is_per_slope else form.weight
-    spread, least = data.spread(task.fit_intercept), least[: data.n_features]
+    spread = data.spread(task.fit_intercept) if spread is None else spread
+    least = least[: data.n_features]
     strength, has_effect = np.full(data.n_features, np.inf), (spread > 0) & np.isfinite(least)
     per_unit = radius * data.target_scale * penalty.scale[has_effect] * least[has_effect]
     strength[has_effect] = per_unit / spread[has_effect]
@@ -101,13 +106,45 @@ def is_ill_conditioned(form: Form) -> bool:
     return not is_resolved(form if isinstance(form, PenalisedForm) else unpenalised(form))
 
 
-def is_resolved(form: PenalisedForm) -> bool:
-    """Whether each combination of weakly penalised columns is either sizeable or exactly zero."""
+def _solver_spread(task: Task) -> Array:
+    """The compiled solver lends a constant column the largest deviation."""
+    spread = task.data.spread(task.fit_intercept)
+    return np.where(spread > 0, spread, spread.max() or 1)
+
+
+def _levers(task: Task, constraints: LinearConstraints | None) -> IndexArray:
+    """The features in constraints by which a huge move of one can buy a modest move of another."""
+    if constraints is None:
+        return np.zeros(0, np.intp)
+    rows, is_uneven = constraints.program.rows, constraints.spans(_solver_spread(task)) > LEVERAGE
+    return np.unique(rows.cols[is_uneven[rows.rows]] % constraints.n_features)
+
+
+def has_weak_levers(
+    form: PenalisedForm, constraints: LinearConstraints | None, least_strength: float
+) -> bool:
+    """Whether such a move may cost nothing: on a constant column, or in all classes alike."""
+    task = form.task
+    if (levers := _levers(task, constraints)).size == 0:
+        return False
+    is_weak = penalty_strength(form, _solver_spread(task)) < least_strength
+    is_constant = task.data.spread(task.fit_intercept) == 0
+    return task.target.scores_each_class or bool((is_weak & is_constant)[levers].any())
+
+
+def is_resolved(form: PenalisedForm, constraints: LinearConstraints | None = None) -> bool:
+    """Whether each combination of weakly penalised columns is either sizeable or exactly zero.
+
+    One that is zero changes no prediction, but it may work a constraint's lever.
+    """
+    if has_weak_levers(form, constraints, RESOLUTION):
+        return False
+    may_vanish = _levers(form.task, constraints).size == 0
     strength, data = penalty_strength(form), form.task.data.subsample
     if strength.min() >= RESOLUTION:
         return True
     columns = np.flatnonzero(strength < 100 * RESOLUTION)
-    if columns.size > MOST_TESTED_COLUMNS and sparse.issparse(data.X):
+    if may_vanish and columns.size > MOST_TESTED_COLUMNS and sparse.issparse(data.X):
         # Indicators are sums of whole numbers, which vanish exactly or not at all.
         X = sparse.csc_array(data.X)[:, columns]
         differs = X.data != np.repeat(X.max(axis=0).toarray().ravel(), np.diff(X.indptr))
@@ -118,7 +155,7 @@ def is_resolved(form: PenalisedForm) -> bool:
     # Fewer rows only make combinations smaller, so passing on some is passing on all.
     share = max(1000, 20 * columns.size) / data.n_rows
     some = [block.weight * spread_rows(0, data.n_rows, share)] if share < 0.5 else []
-    return any(map(block.is_resolved_on, [*some, block.weight]))
+    return any(block.is_resolved_on(weight, may_vanish) for weight in [*some, block.weight])
 
 
 @dataclass(frozen=True)
@@ -145,7 +182,7 @@ class _Block:
             center = rows.moments(weight, data.n_threads)[0]
         return cls(rows, columns, center, scale, weight, strength, data.n_threads)
 
-    def is_resolved_on(self, weight: Array) -> bool:
+    def is_resolved_on(self, weight: Array, may_vanish: bool) -> bool:
         scatter = self.rows.scatter_matrix(self.center, weight, self.n_threads)
         gram = scatter[np.ix_(self.columns, self.columns)] * np.outer(self.scale, self.scale)
         matrix = gram + np.diag(self.strength**2)
@@ -153,8 +190,8 @@ class _Block:
             return False
         # Pivoted Cholesky stops where every column that is left is nearly one of those before.
         factor, order, rank, _ = dpstrf(matrix, RESOLUTION**2, lower=True)
-        if rank == len(matrix):
-            return True
+        if rank == len(matrix) or not may_vanish:
+            return bool(rank == len(matrix))
         basis, rest = order[:rank] - 1, order[rank:] - 1
         basis_factor = factor[:rank, :rank], True
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from wdro_fw._native import core
 from wdro_fw.contracts.forms import PenalisedForm
+from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import Dataset
@@ -24,7 +25,8 @@ COARSE = 1e-7
 class Basis:
     """`vectors` is [1, X[:, columns]] @ `mixing`, exactly enough to span the same predictions.
 
-    `is_complete` is False if a column was dropped that may hold something beyond its rounding.
+    `is_complete` is False if a column was dropped that may hold something beyond its rounding,
+    or if the time ran out.
     """
 
     columns: IndexArray
@@ -33,7 +35,7 @@ class Basis:
     is_complete: bool
 
     @classmethod
-    def of(cls, task: Task, columns: IndexArray) -> "Basis":
+    def of(cls, task: Task, columns: IndexArray, settings: Settings) -> "Basis":
         """Gram-Schmidt, in which each remainder is computed from X itself in twice the digits."""
         data, weight, bulk = task.data, felt_weights(task, columns), bulk_weights(task, columns)
         raw = np.empty((data.n_rows, 1 + columns.size), order="F")
@@ -41,6 +43,8 @@ class Basis:
         vectors, mixing = np.empty_like(raw), np.zeros((raw.shape[1],) * 2)
         rank, closest, has_dropped_rounding = 0, 1.0, False
         for j in range(0 if task.fit_intercept else 1, raw.shape[1]):
+            if is_late := settings.seconds_left() <= 0:
+                break
             vector, recipe = raw[:, j], np.eye(1, raw.shape[1], j)[0]
             for attempt in range(4):
                 overlap = (weight * vector) @ vectors[:, :rank]
@@ -59,7 +63,7 @@ class Basis:
             closest = min(closest, share if rank > task.fit_intercept else 1)
             rank += 1
         kept = slice(int(task.fit_intercept), rank)
-        is_complete = closest > COARSE or not has_dropped_rounding
+        is_complete = not is_late and (closest > COARSE or not has_dropped_rounding)
         return cls(columns, vectors[:, kept], mixing[:, kept], is_complete)
 
     @staticmethod

@@ -19,6 +19,7 @@ from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.native.collinear import objective_floor, solve_with_care
 from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, solve_compiled
 from wdro_fw.solvers.native.conditioning import is_resolved, unpenalised
+from wdro_fw.solvers.native.constraints import LinearConstraints
 from wdro_fw.solvers.native.decisions import solve_decisions
 from wdro_fw.solvers.programs.pieces import has_pieces
 
@@ -54,8 +55,6 @@ class NativeSolver(Solver):
         assert isinstance(form, PenalisedForm)
         factoring = form.penalty.norm.factoring(form.penalty.size)
         loss, norm, by_class = form.task.loss, factoring.base, form.task.target.scores_each_class
-        if form.task.constraints:
-            return "it takes no constraints"
         if by_class and np.bincount(factoring.source).max(initial=0) > 1:
             # Each pair of classes may share out a column differently; the kernel shares it once.
             return "it takes no overlapping groups with the multiclass loss"
@@ -81,31 +80,54 @@ class NativeSolver(Solver):
             for form in forms
         ]
         plain = [unpenalised(f) if ball else f for f, ball in zip(forms, balls, strict=True)]
+        constraints = LinearConstraints.of(plain[0].task)
         # A stronger penalty only helps, so the test goes from the weakest until it passes.
         order, data = sorted(range(len(forms)), key=lambda k: plain[k].weight), plain[0].task.data
         solved: dict[int, Solution] = {}
         if data.n_features >= data.subsample.n_rows:
             # The test is costly here, and the likely exact fit needs no bound but the floor.
-            solved = dict(enumerate(solve_compiled(plain, balls, settings)))
+            solved = dict(enumerate(solve_compiled(plain, balls, constraints, settings)))
             order = [k for k in order if not _is_exact_fit(plain[k], solved[k], settings)]
-        for k in takewhile(lambda k: not is_resolved(plain[k]), order):
-            solved[k] = solve_with_care(forms[k], plain[k], balls[k], settings)
+        for k in takewhile(lambda k: not is_resolved(plain[k], constraints), order):
+            solved[k] = solve_with_care(forms[k], plain[k], balls[k], constraints, settings)
         if rest := [k for k in range(len(forms)) if k not in solved]:
-            found = solve_compiled([plain[k] for k in rest], [balls[k] for k in rest], settings)
+            found = solve_compiled(
+                [plain[k] for k in rest], [balls[k] for k in rest], constraints, settings
+            )
             solved.update(zip(rest, found, strict=True))
-        return [self._confirmed(form, solved[k], settings) for k, form in enumerate(plain)]
+        return [
+            _confirmed(form, ball, constraints, solved[k], settings)
+            for k, (form, ball) in enumerate(zip(plain, balls, strict=True))
+        ]
 
-    def _confirmed(self, form: PenalisedForm, solution: Solution, settings: Settings) -> Solution:
-        """Rows of tiny weight may be all that overlap. Whether any do is asked at equal weights."""
-        data = form.task.data
-        if solution.status != "no_minimizer" or isinstance(data, PartitionedDataset):
-            return solution
-        if data.weight.max() <= 100 * data.weight[data.weight > 0].min():
-            return solution
-        even = replace(form.task, data=data.reweighted(1.0 * (data.weight > 0)))
-        if self.solve(replace(form, task=even), Settings()).status == "no_minimizer":
-            return solution
-        return by_gap(solution, settings)
+
+def _confirmed(
+    form: PenalisedForm,
+    ball: Any,
+    constraints: LinearConstraints | None,
+    solution: Solution,
+    settings: Settings,
+) -> Solution:
+    """Asks again whether a minimiser exists, where the solve may have stopped short of it.
+
+    Rows of tiny weight may be all that overlap, so it asks at equal weights. A bound may lie far
+    off, so it asks about the directions that no constraint ever blocks.
+    """
+    if solution.status != "no_minimizer":
+        return solution
+    data, task = form.task.data, form.task
+    is_local = not isinstance(data, PartitionedDataset)
+    if is_local and data.weight.max() > 100 * data.weight[data.weight > 0].min():
+        task, ball = replace(task, data=data.reweighted(1.0 * (data.weight > 0))), None
+    elif constraints is None:
+        return solution
+    form, cone = replace(form, task=task), constraints and constraints.recession_cone()
+    plain = Settings(deadline=settings.deadline)
+    if is_resolved(form, cone):
+        again = solve_compiled([form], [ball], cone, plain)[0]
+    else:
+        again = solve_with_care(form, form, ball, cone, plain)
+    return solution if again.status == "no_minimizer" else by_gap(solution, settings)
 
 
 def _is_exact_fit(form: PenalisedForm, solution: Solution, settings: Settings) -> bool:
