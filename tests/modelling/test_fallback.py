@@ -28,9 +28,9 @@ def test_constraints_apply_in_the_data_units(standardize):
         "absolute", (rows, y), radius=0.1, constraints=constraints, standardize=standardize
     ).solve()
     assert solution.objective == pytest.approx(expected, rel=1e-6)
-    assert (solution.solver, solution.status, solution.gap) == ("cvxpy", "optimal", None)
-    assert "takes no constraints" in solution.reason
-    assert solution.coef.min() > -1e-7
+    assert (solution.solver, solution.status) == ("native", "optimal")
+    assert solution.gap <= 1e-6
+    assert solution.coef.min() == 0
 
 
 def test_constraints_that_cannot_be_met_or_used():
@@ -41,8 +41,8 @@ def test_constraints_that_cannot_be_met_or_used():
         problem(lambda coef: [coef >= 1, cp.sum(coef) <= 0]).solve()
     with pytest.raises(ValueError, match="convex"):
         problem(lambda coef: cp.norm2(coef) >= 1).solve()
-    with pytest.raises(ValueError, match="takes no constraints"):
-        problem(lambda coef: coef >= 0).solve("native")
+    with pytest.raises(ValueError, match="only constraints that are linear"):
+        problem(lambda coef: cp.norm2(coef) <= 1).solve("native")
     with pytest.raises(ValueError, match="functions of the coefficients"):
         problem([cp.Variable(6) >= 0])
 

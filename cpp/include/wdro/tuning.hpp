@@ -179,10 +179,14 @@ struct Tuning {
   } working_set;
 
   struct {
-    double lead = 3;  // they have no bounded multipliers to saturate, so they can be sharper
+    double lead = 30;  // a breach biases every row, so they are sharper than the penalty
     // Conjugate gradients take one more step for each coupled row that the outline leaves out.
     Index most_left_out = 8;
-    double farthest = 1e200;  // a constant is cut to this, lest its products overflow
+    // A Newton step may factorise this often to find its tight rows, as long as that costs less
+    // than a pass: unknowns^3 at a time, against this much per entry of X and for the step itself.
+    double most_searches = 30, work_per_entry = 300, work_per_step = 1e6;
+    double search_accuracy = 1e-3;  // of the first slope, in that search's line search
+    double farthest = 1e200;        // a constant is cut to this, lest its products overflow
   } constraints;
 
   // The search for a feasible point.

@@ -1,6 +1,7 @@
 #include "wdro/solver/newton_system.hpp"
 
 #include "wdro/linalg.hpp"
+#include "wdro/root.hpp"
 
 namespace wdro {
 
@@ -49,7 +50,54 @@ Vector NewtonSystem::solve_on_unknowns(const Vector& right_side, double damping)
   Matrix hessian = Matrix::Zero(right_side.size(), right_side.size());
   risk_.add_hessian(hessian);
   penalty_.add_hessian(hessian);
-  constraints_.add_hessian(hessian);
+  if (constraints_.is_empty()) return solve_dense(hessian, right_side, damping);
+  return solve_with_constraints(hessian, right_side, damping);
+}
+
+// A step that ignored the rows about to become tight would be cut short at the first of them, and
+// each such step costs a pass. So only risk and penalty are replaced by their quadratic model, and
+// its sum with the constraints' own term is minimised by Newton steps that read no data.
+Vector NewtonSystem::solve_with_constraints(const Matrix& hessian, const Vector& right_side,
+                                            double damping) {
+  const auto& tuning = kTuning.constraints;
+  const Sample& sample = risk_.sample();
+  const double work =
+      tuning.work_per_step + tuning.work_per_entry * sample.size() * sample.entries_per_row();
+  const double searches = std::min(tuning.most_searches, work / std::pow(hessian.rows(), 3));
+
+  ConstraintTerm ahead = constraints_;
+  Vector direction = Vector::Zero(right_side.size()), pull = ahead.gradient();
+  Vector model_gradient = -right_side - pull;
+  for (int search = 1;; ++search) {
+    Matrix total = hessian;
+    ahead.add_hessian(total);
+    const Vector move = solve_dense(total, -model_gradient - pull, damping);
+    const double descent = -move.dot(model_gradient + pull);
+    if (searches < 2 || !(descent > 0)) return search == 1 ? move : direction;
+
+    Vector bent = (damping + hessian.diagonal().array()) * move.array();
+    for (Index j = 0, below = move.size() - 1; below > 0; ++j, --below) {
+      bent[j] += hessian.col(j).tail(below).dot(move.tail(below));
+      bent.tail(below) += move[j] * hessian.col(j).tail(below);
+    }
+    ahead.aim(move);
+    const double linear = move.dot(model_gradient), curvature = move.dot(bent);
+    const auto slope = [&](double step) {
+      return (linear + step * curvature + ahead.slope(step)) / descent;
+    };
+    const double accuracy = tuning.search_accuracy, at_end = slope(1);
+    const double step = at_end > accuracy ? find_root(slope, 0, -1, 1, at_end, accuracy) : 1;
+    direction += step * move;
+    model_gradient += step * bent;
+    const Indices was_tight = ahead.tight();
+    ahead.advance(step);
+    pull = ahead.gradient();
+    if (ahead.tight() == was_tight || search >= searches) return direction;
+  }
+}
+
+Vector NewtonSystem::solve_dense(const Matrix& hessian, const Vector& right_side,
+                                 double damping) const {
   const auto& tuning = kTuning.newton_system;
   double relative = tuning.dense_ridge;
   for (int attempt = 0; attempt < tuning.tries; ++attempt) {

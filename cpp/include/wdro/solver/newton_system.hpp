@@ -28,6 +28,8 @@ class NewtonSystem {
 
  private:
   Vector solve_on_unknowns(const Vector& right_side, double damping);
+  Vector solve_with_constraints(const Matrix& hessian, const Vector& right_side, double damping);
+  Vector solve_dense(const Matrix& hessian, const Vector& right_side, double damping) const;
   Vector solve_iteratively(const Vector& right_side, const Vector& damping, double tolerance,
                            int most_steps,
                            const std::function<Vector(const Vector&)>& precondition) const;

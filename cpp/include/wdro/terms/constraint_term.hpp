@@ -16,6 +16,7 @@ class ConstraintTerm final : public Term {
   const Polyhedron& polyhedron() const { return polyhedron_; }
   bool is_empty() const { return polyhedron_.rows() == 0; }
   const Vector& multipliers() const { return multiplier_; }
+  const Indices& tight() const { return tight_; }
   // The loss's typical slope, and the penalty's in the unknowns. The multipliers must match either.
   void set_slopes(double loss_slope, double penalty_slope);
 
