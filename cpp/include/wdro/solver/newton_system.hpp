@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "wdro/solver/wide_system.hpp"
+#include "wdro/terms/constraint_term.hpp"
 #include "wdro/terms/penalty.hpp"
 #include "wdro/tuning.hpp"
 
@@ -13,7 +14,8 @@ namespace wdro {
 // gradients.
 class NewtonSystem {
  public:
-  NewtonSystem(Risk& risk, Penalty& penalty) : risk_(risk), penalty_(penalty) {}
+  NewtonSystem(Risk& risk, Penalty& penalty, ConstraintTerm& constraints)
+      : risk_(risk), penalty_(penalty), constraints_(constraints) {}
   // `scale` is the size of the largest curvature that one row can have.
   Vector solve(const Vector& gradient, double damping, double scale);
   void forget_passes() { wide_.reset(); }
@@ -26,12 +28,15 @@ class NewtonSystem {
 
  private:
   Vector solve_on_unknowns(const Vector& right_side, double damping);
+  Vector solve_with_constraints(const Matrix& hessian, const Vector& right_side, double damping);
+  Vector solve_dense(const Matrix& hessian, const Vector& right_side, double damping) const;
   Vector solve_iteratively(const Vector& right_side, const Vector& damping, double tolerance,
                            int most_steps,
                            const std::function<Vector(const Vector&)>& precondition) const;
 
   Risk& risk_;
   Penalty& penalty_;
+  ConstraintTerm& constraints_;
   std::optional<WideSystem> wide_;
 };
 
