@@ -64,7 +64,8 @@ def answers(name, model):
         advice, rows = model.recommend(X[:10]), model.neighbors(X[:1])[0]["a"].rows
         return np.append([advice.probabilities, advice.outcomes, advice.standard_errors], rows)
     if isinstance(model, wdro.OutlierDetector):
-        return model.rank(X, y, 10).to_numpy(float).ravel()
+        ranked = model.rank(X, y, 10).loc[:, :"flagged"]  # the columns that format 1 gave too
+        return ranked.to_numpy(float).ravel()
     scores = getattr(model, "decision_function", model.predict)(X[:10]).ravel()
     return np.append(scores, [model.solution_.objective, model.worst_case(X, y).expected_loss])
 

@@ -121,6 +121,11 @@ SINCE_2 = {
         RECORDS[["age", "site"]].to_numpy(float),
         (BENT.median() < BENT).to_numpy(),
     ),
+    "detector_additive": (
+        wdro.OutlierDetector(loss=wdro.Huber(), smooth="age", categorical="site"),
+        RECORDS,
+        np.exp(BENT / 10 + (RECORDS["age"] > 60) * np.random.default_rng(0).normal(0, 2, 150)),
+    ),
 }
 VARIANTS |= SINCE_2
 
@@ -170,6 +175,8 @@ def predictions(name, model):
     with warnings.catch_warnings(action="ignore"):
         if isinstance(model, wdro.Prescriber):
             return np.ravel(model.predict_outcomes(X[:6], return_std=True))
+        if name == "detector_additive":
+            return model.outlier_scores(X[:6], VARIANTS[name][2][:6])
         return np.ravel(getattr(model, "decision_function", model.predict)(X[:6]))
 
 

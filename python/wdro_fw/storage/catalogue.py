@@ -21,8 +21,10 @@ from wdro_fw.estimators.decisions.newsvendor import Newsvendor
 from wdro_fw.estimators.decisions.portfolio import Portfolio
 from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
 from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
+from wdro_fw.estimators.outliers.band import Band, Spread
 from wdro_fw.estimators.outliers.detector import OutlierDetector
 from wdro_fw.estimators.outliers.leverage import Leverage
+from wdro_fw.estimators.outliers.transformation import Transformation
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor, Reference
 from wdro_fw.estimators.prescription.outcomes import OutcomeModel
 from wdro_fw.estimators.prescription.prescriber import Prescriber
@@ -125,6 +127,9 @@ CLASSES = {
             "units": "unit",
         },
     ),
+    "band": Binding(Band),
+    "transformation": Binding(Transformation),
+    "spread": Binding(Spread, {"features": "columns"}),
     "training_rows": Binding(Reference, {"responses": "y"}),
     "outcome_model": Binding(OutcomeModel, {"refits": "halves"}),
     "recipients": Binding(Support, {"is_indicator": "indicators"}),
@@ -169,6 +174,8 @@ FITTED_ATTRIBUTES: dict[str, Attributes] = {
         "regressor": "regressor_",
         "leverage": "leverage_",
         "scale": "scale_",
+        "band": "band_",
+        "typical_row": "typical_row_",
     },
     "knn_fit": {
         **INPUT_FIT,

@@ -76,6 +76,7 @@ LINEAR_1 = (
 )
 DECISION_1 = "n_features_in_ items_ radius_ radius_search_ solution_"
 STRAIGHT_1 = ("regressor", "grouped_regressor", "classifier", "grouped_classifier")
+DETECTOR_1 = {"method": "simple", "smooth": True, "loss": "absolute", "ambiguity": "wasserstein"}
 # What a fit set. Any other attribute in a file is the user's own.
 SET_BY_FIT_1 = {
     "regressor": LINEAR_1,
@@ -120,6 +121,8 @@ def _from_1(node: Any) -> Any:
         fields |= _fit_from_1(name, {key: _from_1(item) for key, item in node["fitted"].items()})
         if name in STRAIGHT_1:
             fields |= {"smooth": False, "interactions": None, "monotonic": None}
+        elif name == "detector":
+            fields |= DETECTOR_1
     elif name == "number_column":
         fields["unit"] = "number"
     elif name == "linear_solution":
@@ -141,10 +144,21 @@ def _fit_from_1(estimator: str, fitted: Node) -> Node:
     elif fit:
         if estimator in STRAIGHT_1:
             fit["basis"] = None
+        elif estimator == "detector":
+            fit |= {"band": _band_from_1(fit["scale"]), "typical_row": None}
         columns = fit["encoding"]["fields"]["columns"] if fit["encoding"] else []
         if not (columns and all(isinstance(column["fields"]["name"], str) for column in columns)):
             fit.setdefault("column_names", None)
     return {"fit": _record(f"{estimator}_fit", fit) if fit else None, "extra": _mapping(fitted)}
+
+
+def _band_from_1(scale: Any) -> Node:
+    """One width for both sides and all rows, round an unbounded centre in the units of y."""
+    lowest, highest = ({"type": "float", "text": text} for text in ("-inf", "inf"))
+    identity = _record("transformation", {"power": 1.0, "unit": 1.0})
+    widths = {"below": scale, "above": scale, "spread": None, "step": 0.0}
+    limits = {"lowest": lowest, "highest": highest}
+    return _record("band", {**widths, **limits, "transformation": identity})
 
 
 #: By the version that each step reads.

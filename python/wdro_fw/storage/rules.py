@@ -115,6 +115,15 @@ def classifier(fit: Record, place: Place) -> None:
     place.require(is_binary or is_multiclass, f"have the scores of {classes} classes and its loss")
 
 
+def band(record: Record, place: Place) -> None:
+    place.require(record["lowest"] <= record["highest"], "have its limits in order")
+
+
+def spread(record: Record, place: Place) -> None:
+    has_all = record["regressor"]["fit"]["n_columns"] == place.sizes["spread features"] + 1
+    place.require(has_all, "have a regressor of its features and the centre")
+
+
 def knn(fit: Record, place: Place) -> None:
     column_names(fit, place)
     place.require(1 <= fit["n_neighbors"] <= place.sizes["rows"], "have from 1 to all rows as K")

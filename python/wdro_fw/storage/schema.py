@@ -69,6 +69,7 @@ ESTIMATORS = {
         _estimator(
             "detector_fit",
             *("threshold", "side", "radius", "resist_leverage", "categorical", "n_threads"),
+            *("method", "smooth", "loss", "ambiguity"),
         )
     ),
     "knn": Layout(
@@ -166,6 +167,8 @@ FITS = {
             "regressor": Fitted("regressor", sharing=FEATURES),
             "leverage": One("leverage", sharing=FEATURES),
             "scale": UNIT,
+            "band": One("band", sharing=FEATURES),
+            "typical_row": Maybe(Floats("features")),
         },
         rules.column_names,
     ),
@@ -269,6 +272,30 @@ PIECES = {
             "medians": Floats("single features"),
             "units": Floats("single features", low=0),
         }
+    ),
+    "band": Layout(
+        {
+            "below": UNIT,
+            "above": UNIT,
+            "lowest": NUMBER,
+            "highest": NUMBER,
+            "transformation": One("transformation"),
+            "spread": Maybe(One("spread", sharing=FEATURES)),
+            "step": AMOUNT,
+        },
+        rules.band,
+    ),
+    "transformation": Layout({"power": AMOUNT, "unit": UNIT}),
+    "spread": Layout(
+        {
+            "regressor": Fitted("regressor"),
+            "features": Indices("spread features", into="features"),
+            "middle": FINITE,
+            "strength": FINITE,
+            "least": UNIT,
+            "most": UNIT,
+        },
+        rules.spread,
     ),
     "training_rows": Layout(
         {

@@ -82,7 +82,10 @@ def test_the_ranked_table_follows_the_budget_and_the_kind_of_table():
     top = detector.rank(X, y, 5)
     assert top.index[:2].tolist() == ["p20", "p7"]
     assert top["observed"].tolist() == y[top.index].tolist()
-    assert_allclose(top["score"] * detector.scale_, top["observed"] - top["expected"])
+    end = top["upper"].where(top["score"] > 0, top["lower"])
+    assert_allclose(
+        top["score"].abs(), 3 * (top["observed"] - top["expected"]) / (end - top["expected"])
+    )
     assert len(detector.rank(X, y, 0.1)) == 30
     assert len(detector.rank(X, y, 10_000)) == 300
     assert sorted(detector.rank(X, y)["row"]) == np.flatnonzero(detector.flag(X, y)).tolist()
@@ -110,7 +113,14 @@ def test_review_metrics_give_the_posters_table_and_correct_for_sampling():
 
 
 @pytest.mark.parametrize(
-    ("parameters", "message"), [({"side": "high"}, "'upper'"), ({"threshold": 0}, "threshold")]
+    ("parameters", "message"),
+    [
+        ({"side": "high"}, "'upper'"),
+        ({"threshold": 0}, "threshold"),
+        ({"method": "spline"}, "'additive'"),
+        ({"smooth": ["agee"]}, "'agee'"),
+        ({"loss": "hinge"}, "labels"),
+    ],
 )
 def test_bad_parameters(parameters, message):
     with pytest.raises(ValueError, match=message):

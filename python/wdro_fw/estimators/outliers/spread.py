@@ -18,7 +18,8 @@ LEAST_ROWS_PER_LEVEL = 20
 LEVEL = 0.7
 # The variance of that quantile's estimate from one normal residual.
 NOISE = 1.0
-NARROWEST = 0.2
+# As shares of the median residual and of the median width.
+SIZE_FLOOR, NARROWEST = 0.1, 0.2
 
 
 def learn_spread(
@@ -32,7 +33,8 @@ def learn_spread(
     X, sizes = X[rows], np.abs(residuals[rows])
     columns = np.flatnonzero(unusual_counts(X) >= LEAST_ROWS_PER_LEVEL)
     features = with_center(X, columns, center[rows])
-    logs = np.log(sizes / np.median(sizes) + 0.1)
+    # Rounded, since tied residuals differ by the solver's error, which is not worth a fit.
+    logs = np.log(sizes / np.median(sizes) + SIZE_FLOOR).round(3)
     regressor = DRORegressor(Pinball(LEVEL), smooth=True, n_threads=n_threads)
     predicted = regressor._fit(features, logs, advise=False).predict(features)
 
