@@ -55,10 +55,10 @@ def test_every_kind_of_model_has_a_stored_file():
     assert {file.stem for file in FIXTURES.glob("*/*.wdro")} == set(CASES)
 
 
-@pytest.mark.parametrize("kind", [wdro.DRORegressor, wdro.OutlierDetector])
-def test_a_saved_linear_model_holds_no_rows(kind, tmp_path):
+@pytest.mark.parametrize("model", [wdro.DRORegressor(), wdro.OutlierDetector(method="simple")])
+def test_a_saved_linear_model_holds_no_rows(model, tmp_path):
     for repeats in (1, 50):
-        model = kind().fit(np.tile(NUMBERS, (repeats, 1)), np.tile(Y, repeats))
+        model.fit(np.tile(NUMBERS, (repeats, 1)), np.tile(Y, repeats))
         wdro.save(model, tmp_path / str(repeats))
     assert abs((tmp_path / "1").stat().st_size - (tmp_path / "50").stat().st_size) < 100
 

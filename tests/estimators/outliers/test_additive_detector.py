@@ -1,5 +1,6 @@
 """The detector on records that one line and one scale do not suit."""
 
+import pickle
 import warnings
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def test_the_range_is_exactly_what_would_have_passed(name, side):
 
 
 def test_the_drivers_are_the_users_columns_with_the_largest_effect_first(uneven):
-    detector, data = uneven
+    detector = uneven[0]
     new = pd.DataFrame({"age": 50.0, "protocol": ["limb", "chest"], "weight": [78.0, 150.0]})
     drivers = detector.rank(new, [1e4, 1e4], 2).sort_values("row")["drivers"].tolist()
     assert drivers[0] == "protocol"
@@ -193,6 +194,13 @@ def test_sparse_rows_in_another_order_give_the_same_scores():
     dense = wdro.OutlierDetector().fit(rows, data.dose).rank(rows, data.dose, 10)
     other = wdro.OutlierDetector().fit(sparse.csr_array(rows[order]), data.dose[order])
     assert_allclose(other.rank(sparse.csr_array(rows), data.dose, 10).score, dense.score, rtol=0.05)
+
+
+def test_a_saved_detector_gives_the_same_table_and_holds_no_rows(uneven, tmp_path):
+    detector, data = uneven
+    wdro.save(detector, path := tmp_path / "detector.wdro")
+    assert wdro.load(path).rank(data.X, data.dose).equals(detector.rank(data.X, data.dose))
+    assert len(pickle.dumps(detector)) < 2 * data.dose.size
 
 
 def test_a_detector_of_format_1_scores_by_its_line_and_scale_alone():

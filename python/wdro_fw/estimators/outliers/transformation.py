@@ -44,7 +44,7 @@ def roots_and_logs(y: Array) -> list[Transformation]:
     """The candidates besides y itself, which must not be zero throughout."""
     sizes = np.abs(y[y != 0])
     if max(np.mean(y > 0), np.mean(y < 0)) > 0.99:
-        unit = 0.01 * np.quantile(sizes, 0.01)  # so small that the powers are plain ones
+        unit = 1e-6 * np.quantile(sizes, 0.01)  # so small that the powers are plain ones
     else:
         unit = np.quantile(sizes, 0.1)  # for counts, log(1 + y)
     return [Transformation(power, float(unit)) for power in (0.5, 0.0)]
