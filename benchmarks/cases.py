@@ -146,6 +146,18 @@ def plugins() -> None:
         fit.compare("the built-in", reference.seconds, 3)
 
 
+def additive() -> None:
+    """The response of dose is straight. A sine of each of its ten numbers then needs 90 knots."""
+    X, y, *_ = workloads.dose()
+    for name, response, most in [
+        ("dose", y, 10),
+        ("dose with ten waves", y + np.sin(2 * X[:, :10]).sum(axis=1), None),
+    ]:
+        straight = Fit(name, wdro.DRORegressor(), X, response).seconds
+        fit = Fit(f"{name}, smooth=True", wdro.DRORegressor(smooth=True), X, response)
+        fit.compare("straight, all defaults", straight, most)
+
+
 def detector() -> None:
     X, y, *_ = workloads.dose()
     ours, plain = (
@@ -248,6 +260,7 @@ CASES = [
     flips,
     flights,
     plugins,
+    additive,
     detector,
     knn,
     divergences,

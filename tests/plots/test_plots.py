@@ -74,3 +74,39 @@ def test_the_policy_plot_has_a_row_for_each_rule():
     points = [bar.lines[0].get_xdata()[0] for bar in display.ax_.containers]
     assert points == [estimate.value for _, estimate in result.rows()]
     assert ">always $1 pill$<" in texts_of(display)
+
+
+def test_shapes_are_the_changes_in_the_prediction_over_the_density():
+    age, rows = r"$\age$", X.assign(ward=X["ward"].replace("neuro", r"$\neuro$"))
+    rows["day"] = np.datetime64("2024-01-01") + np.arange(len(X)) % 50
+    pairs = [("ward", age), ("noise", "ward"), ("day", "_weight")]
+    model = wdro.DRORegressor(smooth=True, interactions=pairs[1:])
+    model.fit(rows, Y + (X[age] - 50).abs())
+    display = plots.ShapeDisplay.from_estimator(model, rows, ax=Figure().subplots())
+    assert [shape.name for shape in display.shapes] == [*rows, "noise:ward", "day:_weight"]
+    ages, effect = display.axes_[0].lines[0].get_data()
+    predicted = model.predict(rows.iloc[[0] * len(ages)].assign(**{age: ages}))
+    assert effect - effect[0] == pytest.approx(predicted - predicted[0], abs=1e-9)
+    assert np.interp(X[age], ages, effect).mean() == pytest.approx(0, abs=1e-9)
+    assert display.shapes[1].shares.sum() == pytest.approx(1)
+    assert display.shapes[2].shares[0] == pytest.approx(X["ward"].isna().mean())
+    assert display.shapes[6].values[0] == np.datetime64("2024-01-01")
+    assert all(text in texts_of(display) for text in (age, r"$\neuro$", r"ward=$\neuro$"))
+
+    model.set_params(interactions=pairs).fit(rows, Y)
+    display = plots.ShapeDisplay.from_estimator(model, rows, terms=pairs[:1], ax=Figure().gca())
+    slopes = dict(zip(model.coef_names_, model.coef_, strict=True))
+    (shape,) = display.shapes
+    assert shape.effects["ward=ortho"] == pytest.approx(
+        slopes[f"ward=ortho:{age}"] * (shape.values - X[age].median())
+    )
+    with pytest.raises(ValueError, match="terms must be some of"):
+        plots.ShapeDisplay.from_estimator(model, rows, terms="height")
+
+
+def test_shapes_have_a_line_for_each_class_and_leave_far_rows_off():
+    rows = np.column_stack([np.append(Y[1:], 1e9), np.ones(len(Y))])
+    model = wdro.DROClassifier().fit(rows, X["noise"])
+    display = plots.ShapeDisplay.from_estimator(model, rows, ax=Figure().subplots(2))
+    assert [list(shape.effects) for shape in display.shapes] == [list("abcd")] * 2
+    assert display.shapes[0].values.max() < 100

@@ -8,8 +8,8 @@ from sklearn.utils import assert_all_finite, check_array
 
 from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.dates import in_days
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.data.tables.dates import in_days
 
 MOST_DENSE_ENTRIES = 300_000_000
 

@@ -13,17 +13,21 @@ class Display(ABC):
 
     def plot(self, ax: Any = None) -> Self:
         if ax is None:
-            try:
-                from matplotlib import pyplot
-            except ModuleNotFoundError as error:
-                raise ImportError("Plots need matplotlib: install the extra 'plot'.") from error
-            ax = pyplot.subplots(layout="constrained")[1]
+            ax = pyplot().subplots(layout="constrained")[1]
         self.ax_, self.figure_ = ax, ax.figure
         self._draw(ax)
         return self
 
     @abstractmethod
     def _draw(self, ax: Any) -> None: ...
+
+
+def pyplot() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ModuleNotFoundError as error:
+        raise ImportError("Plots need matplotlib: install the extra 'plot'.") from error
+    return pyplot
 
 
 def label_axes(ax: Any, x: Any, y: Any) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import some_of
-from wdro_fw.data.tables.dates import unit_of
+from wdro_fw.data.dates import unit_of
 from wdro_fw.data.tables.levels import level_name
 
 # Numbers as people type them: 1,5  1 200  $3.50  12%  <0.5  1e-3  (41.00)

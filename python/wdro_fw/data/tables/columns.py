@@ -10,9 +10,9 @@ from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import some_of
+from wdro_fw.data.dates import Unit, days_of, in_days, unit_of
 from wdro_fw.data.matrix import MOST_DENSE_ENTRIES
 from wdro_fw.data.tables.cells import Cells, parsing_advice, reading
-from wdro_fw.data.tables.dates import Unit, days_of, in_days, unit_of
 from wdro_fw.data.tables.levels import (
     EMPTY,
     find_levels,

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.contracts.solver import Solution
+from wdro_fw.data.dates import show_values
 from wdro_fw.data.tables.columns import Column, NumberColumn
-from wdro_fw.data.tables.dates import show_values
 
 
 @dataclass(frozen=True, repr=False)

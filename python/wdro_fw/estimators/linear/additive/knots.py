@@ -28,12 +28,12 @@ MOST_ROWS, FEWEST_ROWS, MOST_ENTRIES = 10_000, 1000, 20_000_000
 # Hinges are compared after the model's columns, or after this many with the largest effects.
 MOST_ADJUSTED = 300
 # The price of a knot. A curve's first knot also pays for the choice among the columns.
-PRICE, FIRST_PRICE = 5.0, 2.0
+PRICE, FIRST_PRICE = 5.0, 3.0
 # A step or a bump takes several knots, of which the first may not pay alone.
 LOOK_AHEAD = 3
 MOST_ROUNDS = 4
 # The loss must really fall, by this many times what useless knots would gain.
-LEAST_GAIN = 2.0
+LEAST_GAIN = 3.5
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,48 @@ def find_curves(task: Task, features: IndexArray, products: list[Product]) -> li
         return []
     loss = pilot_loss(task.loss, task.target.has_labels)
 
-    def fit(is_chosen: Mask) -> tuple[Any, Pilot]:
+    def fit(is_chosen: Mask) -> tuple[Pilot, Array]:
         wide = Basis(X.shape[1], candidates.curves(is_chosen), products).expand(X)
-        return wide, Pilot.fit(loss, wide, y, weight, task.data.n_threads)
+        pilot = Pilot.fit(loss, wide, y, weight, task.data.n_threads)
+        return pilot, _main_columns(wide, pilot, weight)
 
-    wide, pilot = fit(is_chosen)
+    pilot, model = fit(is_chosen)
     for _ in range(MOST_ROUNDS):
-        is_proposed = _propose(candidates, is_chosen, wide, pilot, weight)
-        if not (added := int(is_proposed.sum() - is_chosen.sum())):
+        is_proposed = _propose(candidates, is_chosen, model, pilot, weight)
+        if np.array_equal(is_proposed, is_chosen):
             break
-        wide, better = fit(is_proposed)
-        if weight @ (pilot.losses - better.losses) <= LEAST_GAIN * added * better.chance:
+        better, wider = fit(is_proposed)
+        chance = pilot.stakes * _share_fitted_by_chance(model, wider, weight)
+        if weight @ (pilot.losses - better.losses) <= weight @ chance:
             break
-        is_chosen, pilot = is_proposed, better
+        is_chosen, pilot, model = is_proposed, better, wider
     return candidates.curves(is_chosen)
+
+
+def _main_columns(wide: Any, pilot: Pilot, weight: Array) -> Array:
+    """The intercept's column and the centred others, as rows."""
+    columns = np.argsort(-pilot.effects, kind="stable")[: min(MOST_ADJUSTED, int(weight.sum() / 2))]
+    model = as_dense(wide[:, columns[pilot.effects[columns] > 0]]).T
+    return np.vstack([np.ones(weight.size), model - (model @ weight / weight.sum())[:, None]])
+
+
+def _whitening(model: Array, weight: Array) -> Array:
+    """The matrix that makes the rows of `model` orthonormal, without those that repeat others."""
+    rooted = model * np.sqrt(weight)
+    gram = rooted @ rooted.T
+    sizes = np.sqrt(np.diag(gram)).clip(1e-150)
+    values, axes = np.linalg.eigh(gram / np.outer(sizes, sizes))
+    return np.asarray((axes[:, values > 1e-9] / np.sqrt(values[values > 1e-9])).T / sizes)
+
+
+def _share_fitted_by_chance(model: Array, wider: Array, weight: Array) -> Array:
+    """How much of each row's stake new columns must win, from the leverage that they add.
+
+    In a long tail a few rows carry most of the loss, and a few knots can fit just those.
+    """
+    before, after = (np.square(_whitening(m, weight) @ m).sum(axis=0) for m in (model, wider))
+    # New rows lose as much as these gain, so a row counts at most twice.
+    return np.asarray((LEAST_GAIN * (after - before) / (1 - before).clip(1e-6)).clip(0, 2))
 
 
 def _some_rows(task: Task, n_curves: int) -> tuple[Any, Array, Array]:
@@ -120,20 +148,16 @@ def _candidates(X: Any, weight: Array, features: IndexArray) -> tuple[_Candidate
 
 
 def _propose(
-    candidates: _Candidates, is_chosen: Mask, wide: Any, pilot: Pilot, weight: Array
+    candidates: _Candidates, is_chosen: Mask, model: Array, pilot: Pilot, weight: Array
 ) -> Mask:
     """The chosen knots and the new ones, for one class after another."""
-    count = min(MOST_ADJUSTED, int(weight.sum() / 2))
-    columns = np.argsort(-pilot.effects, kind="stable")[:count]
-    model = as_dense(wide[:, columns[pilot.effects[columns] > 0]]).T
-    model = np.vstack([np.ones(weight.size), model - (model @ weight / weight.sum())[:, None]])
     # With several classes a knot has a coefficient for each.
     price = PRICE + 3 * max(len(pilot.slopes) - 2, 0)
     first_price = FIRST_PRICE + 2 * math.log(np.unique(candidates.features).size)
     is_proposed = is_chosen.copy()
     for slope, variance in zip(pilot.slopes, pilot.variances, strict=True):
         scores = _Scores(candidates.hinges, model, weight * slope, weight * variance)
-        for k in np.flatnonzero(is_proposed & ~is_chosen):
+        for k in np.flatnonzero(is_proposed & ~is_chosen).tolist():
             scores.take(k)
         is_tried, profit, best, misses = is_proposed.copy(), 0.0, 0.0, 0
         while misses < LOOK_AHEAD and not is_tried.all():
@@ -153,11 +177,8 @@ class _Scores:
 
     def __init__(self, hinges: Array, model: Array, slope: Array, variance: Array) -> None:
         self.hinges, self.variance = hinges, variance
-        model = model / np.sqrt(model**2 @ variance).clip(1e-300)[:, None]
-        weighted = model * variance
-        values, axes = np.linalg.eigh(weighted @ model.T)
-        whitening = (axes[:, values > 1e-9] / np.sqrt(values[values > 1e-9])).T
-        self.explained = whitening @ (weighted @ hinges.T)
+        whitening = _whitening(model, variance)
+        self.explained = whitening @ (model * variance @ hinges.T)
         self.totals = hinges @ slope - whitening @ (model @ slope) @ self.explained
         whole = np.einsum("ki,ki,i->k", hinges, hinges, variance)
         self.left = whole - np.square(self.explained).sum(axis=0)

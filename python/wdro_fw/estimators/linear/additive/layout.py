@@ -9,8 +9,8 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.basis import Basis, Product
+from wdro_fw.data.dates import Unit, show_values
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
-from wdro_fw.data.tables.dates import Unit, show_values
 from wdro_fw.data.tables.encoding import Encoding
 
 

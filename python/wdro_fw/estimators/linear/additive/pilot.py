@@ -18,6 +18,8 @@ from wdro_fw.modelling.problem import Problem, linear_task
 SLOPE_WIDTH = 0.3
 # Residuals below this share of the spread of y are the solver's, and say nothing of the data.
 EXACT = 1e-5
+# This share of the residuals may be gross errors, which must not set the price of a knot.
+GROSS_SHARE = 0.02
 
 
 def pilot_loss(loss: Loss, has_labels: bool) -> Loss:
@@ -31,15 +33,15 @@ def pilot_loss(loss: Loss, has_labels: bool) -> Loss:
 class Pilot:
     """`slopes[k, i]` is the slope of row i's loss in its score k, and has `variances[k, i]`.
 
-    `effects` are the sizes of the standardised coefficients. One that fits only noise lowers the
-    sum of the `losses` by about `chance`.
+    `effects` are the sizes of the standardised coefficients. A coefficient that fits only noise
+    lowers the sum of the `losses` by about the `stakes` of the rows that it acts on.
     """
 
     losses: Array
     slopes: Array
     variances: Array
     effects: Array
-    chance: float
+    stakes: Array | float
 
     @classmethod
     def fit(cls, loss: Loss, X: Any, y: Array, weight: Array, n_threads: int) -> Self:
@@ -58,9 +60,10 @@ class Pilot:
         is_off = np.abs(a) > EXACT * data.robust_target_spread(True) / data.target_scale
         if not is_off.any() or np.ptp(data.y) == 0:
             return cls(losses, np.empty((0, a.size)), np.empty((0, a.size)), effects, 0)
-        typical = np.quantile(np.abs(a[is_off]), 0.5, weights=weight[is_off], method="inverted_cdf")
+        sizes, levels = np.abs(a[is_off]), np.array([0.5, 1 - GROSS_SHARE]) - 1e-9
+        typical, gross = np.quantile(sizes, levels, weights=weight[is_off], method="inverted_cdf")
         slope = slopes(loss, a, SLOPE_WIDTH * typical)[None]
         # Half of a row's variance is its own, so that a few large slopes cannot place a knot.
         variance = (slope**2 + (data.mean_of(slope[0] ** 2) or 1)) / 2
-        chance = loss.value(np.array([-typical, typical])).min() - loss.value(np.zeros(1))[0]
-        return cls(losses, slope, variance, effects, float(chance))
+        stakes = loss.value(a.clip(-gross, gross)) - loss.value(np.zeros(1))
+        return cls(losses, slope, variance, effects, stakes)

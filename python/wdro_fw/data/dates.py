@@ -49,7 +49,7 @@ def as_dates(days: Array) -> Any:
 def show_values(values: Array, unit: Unit) -> list[str]:
     """Distinct values as short texts that tell them apart."""
     if unit == "date":
-        choices = (np.datetime_as_string(as_dates(values), u).tolist() for u in ("D", "s", "ms"))  # type: ignore[call-overload]
+        choices = (np.datetime_as_string(as_dates(values), u).tolist() for u in ("D", "s", "ms"))
     else:
         choices = ([_rounded(value, digits) for value in values] for digits in range(4, 18))
     for texts in choices:
