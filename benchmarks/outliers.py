@@ -52,11 +52,20 @@ def measure(detector: Any, table: Table) -> dict[str, float]:
     result["error"] = error / max(constant, 1e-9 * y.std())
 
     planted, kinds = with_errors(y)
-    sizes = np.abs(detector.fit(X, planted).outlier_scores(X, planted))
-    is_found = sizes > np.quantile(sizes[kinds < 0], 1 - FALSE_RATE) * (1 + 1e-6)
+    is_found = found_at_false_rate(detector, X, planted, kinds >= 0)
     for k, name in enumerate(ERRORS):
         result[name] = is_found[kinds == k].mean() if (kinds == k).any() else np.nan
-    return result | {"all": is_found[kinds >= 0].mean()}
+    result["all"] = is_found[kinds >= 0].mean()
+
+    # The hardest case for a detector that adapts to skew: many errors, all on one side.
+    is_raised = np.arange(y.size) < PLANTED_SHARE * y.size
+    is_found = found_at_false_rate(detector, X, y + 3 * y.std() * is_raised, is_raised)
+    return result | {"only up": is_found[is_raised].mean()}
+
+
+def found_at_false_rate(detector: Any, X: Any, y: np.ndarray, is_wrong: np.ndarray) -> np.ndarray:
+    sizes = np.abs(detector.fit(X, y).outlier_scores(X, y))
+    return sizes > np.quantile(sizes[~is_wrong], 1 - FALSE_RATE) * (1 + 1e-6)
 
 
 def report_tables(detector: Any, tables: list[Table]) -> pd.DataFrame:
@@ -67,7 +76,7 @@ def report_tables(detector: Any, tables: list[Table]) -> pd.DataFrame:
     print(f"        most: {flagged.nlargest(6).round(3).to_dict()}")
     print(f"    error: median {error.median():.2f}, {(error > 1.5).sum()} tables above 1.5")
     print(f"        most: {error.nlargest(3).round(2).to_dict()}")
-    print(f"    found: {results[[*ERRORS, 'all']].mean().round(3).to_dict()}")
+    print(f"    found: {results[[*ERRORS, 'all', 'only up']].mean().round(3).to_dict()}")
     return results
 
 

@@ -14,7 +14,10 @@ def main() -> None:
     detector = wdro.OutlierDetector(side="upper", categorical="hospital").fit(X, days)
     print(f"{detector.flag(X, days).sum()} of {len(X):,} stays are flagged.")
     print(f"A typical stay is within {detector.scale_:.1f} days of the expected one.\n")
-    print(detector.rank(X, days, budget=10).join(X).round(1).to_string(index=False))
+    ranked = detector.rank(X, days, budget=10)[
+        ["observed", "expected", "upper", "score", "drivers"]
+    ]
+    print(ranked.join(X).round(1).to_string())
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class ResidualDisplay(Display):
             (dots,) = ax.plot(self.expected[chosen], self.scores[chosen], marker, c=color, **style)
             entries.append((dots, f"{name} ({chosen.sum():,})"))
         lines = [ax.axhline(limit, c="black", linestyle="--", lw=1) for limit in self.limits]
-        label_axes(ax, f"Expected {self.target_name}", "Residual in robust standard deviations")
+        label_axes(ax, f"Expected {self.target_name}", "Score in robust standard deviations")
         add_legend(ax, [*entries, (lines[0], "threshold")], **ABOVE)
 
 

@@ -7,12 +7,12 @@ from scipy.special import boxcox1p, inv_boxcox1p
 
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import NORMAL_MAD
-from wdro_fw.estimators.outliers.widths import NEGLIGIBLE, typical_deviation
+from wdro_fw.estimators.outliers.widths import NEGLIGIBLE, step_of, typical_deviation
 
-ERROR_SHARE = 0.05
-# The gain in log-likelihood that a power must show over leaving the response as it is.
-LEAST_GAIN = 5.0
-LEAST_GAIN_PER_ROW = 0.05
+ERROR_SHARE = 0.1
+# The gain in log-likelihood per row that each power must show. The widths absorb a mild skew
+# anyway, and a root or a logarithm shrinks errors that are too high.
+LEAST_GAIN = {1.0: 0.0, 0.5: 0.14, 0.0: 0.17}
 
 
 @dataclass(frozen=True)
@@ -53,19 +53,20 @@ def roots_and_logs(y: Array) -> list[Transformation]:
 def most_likely(y: Array, predicted: dict[Transformation, Array]) -> Transformation:
     """By the likelihood of y, if residuals are normal but for errors, which may lie anywhere."""
     of_error = ERROR_SHARE / (np.ptp(np.quantile(y, [0.01, 0.99])) or np.ptp(y))
+    step = step_of(y, np.ones(y.size, bool))
 
     def likelihood(transformation: Transformation) -> float:
         z = transformation(y)
-        sizes, least = np.abs(z - predicted[transformation]), NEGLIGIBLE * typical_deviation(z)
+        slope, least = np.exp(transformation.log_slope(y)), NEGLIGIBLE * typical_deviation(z)
+        # A count stands for an interval, so it is never fitted exactly.
+        sizes = np.maximum(np.abs(z - predicted[transformation]), slope * step / 4)
         deviation = max(np.median(sizes) / NORMAL_MAD, least)
-        slope = np.exp(transformation.log_slope(y))
         for _ in range(10):  # of expectation and maximisation
             standard = (sizes / deviation).clip(max=30)
             density = (1 - ERROR_SHARE) * slope * np.exp(-(standard**2) / 2)
             density /= np.sqrt(2 * np.pi) * deviation
             is_sound = density / (density + of_error) * (standard < 30)
             deviation = max(deviation * np.sqrt(np.average(standard**2, weights=is_sound)), least)
-        handicap = (transformation.power != 1) * max(LEAST_GAIN / y.size, LEAST_GAIN_PER_ROW)
-        return float(np.log(density + of_error).mean() - handicap)
+        return float(np.log(density + of_error).mean() - LEAST_GAIN[transformation.power])
 
     return max(predicted, key=likelihood)

@@ -11,8 +11,8 @@ from wdro_fw.data.dataset import NORMAL_MAD
 from wdro_fw.data.rounding import ROUNDING
 
 CLEAR_OUTLIER = 3.0
-# The quantile of a side's residuals that sets its width, with and without a cluster of errors.
-BODY_LEVEL, TAIL_LEVEL = 0.7, 0.9
+# The quantiles that measure the body of a side, its tail, and both tails together.
+BODY_LEVEL, TAIL_LEVEL, POOLED_LEVEL = 0.7, 0.9, 0.93
 # A span, in widths. It is a gap if so many times more residuals lie beyond it than in it.
 GAP, GAP_CONTRAST = (3.0, 5.0), 4
 NEGLIGIBLE = 1e-5
@@ -44,28 +44,42 @@ def robust_scale(residuals: Array, y: Array, n_coefficients: int) -> float:
 def side_widths(residuals: Array, least_rows: float) -> tuple[float, float]:
     """The widths below and above. A side with `least_rows` or fewer gets that of the middle.
 
-    A long tail is the nature of the data, and widens its side. Errors must not, however many they
-    are. They are known by lying across a gap, or in a cluster beside residuals that are normal.
+    The body of each side sets their ratio, which errors on one side hardly move. Long tails are the
+    nature of the data, and widen both by one factor.
     """
     core = float(np.median(np.abs(residuals))) / NORMAL_MAD
     sides = [np.sort(sizes[sizes > 0]) for sizes in (-residuals, residuals)]
-    body = _settled_width(np.sort(np.abs(residuals)), core, 0.5, CLEAR_OUTLIER)
-    counts = [_Counts.of(sizes, body) for sizes in sides]
-
-    def width(sizes: Array, own: _Counts, other: _Counts) -> float:
-        if sizes.size <= least_rows:
-            return core
-        if own.has_cluster and other.looks_normal:
-            return _settled_width(sizes, body, BODY_LEVEL, CLEAR_OUTLIER)
-        if own.middle:
-            inner = _settled_width(sizes, body, TAIL_LEVEL, GAP[0])
-            between, far = np.histogram(sizes, inner * np.array([*GAP, np.inf]))[0]
-            if far > GAP_CONTRAST * between:
-                return inner
-        return _settled_width(sizes, body, TAIL_LEVEL, np.inf)
-
-    below, above = (max(width(sides[k], counts[k], counts[1 - k]), core / 2) for k in (0, 1))
+    middle = _settled_width(np.sort(np.abs(residuals)), core, 0.5, CLEAR_OUTLIER)
+    counts = [_Counts.of(sizes, middle) for sizes in sides]
+    bodies, tails = np.full(2, core), np.full(2, core)
+    for k, sizes in enumerate(sides):
+        if sizes.size > least_rows:
+            start = max(core, float(np.median(sizes)) / NORMAL_MAD)
+            bodies[k] = _settled_width(sizes, start, BODY_LEVEL, CLEAR_OUTLIER)
+            is_cluster = counts[k].has_cluster and counts[1 - k].looks_normal
+            tails[k] = bodies[k] if is_cluster else _tail_width(sizes, middle)
+    bodies = bodies.clip(core / 2)
+    standard = np.abs(residuals) / bodies[(residuals > 0).astype(int)]
+    factors = tails.clip(core / 2) / bodies
+    # Between what the two sides ask for, so that one side's errors cannot set it alone.
+    factor = np.clip(_half_normal_width(standard, POOLED_LEVEL), factors.min(), factors.max())
+    below, above = (factor * bodies).tolist()
     return below, above
+
+
+def _tail_width(ordered: Array, start: float) -> float:
+    """From all of a side's residuals but those across a gap, which are errors however many."""
+    if ordered[0] <= start:
+        inner = _settled_width(ordered, start, TAIL_LEVEL, GAP[0])
+        between, far = np.histogram(ordered, inner * np.array([*GAP, np.inf]))[0]
+        if far > GAP_CONTRAST * between:
+            return inner
+    return _half_normal_width(ordered, TAIL_LEVEL)
+
+
+def _half_normal_width(sizes: Array, level: float) -> float:
+    """The deviation of a half-normal law with the same quantile."""
+    return float(np.quantile(sizes, level) / ndtri((1 + level) / 2))
 
 
 class _Counts(NamedTuple):
@@ -98,11 +112,11 @@ class _Counts(NamedTuple):
 
 
 def _settled_width(ordered: Array, width: float, level: float, reach: float) -> float:
-    """The deviation of a half-normal law with the same quantile as the sizes within its reach."""
+    """The half-normal width of the sizes that lie within `reach` times that same width."""
     counted = -1
     # Each step moves the count the same way, so this ends.
     while counted != (counted := int(np.searchsorted(ordered, reach * width, "right"))):
-        width = float(np.quantile(ordered[:counted], level) / ndtri((1 + level) / 2))
+        width = _half_normal_width(ordered[:counted], level)
     return width
 
 
