@@ -63,11 +63,14 @@ def main() -> None:
                 print(f"| {cells} |", flush=True)
         for name, row in {
             "Median": np.median(found, axis=0).round(3),
+            "Median where boosting is within 10x": np.median(
+                [pair for pair in found if pair[1] > 0.1], axis=0
+            ).round(3),
             "Largest": np.max(found, axis=0).round(3),
             "Tables over 1.03": np.greater(found, 1.03).sum(axis=0),
             "Tables under 0.97": np.less(found, 0.97).sum(axis=0),
         }.items():
-            print(f"| {name}, of {len(found)} | | {row[0]} | {row[1]} |")
+            print(f"| {name} | | {row[0]} | {row[1]} |")
 
 
 if __name__ == "__main__":

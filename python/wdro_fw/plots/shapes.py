@@ -109,8 +109,8 @@ def _draw_shape(ax: Any, shape: Shape) -> None:
     else:
         ax.fill_between(shape.edges, np.append(heights, 0), step="post", linewidth=0, **under)
         if np.asarray(x).dtype.kind == "M":
-            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     label_axes(ax, shape.axis_name, f"Effect of {shape.name}")
     if any(shape.effects):
         add_legend(ax, entries, fontsize="small")

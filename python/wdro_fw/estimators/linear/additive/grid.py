@@ -26,8 +26,8 @@ class Grid(NamedTuple):
     high: float
 
 
-def knot_grid(x: Array, weight: Array, rounding: float) -> Grid | None:
-    """Values of x at quantiles that crowd towards the tails. The weights count rows."""
+def knot_grid(x: Array, weight: Array, rounding: float, most: int) -> Grid | None:
+    """Up to `most` values of x, at quantiles that crowd towards the tails. Weights count rows."""
     values, place = np.unique(x, return_inverse=True)
     if values.size < FEWEST_VALUES:
         return None
@@ -40,7 +40,7 @@ def knot_grid(x: Array, weight: Array, rounding: float) -> Grid | None:
     is_inside = np.minimum(below + 1e-9 * total, total - below - rows) >= END_ROWS
     if not is_inside.any():
         return None
-    count = min(int(total / ROWS_PER_KNOT), MOST_KNOTS)
+    count = min(int(total / ROWS_PER_KNOT), MOST_KNOTS, most)
     # A value that many rows share, such as 0, must not use up the quantiles.
     for _ in range(4):
         rows = np.minimum(rows, rows.sum() / min(count, values.size))

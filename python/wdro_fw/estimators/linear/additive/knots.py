@@ -23,7 +23,8 @@ from wdro_fw.data.weights import are_counts
 from wdro_fw.estimators.linear.additive.grid import MOST_KNOTS, Grid, knot_grid
 from wdro_fw.estimators.linear.additive.pilot import Pilot, pilot_loss
 
-# The search reads this many rows, or fewer if the hinges would have too many entries.
+# The search reads this many rows. If the hinges would have too many entries, it takes fewer rows
+# and then fewer knots.
 MOST_ROWS, FEWEST_ROWS, MOST_ENTRIES = 10_000, 1000, 20_000_000
 # Hinges are compared after the model's columns, or after this many with the largest effects.
 MOST_ADJUSTED = 300
@@ -127,10 +128,11 @@ def _some_rows(task: Task, n_curves: int) -> tuple[Any, Array, Array]:
 def _candidates(X: Any, weight: Array, features: IndexArray) -> tuple[_Candidates, Mask]:
     """And which of them are taken from the start."""
     rounding, share = rounding_of(X), weight / weight.sum()
+    most = max(MOST_ENTRIES // (weight.size * features.size), 1)
     X = sparse.csc_array(X) if sparse.issparse(X) else X
     grids: dict[int, tuple[Array, Grid]] = {}
     for j in features.tolist():
-        if grid := knot_grid(x := as_dense(X[:, [j]])[:, 0], weight, rounding):
+        if grid := knot_grid(x := as_dense(X[:, [j]])[:, 0], weight, rounding, most):
             grids[j] = x, grid
     owners = np.repeat(np.array(list(grids), np.intp), [g.knots.size for _, g in grids.values()])
     knots, is_taken = np.empty(owners.size), np.empty(owners.size, bool)
