@@ -1,6 +1,7 @@
 """Curves, interactions and signs, against the truth and against cvxpy on columns built by hand."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import cvxpy as cp
@@ -12,6 +13,7 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 from sklearn.base import clone, is_classifier
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import wdro_fw as wdro
 from compare import assert_allclose, assert_array_equal
@@ -285,6 +287,14 @@ def test_weights_are_repeated_rows_in_any_order(model):
     weighted, repeated = clone(model).fit(wild, y, weight), model.fit(X.loc[rows], y[rows])
     assert weighted.coef_names_ == repeated.coef_names_
     assert_allclose(output(weighted, NEW), output(repeated, NEW), atol=1e-3)
+
+
+def test_fits_in_several_threads_agree_and_restore_the_threads_of_blas():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        for model in pool.map(lambda _: clone(ADDITIVE).fit(NUMBERS, Y), range(8)):
+            assert_allclose(model.predict(NEW_NUMBERS), EXPECTED)
+        assert threadpool_info() == before
 
 
 def test_a_large_sparse_encoding_gives_the_dense_result():

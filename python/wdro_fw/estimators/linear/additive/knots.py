@@ -20,6 +20,7 @@ from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.rounding import rounding_of
 from wdro_fw.data.weights import are_counts
+from wdro_fw.estimators.linear.additive.blas import one_blas_thread
 from wdro_fw.estimators.linear.additive.grid import MOST_KNOTS, Grid, knot_grid
 from wdro_fw.estimators.linear.additive.pilot import Pilot, pilot_loss
 
@@ -52,6 +53,7 @@ class _Candidates:
         ]
 
 
+@one_blas_thread()
 def find_curves(task: Task, features: IndexArray, products: list[Product]) -> list[Curve]:
     """The features that bend. The others stay straight."""
     features = features[task.data.variance[features] > 0]
