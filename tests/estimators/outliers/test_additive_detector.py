@@ -211,3 +211,9 @@ def test_a_detector_of_format_1_scores_by_its_line_and_scale_alone():
     line = detector.regressor_.predict(detector._matrix(table))
     assert_array_equal(detector.outlier_scores(table, y), np.asarray(y - line) / detector.scale_)
     assert len(detector.rank(table, y, 3)["drivers"]) == 3
+
+
+@pytest.mark.parametrize("source", [("COUNT", "azpro", "los"), ("Ecdat", "MedExp", "med")], ids=str)
+def test_few_raw_hospital_stays_and_costs_are_flagged(source):
+    table, y = real(*source)
+    assert wdro.OutlierDetector().fit(table, y).flag(table, y).mean() < 0.02

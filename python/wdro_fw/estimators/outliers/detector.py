@@ -21,12 +21,12 @@ from wdro_fw.estimators.outliers.additive import fit_additive
 from wdro_fw.estimators.outliers.band import RowBands
 from wdro_fw.estimators.outliers.design import singled_out, typical_row
 from wdro_fw.estimators.outliers.drivers import name_drivers
-from wdro_fw.estimators.outliers.leverage import learn_leverage
+from wdro_fw.estimators.outliers.leverage import Leverage, learn_leverage
 from wdro_fw.estimators.outliers.simple import fit_simple
 from wdro_fw.estimators.tabular import TabularRegressor
 
 LEAST_ADDITIVE_ROWS = 100
-# With few rows the automatic radius is large, and would shrink the line towards outliers in x.
+# With few rows the automatic radius is large, and would flatten the line.
 SIMPLE_RADIUS = 0.01
 # A skewed feature's tail is no error. The additive model gives full weight up to this many times
 # the leverage that this share of the rows stays under.
@@ -86,21 +86,14 @@ class OutlierDetector(TabularRegressor):
         self._excess(np.zeros(0))
         method = check_choice("method", self.method, ("auto", "additive", "simple"))
         features, y = self._read_cases(X, y)
-        matrix = features.matrix
-        layout = Layout(len(e.columns) if (e := features.encoding) else matrix.shape[1], e)
+        matrix, encoding = features.matrix, features.encoding
+        layout = Layout(len(encoding.columns) if encoding else matrix.shape[1], encoding)
         curved = layout.feature_starts[smooth_columns(self.smooth, layout)].tolist()
         has_enough = y.size >= max(LEAST_ADDITIVE_ROWS, 2 * matrix.shape[1])
         is_additive = has_enough if method == "auto" else method == "additive"
 
-        leverage, weight = learn_leverage(matrix), np.ones(y.size)
-        if check_flag("resist_leverage", self.resist_leverage):
-            distance = leverage(matrix)
-            if is_additive:
-                distance /= max(TRUSTED_REACH * np.quantile(distance, TRUSTED_SHARE), 1)
-            weight = np.square(1 / np.square(distance.clip(1, 1e50)))
-        if (is_alone := singled_out(matrix)).mean() < 0.5:
-            weight[is_alone] = 0
-
+        leverage = learn_leverage(matrix)
+        weight = self._row_weights(matrix, leverage, is_additive)
         ambiguity = in_column_order(self.ambiguity, features.names)
         usual_radius = "auto" if is_additive else SIMPLE_RADIUS
         radius = usual_radius if self.radius is None else self.radius
@@ -180,6 +173,17 @@ class OutlierDetector(TabularRegressor):
             if (index := nw.maybe_get_index(table)) is not None:
                 ranked.index = index[rows]
         return ranked
+
+    def _row_weights(self, matrix: Any, leverage: Leverage, is_additive: bool) -> Array:
+        weight = np.ones(matrix.shape[0])
+        if check_flag("resist_leverage", self.resist_leverage):
+            distance = leverage(matrix)
+            if is_additive:
+                distance /= max(TRUSTED_REACH * np.quantile(distance, TRUSTED_SHARE), 1)
+            weight = np.square(1 / np.square(distance.clip(1, 1e50)))
+        if (is_alone := singled_out(matrix)).mean() < 0.5:
+            weight[is_alone] = 0
+        return weight
 
     def _bands(self, matrix: Any) -> RowBands:
         return self.band_.around(self.regressor_.predict(matrix), matrix)

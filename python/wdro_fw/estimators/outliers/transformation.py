@@ -12,7 +12,7 @@ from wdro_fw.estimators.outliers.widths import NEGLIGIBLE, step_of, typical_devi
 ERROR_SHARE = 0.1
 # The gain in log-likelihood per row that each power must show. The widths absorb a mild skew
 # anyway, and a root or a logarithm shrinks errors that are too high.
-LEAST_GAIN = {1.0: 0.0, 0.5: 0.14, 0.0: 0.17}
+LEAST_GAIN = {1.0: 0.0, 0.5: 0.07, 0.0: 0.1}
 
 
 @dataclass(frozen=True)
