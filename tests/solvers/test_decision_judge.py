@@ -16,6 +16,7 @@ import wdro_fw as wdro
 from compare import assert_allclose
 from wdro_fw.solvers.conic import solving
 from wdro_fw.solvers.programs.judge import Answer
+from wdro_fw.solvers.programs.violation import violation
 
 SOLVERS = ["native", "cvxpy"]
 
@@ -231,6 +232,90 @@ def test_a_solver_that_lies_is_not_believed(fault, monkeypatch):
     cost = [0.1, 0.2] @ x.value**2 + 1000 * np.maximum([270, 300] - x.value.sum(), 0).mean()
     assert solution.objective == pytest.approx(cost + 1000, rel=1e-12)
     assert solution.lower_bound is None or solution.lower_bound <= 7000 * (1 + 1e-12)
+
+
+BREACHES = {
+    "<=": (lambda x: x <= [4, 10], 2 / 10),
+    ">=": (lambda x: x >= [6, 24], 16 / 32),
+    "== from above": (lambda x: cp.sum(x) == 10, 4 / 24),
+    "== from below": (lambda x: cp.sum(x) == 18, 4 / 32),
+    "a difference": (lambda x: 1e9 * (x[0] - x[1]) >= 0, 2 / 14),
+    "a square": (lambda x: cp.sum_squares(x) <= 50, 50 / 350),
+    "a cone": (lambda x: cp.SOC(cp.Constant(5), x), 2.5 * 2**0.5 / 8),
+    "semidefinite": (lambda x: cp.diag(x) >> 7 * np.eye(2), 1 / 15),
+    "a finite set": (lambda x: cp.FiniteSet(x, [6, 10]), 2 / 10),
+    "none": (lambda x: x <= [6, 9], 0),
+}
+
+
+@pytest.mark.parametrize("name", BREACHES)
+def test_a_breach_is_measured_against_its_own_terms(name):
+    x, (make, expected) = cp.Variable(2, value=[6, 8]), BREACHES[name]
+    assert violation([make(x)]) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("excess", [1e-4, 2e-4, 4e-4, 1])
+def test_constraints_that_barely_contradict_each_other(excess):
+    total = cp.sum(cp.Variable(2, nonneg=True))
+    limits = [total <= 10, total >= 10 + excess]
+    with pytest.raises(wdro.InfeasibleError):
+        wdro.Problem(sales(total), [30, 40], radius=1, constraints=limits).solve()
+
+
+def test_an_unfinished_decision_reports_its_breach():
+    x = cp.Variable(2, nonneg=True)
+    limit = x @ [1, 2] >= 300
+    problem = wdro.Problem(sales(cp.sum(x)), [30, 40], radius=1, constraints=[limit])
+    with pytest.warns(ConvergenceWarning):
+        solution = problem.solve("native", max_iter=1)
+    reached = x.value @ [1, 2]
+    assert solution.violation == pytest.approx((300 - reached) / (300 + reached))
+    assert solution.violation > 0.01
+
+
+def test_a_quadratic_cost_that_leaves_a_way_down():
+    returns, x = np.random.default_rng(0).normal(0.01, 0.05, (4, 6)), cp.Variable(6)
+    singular = cp.sum_squares((returns - returns.mean(axis=0)) @ x)
+    for cost in (singular, x[0] + cp.square(x[0] - x[1])):
+        loss = wdro.MaxAffine([-x], [cost])
+        with pytest.raises(wdro.UnboundedError):
+            wdro.Problem(loss, returns, radius=0, constraints=[cp.sum(x) == 1]).solve()
+
+
+@pytest.mark.parametrize("curvature", [1e-6, 1e-12, 1e-18])
+def test_a_far_optimum_is_not_called_unbounded(curvature):
+    x = cp.Variable()
+    loss = wdro.MaxAffine([-x], [curvature * cp.square(x)])
+    solution = certified(wdro.Problem(loss, [0.5, 1.5], radius=0))
+    assert solution.objective == pytest.approx(-0.25 / curvature)
+
+
+@pytest.mark.parametrize(("steps", "solver"), [(40, "native"), (250, "cvxpy")])
+def test_a_long_chain_of_equations(steps, solver):
+    state, push = cp.Variable((2, steps + 1)), cp.Variable((1, steps))
+    moved = np.array([[1, 0.1], [0, 1]]) @ state[:, :-1] + np.array([[0.005], [0.1]]) @ push
+    limits = [state[:, 1:] == moved, state[:, 0] == [3, 0]]
+    cost = cp.sum_squares(state) + 0.1 * cp.sum_squares(push)
+    miss = cp.mean(cp.abs(np.array([-0.3, 0.1, 0.4]) + state[0, -1]))
+    expected = cp.Problem(cp.Minimize(cost + miss + 0.1), limits).solve(cp.CLARABEL)
+    loss = wdro.MaxAffine([1, -1], [cost + state[0, -1], cost - state[0, -1]])
+    solution = certified(wdro.Problem(loss, [-0.3, 0.1, 0.4], radius=0.1, constraints=limits))
+    assert (solution.solver, solution.objective) == (solver, pytest.approx(expected))
+
+
+@pytest.mark.parametrize("radius", [60, 100])
+def test_an_adversary_who_can_take_all_demand_away(radius):
+    ball = wdro.Wasserstein(order=2, support=wdro.Box(lower=0))
+    demand = np.random.default_rng(0).gamma(4, 10, (20, 2))
+    model = wdro.Newsvendor(5, 2, radius, ambiguity=ball).fit(demand)
+    assert_allclose([*model.quantity_, model.solution_.objective], 0, atol=1e-7)
+
+
+def test_a_divergence_ball_that_holds_every_reweighting():
+    order = cp.Variable(nonneg=True)
+    loss = shortage(order, 2 * order - cp.log1p(order), 5)
+    solution = certified(wdro.Problem(loss, [30, 40, 50], ambiguity="kl", radius=20))
+    assert solution.objective == pytest.approx(100 - math.log(51))
 
 
 @pytest.mark.parametrize("order", [1, 2, math.inf])

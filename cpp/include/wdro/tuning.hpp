@@ -210,6 +210,9 @@ struct Tuning {
     // Steps without a better iterate before giving up: few once rounding is the likely cause.
     int patience = 25, patience_near_the_end = 4;
     double near_the_end = 1e-7;
+    // If so many steps do not halve the breach of the constraints, it starts again further inside.
+    int cramped_steps = 12;
+    double room_growth = 100, most_room = 1e4;
     // An objective that cancels to below this share of its terms is measured against that share.
     double least_scale_share = 1e-5;
     double least_scale = 1e-9;  // where the optimum is zero, only the caller's unit gives a scale

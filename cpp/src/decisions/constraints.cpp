@@ -89,12 +89,12 @@ Constraints::Constraints(const Program& program) : map_(program.constraints), by
   }
 }
 
-void Constraints::start(double mu) {
+void Constraints::start(double mu, double room) {
   free_.setZero(length(zero_));
-  linear_.s = Array(map_.constant(nonnegative_)).abs().max(1.0);
+  linear_.s = Array(map_.constant(nonnegative_)).abs().max(room);
   linear_.z = mu / linear_.s;
   for (SecondOrder& cone : second_order_) {
-    const double size = std::max(cone.s.norm(), 1.0);
+    const double size = std::max(cone.s.norm(), room);
     cone.s = size * Vector::Unit(cone.s.size(), 0);
     cone.z = mu / (size * size) * cone.s;
   }

@@ -1,6 +1,7 @@
 #include "wdro/decisions/interior.hpp"
 
 #include <chrono>
+#include <memory>
 
 #include "wdro/decisions/constraints.hpp"
 #include "wdro/decisions/pieces.hpp"
@@ -25,7 +26,8 @@ bool factorise_shifted(Matrix& lower, Workers& workers) {
 
 class Method {
  public:
-  Method(const Program& program, Workers& workers)
+  // The slacks and multipliers start at `room` times their usual size.
+  Method(const Program& program, double room, Workers& workers)
       : program_(program),
         workers_(workers),
         constraints_(program),
@@ -34,8 +36,8 @@ class Method {
         x_(Vector::Zero(size_)) {
     Index degree = program.blocks * program.pieces * program.samples.rows();
     degree += length(program.cones);
-    const double mu = std::max(1.0, pieces_.first_gap()) / double(degree);
-    constraints_.start(mu);
+    const double mu = room * room * std::max(1.0, pieces_.first_gap()) / double(degree);
+    constraints_.start(mu, room);
     pieces_.start(mu);
   }
 
@@ -59,6 +61,9 @@ class Method {
 
   Iterate iterate() const { return {x_, constraints_.multipliers(), pieces_.multipliers()}; }
 
+  // How much is left of the start's breach of the constraints.
+  double unmet_share() const { return unmet_share_; }
+
   bool step(double accuracy) {
     if (!factorise()) return false;
     const double gap = gap_after({0, 0}),
@@ -71,6 +76,7 @@ class Method {
     find_direction(std::max(centring, kInterior.least_centring) * mu, corrects, leftover);
     const Lengths taken = lengths(kInterior.step_share);
     x_ += taken.primal * dx_;
+    unmet_share_ *= 1 - taken.primal;
     constraints_.advance(taken);
     pieces_.advance(taken);
     return true;
@@ -152,7 +158,7 @@ class Method {
   Pieces pieces_;
   Index size_;
   Vector x_, dx_, gradient_;
-  double scale_ = 1;
+  double scale_ = 1, unmet_share_ = 1;
   Matrix factor_, responses_, schur_;
 };
 
@@ -161,14 +167,21 @@ class Method {
 Iterate solve_by_interior_points(const Program& program, const Limits& limits, Workers& workers) {
   using Clock = std::chrono::steady_clock;
   const auto start = Clock::now();
-  Method method(program, workers);
+  double room = 1;
+  auto method = std::make_unique<Method>(program, room, workers);
   Iterate best;
   int steps = 0;
-  for (int idle = 0;; ++steps, ++idle) {
-    const double error = method.assess();
+  for (int idle = 0, since_start = 0;; ++steps, ++idle, ++since_start) {
+    // A start that is much smaller than the solution allows only short steps.
+    const bool is_cramped = since_start == kInterior.cramped_steps && method->unmet_share() > 0.5;
+    if (is_cramped && room < kInterior.most_room) {
+      method = std::make_unique<Method>(program, room *= kInterior.room_growth, workers);
+      idle = since_start = 0;
+    }
+    const double error = method->assess();
     if (error < best.error || steps == 0) {
       if (error < 0.9 * best.error) idle = 0;
-      best = method.iterate();
+      best = method->iterate();
       best.error = error;
     }
     const int patience =
@@ -176,7 +189,7 @@ Iterate solve_by_interior_points(const Program& program, const Limits& limits, W
     const bool is_late =
         std::chrono::duration<double>(Clock::now() - start).count() > limits.seconds;
     const bool is_over = error == kInfinity || idle >= patience || steps >= limits.steps || is_late;
-    if (error <= limits.accuracy || is_over || !method.step(limits.accuracy)) break;
+    if (error <= limits.accuracy || is_over || !method->step(limits.accuracy)) break;
   }
   best.steps = steps;
   return best;

@@ -20,7 +20,7 @@ def mean_cvar(returns, weight, radius, tail, dual=cp.norm_inf):
 
 
 @pytest.mark.parametrize("layout", ["random", "sorted", "weighted", "repeated", "one crash"])
-@pytest.mark.parametrize("tail", [0.001, 0.05, 0.5])
+@pytest.mark.parametrize("tail", [0.001, 0.05, 0.5, 1])
 def test_merging_samples_changes_nothing(layout, tail):
     returns, weight = workloads.returns(3000, 8), np.ones(3000)
     if layout == "sorted":
@@ -54,6 +54,9 @@ BALLS = {
     "l1": wdro.Wasserstein("l1"),
     "l2": wdro.Wasserstein("l2"),
     "linf at order inf": wdro.Wasserstein("linf", np.inf),
+    "weighted": wdro.Wasserstein(wdro.Weighted([1, 2, 5])),
+    "mahalanobis": wdro.Wasserstein(wdro.Mahalanobis(np.eye(3) + 0.5)),
+    "groups": wdro.Wasserstein(wdro.GroupNorm([0, 0, 1])),
     "order 2": wdro.Wasserstein("l2", 2),
     "a box that binds": wdro.Wasserstein("l1", support=wdro.Box(0)),
     **{name: name for name in ("kl", "chi2", "tv")},

@@ -24,7 +24,7 @@ struct SecondOrder {
 class Constraints {
  public:
   explicit Constraints(const Program& program);
-  void start(double mu);
+  void start(double mu, double room);
 
   // Finds the residuals and the scalings at x.
   void move_to(const Vector& x);

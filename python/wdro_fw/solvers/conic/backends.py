@@ -170,9 +170,11 @@ def through_cvxpy(name: str) -> Attempt:
             program.size, integer=(program.integers,) if program.integers.size else False
         )
         stated = _constraints(program, x)
-        problem = cp.Problem(
-            cp.Minimize(program.cost @ x), [constraint for constraint, _ in stated]
-        )
+        limits = [constraint for constraint, _ in stated]
+        # CVXOPT takes no variable that stands nowhere.
+        if (idle := np.setdiff1d(np.flatnonzero(program.cost == 0), program.rows.cols)).size:
+            limits.append(x[idle] == 0)
+        problem = cp.Problem(cp.Minimize(program.cost @ x), limits)
         options = _options(name, settings)
         try:
             data, chain, inverse = problem.get_problem_data(name, solver_opts=options)

@@ -3,17 +3,19 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.sparse.linalg import lsqr
 
 from wdro_fw.data.arrays import Array
 from wdro_fw.exceptions import InfeasibleError, UnboundedError
 from wdro_fw.solvers.conic.backends import by_clarabel
 from wdro_fw.solvers.programs.bound import lower_bound
 from wdro_fw.solvers.programs.judge import Answer, Judge, ask, cleaned
-from wdro_fw.solvers.programs.program import Program
+from wdro_fw.solvers.programs.program import Cone, Program
 from wdro_fw.solvers.programs.units import Units, first_units
 
-# How many of its units a decision is moved along a ray. Any bound short of that would show.
-FAR = 1e30
+# How many of its units a decision is moved along a ray. Any bound short of that would show,
+# and the square of a rounding error does not yet.
+FAR = 1e24
 INFEASIBLE = "The constraints are infeasible: no values meet them all."
 
 
@@ -44,6 +46,17 @@ def check_feasible(program: Program, judge: Judge) -> Array | None:
     return answer.x if answer.claim == "solved" else None
 
 
+def _straightened(program: Program, ray: Array) -> Array:
+    """The ray after the least relative change that makes the rows that it nearly keeps constant."""
+    rows = replace(program.rows, constant=np.zeros(len(program.rows)))
+    terms = rows.terms(ray)
+    kept = np.flatnonzero((np.abs(rows(ray)) < 1e-6 * terms) & (program.cones.row_kinds != Cone.NONNEGATIVE))
+    matrix = (rows[kept] * (1 / terms[kept])).matrix(ray.size) * ray
+    for _ in range(2):
+        ray = ray * (1 - lsqr(matrix, rows(ray)[kept] / terms[kept], atol=1e-14, btol=1e-14)[0])
+    return ray
+
+
 @dataclass
 class RayCheck:
     """`constraints` is the program without the rows of the risk, which are never infeasible."""
@@ -63,7 +76,7 @@ class RayCheck:
         base = np.append(base, np.zeros(program.size - base.size))
         ray = answer.x / (np.abs(answer.x / units.scale).max() or 1)
         for noise in (1e-9, 1e-6):
-            step = np.where(np.abs(ray) > noise * units.scale, ray, 0) * FAR
+            step = _straightened(program, np.where(np.abs(ray) > noise * units.scale, ray, 0)) * FAR
             for start in cleaned(program, base, units.scale, judge.settings.tol):
                 with np.errstate(all="ignore"):
                     objective, violation = judge.evaluate(

@@ -155,14 +155,20 @@ class TransportDual:
     def value(self) -> float:
         """The worst case of the pieces' present values, or a little more.
 
-        Any pushes and price that meet the constraints give an upper bound. The solver's are taken,
-        and all else is computed from them.
+        Any pushes and price give an upper bound. The solver's are tried, and the pushes that cancel
+        each slope, which are exact in a box that the adversary can cross.
         """
+        if not self.bounded:
+            return self._value_with([])
+        whole = [_value(piece.slope) @ self.space.faces.T for piece in self.pieces]
+        return min(map(self._value_with, [[push.value for push in self._pushes], whole]))
+
+    def _value_with(self, pushes: list[Array]) -> float:
         space, radius, levels, steepness = self.space, float(_value(self._radius)), [], []
         for k, piece in enumerate(self.pieces):
             level, slope = _value(piece.level), np.atleast_2d(_value(piece.slope))
             if self.bounded:
-                push = self._pushes[k].value.clip(0)
+                push = pushes[k].clip(0)
                 level = level + (push * space.slack[piece.rows]).sum(axis=1)
                 slope = slope - push @ space.faces
             levels.append(level)
@@ -174,13 +180,17 @@ class TransportDual:
         price = 0.0 if space.order == math.inf else float(self._price.value)
         if space.order == 1:
             price = max(steepest, price if any(piece.toll for piece in self.pieces) else 0)
-        worst = np.full(len(space.weight), -np.inf)
-        for piece, level, own in zip(self.pieces, levels, steepness, strict=True):
-            gain = own * (space.order > 1)
-            if space.order == 2:
-                gain = own**2 / (4 * max(price, 1e-12 * steepest, 1e-300))
-            np.maximum.at(worst, piece.rows, level + radius * gain - piece.toll * price)
-        return float(space.weight @ worst + radius * price)
+
+        def at(price: float) -> float:
+            worst = np.full(len(space.weight), -np.inf)
+            for piece, level, own in zip(self.pieces, levels, steepness, strict=True):
+                gain = own**2 / (4 * price + 1e-300) if space.order == 2 else own * (space.order > 1)
+                np.maximum.at(worst, piece.rows, level + radius * gain - piece.toll * price)
+            return float(space.weight @ worst + radius * price)
+
+        # Where the support holds back every move, the best price is near zero, and as noisy.
+        others = steepest * 0.5 ** np.arange(1, 12) if space.order == 2 else []
+        return min(map(at, [price, *others]))
 
     def plan(self) -> list[tuple[Array, Array]]:
         """For each piece, the mass that it takes from each row, and that mass times its move."""

@@ -14,9 +14,9 @@ from wdro_fw.solvers.programs.pieces import PieceSolver
 from wdro_fw.solvers.programs.program import Cone, Program
 from wdro_fw.solvers.programs.units import Units
 
-# The Newton matrix is dense. Past this order a sparse solver is faster, unless the samples are
+# The Newton matrix is dense. Past these sizes a sparse solver is faster, unless the samples are
 # what fills it.
-MOST_VARIABLES, MOST_VARIABLES_PER_COLUMN = 1200, 4
+MOST_VARIABLES, MOST_VARIABLES_PER_COLUMN, MOST_EQUATIONS = 1200, 4, 100
 MOST_ROUNDS = 3
 
 
@@ -25,7 +25,7 @@ def solve_decisions(forms: Sequence[DecisionRisk], settings: Settings) -> list[S
     last: dict[int, tuple[Array, Units]] = {}
 
     def run(program: Program, evaluate: Evaluate) -> Judge:
-        _check(program)
+        _check(program, pieces.risk.width)
         judge = Judge(program, evaluate, settings)
         x, units = last.get(program.size, (None, None))
         start = None if x is None or units is None else (x - units.origin) / units.scale
@@ -52,15 +52,14 @@ def solve_decisions(forms: Sequence[DecisionRisk], settings: Settings) -> list[S
     return solutions
 
 
-def _check(program: Program, width: int = 0) -> None:
+def _check(program: Program, width: int) -> None:
     if program.integers.size:
         raise Refusal("it takes no integer variables")
     if (program.cones.kinds > Cone.POWER).any() or (program.cones.powers != 0.5).any():
         raise Refusal("it takes only linear, quadratic and second-order-cone expressions")
-    most = max(
-        MOST_VARIABLES, MOST_VARIABLES_PER_COLUMN * (program.risk.width if program.risk else width)
-    )
-    if max(program.size, (program.cones.kinds == Cone.ZERO).sum()) > most:
-        raise Refusal(
-            f"it has more than {most:,} variables or equations, and a sparse solver is faster"
-        )
+    for count, name, most in [
+        (program.size, "variables", max(MOST_VARIABLES, MOST_VARIABLES_PER_COLUMN * width)),
+        ((program.cones.kinds == Cone.ZERO).sum(), "equations", max(MOST_EQUATIONS, width)),
+    ]:
+        if count > most:
+            raise Refusal(f"it has more than {most:,} {name}, and a sparse solver is faster")

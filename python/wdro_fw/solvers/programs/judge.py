@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from wdro_fw.solvers.programs.units import Units, first_units, units_at
 
 # An objective that cancels to below this share of its terms is measured against that share.
 CLOSE_FIT = 1e-6
+# An answer this many units away may be a ray that the solver did not recognise.
+DIVERGED = 1e10
 
 
 @dataclass(frozen=True)
@@ -215,6 +217,8 @@ def refine(
         judge.claims.append(answer.claim)
         judge.steps += answer.steps
         if answer.claim in ("solved", "unfinished"):
+            if on_ray and np.abs((way := answer.x - units.origin) / units.scale).max() > DIVERGED:
+                on_ray(replace(answer, claim="unbounded", x=way), units)
             with np.errstate(all="ignore"):
                 units = judge.hear(answer.x, answer.multipliers, units)
         elif answer.claim != "failed" and on_ray:

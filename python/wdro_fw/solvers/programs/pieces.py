@@ -64,8 +64,9 @@ def state_pieces(form: DecisionRisk) -> StatedPieces:
 
         return CvxpyPieces(form.task)
     blocks, pieces, _ = loss.shape
-    splits = form.norm is None or lp_prices(form.norm, form.order, blocks) is not None
-    if blocks == 1 or (splits and isinstance(form.support, Box | None)):
+    if blocks == 1 or form.norm is None:
+        return _Matrices(loss)
+    if lp_prices(form.norm, form.order, blocks) is not None and isinstance(form.support, Box | None):
         return _Matrices(loss)
     # Each way to pick one piece per block is a piece of its own.
     choices = np.array(SumOfMaxAffine.choices(pieces, blocks))
@@ -104,8 +105,10 @@ class PieceSolver:
         """The programs to try in turn. There may be none that is exact."""
         base = replace(self.stated.limits, risk=self.risk)
         if form.radius == 0 or form.norm is None:
-            divergence = form.divergence if form.radius else None
-            risk = replace(self.risk, divergence=divergence, radius=form.radius)
+            divergence, radius = form.divergence if form.radius else None, form.radius
+            if divergence == "kullback_leibler" and radius >= -math.log(self.risk.weight.min()):
+                divergence, radius = "total_variation", 1.0  # both hold every reweighting
+            risk = replace(self.risk, divergence=divergence, radius=radius)
             return [lambda: Stage(replace(base, risk=risk), None)]
         free, support = Ball(form.norm, form.order, form.radius), form.support
         if support is None:

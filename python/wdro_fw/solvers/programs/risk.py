@@ -64,7 +64,8 @@ class Risk:
 
     def admissible(self, z: Array) -> Array:
         """Multipliers for the pieces, scaled so that each row's add up to a weight in the ball."""
-        z, weight = np.maximum(z, 1e-300), self.weight
+        z, weight = z.clip(0), self.weight
+        z = z + 1e-300 * (z.sum(axis=1, keepdims=True) < 1e-300)
         if self.divergence:
             weight = self.ball().pulled_inside(z[0].sum(axis=0), weight)
         return z * (weight / z.sum(axis=1, keepdims=True))

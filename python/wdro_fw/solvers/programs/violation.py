@@ -48,7 +48,7 @@ def _breach(constraint: cp.Constraint) -> Array:
         allowed = x.clip(0) ** power * y.clip(0) ** (1 - power)
         return (np.abs(z) - allowed) / np.maximum(terms[2] + allowed, 1e-300)
     size = sum(terms) if isinstance(constraint, ELEMENTWISE) else max(map(np.max, terms))
-    return dense(constraint.residual) / np.maximum(size, 1e-300)
+    return np.abs(dense(constraint.residual)) / np.maximum(size, 1e-300)
 
 
 def violation(constraints: Iterable[cp.Constraint]) -> float:
