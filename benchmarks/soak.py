@@ -180,14 +180,8 @@ def restatements(task: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
 
 def breach(task: Any, coef: np.ndarray) -> float:
     """The largest breach of a constraint, relative to its own terms."""
-    worst = 0.0
-    for make in task.constraints:
-        constraint, sizes = make(cp.Constant(coef)), 0
-        for side in constraint.args:  # a constant, a matrix times a vector, or a sum
-            parts = [np.abs(part.value) for part in side.args]
-            sizes += side.numeric(parts) if parts else np.abs(side.value)
-        worst = max(worst, np.max(constraint.residual / np.maximum(sizes, 1e-300)))
-    return worst
+    (A, b), x = constraint_rows(task, coef.shape), coef.ravel()
+    return float(((A @ x - b) / (np.abs(A) @ np.abs(x) + np.abs(b) + 1e-300)).max(initial=0))
 
 
 def constraint_rows(task: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
