@@ -53,6 +53,8 @@ def variants() -> None:
         "Huber": regressor("huber"),
     }.items():
         Fit(f"dose, {name}", model, X, y).compare("dose", base, 3)
+    signed = partial(wdro.Problem, "absolute", (X, y), radius=1e-3, constraints=lambda b: b >= 0)
+    compare_times("dose, non-negative", seconds(lambda: signed().solve("native")), "dose", base, 3)
     by_y, by_category = np.argsort(y), np.lexsort(X[:, -10:].T)
     for name, data in {
         "another seed": workloads.dose(seed=1)[:2],

@@ -10,6 +10,7 @@ from scipy import sparse
 import wdro_fw as wdro
 from compare import assert_allclose
 from oracle import sample, solve
+from wdro_fw.solvers.conic import backends, solving
 
 X, Y = sample("residual")
 
@@ -55,25 +56,20 @@ def test_cvxpy_takes_over_when_the_native_solver_stops_short(monkeypatch):
         "solve_path",
         lambda self, forms, settings: solve_path(self, forms, replace(settings, max_iter=1)),
     )
-    with pytest.warns(UserWarning, match="relative gap"):
-        solution = wdro.Problem("absolute", (X, Y), radius=0.1).solve()
-    assert solution.solver == "cvxpy"
+    solution = wdro.Problem("absolute", (X, Y), radius=0.1).solve()
+    assert (solution.solver, solution.status) == ("cvxpy", "optimal")
     assert "native ended with the status iteration_limit" in solution.reason
     assert solution.objective == pytest.approx(expected, rel=1e-6)
 
 
 def test_the_next_conic_solver_runs_after_a_failure(monkeypatch):
-    original, failing = cp.Problem.solve, {"CLARABEL"}
+    def failing(program, *_, **__):
+        return backends._failed(program)
 
-    def unreliable(self, solver, **options):
-        if solver in failing:
-            raise cp.SolverError
-        return original(self, solver, **options)
-
-    monkeypatch.setattr(cp.Problem, "solve", unreliable)
+    monkeypatch.setattr(solving, "by_clarabel", failing)
     problem = wdro.Problem("absolute", (X, Y), radius=0.1)
     assert problem.solve("cvxpy").gap <= 1e-6
-    failing.add("SCS")
+    monkeypatch.setattr(solving, "through_cvxpy", lambda _: failing)
     with pytest.raises(wdro.SolverError, match="numerical trouble"):
         problem.solve("cvxpy")
 

@@ -21,7 +21,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense, view_rows
 from wdro_fw.norms.lp import Lp
-from wdro_fw.solvers.native.constraints import LinearConstraints
+from wdro_fw.solvers.constraints import LinearConstraints
 
 EPSILON = float(np.finfo(float).eps)
 # A standardised combination of at least this size has coefficients of at most its inverse, so the

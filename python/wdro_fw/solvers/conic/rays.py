@@ -50,7 +50,9 @@ def _straightened(program: Program, ray: Array) -> Array:
     """The ray after the least relative change that makes the rows that it nearly keeps constant."""
     rows = replace(program.rows, constant=np.zeros(len(program.rows)))
     terms = rows.terms(ray)
-    kept = np.flatnonzero((np.abs(rows(ray)) < 1e-6 * terms) & (program.cones.row_kinds != Cone.NONNEGATIVE))
+    kept = np.flatnonzero(
+        (np.abs(rows(ray)) < 1e-6 * terms) & (program.cones.row_kinds != Cone.NONNEGATIVE)
+    )
     matrix = (rows[kept] * (1 / terms[kept])).matrix(ray.size) * ray
     for _ in range(2):
         ray = ray * (1 - lsqr(matrix, rows(ray)[kept] / terms[kept], atol=1e-14, btol=1e-14)[0])

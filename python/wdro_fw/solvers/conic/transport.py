@@ -184,7 +184,9 @@ class TransportDual:
         def at(price: float) -> float:
             worst = np.full(len(space.weight), -np.inf)
             for piece, level, own in zip(self.pieces, levels, steepness, strict=True):
-                gain = own**2 / (4 * price + 1e-300) if space.order == 2 else own * (space.order > 1)
+                gain = (
+                    own**2 / (4 * price + 1e-300) if space.order == 2 else own * (space.order > 1)
+                )
                 np.maximum.at(worst, piece.rows, level + radius * gain - piece.toll * price)
             return float(space.weight @ worst + radius * price)
 

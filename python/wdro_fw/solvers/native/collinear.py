@@ -13,8 +13,8 @@ from wdro_fw.contracts.forms import (
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.conditioning import has_weak_levers, penalty_strength
+from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.native.compiled import by_gap, solve_compiled
-from wdro_fw.solvers.native.constraints import LinearConstraints
 from wdro_fw.solvers.native.orthogonal import Basis
 
 # A penalty that is weaker than this cannot take up the gradient's rounding error, 1e-16, within the

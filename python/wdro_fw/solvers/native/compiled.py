@@ -22,8 +22,8 @@ from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.norms.lp import Lp
+from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.native.callbacks import loss_kernel, norm_kernel
-from wdro_fw.solvers.native.constraints import LinearConstraints
 from wdro_fw.solvers.native.remote import ask_partitions
 
 OBJECTIVES = {
@@ -148,7 +148,7 @@ def _solution(
     task = form.task
 
     def by_feature(latent: Array) -> Array:
-        return np.array([np.bincount(features, row, task.data.n_features) for row in latent])
+        return np.array([np.bincount(features, row, task.data.n_features) for row in latent], float)
 
     coef = by_feature(result.coef)
     if constraints:

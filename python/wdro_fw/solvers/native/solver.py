@@ -17,9 +17,9 @@ from wdro_fw.contracts.forms import (
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.conditioning import is_resolved, unpenalised
+from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.native.collinear import objective_floor, solve_with_care
 from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, solve_compiled
-from wdro_fw.solvers.native.constraints import LinearConstraints
 from wdro_fw.solvers.native.decisions import solve_decisions
 from wdro_fw.solvers.programs.pieces import has_pieces
 

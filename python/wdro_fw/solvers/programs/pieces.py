@@ -66,7 +66,9 @@ def state_pieces(form: DecisionRisk) -> StatedPieces:
     blocks, pieces, _ = loss.shape
     if blocks == 1 or form.norm is None:
         return _Matrices(loss)
-    if lp_prices(form.norm, form.order, blocks) is not None and isinstance(form.support, Box | None):
+    if lp_prices(form.norm, form.order, blocks) is not None and isinstance(
+        form.support, Box | None
+    ):
         return _Matrices(loss)
     # Each way to pick one piece per block is a piece of its own.
     choices = np.array(SumOfMaxAffine.choices(pieces, blocks))
