@@ -209,7 +209,7 @@ def test_a_backend_that_cannot_serve_is_named():
     problem = wdro.Problem(shortage(x, cp.square(x), 5), [1, 2], radius=1)
     with pytest.raises(ValueError, match="HIGHS takes only linear"):
         problem.solve("HIGHS")
-    with pytest.raises(ValueError, match="installed.*CLARABEL"):
+    with pytest.raises(ValueError, match=r"installed.*CLARABEL"):
         problem.solve(wdro.CvxpySolver("MOSEK"))
 
 
