@@ -66,6 +66,12 @@ def test_an_array_of_dates_ignores_its_resolution():
     assert_allclose(model.predict(np.array([["1970-01-02T12"]], "M8[h]")), [3])
 
 
+def test_a_fit_without_an_encoding_counts_ticks_as_format_1_did():
+    ticks = np.arange(40)[:, None]
+    model = wdro.DRORegressor(radius=0).fit(ticks, 2 * np.arange(40))
+    assert_allclose(model.predict(ticks[1:3].astype("M8[s]")), [2, 4])
+
+
 def test_hours_and_distant_years_are_kept():
     moments = np.array(["1500-01-01", "1970-01-01T06", "9999-12-31"], "M8[ms]")
     for column in (moments, pl.Series(moments), pd.Series(moments.tolist(), dtype=object)):

@@ -75,8 +75,9 @@ def test_threads_leave_the_warning_filters_alone(model):
 
 
 def test_inner_models_and_solvers_stay_quiet():
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings(record=True, action="always") as caught:
         assert np.abs(wdro.DROKNNRegressor(radius=1e12).fit(X, Y).regressor_.coef_).max() < 1e-9
+    assert [w.category for w in caught] == [wdro.ConstantModelWarning]
     problem = wdro.Problem("absolute", (X, Y), radius=0.1)
     with warnings.catch_warnings(record=True, action="always") as caught:
         problem.solve("cvxpy", max_iter=1)

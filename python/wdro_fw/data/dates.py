@@ -14,6 +14,10 @@ EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 DAY = datetime.timedelta(1)
 
 
+def is_temporal(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "Mm"
+
+
 def in_days(values: Any) -> Array:
     """Of an array of datetime64 or timedelta64. NaT becomes NaN."""
     spans = values - np.datetime64(0, "D") if values.dtype.kind == "M" else values

@@ -8,7 +8,7 @@ from sklearn.utils import assert_all_finite, check_array
 
 from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, unmasked
-from wdro_fw.data.dates import in_days
+from wdro_fw.data.dates import in_days, is_temporal
 from wdro_fw.data.filter_lock import FILTER_LOCK
 
 MOST_DENSE_ENTRIES = 300_000_000
@@ -56,7 +56,7 @@ def as_matrix(X: Any, must_be_finite: bool = False) -> Any:
     A fit leaves finiteness to its first compiled pass, which names the column.
     """
     X = unmasked(X)
-    if isinstance(X, np.ndarray) and X.dtype.kind in "Mm":
+    if is_temporal(X):
         X = in_days(X)
     if sparse.issparse(X) and not (X := X.tocsr()).has_canonical_format:
         # SciPy would sum the duplicates in place, even to compare or convert the matrix.

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.dates import in_days, is_temporal
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.matrix import as_dense, as_matrix
 from wdro_fw.data.partitioned.blocks import check_collection, is_dask, read_together
@@ -63,6 +64,8 @@ class TabularEstimator(BaseEstimator):
                 return Features(_level_singles(table, encoding, matrix, weight), encoding)
         if self.categorical is not None:
             raise ValueError("categorical names columns, so X must be a pandas or Polars table.")
+        if is_temporal(X):
+            X = np.ma.masked_invalid(in_days(X))
         if not is_masked(X):
             return Features(as_matrix(X), None)
         with FILTER_LOCK:
@@ -99,6 +102,9 @@ class TabularEstimator(BaseEstimator):
         check_is_fitted(self)
         if is_dask(X):
             raise ValueError(NO_DASK)
+        if is_temporal(X):
+            # A fit on dates has an encoding, except in format 1, where they counted as ticks.
+            X = np.ma.masked_invalid(in_days(X)) if self.encoding_ else X.astype(float)
         encoding, has_gaps = self.encoding_, has_masked_cells(X)
         if encoding and self._fitted_on_table:
             with FILTER_LOCK:

@@ -383,3 +383,14 @@ def test_a_bad_cell_is_named_in_the_user_s_columns():
     bad[17, 2] = np.nan
     with pytest.raises(ValueError, match="NaN in column 2, first in row 17"):
         wdro.DRORegressor(smooth=True).fit(bad, Y)
+
+
+def test_an_outcome_model_names_the_columns_of_the_prescribers_table():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"sex": rng.choice(["f", "m"], 600), "age": rng.uniform(20, 80, 600)})
+    action = rng.choice(["a", "b"], 600)
+    y = (action == "a") * (np.abs(X["age"] - 50) - 15) + rng.normal(0, 1, 600)
+    model = wdro.DRORegressor(smooth=["age"], interactions=[("age", "sex=m")])
+    prescriber = wdro.Prescriber("minimize", outcome_model=model).fit(X, y, action)
+    new = pd.DataFrame({"sex": "f", "age": [25, 50, 75]})
+    assert list(prescriber.predict(new)) == ["b", "a", "b"]

@@ -11,6 +11,7 @@ from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.data.alignment import by_label
 from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.grouped import Grouped
+from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor
 
 HALF_SAMPLES = 16
@@ -27,7 +28,18 @@ def for_columns(model: Any, names: list[str] | None) -> Any:
     }
     if isinstance(model, Grouped) and not isinstance(model.groups, Mapping):
         changes["groups"] = by_label("groups", model.groups, names)
+    if isinstance(model, DRORegressor | Grouped) and names:
+        for name in ("smooth", "interactions", "monotonic"):
+            changes[name] = _by_position(getattr(model, name), names)
     return clone(model).set_params(**changes) if changes else model
+
+
+def _by_position(given: Any, names: list[str]) -> Any:
+    if isinstance(given, Mapping):
+        return {_by_position(name, names): value for name, value in given.items()}
+    if isinstance(given, list | tuple):
+        return [_by_position(item, names) for item in given]
+    return names.index(given) if isinstance(given, str) and given in names else given
 
 
 @dataclass(frozen=True)
