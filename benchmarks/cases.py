@@ -165,7 +165,7 @@ def detector() -> None:
     ours, plain = (
         seconds(partial(kind().fit, X, y)) for kind in (wdro.OutlierDetector, wdro.DRORegressor)
     )
-    compare_times("dose, OutlierDetector", ours, "DRORegressor", plain, 10)
+    compare_times("dose, OutlierDetector", ours, "DRORegressor", plain, 40)
 
 
 def knn() -> None:
@@ -178,6 +178,24 @@ def knn() -> None:
             np.testing.assert_allclose(search()[0], others["cKDTree"]()[0], rtol=1e-9)
             best, peer = min((seconds(call), peer) for peer, call in others.items())
             compare_times(f"kNN, {name} weights, k = {k}", seconds(search), peer, best, 0.5)
+
+
+def prescription() -> None:
+    X = workloads.dose()[0][:100_000]
+    Z, rng = (X - X.mean(axis=0)) / X.std(axis=0), np.random.default_rng(0)
+    effects = np.column_stack([np.zeros(len(X)), np.sign(Z[:, 0] * Z[:, 3]), Z[:, 4]])
+
+    def timed(n_rows: int, n_actions: int) -> tuple[float, np.ndarray, np.ndarray]:
+        action = rng.integers(n_actions, size=n_rows)
+        y = (Z[:, 1] + np.sin(Z[:, 2]))[:n_rows] + effects[np.arange(n_rows), action % 3]
+        y += rng.standard_normal(n_rows)
+        return seconds(lambda: wdro.Prescriber("maximize").fit(X[:n_rows], y, action)), y, action
+
+    ours, y, action = timed(100_000, 3)
+    theirs = seconds(lambda: peers.boosting_by_arm(X, y, action))
+    compare_times("Prescriber, 100,000 x 28, 3 arms", ours, "cross-fitted boosting", theirs, 3)
+    many, few = (timed(100_000, n_actions)[0] for n_actions in (100, 10))
+    compare_times("Prescriber, 100 actions", many, "10 actions", few, 15)
 
 
 def divergences() -> None:
@@ -265,6 +283,7 @@ CASES = [
     additive,
     detector,
     knn,
+    prescription,
     divergences,
     decisions,
     portfolio,

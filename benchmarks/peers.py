@@ -80,3 +80,16 @@ def neighbor_searches(
         "scikit-learn brute": lambda: brute.fit(rows).kneighbors(asked),
         "cKDTree": lambda: cKDTree(rows).query(asked, k, workers=-1),
     }
+
+
+def boosting_by_arm(X: np.ndarray, y: np.ndarray, action: np.ndarray) -> np.ndarray:
+    """Each row's outcome under each action, with five-fold cross-fitting."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+    from sklearn.model_selection import KFold
+
+    expected = np.empty((len(y), action.max() + 1))
+    for train, test in KFold(5).split(X):
+        for a in range(expected.shape[1]):
+            own = train[action[train] == a]
+            expected[test, a] = HistGradientBoostingRegressor().fit(X[own], y[own]).predict(X[test])
+    return expected

@@ -1,6 +1,7 @@
 #include "bindings.hpp"
 #include "wdro/prescription/averages.hpp"
 #include "wdro/prescription/nearest.hpp"
+#include "wdro/prescription/policy_tree.hpp"
 #include "wdro/prescription/softmax.hpp"
 
 namespace wdro::bindings {
@@ -55,6 +56,18 @@ RowMatrix softmax(RowsView cost, double xi, int threads) {
   return softmax_prescription(cost, xi, workers);
 }
 
+std::tuple<Index, Index, double> root_split(const IndexMatrix& ranks, RowsView scores, int depth,
+                                            Index least_rows, int threads) {
+  require(scores.size() > 0 && ranks.rows() > 0 && ranks.cols() == scores.rows(),
+          "shapes do not match");
+  require((depth == 1 || depth == 2) && least_rows >= 1, "depth or least_rows is out of range");
+  const py::gil_scoped_release release;
+  require(ranks.minCoeff() >= 0 && ranks.maxCoeff() < ranks.cols(), "a rank is out of range");
+  Workers workers(threads, poll_signals);
+  const RootSplit split = best_root_split(ranks, scores, depth, least_rows, workers);
+  return {split.column, split.rank, split.value};
+}
+
 }  // namespace
 
 void bind_prescription(py::module_& module) {
@@ -65,6 +78,8 @@ void bind_prescription(py::module_& module) {
   module.def("tied_neighbors", tied_neighbors, "reference"_a, "queries"_a, "weight"_a, "counts"_a,
              "k"_a, "threads"_a);
   module.def("softmax_prescription", softmax, "cost"_a, "xi"_a, "threads"_a);
+  module.def("best_root_split", root_split, "ranks"_a, "scores"_a, "depth"_a, "least_rows"_a,
+             "threads"_a);
 }
 
 }  // namespace wdro::bindings

@@ -32,9 +32,13 @@ from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
 from wdro_fw.estimators.linear.summary import Summary
 from wdro_fw.estimators.outliers.detector import OutlierDetector
 from wdro_fw.estimators.outliers.review import review_metrics
-from wdro_fw.estimators.prescription.evaluation import Estimate, PolicyEvaluation, evaluate_policy
-from wdro_fw.estimators.prescription.knn import DROKNNRegressor, Neighbors
+from wdro_fw.estimators.prescription.estimate import Estimate
+from wdro_fw.estimators.prescription.evaluation import evaluate_policy
+from wdro_fw.estimators.prescription.knn import DROKNNRegressor
+from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber, Recommendation
+from wdro_fw.estimators.prescription.reference import Neighbors
+from wdro_fw.estimators.prescription.report import PolicyEvaluation
 from wdro_fw.exceptions import (
     ConstantModelWarning,
     InfeasibleError,
@@ -118,6 +122,7 @@ __all__ = [
     "PluginError",
     "PluginWarning",
     "PolicyEvaluation",
+    "PolicyTree",
     "Polyhedron",
     "Portfolio",
     "Prescriber",

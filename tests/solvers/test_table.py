@@ -48,11 +48,9 @@ def test_optimum_and_worst_case(loss_name, order, cost, norm_name):
     expected = optimum(loss, norm, X, y, RADIUS, order, cost)
 
     solution = problem.solve()
-    if (loss_name, norm_name) == ("multiclass", "overlapping"):
-        assert (solution.solver, solution.gap) == ("cvxpy", None)
-    else:
-        assert solution.solver == "native"
-        assert_certified(solution, expected)
+    is_conic = (loss_name, norm_name) == ("multiclass", "overlapping")
+    assert solution.solver == ("cvxpy" if is_conic else "native")
+    assert_certified(solution, expected)
     assert problem.solve("cvxpy").objective == pytest.approx(expected, rel=1e-6)
 
     worst = problem.worst_case(solution)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.solver import Solution
@@ -25,9 +27,17 @@ from wdro_fw.estimators.outliers.band import Band, Spread
 from wdro_fw.estimators.outliers.detector import OutlierDetector
 from wdro_fw.estimators.outliers.leverage import Leverage
 from wdro_fw.estimators.outliers.transformation import Transformation
-from wdro_fw.estimators.prescription.knn import DROKNNRegressor, Reference
+from wdro_fw.estimators.prescription.guard import Guard
+from wdro_fw.estimators.prescription.knn import DROKNNRegressor, Trend
+from wdro_fw.estimators.prescription.learning.forest import Tree
+from wdro_fw.estimators.prescription.learning.pooled import FoldModel, PooledModel
+from wdro_fw.estimators.prescription.learning.scaling import Scaling
+from wdro_fw.estimators.prescription.learning.surface import Surface
+from wdro_fw.estimators.prescription.learning.terms import Terms
 from wdro_fw.estimators.prescription.outcomes import OutcomeModel
+from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber
+from wdro_fw.estimators.prescription.reference import Reference
 from wdro_fw.estimators.prescription.support import Support
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
@@ -79,6 +89,8 @@ DECISION_VECTOR = Attribute(
     "decisions", to_file=itemgetter(VECTOR), from_file=lambda values: {VECTOR: values}
 )
 
+COSTS = Attribute("costs_", to_file=np.ndarray.tolist, from_file=np.array)
+
 CLASSES = {
     "regressor": Binding(DRORegressor, fit="regressor_fit"),
     "grouped_regressor": Binding(GWGLRegressor, fit="grouped_regressor_fit"),
@@ -87,6 +99,7 @@ CLASSES = {
     "detector": Binding(OutlierDetector, fit="detector_fit"),
     "knn": Binding(DROKNNRegressor, fit="knn_fit"),
     "prescriber": Binding(Prescriber, fit="prescriber_fit"),
+    "policy_tree": Binding(PolicyTree, fit="policy_tree_fit"),
     "portfolio": Binding(Portfolio, fit="portfolio_fit"),
     "newsvendor": Binding(Newsvendor, fit="newsvendor_fit"),
     "absolute": Binding(Absolute),
@@ -132,6 +145,14 @@ CLASSES = {
     "spread": Binding(Spread, {"features": "columns"}),
     "training_rows": Binding(Reference, {"responses": "y"}),
     "outcome_model": Binding(OutcomeModel, {"refits": "halves"}),
+    "trend": Binding(Trend),
+    "scaling": Binding(Scaling),
+    "terms": Binding(Terms),
+    "surface": Binding(Surface, {"coefficients": "coef"}),
+    "tree": Binding(Tree),
+    "fold_model": Binding(FoldModel),
+    "pooled_model": Binding(PooledModel),
+    "guard": Binding(Guard),
     "recipients": Binding(Support, {"is_indicator": "indicators"}),
     "items": Binding(Items),
 }
@@ -181,6 +202,7 @@ FITTED_ATTRIBUTES: dict[str, Attributes] = {
         **INPUT_FIT,
         "regressor": "regressor_",
         "training_rows": "reference_",
+        "trend": "trend_",
         "n_neighbors": "n_neighbors_",
         "noise": "noise_",
     },
@@ -190,10 +212,22 @@ FITTED_ATTRIBUTES: dict[str, Attributes] = {
         "action_of_row": "action_of_row_",
         "outcomes": "models_",
         "recipients": "supports_",
+        "pooled": "pooled_",
+        "model_errors": "model_errors_",
+        "guard": "guard_",
+        "is_randomized": "is_randomized_",
+        "costs": COSTS,
         "adjusted_means": "adjusted_means_",
         "best_action": "best_action_",
         "least_errors": "least_errors_",
         "xi": "xi_",
+    },
+    "policy_tree_fit": {
+        **INPUT_FIT,
+        "actions": "actions_",
+        "costs": COSTS,
+        "tree": "tree_",
+        "node_rows": "node_rows_",
     },
     "portfolio_fit": DECISION_FIT | {"weights": "weights_"},
     "newsvendor_fit": DECISION_FIT | {"quantities": "quantity_"},

@@ -76,7 +76,18 @@ LINEAR_1 = (
 )
 DECISION_1 = "n_features_in_ items_ radius_ radius_search_ solution_"
 STRAIGHT_1 = ("regressor", "grouped_regressor", "classifier", "grouped_classifier")
-DETECTOR_1 = {"method": "simple", "smooth": True, "loss": "absolute", "ambiguity": "wasserstein"}
+# The parameters that format 1 lacked, with the values that it behaved by.
+NEW_PARAMETERS_1: dict[str, Node] = {
+    **{name: {"smooth": False, "interactions": None, "monotonic": None} for name in STRAIGHT_1},
+    "detector": {
+        "method": "simple",
+        "smooth": True,
+        "loss": "absolute",
+        "ambiguity": "wasserstein",
+    },
+    "knn": {"smooth": False},
+    "prescriber": {"costs": None},
+}
 # What a fit set. Any other attribute in a file is the user's own.
 SET_BY_FIT_1 = {
     "regressor": LINEAR_1,
@@ -119,10 +130,7 @@ def _from_1(node: Any) -> Any:
     fields = {FIELDS_1.get(name, {}).get(key, key): item for key, item in fields.items()}
     if node["type"] == "estimator":
         fields |= _fit_from_1(name, {key: _from_1(item) for key, item in node["fitted"].items()})
-        if name in STRAIGHT_1:
-            fields |= {"smooth": False, "interactions": None, "monotonic": None}
-        elif name == "detector":
-            fields |= DETECTOR_1
+        fields |= NEW_PARAMETERS_1.get(name, {})
     elif name == "number_column":
         fields["unit"] = "number"
     elif name == "linear_solution":
@@ -146,6 +154,11 @@ def _fit_from_1(estimator: str, fitted: Node) -> Node:
             fit["basis"] = None
         elif estimator == "detector":
             fit |= {"band": _band_from_1(fit["scale"]), "typical_row": None}
+        elif estimator == "knn":
+            fit["trend"] = None
+        elif estimator == "prescriber":
+            fit |= {"pooled": None, "model_errors": _mapping({}), "guard": _guard_from_1()}
+            fit |= {"costs": [0.0] * len(fit["outcomes"]), "is_randomized": False}
         columns = fit["encoding"]["fields"]["columns"] if fit["encoding"] else []
         if not (columns and all(isinstance(column["fields"]["name"], str) for column in columns)):
             fit.setdefault("column_names", None)
@@ -159,6 +172,12 @@ def _band_from_1(scale: Any) -> Node:
     widths = {"below": scale, "above": scale, "spread": None, "step": 0.0}
     limits = {"lowest": lowest, "highest": highest}
     return _record("band", {**widths, **limits, "transformation": identity})
+
+
+def _guard_from_1() -> Node:
+    """No test of the whole policy: each patient needs a gain of two standard errors."""
+    unknown = {"type": "float", "text": "nan"}
+    return _record("guard", {"margin": 0.0, "evidence": 2.0, "gain": unknown, "error": unknown})
 
 
 #: By the version that each step reads.

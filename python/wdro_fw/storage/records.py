@@ -179,7 +179,7 @@ class Size(FieldType):
         place.bind(self.dimension, value)
 
 
-def _check_array(value: Any, dtype: Any, dimensions: tuple[str, ...], place: Place) -> None:
+def check_array(value: Any, dtype: Any, dimensions: tuple[str, ...], place: Place) -> None:
     place.require(isinstance(value, np.ndarray), "be an array")
     if dtype is not None:
         place.require(value.dtype == dtype, f"hold {np.dtype(dtype)}, not {value.dtype}")
@@ -198,7 +198,7 @@ class Floats(FieldType):
         self.dimensions, self.low, self.finite = dimensions, low, finite
 
     def check(self, value: Any, place: Place) -> None:
-        _check_array(value, np.float64, self.dimensions, place)
+        check_array(value, np.float64, self.dimensions, place)
         place.require(not self.finite or np.isfinite(value).all(), "be finite")
         place.require(not (value < self.low).any(), f"hold nothing below {self.low:g}")
 
@@ -211,7 +211,7 @@ class Indices(FieldType):
     into: str
 
     def check(self, value: Any, place: Place) -> None:
-        _check_array(value, np.int64, (self.dimension,), place)
+        check_array(value, np.int64, (self.dimension,), place)
         size = place.sizes[self.into]
         place.require(((value >= 0) & (value < size)).all(), f"index the {size:,} {self.into}")
 
@@ -221,7 +221,7 @@ class Flags(FieldType):
     dimension: str
 
     def check(self, value: Any, place: Place) -> None:
-        _check_array(value, np.bool_, (self.dimension,), place)
+        check_array(value, np.bool_, (self.dimension,), place)
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,7 @@ class Labels(FieldType):
     dimension: str
 
     def check(self, value: Any, place: Place) -> None:
-        _check_array(value, None, (self.dimension,), place)
+        check_array(value, None, (self.dimension,), place)
         labels = value.tolist()
         is_clean = all(_is_label(label) and label == label for label in labels)
         place.require(is_clean and len(set(labels)) == len(labels), "hold distinct labels")

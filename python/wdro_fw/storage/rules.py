@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.storage.records import FINITE, FieldType, Floats, One, Place, Record
+from wdro_fw.storage.records import (
+    AMOUNT,
+    FINITE,
+    FieldType,
+    Floats,
+    Named,
+    One,
+    Place,
+    Record,
+    check_array,
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,24 @@ class PerScore(FieldType):
             is_array = self.dimensions or isinstance(value, np.ndarray)
             (Floats(*self.dimensions) if is_array else FINITE).check(value, place)
             place.bind("scores", 1)
+
+
+@dataclass(frozen=True)
+class Counts(FieldType):
+    """Whole numbers from 0, whose upper limit their owner checks."""
+
+    dimension: str
+
+    def check(self, value: Any, place: Place) -> None:
+        check_array(value, np.int64, (self.dimension,), place)
+        place.require((value >= 0).all(), "hold nothing below 0")
+
+
+class NamedAmounts(Named):
+    def check(self, value: Any, place: Place) -> None:
+        super().check(value, place)
+        for name, amount in value.items():
+            AMOUNT.check(amount, place.at(f"[{name!r}]"))
 
 
 def encoding(record: Record, place: Place) -> None:
@@ -126,6 +154,10 @@ def spread(record: Record, place: Place) -> None:
 
 def knn(fit: Record, place: Place) -> None:
     column_names(fit, place)
+    basis = fit["regressor"]["fit"]["basis"]
+    products = [] if basis is None else basis["products"]
+    place.bind("coordinates", place.sizes["features"] + len(products))
+    place.require(all(item["left"].size == 1 for item in products), "have products of numbers")
     place.require(1 <= fit["n_neighbors"] <= place.sizes["rows"], "have from 1 to all rows as K")
 
 
@@ -148,6 +180,47 @@ def prescriber(fit: Record, place: Place) -> None:
         if outcome["model"].name == "knn":
             sizes.add(len(outcome["model"]["fit"]["training_rows"]["responses"]))
         place.require(len(sizes) == 1, "agree on the number of rows of each action")
+
+
+def trend(record: Record, place: Place) -> None:
+    place.bind("actions", 1)
+
+
+def scaling(record: Record, place: Place) -> None:
+    place.require((record["units"] > 0).all(), "have units above 0")
+    place.require((record["low"] <= record["high"]).all(), "have each low at most its high")
+
+
+def terms(record: Record, place: Place) -> None:
+    place.require((record["low"] < record["high"]).all(), "have each low below its high")
+
+
+def tree(record: Record, place: Place) -> None:
+    """This order is what makes a descent end."""
+    own, children = np.arange(place.sizes["nodes"]), np.array([record["left"], record["right"]])
+    is_sound = (children == own).all(axis=0) | (children > own).all(axis=0)
+    place.require(own.size and is_sound.all(), "have a root, and each child after its parent")
+
+
+def _check_tree(record: Record, n_inputs: int, outputs: tuple[int, ...], place: Place) -> None:
+    place.require((record["feature"] < n_inputs).all(), f"split on its {n_inputs:,} inputs")
+    place.require(record["values"].shape[1] in outputs, "have a value for each action")
+
+
+def fold_model(record: Record, place: Place) -> None:
+    actions = place.sizes["actions"]
+    for item in record["trees"]:
+        _check_tree(item, place.sizes["features"] + 1 + actions, (1, actions), place)
+
+
+def pooled_model(record: Record, place: Place) -> None:
+    place.require(place.sizes["folds"] > 1, "have two folds or more")
+    place.require(record["lowest"] <= record["highest"], "have its lowest at most its highest")
+
+
+def policy_tree(fit: Record, place: Place) -> None:
+    column_names(fit, place)
+    _check_tree(fit["tree"], place.sizes["features"], (place.sizes["actions"],), place)
 
 
 def portfolio(fit: Record, place: Place) -> None:

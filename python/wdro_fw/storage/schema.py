@@ -74,13 +74,21 @@ ESTIMATORS = {
     ),
     "knn": Layout(
         _estimator(
-            "knn_fit", "n_neighbors", "loss", "ambiguity", "radius", "categorical", "n_threads"
+            "knn_fit",
+            *("n_neighbors", "smooth", "loss", "ambiguity", "radius", "categorical", "n_threads"),
         )
     ),
     "prescriber": Layout(
         _estimator(
             "prescriber_fit",
-            *("goal", "outcome_model", "guard", "xi", "categorical", "n_threads", "n_jobs"),
+            *("goal", "outcome_model", "costs", "guard", "xi"),
+            *("categorical", "n_threads", "n_jobs"),
+        )
+    ),
+    "policy_tree": Layout(
+        _estimator(
+            "policy_tree_fit",
+            *("goal", "max_depth", "costs", "min_samples_leaf", "categorical", "n_threads"),
         )
     ),
     "portfolio": Layout(
@@ -154,7 +162,11 @@ DECISION_FIT: Fields = {
     "items": One("items", sharing=("items",)),
     "solution": One("decision_solution", sharing=("values",)),
 }
-OUTCOME_MODEL = Fitted("knn", "regressor", "grouped_regressor", "detector", sharing=FEATURES)
+OUTCOME_MODEL = Fitted(
+    *("knn", "regressor", "grouped_regressor", "classifier", "grouped_classifier", "detector"),
+    sharing=FEATURES,
+)
+BY_ACTION = ("features", "actions")
 
 FITS = {
     "regressor_fit": Layout(REGRESSOR_FIT, rules.regressor),
@@ -176,7 +188,8 @@ FITS = {
         {
             **INPUT_FIT,
             "regressor": Fitted("regressor", sharing=FEATURES),
-            "training_rows": One("training_rows", sharing=("rows", "features")),
+            "training_rows": One("training_rows", sharing=("rows", "coordinates")),
+            "trend": Maybe(One("trend", sharing=("rows", "features"))),
             "n_neighbors": COUNT,
             "noise": AMOUNT,
         },
@@ -189,12 +202,27 @@ FITS = {
             "action_of_row": Indices("rows", into="actions"),
             "outcomes": ListOf("actions", One("outcome_model", sharing=FEATURES)),
             "recipients": ListOf("actions", One("recipients", sharing=FEATURES)),
+            "pooled": Maybe(One("pooled_model", sharing=BY_ACTION)),
+            "model_errors": rules.NamedAmounts(),
+            "guard": One("guard"),
+            "is_randomized": FLAG,
+            "costs": ListOf("actions", FINITE),
             "adjusted_means": Floats("actions"),
             "best_action": LABEL,
             "least_errors": Floats("actions", low=0),
             "xi": AMOUNT,
         },
         rules.prescriber,
+    ),
+    "policy_tree_fit": Layout(
+        {
+            **INPUT_FIT,
+            "actions": Labels("actions"),
+            "costs": ListOf("actions", FINITE),
+            "tree": One("tree", sharing=("nodes",)),
+            "node_rows": Floats("nodes", low=0),
+        },
+        rules.policy_tree,
     ),
     "portfolio_fit": Layout(DECISION_FIT | {"weights": Floats("items")}, rules.portfolio),
     "newsvendor_fit": Layout(DECISION_FIT | {"quantities": Floats("items")}, rules.newsvendor),
@@ -299,10 +327,10 @@ PIECES = {
     ),
     "training_rows": Layout(
         {
-            "points": Floats("points", "features"),
+            "points": Floats("points", "coordinates"),
             "point_of_row": Indices("rows", into="points"),
             "responses": Floats("rows"),
-            "metric": Floats("features", low=0),
+            "metric": Floats("coordinates", low=0),
         },
         rules.training_rows,
     ),
@@ -310,6 +338,62 @@ PIECES = {
         {"model": OUTCOME_MODEL, "noise": AMOUNT, "refits": ListOf("refits", OUTCOME_MODEL)},
         rules.outcome_model,
     ),
+    "trend": Layout(
+        {
+            "scaling": One("scaling", sharing=FEATURES),
+            "surface": One("surface", sharing=BY_ACTION),
+            "at_rows": Floats("rows"),
+            "error": AMOUNT,
+        },
+        rules.trend,
+    ),
+    "scaling": Layout(
+        dict.fromkeys(("low", "high", "center", "units"), Floats("features")), rules.scaling
+    ),
+    "terms": Layout(
+        {
+            "first": Indices("terms", into="features"),
+            "second": Indices("terms", into="features"),
+            "is_product": Flags("terms"),
+            "low": Floats("terms", finite=False),
+            "high": Floats("terms", finite=False),
+        },
+        rules.terms,
+    ),
+    "surface": Layout(
+        {
+            "terms": One("terms", sharing=("features", "terms")),
+            "coefficients": Floats("terms", "actions"),
+            "intercept": Floats("actions"),
+        }
+    ),
+    "tree": Layout(
+        {
+            "threshold": Floats("nodes"),
+            "feature": rules.Counts("nodes"),
+            "left": Indices("nodes", into="nodes"),
+            "right": Indices("nodes", into="nodes"),
+            "values": Floats("nodes", "outputs"),
+        },
+        rules.tree,
+    ),
+    "fold_model": Layout(
+        {"surface": One("surface", sharing=BY_ACTION), "trees": ListOf("trees", One("tree"))},
+        rules.fold_model,
+    ),
+    "pooled_model": Layout(
+        {
+            "scaling": One("scaling", sharing=FEATURES),
+            "folds": ListOf("folds", One("fold_model", sharing=BY_ACTION)),
+            "center": FINITE,
+            "unit": UNIT,
+            "lowest": FINITE,
+            "highest": FINITE,
+            "usual_errors": Floats("actions", low=0),
+        },
+        rules.pooled_model,
+    ),
+    "guard": Layout({"margin": AMOUNT, "evidence": AMOUNT, "gain": NUMBER, "error": NUMBER}),
     "recipients": Layout(
         {
             "rows": Floats("rows", "features"),

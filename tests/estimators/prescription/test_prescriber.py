@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from policy_coverage import expected_costs, one_run, records
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import KFold, ShuffleSplit
 from sklearn.tree import DecisionTreeRegressor
@@ -9,7 +10,6 @@ from sklearn.tree import DecisionTreeRegressor
 import wdro_fw as wdro
 from compare import assert_allclose, assert_array_equal
 from example_tables import real
-from policy_coverage import expected_costs, one_run, records
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
 

@@ -48,27 +48,34 @@ def check_action_is_hidden(X: Array, codes: IndexArray, names: list[str] | None)
             )
 
 
-def current_positions(current: Any, actions: Any, n_rows: int) -> IndexArray:
-    """The position of each patient's current therapy, or -1 where there is none."""
+def action_positions(name: str, given: Any, actions: Any, n_rows: int) -> IndexArray:
+    """The position of each patient's action, such as the current therapy, or -1 for none."""
     positions = np.full(n_rows, -1)
-    if current is None:
+    if given is None:
         return positions
-    current = unmasked(current, as_objects=True)
-    current = [current] * n_rows if np.ndim(current) == 0 else current
-    if np.shape(current) != (n_rows,):
-        raise ValueError(f"current must hold one action for each of the {n_rows} patients.")
-    is_given = ~empty_rows(current if hasattr(current, "dtype") else np.array(current, object))
+    given = unmasked(given, as_objects=True)
+    given = [given] * n_rows if np.ndim(given) == 0 else given
+    if np.shape(given) != (n_rows,):
+        raise ValueError(f"{name} must hold one action for each of the {n_rows} patients.")
+    is_given = ~empty_rows(given if hasattr(given, "dtype") else np.array(given, object))
     if is_given.any():
-        given = np.asarray(current, actions.dtype if actions.dtype.kind in "mM" else object)[
-            is_given
-        ]
-        labels = listed(check_labels(given, given.size, actions, "current"))
+        given = np.asarray(given, actions.dtype if actions.dtype.kind in "mM" else object)[is_given]
+        labels = listed(check_labels(given, given.size, actions, name))
         known = {label: k for k, label in enumerate(listed(actions))}
         if unknown := sorted(set(labels) - set(known), key=str):
             raise ValueError(
-                f"current has {some_of(unknown)}, but the actions are {some_of(list(known))}."
+                f"{name} has {some_of(unknown)}, but the actions are {some_of(list(known))}."
             )
         positions[is_given] = [known[label] for label in labels]
+    return positions
+
+
+def rule_positions(name: str, rule: Any, actions: Any, n_rows: int) -> IndexArray:
+    positions = action_positions(name, rule, actions, n_rows)
+    if (positions < 0).any():
+        raise ValueError(
+            f"{name} gives no action for row {positions.argmin()}. A rule needs one for every row."
+        )
     return positions
 
 
@@ -93,17 +100,30 @@ def by_action(name: str, given: Any, actions: Any, default: Any = None) -> Any:
         given = given.to_dict()
     if not isinstance(given, Mapping):
         return as_array(given)
+    found = one_per_action(name, given, actions, complete=default is None)
+    columns = (unmasked(found[k]) if k in found else default for k in range(len(actions)))
+    return np.stack(np.broadcast_arrays(*columns), axis=-1)
+
+
+def one_per_action(name: str, given: Any, actions: Any, complete: bool = False) -> dict[int, Any]:
+    """The entries of a mapping or a Series that is keyed by action, by the action's position."""
+    if given is None:
+        return {}
     labels = listed(actions)
-    spelt = {plain_text(str(label)): label for label in labels}
-    found = {
-        key if key in labels else spelt.get(plain_text(str(key))): unmasked(values)
-        for key, values in given.items()
-    }
-    if None in found or (default is None and len(found) < len(labels)):
+    if not (isinstance(given, Mapping) or nw.dependencies.is_pandas_series(given)):
         raise ValueError(
-            f"{name} has {some_of(list(given))}, but the actions are {some_of(labels)}."
+            f"{name} must map actions to numbers, such as {{{labels[-1]!r}: 0.3}}; got {given!r}."
         )
-    return np.stack(np.broadcast_arrays(*(found.get(label, default) for label in labels)), axis=-1)
+    spelt = {plain_text(str(label)): k for k, label in enumerate(labels)}
+    found = {
+        labels.index(key) if key in labels else spelt.get(plain_text(str(key)), -1): value
+        for key, value in given.items()
+    }
+    if -1 in found or (complete and len(found) < len(labels)):
+        raise ValueError(
+            f"{name} has {some_of(list(given.keys()))}, but the actions are {some_of(labels)}."
+        )
+    return found
 
 
 def allowed_mask(allowed: Any, actions: Any, n_rows: int) -> Mask:

@@ -1,196 +1,122 @@
 """The value of a policy, estimated on patients that it was not fitted on."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.special import ndtri
 from sklearn.base import clone
 
-from wdro_fw.data.arrays import Array, IndexArray, Mask
-from wdro_fw.data.checks import check_floats, check_number
+from wdro_fw.data.arrays import IndexArray
+from wdro_fw.data.checks import check_number, some_of
 from wdro_fw.data.labels import listed
-from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.row_order import check_rows
-from wdro_fw.estimators.folds import folds_of
-from wdro_fw.estimators.prescription.actions import (
-    allowed_mask,
-    by_action,
-    by_patient,
-    check_action_is_hidden,
-    current_positions,
-    find_actions,
-)
-from wdro_fw.estimators.prescription.adjustment import (
-    LEAST_PROPENSITY,
-    Adjustment,
-    doubly_robust_scores,
-)
-from wdro_fw.estimators.prescription.outcomes import for_columns
-from wdro_fw.estimators.prescription.prescriber import Prescriber
+from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.prescription.actions import FEWEST_ROWS, by_patient, rule_positions
+from wdro_fw.estimators.prescription.adjustment import adjust
+from wdro_fw.estimators.prescription.balance import balance_of, effective_sizes
+from wdro_fw.estimators.prescription.base import Choices, Limits, Policy, cost_sign
+from wdro_fw.estimators.prescription.capacity import action_costs
+from wdro_fw.estimators.prescription.outcomes import check_outcome_model, for_columns
+from wdro_fw.estimators.prescription.policy_tree import PolicyTree
+from wdro_fw.estimators.prescription.records import FOLDS, Records
+from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, HeldOut, PolicyEvaluation
+from wdro_fw.estimators.tabular import Features
 from wdro_fw.exceptions import OverlapWarning
-
-# An action is rare for a patient below this share of an even split among the actions.
-RARE = 0.1
-MOST_RARE_SHARE = 0.05
-
-
-class Estimate(NamedTuple):
-    """`poor_overlap` is the share of patients for whom the rule's action was rarely given."""
-
-    value: float
-    standard_error: float
-    interval: tuple[float, float]
-    poor_overlap: float = 0.0
-
-
-@dataclass(frozen=True, repr=False)
-class PolicyEvaluation:
-    """Mean outcomes, had each rule been followed. Printing it gives a table.
-
-    Attributes
-    ----------
-    policy, randomized : the deterministic and the softmax policy.
-    actions : each single action, given to everyone.
-    observed : the practice in the records.
-    best_action : the single action with the best estimate.
-    difference : the policy less that action, with the error of a paired comparison.
-    """
-
-    goal: str
-    confidence: float
-    policy: Estimate
-    randomized: Estimate
-    actions: dict[Any, Estimate]
-    observed: Estimate
-    best_action: Any
-    difference: Estimate
-
-    def rows(self) -> list[tuple[str, Estimate]]:
-        return [
-            ("policy", self.policy),
-            ("randomised policy", self.randomized),
-            *((f"always {label}", estimate) for label, estimate in self.actions.items()),
-            ("observed practice", self.observed),
-        ]
-
-    def __repr__(self) -> str:
-        rows = [*self.rows(), (f"policy less always {self.best_action}", self.difference)]
-        width = max(len(name) for name, _ in rows)
-        lines = [
-            f"Mean outcome; {'lower' if self.goal == 'minimize' else 'higher'} is better.",
-            f"{'':{width}} {'value':>10} {'s.e.':>9} {f'{self.confidence:.0%} interval':>22}",
-        ]
-        for name, (value, error, (low, high), rare) in rows:
-            note = f"  poor overlap for {rare:.0%}" if rare > MOST_RARE_SHARE else ""
-            interval = f"{low:.4g} to {high:.4g}"
-            lines.append(f"{name:{width}} {value:10.4g} {error:9.2g} {interval:>22}{note}")
-        return "\n".join(lines)
-
-
-@dataclass(frozen=True)
-class _Records:
-    X: Array
-    y: Array
-    actions: Any
-    codes: IndexArray
-    current: IndexArray
-    allowed: Mask
+from wdro_fw.modelling.cross_validation import Split
 
 
 def evaluate_policy(
-    prescriber: Prescriber,
+    prescriber: Any,
     X: Any,
     y: Any,
     action: Any,
     propensity: Any = None,
     *,
+    groups: Any = None,
+    goal: str | None = None,
+    costs: Any = None,
     current: Any = None,
     allowed: Any = None,
+    capacity: Any = None,
     outcome_model: Any = None,
-    cv: Any = 5,
+    cv: Any = FOLDS,
     confidence: float = 0.95,
     n_jobs: int | None = None,
 ) -> PolicyEvaluation:
-    """The cross-fitted, doubly robust value of a prescriber's policy.
-
-    Copies of the prescriber are fitted on each fold's other rows; the one passed is not changed.
+    """The cross-fitted, doubly robust value of a policy.
 
     Parameters
     ----------
+    prescriber : a `Prescriber` or a `PolicyTree`, of which copies are fitted on each fold's other
+        rows. Or a fixed rule that was not learnt from these rows, such as a guideline: a function
+        from X to each row's action, or those actions themselves.
     propensity : how likely each action was. If known: one number for equal arms, a mapping from
         actions, a matrix in the order of the sorted actions, or each row's probability of the
-        action that it got. Otherwise a scikit-learn classifier, or None for an additive logistic
-        model.
-    current, allowed : as for `Prescriber.recommend`.
-    outcome_model : a scikit-learn regressor for the evaluation, apart from the prescriber's own. By
-        default an additive piecewise-linear ridge regression.
-    cv : a number of folds, or a splitter or list of splits that holds out every row once. For folds
-        by site, pass `list(GroupKFold().split(X, groups=site))`.
+        action that it got. Otherwise a scikit-learn classifier, or None to have a model chosen.
+    groups : each row's patient or site. A group is held out whole, and counts as one unit in the
+        standard errors.
+    goal, costs : for a fixed rule, as for `Prescriber`. An estimator brings its own.
+    current, allowed, capacity : for an estimator, as for `Prescriber.recommend`.
+    outcome_model : a scikit-learn model for the evaluation, apart from the prescriber's own, or
+        None to have one chosen.
+    cv : a number of folds, or a splitter or list of splits that holds out every row once.
     """
-    if not isinstance(prescriber, Prescriber):
-        raise ValueError(f"prescriber must be a Prescriber; got a {type(prescriber).__name__}.")
-    confidence, sign = check_number("confidence", confidence, 0, 1, "()"), prescriber._sign
-    per_row = {"X": X, "y": y, "action": action, "current": current}
-    features, y = prescriber._read_cases(X, y)
-    actions, codes = find_actions(action, y.size, fewest=6)
+    confidence = check_number("confidence", confidence, 0, 1, "()")
+    if is_learnt := isinstance(prescriber, Policy):
+        _refuse("An estimator brings its own", goal=goal, costs=costs)
+        goal, costs = prescriber.goal, prescriber.costs
+    elif hasattr(prescriber, "fit") or isinstance(prescriber, type):
+        raise ValueError(
+            "prescriber must be a Prescriber, a PolicyTree, a function of X, or each row's action; "
+            f"got a {type(prescriber).__name__}."
+        )
+    else:
+        _refuse("A fixed rule takes no", current=current, allowed=allowed, capacity=capacity)
+    if costs is not None and goal is None:
+        raise ValueError('With costs, say which way they count: goal="minimize" or "maximize".')
+    sign = cost_sign(goal) if is_learnt or goal is not None else 1
+
+    reader = prescriber if is_learnt else PolicyTree("minimize")
+    features, records = Records.read(reader, X, y, action, propensity, groups, 2 * FEWEST_ROWS)
+    actions, codes, n_rows = records.actions, records.codes, records.y.size
+    limits = Limits.read(X, n_rows, actions, current, allowed, capacity)
+    if not is_learnt:
+        prescriber = prescriber(X) if callable(prescriber) else prescriber
+    per_row = {"X": X, "y": y, "action": action, "groups": groups, "current": current}
     per_row |= by_patient("propensity", propensity, actions)
-    check_rows(**per_row, **by_patient("allowed", allowed, actions))
-    records = _Records(
-        as_dense(features.matrix),
-        y,
-        actions,
-        codes,
-        current_positions(current, actions, y.size),
-        allowed_mask(allowed, actions, y.size),
-    )
-    check_action_is_hidden(records.X, codes, features.names)
-    is_estimated = propensity is None or hasattr(propensity, "fit")
-    known = None if is_estimated else _known_propensities(propensity, actions, codes)
-    splits = folds_of(cv, y.size, codes, None, stratify=True)
-    order = np.concatenate([test for _, test in splits])
-    if not np.array_equal(np.sort(order), np.arange(y.size)):
-        raise ValueError("cv must hold out every row exactly once.")
+    check_rows(**per_row, **by_patient("allowed", allowed, actions), rule=prescriber)
+    if outcome_model is not None:
+        check_outcome_model(outcome_model, records.y)
+    splits, prices = records.splits(cv), action_costs(costs, actions)
+    _check_folds(records, splits)
 
-    own_model, outcome_model, propensity = (
-        for_columns(model, features.names)
-        for model in (prescriber.outcome_model, outcome_model, propensity)
-    )
-    template = clone(prescriber).set_params(categorical=None, outcome_model=own_model)
-    folds = Parallel(n_jobs)(
-        delayed(_fold)(template, records, train, test, outcome_model, propensity, is_estimated)
-        for train, test in splits
-    )
-    chosen, randomized, expected, estimated = (
-        np.concatenate(parts)[order.argsort()] for parts in zip(*folds, strict=True)
-    )
-    chances = estimated if known is None else known
-    received = chances[np.arange(y.size), codes]
-    if is_estimated:
-        received = np.maximum(received, LEAST_PROPENSITY / len(actions))
-    scores = doubly_robust_scores(y, codes, expected, received)
-    is_rare = chances < RARE / len(actions)
+    fold = np.zeros(n_rows, np.intp)
+    if is_learnt:
+        choices = _held_out_choices(prescriber, features, records, limits, splits, n_jobs)
+        for k, (_, test) in enumerate(splits):
+            fold[test] = k
+    else:
+        choices = _fixed_choices(rule_positions("The rule", prescriber, actions, n_rows), actions)
+    adjusted = adjust(records, splits, for_columns(outcome_model, features.names))
 
-    def of_values(values: Array, rare: float = 0.0) -> Estimate:
-        mean, error = float(values.mean()), float(values.std(ddof=1) / np.sqrt(values.size))
-        reach = float(ndtri((1 + confidence) / 2)) * error
-        return Estimate(mean, error, (mean - reach, mean + reach), rare)
-
-    def of_rule(rule: Array) -> Estimate:
-        return of_values((rule * scores).sum(axis=1), float((rule * is_rare).sum(axis=1).mean()))
-
-    best = int((sign * scores.mean(axis=0)).argmin())
+    labels, names = listed(actions), Layout(records.X.shape[1], features.encoding).feature_names
+    observed = records.y + sign * prices[codes]
     result = PolicyEvaluation(
-        prescriber.goal,
+        goal,
         confidence,
-        of_rule(chosen),
-        of_rule(randomized),
-        dict(zip(listed(actions), map(of_rule, np.eye(len(actions))), strict=True)),
-        of_values(y),
-        listed(actions)[best],
-        of_values((chosen * scores).sum(axis=1) - scores[:, best]),
+        adjusted.scores + sign * prices,
+        dict(zip(names, balance_of(records.X, codes, adjusted.weights), strict=True)),
+        dict(zip(labels, effective_sizes(codes, adjusted.weights), strict=True)),
+        dict(zip(labels, prices.tolist(), strict=True)),
+        {
+            "outcome": adjusted.pooled.name if adjusted.pooled else type(outcome_model).__name__,
+            "propensity": adjusted.propensity_model,
+        },
+        HeldOut(
+            actions, observed, choices, limits, adjusted.is_rare, fold, records.groups, _index(X, y)
+        ),
     )
     if poor := [name for name, row in result.rows() if row.poor_overlap > MOST_RARE_SHARE]:
         warnings.warn(
@@ -203,68 +129,54 @@ def evaluate_policy(
     return result
 
 
-def _fold(
-    template: Prescriber,
-    records: _Records,
-    train: IndexArray,
-    test: IndexArray,
-    outcome_model: Any,
-    classifier: Any,
-    is_estimated: bool,
-) -> tuple[Array, ...]:
-    """For the held-out rows: both policies, the expected outcomes, and estimated propensities."""
-    X, y, codes, actions = records.X[train], records.y[train], records.codes[train], records.actions
-    if np.unique(codes).size < len(actions):
-        raise ValueError("cv gave a fold whose training rows lack one of the actions.")
-    fitted, held_out = clone(template).fit(X, y, actions[codes]), records.X[test]
-    current = np.fromiter([*listed(actions), None], object)[records.current[test]]
-    fitted._warns_of_overlap = False  # the evaluation reports on overlap itself
-    advice = fitted.recommend(held_out, current=current, allowed=records.allowed[test])
-    models = Adjustment(X, y, codes, template.n_threads)
-    return (
-        1.0 * (advice.action[:, None] == actions),
-        advice.probabilities,
-        models.outcomes(held_out, outcome_model),
-        models.propensities(held_out, classifier) if is_estimated else np.zeros(test.size),
-    )
+def _refuse(reason: str, **arguments: Any) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise ValueError(f"{reason} {' or '.join(given)}: leave that out of evaluate_policy.")
 
 
-def _known_propensities(given: Any, actions: Any, codes: IndexArray) -> Array:
-    shape = (codes.size, len(actions))
-    values = by_action("propensity", given, actions)
-    values = check_floats("propensity", values, values.ndim)
-    is_received = codes[:, None] == np.arange(len(actions))
-    is_per_row = values.shape == shape[:1]
-    if is_per_row:
-        # The other actions' chances are unknown, and matter only for the report on overlap.
-        values = np.where(is_received, values[:, None], (1 - values[:, None]) / (len(actions) - 1))
-    if values.shape not in (shape, shape[1:], ()):
-        raise ValueError(
-            f"propensity has the shape {values.shape}; it must be {shape} or {shape[:1]}."
-        )
-    values = np.broadcast_to(values, shape)
-    is_valid = (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=0.02)
-    if not (is_valid and (values[is_received] > 0).all()):
-        raise ValueError(
-            "propensity must hold probabilities that sum to 1 over the actions, and are positive "
-            "for the action that each row received."
-        )
-    if is_per_row and len(actions) == 2:
-        _check_is_of_received(values[is_received], is_received, actions)
-    return values
+def _index(X: Any, y: Any) -> Any:
+    """The rows' labels, with none of their cells."""
+    if nw.dependencies.is_pandas_dataframe(X):
+        return X.index.to_series()
+    return y.index.to_series() if nw.dependencies.is_pandas_series(y) else None
 
 
-def _check_is_of_received(given: Array, is_received: Mask, actions: Any) -> None:
-    """A propensity score is P(treated), which for the untreated is the chance of the other action.
-
-    Weighted by their true chances, the recipients of an action add up to all the patients.
-    """
-    for column, other in zip(is_received.T, actions[::-1].tolist(), strict=True):
-        as_given, flipped = column / given, column / np.maximum(1 - given, 1e-12)
-        miss, noise = abs(as_given.mean() - 1), as_given.std() / np.sqrt(given.size)
-        if miss > max(4 * noise, 0.05, abs(flipped.mean() - 1)):
+def _check_folds(records: Records, splits: list[Split]) -> None:
+    for train, _ in splits:
+        counts = np.bincount(records.codes[train], minlength=len(records.actions))
+        if (is_lacking := counts < FEWEST_ROWS).any():
             raise ValueError(
-                "propensity must hold each row's probability of the action that it got, but looks "
-                f"like the probability p of {other!r} in every row. Pass a mapping from each "
-                "action to its probabilities: p and 1 - p."
+                f"cv gave a fold whose training rows lack one of the actions, or have under "
+                f"{FEWEST_ROWS} rows of it: {some_of(records.actions[is_lacking].tolist())}. With "
+                "groups, each action must occur in several groups."
             )
+
+
+def _fixed_choices(chosen: IndexArray, actions: Any) -> Choices:
+    """The rule's next best is the action that it gives most often."""
+    is_chosen = np.eye(len(actions))[chosen]
+    return Choices(chosen, is_chosen, -is_chosen - is_chosen.mean(axis=0) / 2)
+
+
+def _held_out_choices(
+    template: Policy,
+    features: Features,
+    records: Records,
+    limits: Limits,
+    splits: list[Split],
+    n_jobs: int | None,
+) -> Choices:
+    names = Features(records.X[:0], features.encoding)
+    folds = Parallel(n_jobs)(
+        delayed(_fold)(
+            template, names, records.only(np.sort(train)), records.X[test], limits.only(test)
+        )
+        for train, test in splits
+    )
+    order = np.concatenate([test for _, test in splits]).argsort()
+    parts = zip(*(vars(choices).values() for choices in folds), strict=True)
+    return Choices(*(np.concatenate(part)[order] for part in parts))
+
+
+def _fold(template: Policy, names: Features, records: Records, new: Any, limits: Limits) -> Choices:
+    return clone(template)._fit(names, records)._choose(new, limits)

@@ -1,45 +1,60 @@
-"""Nearest neighbours in the metric of a robust linear fit."""
+"""Nearest neighbours in the metric of a robust additive fit."""
 
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw._native import core
 from wdro_fw.ambiguity.column_order import in_column_order
-from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.checks import check_count
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_count, check_flag
 from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.matrix import as_dense
+from wdro_fw.estimators.linear.additive.ball import takes_basis
+from wdro_fw.estimators.linear.additive.blas import one_blas_thread
 from wdro_fw.estimators.linear.regression import DRORegressor
+from wdro_fw.estimators.prescription.learning.scaling import Scaling, shuffled_rows
+from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
+from wdro_fw.estimators.prescription.learning.terms import clear_products
+from wdro_fw.estimators.prescription.reference import Neighbors, Reference
 from wdro_fw.estimators.tabular import TabularRegressor
 
 MOST_NEIGHBORS_TRIED = 1000
-MOST_LEFT_OUT = 5000
+MOST_TREND_ROWS = 50_000
 # The variance among the neighbours is blended with the overall one, as if that were this many more.
 PRIOR_NEIGHBORS = 10
+# Where the neighbours predict better than the trend, it misses a shape and the bias that goes with
+# it. This share of the difference in squared error stands in for that bias.
+MISSED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Neighbors:
-    """The training rows behind one prediction, nearest first. It is `weights @ outcomes`."""
+class Trend:
+    """A least-squares model of y less its median. Its neighbours' mean shows the smoothing bias.
 
-    rows: IndexArray
-    distances: Array
-    weights: Array
-    outcomes: Array
+    `at_rows` holds its value at each training row, and `error` its own standard error.
+    """
+
+    scaling: Scaling
+    surface: Surface
+    at_rows: Array
+    error: float
 
 
 class DROKNNRegressor(TabularRegressor):
-    """The mean response of the K nearest rows, where each column counts by its robust coefficient.
+    """The mean response of the K nearest rows, where each column counts by its robust effect.
 
-    The squared distance is sum_j coef_j^2 (x_j - q_j)^2. Rows tied at the K-th distance share what
-    is left of the weight, so the order of the rows never matters. The model holds those rows.
+    With a robust fit sum_j f_j(x_j), the squared distance is sum_j (f_j(x_j) - f_j(q_j))^2. For a
+    straight line that is coef_j^2 (x_j - q_j)^2. Rows tied at the K-th distance share what is left
+    of the weight, so the order of the rows never matters. The model holds those rows.
 
     Parameters
     ----------
     n_neighbors : K, which is capped at the number of rows. "auto" takes the K with the least
         squared error when one row at a time is left out.
+    smooth : True lets the fit have curves, and products of two columns, where the data show them.
+        False keeps it straight, as Chen and Paschalidis do. None is True, except with a support or
+        a norm that curves cannot take, and in a `Prescriber` without the guard.
     The others are those of `DRORegressor`. The squared loss at radius 0 gives least squares.
 
     Attributes
@@ -53,6 +68,7 @@ class DROKNNRegressor(TabularRegressor):
         self,
         n_neighbors: int | str = "auto",
         *,
+        smooth: bool | None = None,
         loss: Any = "absolute",
         ambiguity: Any = "wasserstein",
         radius: float | str = "auto",
@@ -60,6 +76,7 @@ class DROKNNRegressor(TabularRegressor):
         n_threads: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
+        self.smooth = smooth
         self.loss = loss
         self.ambiguity = ambiguity
         self.radius = radius
@@ -67,6 +84,10 @@ class DROKNNRegressor(TabularRegressor):
         self.n_threads = n_threads
 
     def fit(self, X: Any, y: Any) -> Self:
+        return self._fit(X, y, advise=True)
+
+    @one_blas_thread()
+    def _fit(self, X: Any, y: Any, advise: bool) -> Self:
         features, y = self._read_cases(X, y)
         if isinstance(self.n_neighbors, str) and self.n_neighbors == "auto":
             most = max(min(y.size - 1, MOST_NEIGHBORS_TRIED), 1)
@@ -74,86 +95,87 @@ class DROKNNRegressor(TabularRegressor):
         else:
             given = check_count('n_neighbors, unless "auto",', self.n_neighbors)
             tried = np.array([min(given, y.size)])
-        ambiguity = in_column_order(self.ambiguity, features.names)
-        regressor = DRORegressor(self.loss, ambiguity, self.radius, n_threads=self.n_threads)
-        regressor.fit(features.matrix, y)
-        reference = Reference.of(as_dense(features.matrix), y, regressor.coef_**2)
+        matrix, ambiguity = (
+            as_dense(features.matrix),
+            in_column_order(self.ambiguity, features.names),
+        )
+        smooth = (
+            takes_basis(ambiguity) if self.smooth is None else check_flag("smooth", self.smooth)
+        )
+        scaling = Scaling.of(matrix)
+        Z, some = scaling(matrix), shuffled_rows(matrix, y)[:MOST_TREND_ROWS]
+
+        regressor = DRORegressor(
+            self.loss, ambiguity, self.radius, smooth=smooth, n_threads=self.n_threads
+        )
+        regressor._fit(features.matrix, y, advise=advise and not smooth)
+        if smooth:
+            pairs = clear_products(Z[some], y[some] - regressor.predict(matrix[some]))
+            # Only a model that stays constant with the products is worth a warning.
+            if pairs or (advise and not regressor.coef_.any()):
+                regressor.set_params(interactions=pairs or None)
+                regressor._fit(features.matrix, y, advise=advise)
+
+        points, metric = _coordinates(regressor, matrix)
+        reference = Reference.of(points, y, metric)
         errors = reference.left_out_errors(tried, thread_count(self.n_threads))
         best = np.flatnonzero(errors <= errors.min() * (1 + 1e-9))[-1]
+        trend = _fit_trend(scaling, Z, y - reference.center, some, errors[best])
         self._remember(features)
         self.regressor_, self.reference_ = regressor, reference
+        self.trend_: Trend | None = trend
         self.n_neighbors_, self.noise_ = int(tried[best]), float(np.sqrt(errors[best]))
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The standard error is that of the neighbours' mean. It leaves out smoothing bias."""
-        queries, k = as_dense(self._matrix(X)), self.n_neighbors_
-        averages = self.reference_.averages(queries, [k], thread_count(self.n_threads))
-        squared_weights, mean, square = averages[:, 0].T
-        predicted = mean + self.reference_.center
+        """The standard error covers the noise of the neighbours' mean and the bias of smoothing."""
+        matrix, reference, trend = as_dense(self._matrix(X)), self.reference_, self.trend_
+        y = reference.y - reference.center
+        queries, _ = _coordinates(self.regressor_, matrix)
+        summands = [y, y**2, trend.at_rows if trend else y]
+        found = reference.averages(
+            summands, queries, [self.n_neighbors_], thread_count(self.n_threads)
+        )
+        squared_weights, mean, square, smoothed = found[:, 0].T
         if not return_std:
-            return predicted
+            return mean + reference.center
         count = 1 / squared_weights
         scatter = count * np.maximum(square - mean**2, 0) + PRIOR_NEIGHBORS * self.noise_**2
-        return predicted, np.sqrt(scatter / (count - 1 + PRIOR_NEIGHBORS) / count)
+        variance = scatter / (count - 1 + PRIOR_NEIGHBORS) / count
+        if trend:  # a model saved in format 1 has none
+            bias = smoothed - trend.surface(trend.scaling.unclipped(matrix))[:, 0]
+            variance += bias**2 + trend.error**2
+        return mean + reference.center, np.sqrt(variance)
 
     def neighbors(self, X: Any) -> list[Neighbors]:
         """For each row of X, the training rows that its prediction averages."""
-        queries = as_dense(self._matrix(X))
+        matrix = as_dense(self._matrix(X))
+        queries, _ = _coordinates(self.regressor_, matrix)
         return self.reference_.neighbors(queries, self.n_neighbors_, thread_count(self.n_threads))
 
 
-@dataclass(frozen=True)
-class Reference:
-    """The training rows. Equal rows are searched as one point, so heavy ties cost nothing."""
+def _coordinates(regressor: DRORegressor, X: Array) -> tuple[Array, Array]:
+    """One for each feature and each product, and their weights in the squared distance.
 
-    points: Array
-    point_of_row: IndexArray
-    y: Array
-    metric: Array
+    A straight feature stays as it is, so that its differences lose no digits.
+    """
+    basis, coef = regressor.basis_, regressor.coef_
+    if basis is None:
+        return X, coef**2
+    wide, starts = basis.expand(X), basis.starts
+    points, metric = wide[:, starts[:-1]], coef[starts[:-1]] ** 2
+    for j in (curve.feature for curve in basis.curves):
+        pieces = slice(starts[j], starts[j + 1])
+        # Summed row by row, so that equal rows stay tied.
+        points[:, j], metric[j] = (wide[:, pieces] * coef[pieces]).sum(axis=1), 1
+    return points, metric
 
-    @classmethod
-    def of(cls, X: Array, y: Array, metric: Array) -> "Reference":
-        used = np.where(metric > 0, X, 0)
-        as_bytes = np.ascontiguousarray(used).view(f"V{8 * X.shape[1]}").ravel()
-        _, first, point_of_row = np.unique(as_bytes, return_index=True, return_inverse=True)
-        return cls(used[first], point_of_row, y.copy(), metric)
 
-    @property
-    def center(self) -> float:
-        """Sums are taken about this, so that an offset in y costs no digits."""
-        return float(np.median(self.y))
-
-    def _powers(self) -> Array:
-        return np.vander(self.y - self.center, 3, increasing=True)
-
-    def averages(self, queries: Array, ks: Any, n_threads: int, own: Any = None) -> Array:
-        """By query and K: the sum of squared weights, and the mean of y - center and its square."""
-        totals: Any = np.column_stack([np.bincount(self.point_of_row, v) for v in self._powers().T])
-        own = np.empty((0, 3)) if own is None else own
-        found = core.neighbor_averages(
-            self.points, queries, self.metric, totals, ks, own, n_threads
-        )
-        return np.asarray(found.reshape(len(queries), -1, 3))
-
-    def left_out_errors(self, ks: IndexArray, n_threads: int) -> Array:
-        """The mean squared error for each K, all from one search."""
-        if self.y.size == 1:
-            return np.zeros(1)
-        rows = np.lexsort([self.y, self.point_of_row])[:: self.y.size // MOST_LEFT_OUT + 1]
-        own, queries = self._powers()[rows], self.points[self.point_of_row[rows]]
-        means = self.averages(queries, ks.clip(max=self.y.size - 1).tolist(), n_threads, own)[
-            ..., 1
-        ]
-        return np.asarray(np.mean((means - own[:, 1:2]) ** 2, axis=0))
-
-    def neighbors(self, queries: Array, k: int, n_threads: int) -> list[Neighbors]:
-        counts = np.bincount(self.point_of_row)
-        by_point, starts = np.argsort(self.point_of_row, kind="stable"), np.cumsum(counts) - counts
-        lists = []
-        for found in core.tied_neighbors(self.points, queries, self.metric, counts, k, n_threads):
-            points = found[:, 0].astype(np.intp)
-            rows = np.concatenate([by_point[starts[p] : starts[p] + counts[p]] for p in points])
-            _, distances, weights = np.repeat(found, counts[points], axis=0).T
-            lists.append(Neighbors(rows, distances, weights, self.y[rows]))
-        return lists
+def _fit_trend(scaling: Scaling, Z: Array, y: Array, some: Any, neighbors_error: float) -> Trend:
+    unit = float(y.std()) or 1.0
+    found = fit_surfaces(Z[some], y[some] / unit, np.zeros(some.size, np.intp), 1)[-1]
+    surface = Surface(found.terms, unit * found.coef, unit * found.intercept)
+    at_rows = surface(Z)[:, 0]
+    variance, share = (y - at_rows).var(), min((len(surface.terms) + 1) / some.size, 1)
+    missed = MISSED_SHARE * max(variance - neighbors_error, 0)
+    return Trend(scaling, surface, at_rows, float(np.sqrt(share * variance + missed)))

@@ -13,15 +13,6 @@ REACH_FACTOR = 1.5
 MOST_PROBES = 2000
 
 
-def is_indicator(X: Array) -> Mask:
-    return np.asarray(((X == X.min(axis=0)) | (X == X.max(axis=0))).all(axis=0))
-
-
-def column_units(X: Array) -> Array:
-    """Each column's deviation. An indicator gets that of an even split, however rare it is."""
-    return np.where(is_indicator(X), np.ptp(X, axis=0) / 2, X.std(axis=0))
-
-
 @dataclass(frozen=True)
 class Support:
     """A patient is covered if each feature is within the recipients' range and one of them is near.

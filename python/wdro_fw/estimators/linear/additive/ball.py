@@ -36,16 +36,21 @@ def group_norm(groups: Any, weights: Any, layout: Layout) -> GroupNorm:
     return GroupNorm(wide, weights)
 
 
+def takes_basis(ambiguity: Any) -> bool:
+    if not isinstance(ambiguity, Wasserstein):
+        return True
+    norm = ambiguity.norm
+    inner = norm.norm if isinstance(norm, Weighted) else None
+    is_nested = isinstance(inner, Mahalanobis | GroupNorm | Weighted)
+    return not (is_nested or isinstance(norm, Mahalanobis)) and ambiguity.support is None
+
+
 def on_basis(ambiguity: Any, layout: Layout) -> Any:
     """The ambiguity set for a model with `smooth` or `interactions`."""
     if not isinstance(ambiguity, Wasserstein) or layout.basis is None:
         return ambiguity
     norm, basis = ambiguity.norm, layout.basis
-    inner = norm.norm if isinstance(norm, Weighted) else None
-    is_fixed = isinstance(norm, Mahalanobis) or isinstance(
-        inner, Mahalanobis | GroupNorm | Weighted
-    )
-    if is_fixed or ambiguity.support is not None:
+    if not takes_basis(ambiguity):
         raise ValueError(
             "With smooth or interactions the ball lies around the pieces of curves and the "
             "products, which a support, a Mahalanobis norm or nested norms cannot describe. Use "

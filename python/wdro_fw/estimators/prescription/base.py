@@ -1,0 +1,83 @@
+"""What the estimators that choose an action share."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.data.checks import check_choice
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.estimators.prescription.actions import action_positions, allowed_mask, by_patient
+from wdro_fw.estimators.prescription.capacity import capacity_shares
+from wdro_fw.estimators.prescription.records import Records
+from wdro_fw.estimators.tabular import Features, TabularEstimator
+
+
+def cost_sign(goal: Any) -> int:
+    """Turns outcomes into costs."""
+    return 1 if check_choice("goal", goal, ("minimize", "maximize")) == "minimize" else -1
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each patient's current action (-1 for none) and allowed ones, and each action's capacity."""
+
+    current: IndexArray
+    allowed: Mask
+    shares: Array
+
+    @classmethod
+    def read(
+        cls,
+        X: Any,
+        n_rows: int,
+        actions: Any,
+        current: Any = None,
+        allowed: Any = None,
+        capacity: Any = None,
+    ) -> "Limits":
+        check_rows(X=X, current=current, **by_patient("allowed", allowed, actions))
+        return cls(
+            action_positions("current", current, actions, n_rows),
+            allowed_mask(allowed, actions, n_rows),
+            capacity_shares(capacity, actions, n_rows),
+        )
+
+    @property
+    def may_stay(self) -> Mask:
+        return (self.current >= 0) & self.allowed[np.arange(self.current.size), self.current]
+
+    def only(self, rows: IndexArray) -> "Limits":
+        return Limits(self.current[rows], self.allowed[rows], self.shares)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The position of each patient's action, the randomised policy, and the predicted costs."""
+
+    chosen: IndexArray
+    probabilities: Array
+    cost: Array
+
+
+class Policy(TabularEstimator):
+    goal: str
+    costs: Any
+
+    def fit(
+        self, X: Any, y: Any, action: Any, propensity: Any = None, *, groups: Any = None
+    ) -> Self:
+        """Row i had the features X[i], received action[i], and had the outcome y[i].
+
+        `propensity` and `groups` are as for `evaluate_policy`.
+        """
+        cost_sign(self.goal)
+        return self._fit(*Records.read(self, X, y, action, propensity, groups))
+
+    def _fit(self, features: Features, records: Records) -> Self:
+        raise NotImplementedError
+
+    def _choose(self, matrix: Array, limits: Limits) -> Choices:
+        """For rows that are encoded already. It gives no warning."""
+        raise NotImplementedError

@@ -1,0 +1,28 @@
+"""A mean over patients, with its uncertainty."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from wdro_fw.data.arrays import Array, IndexArray
+
+
+class Estimate(NamedTuple):
+    """`poor_overlap` is the share of patients for whom the rule's action was rarely given."""
+
+    value: float
+    standard_error: float
+    interval: tuple[float, float]
+    poor_overlap: float = 0.0
+
+
+def estimate_mean(
+    values: Array, groups: IndexArray | None, confidence: float, poor_overlap: float = 0.0
+) -> Estimate:
+    """With groups, the error is the cluster-robust one, and the interval is from Student's t."""
+    mean, level = float(values.mean()), (1 + confidence) / 2
+    totals = values - mean if groups is None else np.bincount(groups, values - mean)
+    error = float(np.sqrt(totals @ totals * totals.size / (totals.size - 1)) / values.size)
+    reach = error * float(ndtri(level) if groups is None else stdtrit(totals.size - 1, level))
+    return Estimate(mean, error, (mean - reach, mean + reach), poor_overlap)

@@ -1,0 +1,123 @@
+"""Forests of scikit-learn's regression trees, kept as plain arrays so that they can be saved."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.modelling.cross_validation import Split
+
+# Trees for each fold: a few to see whether there is anything to find, and then all.
+TRIAL_TREES, ALL_TREES = 3, 12
+MOST_ROWS_PER_TREE, MOST_ROWS_FOR_LEAVES = 5000, 25_000
+# The held-out t statistics that the trial and the whole forest must reach.
+TRIAL_EVIDENCE, EVIDENCE = 1.0, 2.0
+# A leaf's mean is drawn to zero as if by this many rows.
+PRIOR_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A row at node k goes on to `left[k]` if its `feature[k]` is at most `threshold[k]`.
+
+    Children come after their parent, and a leaf is its own child.
+    """
+
+    feature: IndexArray
+    threshold: Array
+    left: IndexArray
+    right: IndexArray
+    values: Array
+
+    def __call__(self, X: Array) -> Array:
+        cells, children = X.ravel(), np.column_stack([self.left, self.right]).ravel()
+        starts, nodes = X.shape[1] * np.arange(len(X)), np.zeros(len(X), np.intp)
+        while True:
+            is_right = cells[starts + self.feature[nodes]] > self.threshold[nodes]
+            if np.array_equal(nodes, nodes := children[2 * nodes + is_right]):
+                return self.values[nodes]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Trees split `inputs`, in float32, to explain `signals`. A leaf holds the mean `residuals`.
+
+    With each row's `action`, a leaf holds how each action's mean differs from the leaf's.
+    """
+
+    inputs: Array
+    signals: Array
+    residuals: Array
+    action: IndexArray | None = None
+    n_actions: int = 1
+
+    def received(self, predicted: Array) -> Array:
+        if self.action is None:
+            return predicted
+        return np.take_along_axis(predicted, self.action[:, None], 1)
+
+
+def cross_fit_forest(
+    sample: Callable[[int, IndexArray], Sample], splits: list[Split], width: int
+) -> tuple[list[list[Tree]], Array]:
+    """Each fold's trees, whose values add up, and their predictions of the held-out rows.
+
+    `sample(fold, rows)` gives what that fold's model has left unexplained so far. There are no
+    trees unless they predict the held-out residuals beyond chance.
+    """
+    rng = np.random.default_rng(0)
+    forests: list[list[Tree]] = [[] for _ in splits]
+    total = np.zeros((sum(test.size for _, test in splits), width))
+    for count, evidence in ((TRIAL_TREES, TRIAL_EVIDENCE), (ALL_TREES, EVIDENCE)):
+        parts = []
+        for fold, (train, test) in enumerate(splits):
+            known, new = sample(fold, train[:MOST_ROWS_FOR_LEAVES]), sample(fold, test)
+            while len(forests[fold]) < count:
+                forests[fold].append(tree := _grow(known, rng))
+                total[test] += tree(new.inputs)
+            parts.append((new.received(total[test] / count), new.residuals))
+        step, statistic = held_out_step(*map(np.concatenate, zip(*parts, strict=True)))
+        if statistic <= evidence:
+            return [[] for _ in splits], 0 * total
+    factor = min(step, 1.5) / ALL_TREES
+    scaled = [[replace(tree, values=factor * tree.values) for tree in trees] for trees in forests]
+    return scaled, factor * total
+
+
+def held_out_step(change: Array, residuals: Array) -> tuple[float, float]:
+    """The multiple of a change that best fits the residuals, and its robust t statistic."""
+    products = (change * residuals).reshape(len(change), -1).sum(axis=1)
+    if not np.square(change).sum() > 1e-20 * len(change):
+        return 0.0, 0.0
+    spread = np.sqrt(np.square(products).sum()) + 1e-9
+    return float(products.sum() / np.square(change).sum()), float(products.sum() / spread)
+
+
+def _grow(sample: Sample, rng: np.random.Generator) -> Tree:
+    """It splits on half of the rows, and averages over all of them."""
+    X, n_actions = sample.inputs, sample.n_actions
+    half = rng.permutation(len(X))[: min(len(X) // 2 + 1, MOST_ROWS_PER_TREE)]
+    smallest = int(2 * half.size**0.35 * n_actions**0.75)
+    learner = DecisionTreeRegressor(
+        min_samples_leaf=smallest, max_features=0.4, random_state=int(rng.integers(2**31))
+    )
+    with FILTER_LOCK:
+        # Rounded, so that a change of units leaves the ties between splits as they are.
+        learner.fit(X[half], sample.signals[half].round(4), check_input=False)
+    found: Any = learner.tree_
+    cells = found.apply(X) * n_actions + (0 if sample.action is None else sample.action)
+    counts, *sums = (
+        np.bincount(cells, values, found.node_count * n_actions).reshape(-1, n_actions)
+        for values in (None, *sample.residuals.T)
+    )
+    totals = np.hstack(sums)
+    if sample.action is not None:
+        totals -= counts * (totals.sum(axis=1) / counts.sum(axis=1).clip(1))[:, None]
+    own, is_leaf = np.arange(found.node_count), found.children_left < 0
+    left, right = (np.where(is_leaf, own, c) for c in (found.children_left, found.children_right))
+    values = totals / (counts + PRIOR_ROWS)
+    return Tree(found.feature.clip(0), found.threshold.copy(), left, right, values)

@@ -1,0 +1,150 @@
+"""One model of the outcome under every action, fitted to all patients together.
+
+What the actions share is learnt from all rows, so that each action's own rows need only show how
+it differs. Each stage is fitted on every fold's training rows, and is taken as far as it helps on
+the held-out rows. The model is the mean of the folds' models.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.estimators.linear.additive.blas import one_blas_thread
+from wdro_fw.estimators.prescription.learning.forest import (
+    Sample,
+    Tree,
+    cross_fit_forest,
+    held_out_step,
+)
+from wdro_fw.estimators.prescription.learning.scaling import Scaling
+from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
+from wdro_fw.modelling.cross_validation import Split
+
+STAGES = ("a mean for each action", "shared terms", "terms for each action", "a forest")
+MOST_ROWS = 60_000
+# The actions' own terms keep this much however little they help, to rank patients for a capacity.
+LEAST_STEP = 0.02
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    """The trees read the features, then the surface's mean and each action's difference from it."""
+
+    surface: Surface
+    trees: list[Tree]
+
+    def __call__(self, Z: Array) -> Array:
+        return self.with_inputs(Z)[1] if self.trees else self.surface(Z)
+
+    def with_inputs(self, Z: Array) -> tuple[Array, Array]:
+        """What the trees read, and the prediction."""
+        predicted = self.surface(Z)
+        mean = predicted.mean(axis=1, keepdims=True)
+        inputs = np.hstack([Z, mean, predicted - mean], dtype=np.float32)
+        for tree in self.trees:
+            predicted += tree(inputs)
+        return inputs, predicted
+
+
+@dataclass(frozen=True)
+class PooledModel:
+    """The folds predict (y - center) / unit. `lowest` and `highest` are the ends of y's range."""
+
+    scaling: Scaling
+    folds: list[FoldModel]
+    center: float
+    unit: float
+    lowest: float
+    highest: float
+    usual_errors: Array
+
+    def predict(self, X: Array) -> tuple[Array, Array]:
+        """The outcome under each action, and its standard error.
+
+        The jackknife over a few folds is noisy, and blind to what all of them miss. So its mean
+        over the patients is added to each patient's own.
+        """
+        Z = self.scaling(X)
+        each = np.array([fold(Z) for fold in self.folds])
+        errors = np.sqrt(_jackknife(each) + self.usual_errors**2)
+        outcomes = self.center + self.unit * each.mean(axis=0)
+        return outcomes.clip(self.lowest, self.highest), self.unit * errors
+
+
+def _jackknife(each: Array) -> Array:
+    return np.asarray((len(each) - 1) * each.var(axis=0))
+
+
+class PooledFit(NamedTuple):
+    """`held_out` has a column for each action. `errors` are the root mean squares by stage."""
+
+    model: PooledModel
+    held_out: Array
+    errors: dict[str, float]
+
+    @property
+    def name(self) -> str:
+        return "pooled terms" + ", with a forest" * (STAGES[-1] in self.errors)
+
+
+@one_blas_thread()
+def fit_pooled(
+    X: Array, y: Array, action: IndexArray, chances: Array, splits: list[Split]
+) -> PooledFit:
+    """`chances` are those of each action for each row. Each training set is in a random order."""
+    scaling, (n_rows, n_actions) = Scaling.of(X), chances.shape
+    center, unit = float(y.mean()), float(y.std()) or 1.0
+    Z, target, rows = scaling(X), (y - center) / unit, np.arange(n_rows)
+    fits = [
+        fit_surfaces(Z[some], target[some], action[some], n_actions)
+        for some in (_enough_of_each(train, action, n_actions) for train, _ in splits)
+    ]
+    surfaces, held_out = [fit[0] for fit in fits], np.zeros((n_rows, n_actions))
+    errors = {}
+
+    def residuals() -> Array:
+        return np.asarray(target - held_out[rows, action])
+
+    for stage, least_step in enumerate((1.0, 0.0, LEAST_STEP)):
+        change = -held_out
+        for fit, (_, test) in zip(fits, splits, strict=True):
+            change[test] += fit[stage](Z[test])
+        step = float(np.clip(held_out_step(change[rows, action], residuals())[0], least_step, 1))
+        surfaces = [s.towards(fit[stage], step) for s, fit in zip(surfaces, fits, strict=True)]
+        held_out += step * change
+        errors[STAGES[stage]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
+
+    folds = [FoldModel(surface, []) for surface in surfaces]
+
+    def sample(by_action: bool, fold: int, rows: IndexArray) -> Sample:
+        some, received = Z[rows], action[rows]
+        inputs, predicted = folds[fold].with_inputs(some)
+        left = target[rows, None] - np.take_along_axis(predicted, received[:, None], 1)
+        if not by_action:
+            return Sample(inputs, left, left)
+        # Given the features, (received - chance) * residual has a mean only where actions differ.
+        surprise = (received[:, None] == np.arange(n_actions)) - chances[rows]
+        return Sample(inputs, surprise[:, int(n_actions == 2) :] * left, left, received, n_actions)
+
+    for by_action, width in ((False, 1), (True, n_actions)):
+        forests, change = cross_fit_forest(partial(sample, by_action), splits, width)
+        folds = [FoldModel(f.surface, f.trees + new) for f, new in zip(folds, forests, strict=True)]
+        held_out += change
+    if folds[0].trees:
+        errors[STAGES[3]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
+
+    probes = Z[splits[0][0][:2000]]
+    usual = np.sqrt(_jackknife(np.array([fold(probes) for fold in folds])).mean(axis=0))
+    model = PooledModel(scaling, folds, center, unit, float(y.min()), float(y.max()), usual)
+    return PooledFit(model, (center + unit * held_out).clip(y.min(), y.max()), errors)
+
+
+def _enough_of_each(train: IndexArray, action: IndexArray, n_actions: int) -> IndexArray:
+    """Only the common actions are thinned, which changes no action's expected outcome."""
+    if train.size <= MOST_ROWS:
+        return train
+    share = MOST_ROWS / n_actions / np.bincount(action[train], minlength=n_actions).clip(1)
+    return train[np.random.default_rng(train.size).random(train.size) < share[action[train]]]

@@ -1,0 +1,63 @@
+"""A tree's splits of encoded columns, as conditions on the user's own columns."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from wdro_fw.data.dates import show_values
+from wdro_fw.data.tables.columns import NumberColumn
+from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.prescription.learning.forest import Tree
+
+Spans = dict[int, tuple[float, float]]
+
+
+def round_threshold(below: float, above: float) -> float:
+    """A short number in [below, above), near the middle, so that the printed rule is the rule."""
+    middle = below / 2 + above / 2
+    if (below, above) == (0, 1):
+        return middle  # an unknown level is an average, and goes with the majority
+    shortened = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
+    return next((value for value in shortened if below <= value < above), below)
+
+
+def leaf_conditions(tree: Tree, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+    """Each leaf from left to right, with one condition for each feature on its path."""
+    waiting: list[tuple[int, Spans]] = [(0, {})]
+    while waiting:
+        node, spans = waiting.pop()
+        if tree.left[node] == node:
+            yield node, [_condition(layout, feature, *span) for feature, span in spans.items()]
+            continue
+        feature, threshold = int(tree.feature[node]), float(tree.threshold[node])
+        low, high = spans.get(feature, (-math.inf, math.inf))
+        waiting.append((tree.right[node], spans | {feature: (threshold, high)}))
+        waiting.append((tree.left[node], spans | {feature: (low, threshold)}))
+
+
+def _condition(layout: Layout, feature: int, low: float, high: float) -> str:
+    """That the feature is above `low` and at most `high`."""
+    j = int(np.searchsorted(layout.feature_starts, feature, "right")) - 1
+    name, offset = layout.column_names[j], feature - layout.feature_starts[j]
+    is_upper = high == math.inf
+    if category := layout.category(j):
+        levels = [level or "empty" for level in category.levels]
+        if len(levels) == 2:
+            return f"{name} is {levels[is_upper]}"
+        return f"{name} is {'' if is_upper else 'not '}{levels[offset]}"
+    if offset:
+        return f"{name} is {'empty' if is_upper else 'known'}"
+
+    def shown(threshold: float) -> str:
+        if (unit := layout.unit(j)) == "number":
+            return repr(threshold).removesuffix(".0")
+        # Beside the last whole day, a date shows a time only if it needs one.
+        return show_values(np.unique([np.floor(threshold), threshold]), unit)[-1]
+
+    text = f"{name} > {shown(low)}" if is_upper else f"{name} <= {shown(high)}"
+    if not is_upper and low > -math.inf:
+        text = f"{shown(low)} < {text}"
+    column = layout.encoding.columns[j] if layout.encoding else None
+    has_empty = isinstance(column, NumberColumn) and column.empty_cells and low < column.fill <= high
+    return f"({text} or empty)" if has_empty else text
