@@ -31,7 +31,7 @@ def main() -> None:
     prescribers = {
         name: wdro.Prescriber("minimize", model, guard=False)
         for name, model in OUTCOME_MODELS.items()
-    } | {"DRO + kNN, guarded": wdro.Prescriber("minimize")}
+    } | {"default, guarded": wdro.Prescriber("minimize")}
 
     print("Mean depression score (standard error), cross-fitted and doubly robust")
     print(f"{'':22}{'deterministic':>17}{'randomised':>17}")
@@ -41,8 +41,9 @@ def main() -> None:
             prescriber, trial[FEATURES], trial["depress2"], action, chances
         )
         show(name, result.policy, result.randomized)
-    for name, estimate in result.rows()[2:]:
-        show(name, estimate)
+    for label, estimate in result.actions.items():
+        show(f"always {label}", estimate)
+    show("observed practice", result.observed)
 
 
 if __name__ == "__main__":

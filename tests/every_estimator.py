@@ -5,9 +5,11 @@ import pytest
 from sklearn.base import clone, is_classifier
 
 import wdro_fw as wdro
+from wdro_fw.data.matrix import as_dense
 
 LINEAR = [wdro.DRORegressor(), wdro.GWGLRegressor(), wdro.DROClassifier(), wdro.GWGLClassifier()]
-PREDICTORS = [*LINEAR, wdro.OutlierDetector(), wdro.DROKNNRegressor(), wdro.Prescriber("minimize")]
+POLICIES = [wdro.Prescriber("minimize"), wdro.PolicyTree("minimize")]
+PREDICTORS = [*LINEAR, wdro.OutlierDetector(), wdro.DROKNNRegressor(), *POLICIES]
 DECIDERS = [wdro.Portfolio(0.01), wdro.Newsvendor(3, 1, 0.01)]
 ALL = PREDICTORS + DECIDERS
 
@@ -22,12 +24,14 @@ def each(models):
 
 def fit(model, X=X, y=Y, **parameters):
     model = clone(model).set_params(**parameters)
-    if isinstance(model, wdro.Prescriber):
+    if isinstance(model, wdro.Prescriber | wdro.PolicyTree):
         return model.fit(X, y, np.arange(len(y)) % 2)
     return model.fit(X, y > np.median(y) if is_classifier(model) else y)
 
 
 def output(model, X=X):
+    if isinstance(model, wdro.PolicyTree):
+        return model.tree_(as_dense(model._matrix(X)))  # each action's mean in the row's leaf
     for method in ("decision_function", "predict_outcomes", "predict"):
         if hasattr(model, method):
             return getattr(model, method)(X)

@@ -109,6 +109,9 @@ RECORDS["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(150) * 7
 RECORDS["wait"] = pd.to_timedelta(np.arange(150) % 11, "h")
 BENT = STAY + (RECORDS["age"] - RECORDS["age"].median()).abs()
 PAIRS = [("age", "noise"), ("day", "weight"), ("site", "noise")]
+CROSSED = np.random.default_rng(0).standard_normal((300, 2)).round(2)
+ARMS = np.resize(["old", "new"], 300)
+SIGNS = np.sign(CROSSED.prod(axis=1))
 # What format 1 could not hold.
 SINCE_2 = {
     "additive": (
@@ -126,6 +129,21 @@ SINCE_2 = {
         RECORDS,
         np.exp(BENT / 10 + (RECORDS["age"] > 60) * np.random.default_rng(0).normal(0, 2, 150)),
     ),
+    "knn_additive": (wdro.DROKNNRegressor(5), CROSSED, CROSSED.prod(axis=1) + abs(CROSSED[:, 0])),
+    "pooled_forest": (
+        wdro.Prescriber("maximize", costs={"new": 0.1}),
+        CROSSED,
+        3 * CROSSED[:, 0] + SIGNS * (ARMS == "new"),
+        ARMS,
+        0.5,
+    ),
+    "refits_labels": (
+        wdro.Prescriber("minimize", DROClassifier()),
+        NAMED[["a"]],
+        Y > np.median(Y),
+        TWO,
+    ),
+    "policy_tree": (wdro.PolicyTree("minimize", costs={"new": 1}), RECORDS, STAY, ARMS[:150]),
 }
 VARIANTS |= SINCE_2
 
@@ -175,6 +193,8 @@ def predictions(name, model):
     with warnings.catch_warnings(action="ignore"):
         if isinstance(model, wdro.Prescriber):
             return np.ravel(model.predict_outcomes(X[:6], return_std=True))
+        if isinstance(model, wdro.PolicyTree):
+            return 1.0 * (model.predict(X[:30]) == "new")
         if name == "detector_additive":
             return model.outlier_scores(X[:6], VARIANTS[name][2][:6])
         return np.ravel(getattr(model, "decision_function", model.predict)(X[:6]))

@@ -79,6 +79,8 @@ def test_neighbours_in_a_metric_that_a_tie_empties_say_so():
     low, high = model.predict([[-1.5, 0, 0, 0], [1.5, 0, 0, 0]])
     assert high > 1.5 * low
     with pytest.warns(wdro.ConstantModelWarning, match="the median of y is constant"):
+        wdro.Prescriber("minimize", wdro.DROKNNRegressor()).fit(X, COUNTS, np.arange(1000) % 2)
+    with warnings.catch_warnings(action="error"):
         wdro.Prescriber("minimize").fit(X, COUNTS, np.arange(1000) % 2)
 
 

@@ -26,7 +26,8 @@ RAW = TABLE.assign(a=TABLE.a.where(TABLE.a > 9), d=np.resize(list("uvw"), 150))
 def use(model, rows):
     fitted = fit(model, rows, pd.Series(Y))
     output(fitted, rows)
-    if isinstance(model, wdro.Prescriber):
+    if isinstance(model, wdro.Prescriber | wdro.PolicyTree):
+        fitted.summary()
         arm = pd.Series(np.resize(["p", "q"], 150))
         wdro.evaluate_policy(
             model, rows, Y, arm, current=arm, allowed=pd.DataFrame({"p": Y > 0}), cv=2

@@ -76,6 +76,18 @@ def test_the_policy_plot_has_a_row_for_each_rule():
     assert ">always $1 pill$<" in texts_of(display)
 
 
+def test_the_policy_plot_shows_the_paired_differences_and_the_gain_curve():
+    action = np.resize(["$1 pill$", "_none"], len(Y))
+    result = wdro.evaluate_policy(wdro.PolicyTree("minimize"), X, Y, action, 0.5)
+    display = plots.PolicyValueDisplay(result, "$1 pill$").plot(Figure().subplots(3))
+    points = [bar.lines[0].get_xdata()[0] for bar in display.axes_[1].containers]
+    others = "$1 pill$", "_none", "observed"
+    assert points == [result.contrast("policy", other).value for other in others]
+    gains = display.axes_[2].lines[0].get_ydata()
+    assert gains[[0, -1]] == pytest.approx([0, result.contrast("_none", "$1 pill$").value])
+    assert "given $1 pill$<" in texts_of(display)
+
+
 def test_shapes_are_the_changes_in_the_prediction_over_the_density():
     age, rows = r"$\age$", X.assign(ward=X["ward"].replace("neuro", r"$\neuro$"))
     rows["day"] = np.datetime64("2024-01-01") + np.arange(len(X)) % 50

@@ -202,15 +202,13 @@ def tree(record: Record, place: Place) -> None:
     place.require(own.size and is_sound.all(), "have a root, and each child after its parent")
 
 
-def _check_tree(record: Record, n_inputs: int, outputs: tuple[int, ...], place: Place) -> None:
+def _check_tree(record: Record, n_inputs: int, place: Place) -> None:
     place.require((record["feature"] < n_inputs).all(), f"split on its {n_inputs:,} inputs")
-    place.require(record["values"].shape[1] in outputs, "have a value for each action")
 
 
 def fold_model(record: Record, place: Place) -> None:
-    actions = place.sizes["actions"]
     for item in record["trees"]:
-        _check_tree(item, place.sizes["features"] + 1 + actions, (1, actions), place)
+        _check_tree(item, place.sizes["features"] + 1 + place.sizes["actions"], place)
 
 
 def pooled_model(record: Record, place: Place) -> None:
@@ -220,7 +218,7 @@ def pooled_model(record: Record, place: Place) -> None:
 
 def policy_tree(fit: Record, place: Place) -> None:
     column_names(fit, place)
-    _check_tree(fit["tree"], place.sizes["features"], (place.sizes["actions"],), place)
+    _check_tree(fit["tree"], place.sizes["features"], place)
 
 
 def portfolio(fit: Record, place: Place) -> None:

@@ -219,7 +219,7 @@ FITS = {
             **INPUT_FIT,
             "actions": Labels("actions"),
             "costs": ListOf("actions", FINITE),
-            "tree": One("tree", sharing=("nodes",)),
+            "tree": One("tree", sharing=("nodes", "actions")),
             "node_rows": Floats("nodes", low=0),
         },
         rules.policy_tree,
@@ -373,12 +373,15 @@ PIECES = {
             "feature": rules.Counts("nodes"),
             "left": Indices("nodes", into="nodes"),
             "right": Indices("nodes", into="nodes"),
-            "values": Floats("nodes", "outputs"),
+            "values": Floats("nodes", "actions"),
         },
         rules.tree,
     ),
     "fold_model": Layout(
-        {"surface": One("surface", sharing=BY_ACTION), "trees": ListOf("trees", One("tree"))},
+        {
+            "surface": One("surface", sharing=BY_ACTION),
+            "trees": ListOf("trees", One("tree", sharing=("actions",))),
+        },
         rules.fold_model,
     ),
     "pooled_model": Layout(

@@ -85,27 +85,29 @@ def tied_sample(n=400, seed=0):
 @pytest.mark.parametrize("k", [1, 7, 60, 400, 1000])
 def test_tied_rows_share_the_weight_so_their_order_never_matters(k):
     (X, y), queries = tied_sample(), tied_sample(50, 1)[0] + [0.5, 0, 0]
-    model = wdro.DROKNNRegressor(k).fit(X, y)
+    model = wdro.DROKNNRegressor(k, smooth=False).fit(X, y)
     weights = shared_weights(squared_distances(X, queries, model.regressor_.coef_**2), min(k, 400))
     assert_allclose(model.predict(queries), weights @ y)
     for found, expected in zip(model.neighbors(queries), weights, strict=True):
         assert_allclose(np.bincount(found.rows, found.weights, 400), expected)
-    moved = wdro.DROKNNRegressor(k).fit(X[::-1] * 0.1 + 7, y[::-1] + 1e9)
-    assert_allclose(moved.predict(queries * 0.1 + 7) - 1e9, weights @ y, atol=1e-5)
+    for smooth in (False, True):
+        expected = wdro.DROKNNRegressor(k, smooth=smooth).fit(X, y).predict(queries)
+        moved = wdro.DROKNNRegressor(k, smooth=smooth).fit(X[::-1] * 0.1 + 7, y[::-1] + 1e9)
+        assert_allclose(moved.predict(queries * 0.1 + 7) - 1e9, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("jitter", [0, 0.1])
 def test_k_has_the_least_error_with_one_row_left_out(jitter):
     X, y = tied_sample(150)
     X += jitter * np.random.default_rng(0).random(X.shape)
-    model = wdro.DROKNNRegressor().fit(X, y)
+    model = wdro.DROKNNRegressor(smooth=False).fit(X, y)
     squared = squared_distances(X, X, model.regressor_.coef_**2) + np.diag(np.full(150, np.inf))
     errors = [np.sqrt(np.mean((shared_weights(squared, k) @ y - y) ** 2)) for k in range(1, 150)]
     assert model.noise_ == pytest.approx(errors[model.n_neighbors_ - 1])
     assert model.noise_ <= 1.01 * min(errors)
 
 
-def test_standard_errors_match_the_spread_over_fresh_samples():
+def test_standard_errors_follow_the_noise_and_cover_the_mean_over_fresh_samples():
     predictions, errors = [], []
     for seed in range(150):
         rng = np.random.default_rng(seed)
@@ -113,4 +115,47 @@ def test_standard_errors_match_the_spread_over_fresh_samples():
         y = X[:, 0] + rng.standard_normal(500) * np.where(X[:, 0] > 0.5, 1.5, 1)
         mean, error = wdro.DROKNNRegressor(50).fit(X, y).predict([[0.2], [0.8]], return_std=True)
         predictions.append(mean), errors.append(error)
-    assert_allclose(np.mean(errors, axis=0), np.std(predictions, axis=0), rtol=0.15)
+    misses, errors = np.array(predictions) - [0.2, 0.8], np.array(errors)
+    assert ((np.abs(misses) < 1.96 * errors).mean(axis=0) >= 0.93).all()
+    assert (errors.mean(axis=0) < 1.4 * np.sqrt(np.mean(misses**2, axis=0))).all()
+    assert errors[:, 1].mean() > 1.25 * errors[:, 0].mean()
+
+
+SHAPES = {
+    "line": lambda X: X.sum(axis=1),
+    "bowl": lambda X: X[:, 0] ** 2,
+    "wave": lambda X: 1.5 * np.sin(3 * X[:, 0]),
+    "product": lambda X: X[:, 0] * X[:, 1],
+    "chequer": lambda X: np.sign(X[:, 0] * X[:, 1]),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_no_effect_is_overlooked_and_the_errors_cover_the_bias(shape):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((3000, 5))
+    means = SHAPES[shape](rows) + rows[:, 2]
+    model = wdro.DROKNNRegressor().fit(rows[:2000], means[:2000] + rng.standard_normal(2000))
+    predicted, error = model.predict(rows[2000:], return_std=True)
+    misses = predicted - means[2000:]
+    assert np.mean(misses**2) < 0.25 * SHAPES[shape](rows).var()
+    assert np.mean(np.abs(misses) < 1.96 * error) > 0.88
+    assert np.mean(error**2) < 4 * np.mean(misses**2)
+
+
+def test_the_distance_is_that_between_the_additive_terms():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((500, 2))
+    y = np.abs(rows[:, 0]) + rows[:, 1] + 0.1 * rng.standard_normal(500)
+    fit = wdro.DRORegressor(smooth=True).fit(rows, y)
+    terms = np.column_stack([fit.predict(rows * alone) for alone in np.eye(2)])
+    found = wdro.DROKNNRegressor(7).fit(rows, y).neighbors(rows[:1])[0]
+    distances = np.linalg.norm(terms - terms[0], axis=1)
+    assert found.rows.tolist() == distances.argsort()[:7].tolist()
+    assert found.distances == pytest.approx(np.sort(distances)[:7])
+
+
+def test_a_norm_that_curves_cannot_take_keeps_the_metric_straight():
+    rows = np.random.default_rng(0).standard_normal((300, 2))
+    model = wdro.DROKNNRegressor(ambiguity=wdro.Wasserstein(wdro.Mahalanobis(np.eye(2))))
+    assert model.fit(rows, rows[:, 0] ** 2 + rows[:, 1]).regressor_.coef_.size == 2

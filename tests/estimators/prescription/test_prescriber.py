@@ -2,26 +2,27 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from policy_coverage import expected_costs, one_run, records
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import KFold, ShuffleSplit
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.svm import LinearSVC
 
 import wdro_fw as wdro
 from compare import assert_allclose, assert_array_equal
-from example_tables import real
+from policy_studies import by_severity, trial, visits
 
 pytestmark = pytest.mark.filterwarnings("ignore::wdro_fw.OverlapWarning")
 
-X, Y, ACTION = records(1500, 0)
-NEW = np.random.default_rng(1).standard_normal((300, 5)).clip(-1.5, 1.5)
+STUDY = by_severity(1500)
+X, Y, ACTION = STUDY.X, -STUDY.y, STUDY.action
 NAMES = np.array(["diet", "insulin", "metformin"])
+NEW = np.random.default_rng(1).standard_normal((300, 5)).clip(-1.5, 1.5)
 GUARDED = wdro.Prescriber("minimize").fit(X, Y, NAMES[ACTION])
 
 
 @pytest.mark.parametrize(("goal", "sign"), [("minimize", 1), ("maximize", -1)])
 def test_without_the_guard_it_is_the_published_method(goal, sign):
-    model = wdro.Prescriber(goal, guard=False, xi=0.8).fit(X, Y, action=ACTION)
+    model = wdro.Prescriber(goal, wdro.DROKNNRegressor(), guard=False, xi=0.8)
+    model.fit(X, Y, action=ACTION)
     columns = []
     for m in range(3):
         rows, outcomes, k = X[ACTION == m], Y[ACTION == m], model.models_[m].model.n_neighbors_
@@ -38,20 +39,7 @@ def test_without_the_guard_it_is_the_published_method(goal, sign):
 def test_the_best_single_action_is_judged_after_adjustment():
     assert pd.Series(Y).groupby(NAMES[ACTION]).mean().idxmax() == "insulin"
     assert GUARDED.best_action_ == "insulin"
-    assert_allclose(GUARDED.adjusted_means_, expected_costs(X).mean(axis=0), atol=0.15)
-
-
-def test_the_default_is_left_only_for_a_gain_beyond_the_noise():
-    current = np.resize(["diet", None, " metformin ", np.nan], 300)
-    advice = GUARDED.recommend(NEW, current=pd.Series(current).replace("nan", None))
-    default = np.resize([0, 1, 2, 1], 300)[:, None]
-    gain = np.take_along_axis(advice.outcomes, default, 1) - advice.outcomes
-    errors = advice.standard_errors
-    is_clear = gain > 2 * np.sqrt(errors**2 + np.take_along_axis(errors, default, 1) ** 2)
-    assert advice.supported.all()
-    assert 0.1 < is_clear.any(axis=1).mean() < 0.9
-    assert_array_equal(advice.action != NAMES[default[:, 0]], is_clear.any(axis=1))
-    assert_array_equal(advice.probabilities > 0, is_clear | (default == np.arange(3)))
+    assert_allclose(GUARDED.adjusted_means_, -STUDY.means.mean(axis=0), atol=0.15)
 
 
 @pytest.mark.parametrize("difference", ["age", "level", "combination"])
@@ -128,11 +116,14 @@ def test_the_policy_does_not_depend_on_units_or_processes():
 
 
 def test_neighbors_are_rows_of_the_training_table():
-    outcomes = GUARDED.predict_outcomes(NEW[:5])
-    for patient, predicted in zip(GUARDED.neighbors(NEW[:5]), outcomes, strict=True):
+    model = wdro.Prescriber("minimize", wdro.DROKNNRegressor()).fit(X, Y, NAMES[ACTION])
+    outcomes = model.predict_outcomes(NEW[:5])
+    for patient, predicted in zip(model.neighbors(NEW[:5]), outcomes, strict=True):
         for (name, found), value in zip(patient.items(), predicted, strict=True):
             assert set(NAMES[ACTION[found.rows]]) == {name}
             assert found.weights @ Y[found.rows] == pytest.approx(value)
+    for default, own in zip(GUARDED.neighbors(NEW[:5]), model.neighbors(NEW[:5]), strict=True):
+        assert_array_equal(default["diet"].rows, own["diet"].rows)
 
 
 def test_another_regressor_gets_standard_errors_too():
@@ -152,10 +143,6 @@ def test_k_is_capped_for_a_small_action_and_a_constant_outcome_is_fine():
     assert_allclose(flat.predict_proba(NEW).sum(axis=1), 1)
 
 
-def evaluate(**options):
-    return wdro.evaluate_policy(wdro.Prescriber("minimize"), X, Y, NAMES[ACTION], **options)
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -164,89 +151,20 @@ def evaluate(**options):
         (lambda: wdro.Prescriber("minimize").fit(X, Y, ["a"] * 1500), "no choice"),
         (lambda: wdro.Prescriber("minimize").fit(X, Y, [None, *ACTION[1:]]), "action .* empty"),
         (lambda: wdro.Prescriber("minimize").fit(X, Y, ACTION[1:]), "X and action"),
-        (lambda: wdro.Prescriber("minimize", LogisticRegression()).fit(X, Y, ACTION), "regressor"),
+        (lambda: wdro.Prescriber("minimize", LogisticRegression()).fit(X, Y, ACTION), "0 and 1"),
+        (lambda: wdro.Prescriber("minimize", LinearSVC()).fit(X, Y > 0, ACTION), "predict_proba"),
+        (lambda: wdro.Prescriber("minimize", costs=[1, 2, 3]).fit(X, Y, ACTION), "must map"),
+        (lambda: wdro.Prescriber("minimize", costs={7: 1}).fit(X, Y, ACTION), "costs has 7"),
+        (lambda: wdro.Prescriber("minimize", costs={1: np.nan}).fit(X, Y, ACTION), "cost of 1"),
+        (lambda: wdro.Prescriber("minimize").fit(X, Y, ACTION, groups=[1] * 1500), "one label"),
         (lambda: GUARDED.predict(NEW, current="aspirin"), "'aspirin', but the actions are"),
         (lambda: GUARDED.predict(NEW, allowed={"insuline": False}), "'insuline', but"),
         (lambda: GUARDED.predict(NEW, allowed=np.ones((300, 2))), r"shape \(300, 3\)"),
-        (lambda: evaluate(propensity=0.5), "sum to 1"),
-        (lambda: evaluate(propensity={"diet": 1}), "but the actions are"),
-        (lambda: evaluate(cv=ShuffleSplit(2)), "exactly once"),
     ],
 )
 def test_mistakes_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-def test_the_evaluation_is_the_doubly_robust_formula():
-    chances = np.array([0.2, 0.5, 0.3])
-    scores, chosen = np.empty((1500, 3)), np.empty(1500, int)
-    for train, test in KFold(3).split(X):
-        policy = wdro.Prescriber("minimize").fit(X[train], Y[train], ACTION[train])
-        chosen[test] = policy.predict(X[test])
-        for a in range(3):
-            own = train[ACTION[train] == a]
-            guess = LinearRegression().fit(X[own], Y[own]).predict(X[test])
-            scores[test, a] = guess + (ACTION[test] == a) * (Y[test] - guess) / chances[a]
-    values = scores[np.arange(1500), chosen]
-    by_name = pd.Series(chances, NAMES)[::-1]
-    for propensity in (by_name, by_name.to_dict(), chances[ACTION], chances):
-        result = evaluate(propensity=propensity, outcome_model=LinearRegression(), cv=KFold(3))
-        assert result.policy[:2] == pytest.approx((values.mean(), values.std(ddof=1) / 1500**0.5))
-        assert [row.value for row in result.actions.values()] == pytest.approx(scores.mean(axis=0))
-        assert result.observed.value == pytest.approx(Y.mean())
-        assert result.difference.value == pytest.approx(values.mean() - scores[:, 1].mean())
-
-
-def test_an_overfitted_policy_gets_no_credit():
-    noise = np.random.default_rng(0).standard_normal(1500)
-    prescriber = wdro.Prescriber("minimize", DecisionTreeRegressor(random_state=0), guard=False)
-    low, high = wdro.evaluate_policy(
-        prescriber, X, noise, ACTION, LogisticRegression()
-    ).policy.interval
-    assert low < 0 < high
-
-
-def test_intervals_cover_the_truth_under_confounding():
-    covered = np.array([one_run(600, seed)[:2] for seed in range(10)])
-    assert (covered.sum(axis=0) >= 8).all()
-
-
-def test_poor_overlap_is_reported():
-    with pytest.warns(wdro.OverlapWarning, match="Poor overlap for .*always False, always True"):
-        result = wdro.evaluate_policy(wdro.Prescriber("minimize"), X, Y, X[:, 0] > 0)
-    assert result.actions[True].poor_overlap == pytest.approx(0.5, abs=0.1)
-    assert "poor overlap" in str(result)
-
-
-def test_on_a_trial_without_known_subgroups_it_matches_the_best_arm():
-    table, outcome = real("mediation", "jobs", "depress2")
-    features = [
-        "econ_hard",
-        "depress1",
-        "sex",
-        "age",
-        "occp",
-        "marital",
-        "nonwhite",
-        "educ",
-        "income",
-    ]
-    result = wdro.evaluate_policy(
-        wdro.Prescriber("minimize"), table[features], outcome, table["treat"]
-    )
-    assert result.difference.value <= 2 * result.difference.standard_error
-
-
-def test_a_propensity_score_is_not_taken_for_the_chance_of_the_action_received():
-    rng = np.random.default_rng(0)
-    score = 1 / (1 + np.exp(0.5 - X[:, 0].clip(-2, 2)))
-    treated = rng.random(len(X)) < score
-    arguments = wdro.Prescriber("minimize", LinearRegression()), X, Y, treated
-    with pytest.raises(ValueError, match="probability p of True in every row"):
-        wdro.evaluate_policy(*arguments, score)
-    by_row = wdro.evaluate_policy(*arguments, np.where(treated, score, 1 - score))
-    assert by_row.policy == wdro.evaluate_policy(*arguments, {True: score, False: 1 - score}).policy
 
 
 def test_the_action_left_among_the_features_is_named():
@@ -264,3 +182,108 @@ def test_empty_cells_in_current_and_allowed():
     assert list(chosen) == list(GUARDED.predict(NEW[:2], current=["diet", None]))
     with pytest.raises(ValueError, match="allowed has empty cells"):
         GUARDED.predict(NEW[:2], allowed={"diet": pd.array([True, None])})
+
+
+def test_a_current_therapy_is_left_only_for_a_gain_beyond_the_noise():
+    current = np.resize(["diet", None, " metformin ", np.nan], 300)
+    advice = GUARDED.recommend(NEW, current=pd.Series(current).replace("nan", None))
+    default, has_one = np.resize([0, 1, 2, 1], 300)[:, None], np.resize([True, False], 300)
+    gain = np.take_along_axis(advice.outcomes, default, 1) - advice.outcomes
+    errors = advice.standard_errors
+    noise = np.sqrt(errors**2 + np.take_along_axis(errors, default, 1) ** 2)
+    is_enough = gain > 2 * noise * has_one[:, None]
+    assert advice.supported.all()
+    assert ((gain > 0) & ~is_enough).any()
+    assert_array_equal(advice.action != NAMES[default[:, 0]], is_enough.any(axis=1))
+    assert_array_equal(advice.probabilities > 0, is_enough | (default == np.arange(3)))
+
+
+@pytest.mark.parametrize(
+    ("effect", "most"),
+    [("linear", 0.04), ("u", 0.05), ("band", 0.05), ("interaction", 0.15), ("four arms", 0.08)],
+)
+@pytest.mark.parametrize("noise_columns", [0, 20])
+def test_it_finds_who_benefits(effect, most, noise_columns):
+    old, new = (trial(effect, seed=seed, noise_columns=noise_columns) for seed in (20, 21))
+    advice = wdro.Prescriber("maximize").fit(old.X, old.y, old.action).recommend(new.X)
+    assert new.regret(advice.action) < most * (2 if noise_columns else 1)
+    assert np.mean(np.abs(advice.outcomes - new.means) < 1.96 * advice.standard_errors) > 0.88
+
+
+@pytest.mark.parametrize("model", [None, LinearRegression()])
+def test_with_one_effect_for_all_the_guard_keeps_the_best_arm(model):
+    data = trial("constant", noise_columns=20)
+    prescriber = wdro.Prescriber("maximize", model).fit(data.X, data.y, data.action, 0.5)
+    assert prescriber.predict(data.X).all()
+    assert "could be chance, so everyone gets 1" in str(prescriber.summary())
+    if model:
+        assert not prescriber.set_params(guard=False).predict(data.X).all()
+
+
+def test_a_patients_own_visits_do_not_vouch_for_the_policy():
+    data = visits()
+    own = np.random.default_rng(0).standard_normal((100, 2))[data.patient]
+    prescriber = wdro.Prescriber("maximize").fit(own, data.y, data.action, groups=data.patient)
+    assert not prescriber.guard_.has_passed
+    assert min(prescriber.model_errors_.values()) > 0.97 * data.y.std()
+
+
+def test_the_neighbours_are_chosen_where_they_predict_best():
+    rng = np.random.default_rng(0)
+    rows, action = rng.uniform(-3, 3, (1500, 1)), rng.integers(2, size=1500)
+    y = np.sin(6 * rows[:, 0]) * (2 * action - 1) + 0.05 * rng.standard_normal(1500)
+    model = wdro.Prescriber("maximize").fit(rows, y, action)
+    found = model.neighbors(rows[:1])[0][1]
+    assert found.weights @ found.outcomes == pytest.approx(model.predict_outcomes(rows[:1])[0, 1])
+    assert np.mean(model.predict(rows) == (np.sin(6 * rows[:, 0]) > 0)) > 0.97
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        None,
+        LogisticRegression(),
+        HistGradientBoostingClassifier(max_iter=20, max_depth=2),
+        wdro.DROClassifier(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_binary_outcome_gives_probabilities(model):
+    rng = np.random.default_rng(0)
+    rows, action = rng.standard_normal((3000, 3)), rng.integers(2, size=3000)
+    action[:5] = 2
+    event = rng.random(3000) < 1 / (1 + np.exp(1 - 1.5 * rows[:, 0] * action))
+    event[:5] = True  # an arm with one class
+    prescriber = wdro.Prescriber("minimize", model).fit(rows, event, action)
+    outcomes = prescriber.predict_outcomes(rows)
+    assert 0 <= outcomes.min() <= outcomes.max() <= 1 + 1e-9
+    assert outcomes[:, 0].mean() == pytest.approx(1 / (1 + np.e), abs=0.03)
+    assert np.mean(prescriber.predict(rows) == (rows[:, 0] < 0)) > 0.85
+
+
+@pytest.mark.parametrize(("goal", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_a_cost_counts_against_its_action(goal, sign):
+    data = trial("linear")
+    model = wdro.Prescriber(goal, costs={1: 0.7}).fit(data.X, sign * data.y, data.action)
+    assert model.best_action_ == 0
+    assert np.mean(model.predict(data.X) == (data.X[:, 0] > 0.7)) > 0.95
+
+
+def test_the_order_of_the_rows_changes_nothing():
+    order = np.random.default_rng(0).permutation(1500)
+    model = wdro.Prescriber("minimize").fit(X[order], Y[order], NAMES[ACTION][order])
+    assert_allclose(model.predict_proba(NEW), GUARDED.predict_proba(NEW), atol=1e-6)
+
+
+def test_there_may_be_more_actions_than_a_classifier_has_classes():
+    action = np.arange(1500) % 150
+    model = wdro.Prescriber("minimize").fit(X[:, :2], Y - 10 * (action == 77), action)
+    assert model.best_action_ == 77
+
+
+def test_the_summary_names_the_columns_that_set_the_effect():
+    table = pd.DataFrame(X, columns=["severity", "age", "weight", "height", "pulse"])
+    summary = wdro.Prescriber("minimize").fit(table, Y, NAMES[ACTION]).summary()
+    assert summary.table["diet"]["rows"] == (ACTION == 0).sum()
+    named = {name for name in table if name in summary.notes[-1]}
+    assert named == {"age", "weight"}

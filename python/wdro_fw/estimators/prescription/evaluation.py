@@ -20,6 +20,7 @@ from wdro_fw.estimators.prescription.base import Choices, Limits, Policy, cost_s
 from wdro_fw.estimators.prescription.capacity import action_costs
 from wdro_fw.estimators.prescription.outcomes import check_outcome_model, for_columns
 from wdro_fw.estimators.prescription.policy_tree import PolicyTree
+from wdro_fw.estimators.prescription.prescriber import Prescriber
 from wdro_fw.estimators.prescription.records import FOLDS, Records
 from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, HeldOut, PolicyEvaluation
 from wdro_fw.estimators.tabular import Features
@@ -115,7 +116,15 @@ def evaluate_policy(
             "propensity": adjusted.propensity_model,
         },
         HeldOut(
-            actions, observed, choices, limits, adjusted.is_rare, fold, records.groups, _index(X, y)
+            actions,
+            observed,
+            choices,
+            limits,
+            adjusted.is_rare,
+            fold,
+            records.groups,
+            _index(X, y),
+            isinstance(prescriber, Prescriber) and capacity is None,
         ),
     )
     if poor := [name for name, row in result.rows() if row.poor_overlap > MOST_RARE_SHARE]:

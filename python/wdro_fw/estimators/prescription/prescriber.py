@@ -277,9 +277,9 @@ class Prescriber(Policy):
             probabilities = softmax_prescription(cost, self.xi_, eligible, n_threads=self.n_threads)
             return Choices(np.where(eligible, cost, np.inf).argmin(axis=1), probabilities, cost)
         # Without a place, a patient gets an action that the guard would not have chosen, and only
-        # as a last resort one whose recipients were unlike them.
+        # as a last resort one whose recipients were unlike them. A current therapy keeps its place.
         surcharge = 2 * np.ptp(cost) or 1.0
-        ranked = cost + surcharge * ~eligible * (2 - fitting)
+        ranked = cost + surcharge * ~eligible * (1 + ~fitting + limits.may_stay[:, None])
         chosen = allocate(np.where(limits.allowed, ranked, np.inf), limits.shares, self.actions_)
         return Choices(chosen, np.eye(len(self.actions_))[chosen], cost)
 

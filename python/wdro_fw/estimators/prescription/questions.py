@@ -18,8 +18,10 @@ def round_threshold(below: float, above: float) -> float:
     middle = below / 2 + above / 2
     if (below, above) == (0, 1):
         return middle  # an unknown level is an average, and goes with the majority
+    if above - below == 1 and below.is_integer():
+        return below
     shortened = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
-    return next((value for value in shortened if below <= value < above), below)
+    return next((value for value in shortened if below < value < above), below)
 
 
 def leaf_conditions(tree: Tree, layout: Layout) -> Iterator[tuple[int, list[str]]]:
@@ -59,5 +61,7 @@ def _condition(layout: Layout, feature: int, low: float, high: float) -> str:
     if not is_upper and low > -math.inf:
         text = f"{shown(low)} < {text}"
     column = layout.encoding.columns[j] if layout.encoding else None
-    has_empty = isinstance(column, NumberColumn) and column.empty_cells and low < column.fill <= high
+    has_empty = (
+        isinstance(column, NumberColumn) and column.empty_cells and low < column.fill <= high
+    )
     return f"({text} or empty)" if has_empty else text

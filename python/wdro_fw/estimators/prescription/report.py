@@ -47,6 +47,7 @@ class HeldOut:
     fold: IndexArray
     groups: IndexArray | None
     index: Any
+    is_random: bool
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -162,11 +163,10 @@ class PolicyEvaluation:
         return GainCurve(labels[k], shares, targeted, at_random)
 
     def rows(self) -> list[tuple[str, Estimate]]:
-        """A deterministic rule has no randomised policy."""
-        is_random = (self._held_out.choices.probabilities % 1).any()
+        """Only a prescriber has a randomised policy, and not under a capacity."""
         return [
             ("policy", self.policy),
-            *[("randomised policy", self.randomized)] * bool(is_random),
+            *[("randomised policy", self.randomized)] * self._held_out.is_random,
             *((f"always {label}", estimate) for label, estimate in self.actions.items()),
             ("observed practice", self.observed),
         ]

@@ -11,11 +11,12 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.modelling.cross_validation import Split
 
-# Trees for each fold: a few to see whether there is anything to find, and then all.
-TRIAL_TREES, ALL_TREES = 3, 12
+# The trees of each fold by round, with the held-out t statistic that they must reach. The first
+# round only looks whether there is anything to find.
+ROUNDS = ((3, 1.0), (12, 1.5), (40, 1.5))
+# Trees that are mostly noise earn a short step, and only then do more of them help.
+SETTLED_STEP = 0.7
 MOST_ROWS_PER_TREE, MOST_ROWS_FOR_LEAVES = 5000, 25_000
-# The held-out t statistics that the trial and the whole forest must reach.
-TRIAL_EVIDENCE, EVIDENCE = 1.0, 2.0
 # A leaf's mean is drawn to zero as if by this many rows.
 PRIOR_ROWS = 3
 
@@ -57,7 +58,7 @@ class Sample:
 
     def received(self, predicted: Array) -> Array:
         if self.action is None:
-            return predicted
+            return predicted[:, : self.residuals.shape[1]]
         return np.take_along_axis(predicted, self.action[:, None], 1)
 
 
@@ -72,7 +73,7 @@ def cross_fit_forest(
     rng = np.random.default_rng(0)
     forests: list[list[Tree]] = [[] for _ in splits]
     total = np.zeros((sum(test.size for _, test in splits), width))
-    for count, evidence in ((TRIAL_TREES, TRIAL_EVIDENCE), (ALL_TREES, EVIDENCE)):
+    for count, evidence in ROUNDS:
         parts = []
         for fold, (train, test) in enumerate(splits):
             known, new = sample(fold, train[:MOST_ROWS_FOR_LEAVES]), sample(fold, test)
@@ -83,8 +84,12 @@ def cross_fit_forest(
         step, statistic = held_out_step(*map(np.concatenate, zip(*parts, strict=True)))
         if statistic <= evidence:
             return [[] for _ in splits], 0 * total
-    factor = min(step, 1.5) / ALL_TREES
-    scaled = [[replace(tree, values=factor * tree.values) for tree in trees] for trees in forests]
+        # On many rows a weak signal needs no help, and trees are dear.
+        if count > ROUNDS[0][0] and (step > SETTLED_STEP or len(total) > MOST_ROWS_FOR_LEAVES):
+            break
+    factor = min(step, 1.5) / count
+    widened = np.full(width, factor)  # a tree with one output adds it to all
+    scaled = [[replace(tree, values=widened * tree.values) for tree in trees] for trees in forests]
     return scaled, factor * total
 
 

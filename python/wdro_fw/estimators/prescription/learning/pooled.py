@@ -43,7 +43,7 @@ class FoldModel:
         """What the trees read, and the prediction."""
         predicted = self.surface(Z)
         mean = predicted.mean(axis=1, keepdims=True)
-        inputs = np.hstack([Z, mean, predicted - mean], dtype=np.float32)
+        inputs: Array = np.hstack([Z, mean, predicted - mean], dtype=np.float32)
         for tree in self.trees:
             predicted += tree(inputs)
         return inputs, predicted
@@ -129,8 +129,8 @@ def fit_pooled(
         surprise = (received[:, None] == np.arange(n_actions)) - chances[rows]
         return Sample(inputs, surprise[:, int(n_actions == 2) :] * left, left, received, n_actions)
 
-    for by_action, width in ((False, 1), (True, n_actions)):
-        forests, change = cross_fit_forest(partial(sample, by_action), splits, width)
+    for by_action in (False, True):
+        forests, change = cross_fit_forest(partial(sample, by_action), splits, n_actions)
         folds = [FoldModel(f.surface, f.trees + new) for f, new in zip(folds, forests, strict=True)]
         held_out += change
     if folds[0].trees:

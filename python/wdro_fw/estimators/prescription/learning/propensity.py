@@ -58,7 +58,9 @@ def _fit_models(Z: Array, is_received: Array, shares: Array) -> list[Surface]:
     ]
 
 
-def _logistic(terms: Terms, Z: Array, is_received: Array, penalties: Array, offset: Array) -> Surface:
+def _logistic(
+    terms: Terms, Z: Array, is_received: Array, penalties: Array, offset: Array
+) -> Surface:
     """The multinomial model, whose log-odds the penalties draw to `offset`."""
     if not terms:
         return Surface.flat(offset)

@@ -45,5 +45,6 @@ class Scaling:
 def shuffled_rows(X: Array, *others: Any) -> IndexArray:
     """A random order that depends on what the rows hold, and not on the order they came in."""
     rng = np.random.default_rng(0)
-    mixed = (Scaling.of(X)(X) * rng.standard_normal(X.shape[1])).sum(axis=1)
+    Z = Scaling.of(X)(X)[:, np.ptp(X, axis=0) > 0]
+    mixed = (Z * rng.standard_normal(Z.shape[1])).sum(axis=1)
     return rng.permutation(np.lexsort([*others, mixed]))

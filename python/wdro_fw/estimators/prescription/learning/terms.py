@@ -80,11 +80,10 @@ class Candidates:
         if varied.size > MOST_BENT:
             varied = varied[np.argsort(-_relevance(Z[:, varied], targets), kind="stable")]
         straight, bent = np.sort(varied[:MOST_STRAIGHT]), np.sort(varied[:MOST_BENT])
-        curves = {j: _curve(Z[:, j], j) for j in bent.tolist()}
-        curves = {j: curve for j, curve in curves.items() if curve}
+        curves = [curve for j in bent.tolist() if (curve := _curve(Z[:, j], j))]
         pairs = Terms.products(*bent[np.array(np.triu_indices(bent.size, 1))])
         kinds = [(Terms.lines(straight), varied.size), (pairs, len(pairs))]
-        kinds += [(curve, TESTS_PER_CURVE * len(curves)) for curve in curves.values()]
+        kinds += [(curve, TESTS_PER_CURVE * len(curves)) for curve in curves]
         tests = np.concatenate([np.full(len(terms), float(count)) for terms, count in kinds])
         return cls(Terms.joined(*(terms for terms, _ in kinds)), tests, straight)
 
