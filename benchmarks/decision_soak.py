@@ -16,6 +16,7 @@ import cvxpy as cp
 import numpy as np
 from joblib import Parallel, delayed
 
+import model_soak
 import wdro_fw as wdro
 from decision_oracle import DUALS, MOST_OUTPUT, Case
 
@@ -252,7 +253,11 @@ def main() -> None:
         print(f"{number:7,} {kind}" + ("" if kind.startswith("optimal") else f": seeds {which}"))
     share = sum(kind.startswith("optimal") for kind in verdicts) / count
     print(f"{share:.2%} were certified.")
-    sys.exit(share < 0.99 or any(kind.startswith("FALSE") for kind in verdicts))
+    print("Sums, second stages and uncertain constraints:")
+    are_models_sound = model_soak.run(range(first, first + count // 5))
+    sys.exit(
+        not are_models_sound or share < 0.99 or any(kind.startswith("FALSE") for kind in verdicts)
+    )
 
 
 if __name__ == "__main__":

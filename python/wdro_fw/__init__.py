@@ -1,6 +1,7 @@
 """Wasserstein distributionally robust optimisation, exact and certified."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from wdro_fw import guarantees, kernels, plots
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
@@ -21,7 +22,7 @@ from wdro_fw.contracts.forms import (
 from wdro_fw.contracts.hooks import hookimpl
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.solver import ConstraintReport, Settings, Solution, Solver
 from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.dataset import Dataset
@@ -57,6 +58,7 @@ from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinba
 from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.modelling.distance import wasserstein_distance
 from wdro_fw.modelling.events import ProbabilityBounds, event_probability
+from wdro_fw.modelling.posed import Evaluation
 from wdro_fw.modelling.problem import Problem, RadiusPath
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
@@ -66,12 +68,17 @@ from wdro_fw.solvers.conic.solver import CvxpySolver
 from wdro_fw.solvers.native.solver import NativeSolver
 from wdro_fw.storage.archive import load, save
 
+if TYPE_CHECKING:
+    from wdro_fw.losses.expressions import Recourse, Uncertain, cvar, expectation, probability
+
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> object:
     if name == "torch":
         return import_module("wdro_fw.torch")
+    if name in ("Recourse", "Uncertain", "cvar", "expectation", "probability"):
+        return getattr(import_module("wdro_fw.losses.expressions"), name)  # it imports cvxpy
     raise AttributeError(f"module 'wdro_fw' has no attribute {name!r}")
 
 
@@ -84,6 +91,7 @@ __all__ = [
     "ConicModel",
     "ConicProgram",
     "ConstantModelWarning",
+    "ConstraintReport",
     "ConvexLoss",
     "CvxpySolver",
     "DROClassifier",
@@ -93,6 +101,7 @@ __all__ = [
     "DecisionTask",
     "EpsilonInsensitive",
     "Estimate",
+    "Evaluation",
     "Form",
     "GWGLClassifier",
     "GWGLRegressor",
@@ -131,6 +140,7 @@ __all__ = [
     "RadiusPath",
     "RadiusSearch",
     "Recommendation",
+    "Recourse",
     "RegularisedRisk",
     "RootRisk",
     "SampleLoss",
@@ -146,16 +156,20 @@ __all__ = [
     "Task",
     "TotalVariation",
     "UnboundedError",
+    "Uncertain",
     "Wasserstein",
     "Weighted",
     "WorstCase",
+    "cvar",
     "evaluate_policy",
     "event_probability",
+    "expectation",
     "guarantees",
     "hookimpl",
     "kernels",
     "load",
     "plots",
+    "probability",
     "register_plugin",
     "review_metrics",
     "save",

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,10 @@ class SampleLoss(Part, ABC):
         """Expressions that together hold all the variables."""
         return [self.to_cvxpy(samples[:1])]
 
+    def identified(self) -> list[Any]:
+        """Any further objects of cvxpy's that have an id."""
+        return []
+
 
 @contextmanager
 def keeping_values(variables: list[Any]) -> Iterator[None]:
@@ -40,6 +44,16 @@ def keeping_values(variables: list[Any]) -> Iterator[None]:
             variable.save_value(value)
 
 
+class Compilation:
+    """What a solver made of a task's expressions. It does not travel to another process."""
+
+    key: Any = None
+    value: Any = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Compilation, ()
+
+
 @dataclass(frozen=True)
 class DecisionTask:
     """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables."""
@@ -49,6 +63,7 @@ class DecisionTask:
     weight: Array
     constraints: tuple[Any, ...] = ()
     n_threads: int = 1
+    compiled: Compilation = field(default_factory=Compilation, repr=False, compare=False)
 
     @cached_property
     def variables(self) -> list[Any]:

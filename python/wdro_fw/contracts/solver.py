@@ -12,7 +12,13 @@ from wdro_fw.contracts.part import Part
 from wdro_fw.data.arrays import Array
 
 Status = Literal[
-    "optimal", "iteration_limit", "time_limit", "inaccurate", "uncertified", "no_minimizer"
+    "optimal",
+    "iteration_limit",
+    "time_limit",
+    "inaccurate",
+    "uncertified",
+    "approximate",
+    "no_minimizer",
 ]
 
 
@@ -35,6 +41,23 @@ class Coefficients(NamedTuple):
     intercept: Array | float
 
 
+class ConstraintReport(NamedTuple):
+    """An uncertain constraint at the solution. One on a vector has a report for each entry.
+
+    Attributes
+    ----------
+    position : in the list of constraints.
+    slack : how far its worst case stays within the limit, at least.
+    price : what the objective would fall by for each unit of further slack. NaN with integers.
+    probability : for a chance constraint, the least probability that it holds.
+    """
+
+    position: int
+    slack: float
+    price: float
+    probability: float | None
+
+
 @dataclass(frozen=True)
 class Solution:
     """A linear model or a decision, and what is known of its quality. It holds no rows.
@@ -48,7 +71,9 @@ class Solution:
     violation : the largest breach of a constraint, relative to that constraint's own terms.
     status : "optimal" only if `violation` and `gap` are within `tol`. A plugin loss that states no
         lower bound has no gap, and is "optimal" once the solver converges. "uncertified" means
-        that the constraints hold but no bound was found.
+        that the constraints hold but no bound was found. "approximate" means that the worst case
+        has no exact form, so that `objective` is an upper bound on it.
+    constraints : a `ConstraintReport` for each uncertain constraint.
     solver, reason : which solver ran, and why that one.
     close_fit : an objective below this counts as an exact fit, and the gap is relative to this.
     """
@@ -64,6 +89,7 @@ class Solution:
     close_fit: float = field(default=1e-300, repr=False)
     decisions: dict[int, Array] | None = field(default=None, repr=False)
     violation: float = field(default=0.0, repr=False)
+    constraints: tuple[ConstraintReport, ...] = field(default=(), repr=False)
 
     @property
     def linear_model(self) -> Coefficients:

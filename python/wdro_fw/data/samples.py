@@ -11,7 +11,7 @@ from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import read_numbers
-from wdro_fw.data.tables.encoding import as_table
+from wdro_fw.data.tables.encoding import as_table, in_order
 
 
 def check_samples(samples: Any, name: str = "samples") -> Array:
@@ -24,6 +24,13 @@ def check_samples(samples: Any, name: str = "samples") -> Array:
     if max(array.max(), -array.min()) > LARGEST_VALUE:
         raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
     return np.asarray(array.reshape(len(array), -1))
+
+
+def in_columns(rows: Any, columns: list[Any] | None) -> Any:
+    """A table's columns are matched by name, if the first rows had names too."""
+    with FILTER_LOCK:
+        table = None if columns is None else as_table(rows)
+        return rows if table is None or columns is None else in_order(table, columns)
 
 
 def _numbers(series: Any, name: str) -> Array:

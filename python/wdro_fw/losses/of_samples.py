@@ -1,7 +1,6 @@
 """Losses of an uncertain vector xi, written with the user's cvxpy variables."""
 
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
@@ -25,8 +24,21 @@ def _as_vector(name: str, given: Any) -> Any:
     return cp.Constant(check_floats(name, np.ravel(unmasked(given))))
 
 
+def _by_piece(given: Any) -> Any:
+    """The rows of a matrix, or the entries of a vector."""
+    if hasattr(given, "iloc") or hasattr(given, "is_dcp"):
+        rows = getattr(given, "iloc", given)
+        return [rows[k] for k in range(given.shape[0])] if given.shape else given
+    return given
+
+
+class Written(SampleLoss):
+    """A loss that was written as an expression of `Uncertain`."""
+
+
 class AffinePieces(SampleLoss):
     def __init__(self, slopes: Any, intercepts: Any) -> None:
+        slopes, intercepts = _by_piece(slopes), _by_piece(intercepts)
         if not all(
             isinstance(p, list | tuple | np.ndarray) and len(p) for p in (slopes, intercepts)
         ):
@@ -50,8 +62,8 @@ class AffinePieces(SampleLoss):
         """Slopes that have labels are matched to the columns, or without any, to each other."""
         if columns is None or not any(map(labels_of, self.given_slopes)):
             return self
-        other = copy(self)
-        other.slopes = self._slopes(columns)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), slopes=self._slopes(columns))
         return other
 
     def expressions(self, samples: Array) -> list[Any]:
@@ -71,8 +83,15 @@ class MaxAffine(AffinePieces):
     """max_k (slopes[k] @ xi + intercepts[k])
 
     Each slope and intercept is a number, an array or a cvxpy expression that is affine in the
-    decision variables.
+    decision variables. They may come as the rows of a matrix and the entries of a vector. It adds
+    to cvxpy expressions and to other losses.
     """
+
+    def __new__(cls, *arguments: Any, **named: Any) -> "MaxAffine":
+        # The class that is also a cvxpy expression lives apart, since importing cvxpy is slow.
+        from wdro_fw.losses import expressions
+
+        return super().__new__(expressions.MaxAffine if cls is MaxAffine else cls)
 
     def to_cvxpy(self, samples: Array) -> Any:
         import cvxpy as cp

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,27 +9,64 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
 
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_count
-from wdro_fw.modelling.problem import Problem, linear_task
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.labels import check_labels
+from wdro_fw.modelling.posed import Fold
 
-GRID_SIZE = 30
-
-Split = tuple[IndexArray, IndexArray]
+Split = tuple[IndexArray, IndexArray, Mask]
 
 
 @dataclass(frozen=True)
 class RadiusSearch:
-    """`losses[f, k]` is the mean loss on fold f's held-out rows at `radii[k]`."""
+    """`losses[f, k]` is the mean loss on fold f's held-out rows at `radii[k]`.
+
+    It is infinite where that fold is infeasible. With uncertain constraints, `failure_rates` and
+    `excesses` have a further axis for those of `Evaluation`, and `risks` are the rates allowed.
+    """
 
     radii: Array
     losses: Array
+    failure_rates: Array | None = None
+    excesses: Array | None = None
+    risks: Array | None = None
+
+    @classmethod
+    def of_folds(cls, radii: Array, folds: list[Fold], risks: list[float]) -> "RadiusSearch":
+        solved = [found[1] for fold in folds for found in fold if found]
+        counts = (len(solved[0].failure_rates), len(solved[0].excesses)) if solved else (0, 0)
+        values = np.full((len(folds), radii.size, 1 + sum(counts)), np.inf)
+        for own, fold in zip(values, folds, strict=True):
+            for k, found in enumerate(fold):
+                own[k] = np.hstack(found[1]) if found else np.inf
+        losses, rates, excesses = np.split(values, [1, 1 + counts[0]], axis=2)
+        if not any(counts):
+            return cls(radii, losses[..., 0])
+        return cls(radii, losses[..., 0], rates, excesses, np.array(risks))
+
+    @property
+    def is_reliable(self) -> Mask:
+        """For each radius, whether the uncertain constraints held on the held-out rows."""
+        if self.failure_rates is None or self.excesses is None or self.risks is None:
+            return np.ones(self.radii.size, bool)
+        excesses = np.hstack([self.failure_rates.mean(0) - self.risks, self.excesses.mean(0)])
+        return np.asarray((excesses <= 1e-12).all(axis=1))
 
     @property
     def best_radius(self) -> float:
-        """Of radii that tie, the largest."""
+        """The one of least loss, and of ties the largest.
+
+        With uncertain constraints it is the least that is reliable, or else the largest feasible.
+        """
         mean = self.losses.mean(axis=0)
-        return float(self.radii[mean <= mean.min() + 1e-9 * abs(mean.min())].max())
+        if self.failure_rates is None:
+            return float(self.radii[mean <= mean.min() + 1e-9 * abs(mean.min())].max())
+        if self.is_reliable.any():
+            return float(self.radii[self.is_reliable].min())
+        assert self.excesses is not None
+        is_feasible = np.isfinite(np.dstack([self.failure_rates, self.excesses])).all(axis=(0, 2))
+        return float(self.radii[is_feasible].max(initial=0))
 
 
 def searches_radius(radius: Any, groups: Any = None) -> bool:
@@ -40,15 +76,19 @@ def searches_radius(radius: Any, groups: Any = None) -> bool:
     return is_searched
 
 
-def make_splits(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) -> list[Split]:
+def folds_of(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) -> list[Split]:
     """A number of folds shuffles with a fixed seed, or keeps `groups` of rows together.
 
-    There are never more folds than groups or rows.
+    There are never more folds than groups or rows. `groups` are read like any labels, so that one
+    site in two spellings stays in one fold.
     """
-    if isinstance(cv, Integral):
-        cv = _folds(check_count("cv, as a number of folds,", cv), n_rows, y, groups, stratify)
-    rows = np.arange(n_rows)
-    splits = [(rows[a], rows[b]) for a, b in check_cv(cv).split(rows[:, None], y, groups)]
+    if groups is not None:
+        groups = check_labels(groups, n_rows, role="groups")
+    with FILTER_LOCK:
+        if isinstance(cv, Integral):
+            cv = _folds(check_count("cv, as a number of folds,", cv), n_rows, y, groups, stratify)
+        rows = np.arange(n_rows)
+        splits = [(rows[a], rows[b]) for a, b in check_cv(cv).split(rows[:, None], y, groups)]
     if not splits:
         raise ValueError("cv gave no splits. A generator can be used only once: pass a list.")
     return splits
@@ -84,38 +124,3 @@ def search_radius(
     """`losses_of(radii, train, test)` fits on one fold and scores each radius."""
     jobs = (delayed(losses_of)(radii, train, test) for train, test in splits)
     return RadiusSearch(radii, np.array(Parallel(n_jobs)(jobs)))
-
-
-def search_path(
-    problem: Problem, splits: list[Split], n_jobs: int | None, solver: Any, **options: Any
-) -> RadiusSearch:
-    """One warm-started path per fold. Radius 0 is left out: it may have no minimiser."""
-    # A fold whose held-out rows all have the weight zero, such as a site left out, tells nothing.
-    weight = linear_task(problem).data.weight
-    splits = [(train, test) for train, test in splits if weight[test].any()] or splits
-    radii = problem.radii(GRID_SIZE + 1, solver)[:-1]
-    return search_radius(radii, splits, partial(_fold_losses, problem, solver, options), n_jobs)
-
-
-def _fold_losses(
-    problem: Problem,
-    solver: Any,
-    options: dict[str, Any],
-    radii: Array,
-    train: IndexArray,
-    test: IndexArray,
-) -> Array:
-    # Held-out rows get the weight zero. X is then not copied, and the radius keeps its units.
-    task = linear_task(problem)
-    data = task.data
-    weight = data.weight * np.bincount(train, minlength=data.n_rows)
-    if not (weight.any() and data.weight[test].any()):
-        raise ValueError("cv gave a fold with no training rows or no held-out rows of any weight.")
-    if problem.classes is not None and np.unique(data.y[weight > 0]).size < len(problem.classes):
-        raise ValueError(
-            "cv gave a fold whose training rows lack one of the classes. Use a stratified "
-            "splitter; with groups, each class must occur in the groups of at least two folds."
-        )
-    path = problem.reweighted(weight).path(radii, solver, **options)
-    losses = (task.loss.value(task.arguments(*s.linear_model)[test]) for s in path.solutions)
-    return task.loss_unit * np.array([np.average(v, weights=data.weight[test]) for v in losses])

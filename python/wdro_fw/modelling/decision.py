@@ -2,29 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
+from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.arrays import Array
-from wdro_fw.data.checks import check_flag
 from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.rounding import levelled
 from wdro_fw.data.row_order import check_rows
-from wdro_fw.data.samples import check_samples
+from wdro_fw.data.samples import check_samples, in_columns
 from wdro_fw.data.weights import check_shares
 from wdro_fw.losses.of_samples import AffinePieces
+from wdro_fw.modelling.cross_validation import Split, folds_of
 from wdro_fw.modelling.dispatch import solve_forms
-from wdro_fw.modelling.posed import PosedTask, Solve
+from wdro_fw.modelling.posed import Evaluation, Fold, PosedTask, Solve
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
+
+GRID_SIZE = 16
 
 
 @dataclass
 class Decision(PosedTask):
     task: DecisionTask
+    columns: list[Any] | None = None
     advice = "Bounds on the variables, and costs of less extreme ratios, make a certificate easier."
 
     @classmethod
@@ -34,27 +38,81 @@ class Decision(PosedTask):
         data: object,
         sample_weight: object,
         constraints: Sequence[object],
-        standardize: bool,
         n_threads: int | None,
     ) -> Self:
-        if check_flag("standardize", standardize):
-            raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
-        check_rows(samples=data, sample_weight=sample_weight)
-        samples = levelled(check_samples(data))
+        samples, shares = _read(data, sample_weight)
+        columns = getattr(data, "columns", None)
         if isinstance(loss, AffinePieces):
-            loss = loss.in_column_order(getattr(data, "columns", None))
-        shares = check_shares(sample_weight, len(samples))
-        samples = samples if samples.flags.forc else np.ascontiguousarray(samples)
+            loss = loss.in_column_order(columns)
         task = DecisionTask(loss, samples, shares, tuple(constraints), thread_count(n_threads))
+        posed = cls(task, None if columns is None else list(columns))
         if not isinstance(loss, MatrixPieces):
             from wdro_fw.solvers.programs import admission
 
             admission.check_constraints(constraints)
             admission.reserve_ids(task)
             admission.check_expressions(loss.expressions(samples))
-            # So that a mismatch is reported now.
-            loss.to_cvxpy(samples[:1] if isinstance(loss, AffinePieces) else samples)
-        return cls(task)
+            posed.check()
+        return posed
+
+    def check(self) -> None:
+        """So that a mismatch is reported at once."""
+        loss, samples = self.task.loss, self.task.samples
+        loss.to_cvxpy(samples[:1] if isinstance(loss, AffinePieces) else samples)
+
+    def read(self, data: object, sample_weight: object) -> tuple[Array, Array]:
+        """Other samples, and their weights."""
+        samples, weight = _read(in_columns(data, self.columns), sample_weight)
+        if samples.shape[1] != (size := self.task.samples.shape[1]):
+            raise ValueError(
+                f"The samples have {samples.shape[1]} columns, but the problem has {size}. Give a "
+                "single sample as a row: [sample]."
+            )
+        return samples, weight
+
+    def _on(self, samples: Array, weight: Array) -> Self:
+        return replace(self, task=replace(self.task, samples=samples, weight=weight))
+
+    def with_data(self, data: object, sample_weight: object) -> Self:
+        return self._on(*self.read(data, sample_weight))
+
+    def evaluate(self, solution: Solution, data: object, sample_weight: object) -> Evaluation:
+        return self.assess(solution, *self.read(data, sample_weight))
+
+    def assess(self, solution: Solution, samples: Array, weight: Array) -> Evaluation:
+        with self.task.deciding(solution.decisions or {}):
+            return Evaluation(float(weight @ self.task.loss.value(samples)), [], [])
+
+    def splits(self, cv: object, groups: object) -> list[Split]:
+        weight = self.task.weight
+        splits = folds_of(cv, weight.size, None, groups)
+        if splits := [(a, b) for a, b in splits if weight[a].any() and weight[b].any()]:
+            return splits
+        raise ValueError("cv gave no fold with training rows and held-out rows of any weight.")
+
+    def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
+        return grid(GRID_SIZE)
+
+    def fold(
+        self,
+        ambiguity: AmbiguitySet,
+        radii: Array,
+        split: Split,
+        solver: str | Solver,
+        settings: Settings,
+    ) -> Fold:
+        samples, weight = self.task.samples, self.task.weight
+        train, test = ((samples[rows], weight[rows] / weight[rows].sum()) for rows in split)
+        solutions = self._on(*train).fold_solutions(ambiguity, radii, solver, settings)
+        return [found and (found, self.assess(found, *test)) for found in solutions]
+
+    def fold_solutions(
+        self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
+    ) -> list[Solution | None]:
+        return [*self.solve_along(ambiguity, radii, solver, settings)]
+
+    def _forms(self, ambiguity: AmbiguitySet, radii: Array) -> list[Form]:
+        return [ambiguity.decision_form(self.task, radius) for radius in radii]
 
     def __setstate__(self, state: dict[str, DecisionTask]) -> None:
         vars(self).update(state)
@@ -73,11 +131,10 @@ class Decision(PosedTask):
     def solve_along(
         self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
     ) -> list[Solution]:
-        forms = [ambiguity.decision_form(self.task, radius) for radius in radii]
-        return solve_forms(forms, solver, settings)
+        return solve_forms(self._forms(ambiguity, radii), solver, settings)
 
     def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
-        raise ValueError("A decision has no automatic radius: pass a number as radius.")
+        raise ValueError('A decision has no automatic radius: pass a number or "cv".')
 
     def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
         return ambiguity.decision_path_ends(self.task)
@@ -92,3 +149,10 @@ class Decision(PosedTask):
         solution, radius = solved()
         with self.task.deciding(solution.decisions or {}):
             return ambiguity.decision_worst_case(self.task, radius)
+
+
+def _read(data: object, sample_weight: object) -> tuple[Array, Array]:
+    check_rows(samples=data, sample_weight=sample_weight)
+    samples = levelled(check_samples(data))
+    shares = check_shares(sample_weight, len(samples))
+    return samples if samples.flags.forc else np.ascontiguousarray(samples), shares

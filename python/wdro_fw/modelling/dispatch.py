@@ -85,11 +85,14 @@ def _by_priority() -> list[Named]:
 
 
 def _is_final(solution: Solution | None) -> bool:
-    return solution is not None and solution.status in ("optimal", "no_minimizer", "time_limit")
+    final = "optimal", "approximate", "no_minimizer", "time_limit"
+    return solution is not None and solution.status in final
 
 
 def _merged(form: Form, first: Solution, second: Solution, settings: Settings) -> Solution:
     """The better model of the two, judged by the better lower bound."""
+    if second.status == "approximate":
+        return second
     if second.status == "optimal" and second.lower_bound is not None and first.violation > 0:
         return second
     best, other = sorted(

@@ -30,14 +30,21 @@ from wdro_fw.data.partitioned.dataset import (
     read_partitions,
 )
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.samples import in_columns
 from wdro_fw.exceptions import ConstantModelWarning
+from wdro_fw.modelling.cross_validation import Split, folds_of
 from wdro_fw.modelling.dispatch import solve_forms
-from wdro_fw.modelling.posed import PosedTask, Solve
+from wdro_fw.modelling.posed import Evaluation, Fold, PosedTask, Solve
+
+GRID_SIZE = 30
 
 
 @dataclass
 class Prediction(PosedTask):
     task: Task
+    #: What `of` took after the constraints, and the columns' labels.
+    options: tuple[bool, bool, int | None, Sequence[str] | None]
+    columns: list[Any] | None
     classes: LabelArray | None
     advice = "Check for nearly collinear columns."
 
@@ -62,7 +69,77 @@ class Prediction(PosedTask):
         loss, rows, classes = _read_rows(loss, data, sample_weight, fit_intercept, n_threads, names)
         if check_flag("standardize", standardize):
             _use_standard_units(rows, loss, fit_intercept)
-        return cls(Task(loss, rows, fit_intercept, functions), classes)
+        options, X = (fit_intercept, standardize, n_threads, names), _as_pair(data)[0]
+        columns = list(X.columns) if hasattr(X, "columns") else None
+        return cls(Task(loss, rows, fit_intercept, functions), options, columns, classes)
+
+    def _in_order(self, data: object) -> tuple[Any, Any]:
+        X, y = _as_pair(data)
+        X = in_columns(X, self.columns)
+        if np.ndim(X) == 2 and (width := np.shape(X)[1]) != self.task.data.n_features:
+            raise ValueError(
+                f"X has {width} columns, but the problem has {self.task.data.n_features}."
+            )
+        return X, y
+
+    def with_data(self, data: object, sample_weight: object) -> Self:
+        task = self.task
+        return self.of(
+            task.loss, self._in_order(data), sample_weight, task.constraints, *self.options
+        )
+
+    def evaluate(self, solution: Solution, data: object, sample_weight: object) -> Evaluation:
+        (X, y), task = self._in_order(data), self.task
+        check_rows(X=X, y=y, sample_weight=sample_weight)
+        X = as_matrix(X)
+        y = task.target.check(y, X.shape[0], self.classes)
+        rows = Dataset(
+            X, y if self.classes is None else task.target.encode(y, self.classes), sample_weight
+        )
+        rows.target_scale = task.data.target_scale
+        losses = task.loss.value(replace(task, data=rows).arguments(*solution.linear_model))
+        return Evaluation(task.loss_unit * rows.mean_of(losses), [], [])
+
+    def splits(self, cv: object, groups: object) -> list[Split]:
+        if isinstance(data := self.task.data, PartitionedDataset):
+            raise ValueError('radius="cv" needs the rows in memory, not in a Dask collection.')
+        splits = folds_of(cv, data.n_rows, data.y, groups, self.classes is not None)
+        # A fold whose held-out rows all have no weight, such as a site left out, tells nothing.
+        return [(train, test) for train, test in splits if data.weight[test].any()] or splits
+
+    def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
+        """Radius 0 is left out: it may have no minimiser."""
+        return grid(GRID_SIZE + 1)[:-1]
+
+    def fold(
+        self,
+        ambiguity: AmbiguitySet,
+        radii: Array,
+        split: Split,
+        solver: str | Solver,
+        settings: Settings,
+    ) -> Fold:
+        # Held-out rows get the weight zero. X is then not copied, and the radius keeps its units.
+        (train, test), task, data = split, self.task, self.task.data
+        weight = data.weight * np.bincount(train, minlength=data.n_rows)
+        if not (weight.any() and data.weight[test].any()):
+            raise ValueError(
+                "cv gave a fold with no training rows or no held-out rows of any weight."
+            )
+        if self.classes is not None and np.unique(data.y[weight > 0]).size < len(self.classes):
+            raise ValueError(
+                "cv gave a fold whose training rows lack one of the classes. Use a stratified "
+                "splitter; with groups, each class must occur in the groups of at least two folds."
+            )
+
+        def held_out(solution: Solution) -> Evaluation:
+            losses = task.loss.value(task.arguments(*solution.linear_model)[test])
+            return Evaluation(
+                task.loss_unit * np.average(losses, weights=data.weight[test]), [], []
+            )
+
+        solutions = self.reweighted(weight).solve_along(ambiguity, radii, solver, settings)
+        return [(solution, held_out(solution)) for solution in solutions]
 
     def table_in(self, data: object) -> object:
         return _as_pair(data)[0]

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
@@ -21,13 +22,16 @@ from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
-from wdro_fw.data.checks import check_count, check_floats, check_number
+from wdro_fw.data.checks import check_count, check_flag, check_floats, check_number
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.losses.of_samples import Written
+from wdro_fw.modelling.cross_validation import RadiusSearch, searches_radius
 from wdro_fw.modelling.decision import Decision
-from wdro_fw.modelling.posed import PosedTask
+from wdro_fw.modelling.posed import Evaluation, PosedTask
 from wdro_fw.modelling.prediction import Prediction
 from wdro_fw.modelling.progress import progress_bar
 from wdro_fw.plugins.registry import registry
+from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 
 LARGEST_RADIUS = 1e100
 COUNT_NAME = "radii, unless a list,"
@@ -73,14 +77,17 @@ class Problem:
 
     Parameters
     ----------
-    loss : the name or object of a prediction loss; or a `MaxAffine`, `MinAffine` or `ConvexLoss`.
+    loss : the name or object of a prediction loss; or for a decision a cvxpy expression, which may
+        hold an `Uncertain`, or a `MaxAffine`, `MinAffine` or `ConvexLoss`.
     data : for a prediction, (X, y), where X is an array, a SciPy sparse matrix or a Dask
         collection, and is read in place where possible. For a decision, an (N, m) array of samples.
     ambiguity : a registered name or an object.
-    radius : a distance. For a prediction it may be "auto".
-    constraints : for a decision, cvxpy constraints on its variables. For a prediction, functions
-        from the cvxpy vector of coefficients to constraints, such as `lambda coef: coef >= 0`; with
-        several classes they get one row per class.
+    radius : a distance, or "cv" to choose it on held-out rows. For a prediction it may be "auto".
+    constraints : for a decision, cvxpy constraints on its variables, and bounds on an
+        `expectation`, a `cvar` or a `probability`. For a prediction, functions from the cvxpy
+        vector of coefficients to constraints, such as `lambda coef: coef >= 0`; with several
+        classes they get one row per class.
+    cv, groups : for "cv", a number of folds or any splitter, and each row's label for it.
     standardize : measure distances in standard deviations of each column, and of a response.
     n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
     feature_names : for error messages; by default a table's own.
@@ -88,35 +95,44 @@ class Problem:
 
     def __init__(
         self,
-        loss: str | Loss | SampleLoss,
+        loss: object,
         data: object,
         *,
         ambiguity: str | AmbiguitySet = "wasserstein",
         radius: float | str = "auto",
         constraints: object = (),
         sample_weight: object = None,
+        cv: object = 5,
+        groups: object = None,
         fit_intercept: bool = True,
         standardize: bool = False,
         n_threads: int | None = None,
         feature_names: Sequence[str] | None = None,
     ) -> None:
         self.ambiguity: AmbiguitySet = registry().find(AmbiguitySet, ambiguity)
-        self._radius = (
-            None if isinstance(radius, str) and radius == "auto" else check_radius(radius)
-        )
+        is_chosen = isinstance(radius, str) and radius in ("auto", "cv")
+        self._radius = None if is_chosen else check_radius(radius)
+        self._cv, self._is_searched = cv, searches_radius(radius, groups)
         self._chosen_radius: float | None = None
+        self._search: RadiusSearch | None = None
         given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
         self._posed: PosedTask
-        if isinstance(loss, SampleLoss):
-            self._posed = Decision.of(loss, data, sample_weight, given, standardize, n_threads)
+        if isinstance(loss, SampleLoss) or hasattr(loss, "is_dcp"):
+            if check_flag("standardize", standardize):
+                raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
+            self._posed = _decision(loss, data, sample_weight, given, n_threads)
         else:
             found: Loss = registry().find(Loss, loss)
             options = fit_intercept, standardize, n_threads, feature_names
             self._posed = Prediction.of(found, data, sample_weight, given, *options)
         table = self._posed.table_in(data)
-        self._labelled_rows = table if hasattr(table, "iloc") else None
+        self._note_rows(table, groups)
         columns = getattr(table, "columns", None) if feature_names is None else feature_names
         self.ambiguity = in_column_order(self.ambiguity, columns)
+
+    def _note_rows(self, table: object, groups: object) -> None:
+        check_rows(X=table, groups=groups)
+        self._labelled_rows, self._groups = table if hasattr(table, "iloc") else None, groups
 
     @property
     def task(self) -> Task | DecisionTask:
@@ -129,9 +145,11 @@ class Problem:
 
     @property
     def radius(self) -> float:
-        """The radius as a number, also where "auto" was given. Finding that may take a solve."""
+        """The radius as a number, also where it was to be chosen. That may take many solves."""
         if self._radius is not None:
             return self._radius
+        if search := self.radius_search:
+            return search.best_radius
         if self._chosen_radius is None:
             solve = partial(self._at, "auto", Settings(), False)
             self._chosen_radius, _ = self._posed.choose_radius(self.ambiguity, solve)
@@ -141,12 +159,86 @@ class Problem:
     def radius(self, radius: float) -> None:
         self._radius = check_radius(radius)
 
+    @property
+    def radius_search(self) -> RadiusSearch | None:
+        """With radius="cv", the held-out results of each radius that was tried."""
+        if self._is_searched and self._search is None:
+            self.search_radius(self._cv, self._groups)
+        return self._search
+
+    def search_radius(
+        self,
+        cv: object = 5,
+        groups: object = None,
+        solver: str | Solver = "auto",
+        *,
+        radii: ArrayLike | None = None,
+        tol: float = 1e-6,
+        max_iter: int = Settings.max_iter,
+        n_jobs: int | None = None,
+    ) -> RadiusSearch:
+        """Cross-validate these radii, or the default ones, with one warm-started path per fold.
+
+        A problem with radius="cv" then takes the best of them.
+        """
+        posed, settings = self._posed, _check_settings(tol, max_iter, None)
+        splits = posed.splits(cv, groups)
+        grid = (
+            posed.radii_to_try(partial(self.radii, solver=solver))
+            if radii is None
+            else _check_radii(radii)
+        )
+        grid = -np.sort(-grid)
+        jobs = (delayed(posed.fold)(self.ambiguity, grid, s, solver, settings) for s in splits)
+        folds = Parallel(n_jobs)(jobs)
+        for fold in folds:
+            for radius, found in zip(grid, fold, strict=True):
+                if found and found[0].status != "approximate":
+                    _warn_unless_optimal(found[0], radius, tol, posed.advice)
+        search = RadiusSearch.of_folds(grid, folds, posed.risks)
+        if not search.is_reliable.any():
+            warnings.warn(
+                "At no radius did the uncertain constraints hold on the held-out samples. The "
+                f"largest feasible one is {search.best_radius:.3g}. More samples would help.",
+                stacklevel=2,
+            )
+        self._search = search if self._is_searched else None
+        return search
+
+    def with_samples(
+        self, data: object, sample_weight: object = None, groups: object = None
+    ) -> Self:
+        """The same problem on other data. A decision's expressions are not compiled again.
+
+        A table's columns are matched by name. A radius that was to be chosen is chosen anew.
+        """
+        other = self._with(self._posed.with_data(data, sample_weight))
+        other._note_rows(other._posed.table_in(data), groups)
+        return other
+
+    def _with(self, posed: PosedTask) -> Self:
+        other = copy(self)
+        other._posed, other._chosen_radius, other._search = posed, None, None
+        return other
+
+    def evaluate(
+        self, solution: Solution, held_out: object, sample_weight: object = None
+    ) -> Evaluation:
+        """The loss of a solution on other data, and how often each uncertain constraint fails."""
+        return self._posed.evaluate(solution, held_out, sample_weight)
+
+    def second_stage(self, solution: Solution, samples: object) -> dict[object, Array]:
+        """For each variable of a `Recourse`, its best value for each of these samples."""
+        if isinstance(posed := self._posed, Decision) and (
+            actions := posed.second_stage(solution, posed.read(samples, None)[0])
+        ):
+            return actions
+        raise ValueError("The problem has no Recourse.")
+
     def reweighted(self, sample_weight: object) -> Self:
         """The same problem in the same units, with other weights on its rows."""
         check_rows(X=self._labelled_rows, sample_weight=sample_weight)
-        other = copy(self)
-        other._posed, other._chosen_radius = self._posed.reweighted(sample_weight), None
-        return other
+        return self._with(self._posed.reweighted(sample_weight))
 
     def solve(
         self,
@@ -163,8 +255,11 @@ class Problem:
         After `time_limit` seconds, the best answer so far is returned with its gap. A decision's
         variables are left with their values.
         """
+        if self._radius is None and self._is_searched and self._search is None:
+            self.search_radius(self._cv, self._groups, solver, tol=tol, max_iter=max_iter)
         settings = _check_settings(tol, max_iter, time_limit)
         solution = self._solve(solver, settings, verbose)
+        self._posed.warn_of(self.ambiguity, self.radius)
         self._posed.publish(solution, self.radius, partial(self._at, solver, settings, False))
         return solution
 
@@ -215,7 +310,7 @@ class Problem:
     def _solve(self, solver: str | Solver, settings: Settings, verbose: bool) -> Solution:
         """At the problem's own radius. The solves that choose "auto" end with the answer."""
         solve = partial(self._at, solver, settings, verbose)
-        if self._radius is None:
+        if self._radius is None and not self._is_searched:
             self._chosen_radius, solution = self._posed.choose_radius(self.ambiguity, solve)
         else:
             solution = solve(self.radius)
@@ -234,6 +329,18 @@ class Problem:
             return self._posed.solve_along(
                 self.ambiguity, radii, solver, replace(settings, report=report)
             )
+
+
+def _decision(
+    loss: object, data: object, weight: object, constraints: Sequence[object], n_threads: int | None
+) -> Decision:
+    if isinstance(loss, MatrixPieces):  # which needs no cvxpy
+        return Decision.of(loss, data, weight, constraints, n_threads)
+    from wdro_fw.modelling.written import WrittenDecision, as_written
+
+    loss, constraints = as_written(loss, constraints, getattr(data, "columns", None))
+    kind = WrittenDecision if isinstance(loss, Written) else Decision
+    return kind.of(loss, data, weight, constraints, n_threads)
 
 
 def linear_task(problem: Problem) -> Task:
@@ -261,6 +368,12 @@ def _warn_unless_optimal(solution: Solution, radius: float, tol: float, advice: 
             f"No minimiser exists at radius {radius:.3g}: the classes are separable, wholly or in "
             "part, so the loss keeps falling as the coefficients grow. Use a larger radius, at "
             "order 1 and with every feature penalised."
+        )
+    elif solution.status == "approximate":
+        message = (
+            "The worst case has no exact form in this ball, so the objective "
+            f"{solution.objective:.6g} is an upper bound. The lower bound is "
+            f"{solution.lower_bound}. The l1 norm with a Box as the support is exact."
         )
     else:
         gap = "unknown" if solution.gap is None else f"{solution.gap:.2g}"

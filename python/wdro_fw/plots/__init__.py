@@ -2,12 +2,13 @@
 
 from wdro_fw.plots.cases import ResidualDisplay, WorstCaseDisplay
 from wdro_fw.plots.policy import PolicyValueDisplay
-from wdro_fw.plots.radius import CoefficientPathDisplay, ValidationCurveDisplay
+from wdro_fw.plots.radius import CoefficientPathDisplay, ReliabilityDisplay, ValidationCurveDisplay
 from wdro_fw.plots.shapes import ShapeDisplay
 
 __all__ = [
     "CoefficientPathDisplay",
     "PolicyValueDisplay",
+    "ReliabilityDisplay",
     "ResidualDisplay",
     "ShapeDisplay",
     "ValidationCurveDisplay",

@@ -75,3 +75,34 @@ class ValidationCurveDisplay(Display):
         ax.set_xscale("log")
         label_axes(ax, "Radius", "Held-out loss")
         add_legend(ax, entries)
+
+
+@dataclass(eq=False)
+class ReliabilityDisplay(Display):
+    """The held-out cost of each radius, against how often its least reliable constraint held."""
+
+    search: RadiusSearch
+
+    @classmethod
+    def from_problem(cls, problem: Any, *, ax: Any = None) -> Self:
+        """Of a problem with a chance constraint. Unless it has a search already, one is run."""
+        return cls(problem.radius_search or problem.search_radius()).plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        search = self.search
+        if search.failure_rates is None or search.risks is None or not search.risks.size:
+            raise ValueError("A plot of reliability needs a chance constraint.")
+        rates, costs = search.failure_rates.mean(axis=0), search.losses.mean(axis=0)
+        shown = np.flatnonzero(np.isfinite(rates).all(axis=1))
+        worst = int((rates[shown] / search.risks).max(axis=0, initial=0).argmax())
+        held, best = 1 - rates[:, worst], search.radii == search.best_radius
+        entries = [
+            (ax.plot(held[shown], costs[shown], "o-", color=MAIN, markersize=4)[0], "each radius"),
+            (
+                ax.plot(held[best], costs[best], "o", color=ACCENT)[0],
+                f"chosen: {search.best_radius:.3g}",
+            ),
+            (ax.axvline(1 - search.risks[worst], color=QUIET, linestyle=":"), "required"),
+        ]
+        label_axes(ax, "Held-out share of samples on which the constraint holds", "Held-out cost")
+        add_legend(ax, entries)

@@ -22,9 +22,8 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples
 from wdro_fw.data.tables.encoding import as_table, in_order
 from wdro_fw.data.weights import check_shares
-from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.tabular import TabularEstimator
-from wdro_fw.modelling.cross_validation import search_radius, searches_radius
+from wdro_fw.modelling.cross_validation import folds_of, search_radius, searches_radius
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
 from wdro_fw.solvers.programs.matrix_pieces import VECTOR, MatrixPieces

@@ -20,12 +20,11 @@ from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
 from wdro_fw.data.partitioned.blocks import is_dask, map_rows, read_together
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.weights import ClassSizes
-from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.terms import Terms
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
-from wdro_fw.modelling.cross_validation import search_path, searches_radius
+from wdro_fw.modelling.cross_validation import searches_radius
 from wdro_fw.modelling.problem import Problem, RadiusPath, check_radius, linear_task
 from wdro_fw.plugins.registry import registry
 
@@ -132,8 +131,8 @@ class LinearDRO(TabularEstimator, ABC):
         task, search = linear_task(problem), None
         data = task.data
         if is_searched:
-            splits = folds_of(self.cv, data.n_rows, data.y, groups, problem.classes is not None)
-            search = search_path(problem, splits, self.n_jobs, self.solver, **self._options())
+            options = {"tol": self.tol, "max_iter": self.max_iter, "n_jobs": self.n_jobs}
+            search = problem.search_radius(self.cv, groups, self.solver, **options)
             problem.radius = search.best_radius
         if advise:
             solution = problem.solve(self.solver, **self._options())

@@ -11,7 +11,6 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.row_order import check_rows
-from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.prescription.actions import (
     FEWEST_ROWS,
     by_patient,
@@ -22,7 +21,7 @@ from wdro_fw.estimators.prescription.chances import known_chances
 from wdro_fw.estimators.prescription.learning.scaling import shuffled_rows
 from wdro_fw.estimators.prescription.outcomes import for_columns
 from wdro_fw.estimators.tabular import Features, TabularEstimator
-from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.modelling.cross_validation import Split, folds_of
 
 FOLDS = 5
 # Each patient gets a score for each action.

@@ -16,9 +16,9 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.exceptions import InfeasibleError
 from wdro_fw.solvers.conic.backends import run_highs
 from wdro_fw.solvers.conic.big_m import LARGEST_RATIO, tamed
-from wdro_fw.solvers.conic.expansion import softened
 from wdro_fw.solvers.conic.rays import INFEASIBLE
 from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.solvers.programs.expansion import softened
 from wdro_fw.solvers.programs.judge import Attempt, Judge, ask
 from wdro_fw.solvers.programs.program import Builder, Cone, Program
 from wdro_fw.solvers.programs.units import Units

@@ -13,8 +13,8 @@ from wdro_fw.solvers.conditioning import is_ill_conditioned
 from wdro_fw.solvers.conic import decisions, supported
 from wdro_fw.solvers.conic.solving import Backends
 from wdro_fw.solvers.conic.statements import Statements
+from wdro_fw.solvers.models.routing import has_pieces, route_of
 from wdro_fw.solvers.programs.matrix_pieces import VECTOR, MatrixPieces
-from wdro_fw.solvers.programs.pieces import PieceSolver, has_pieces
 
 
 def solve_forms(forms: Sequence[Form], settings: Settings, backend: str | None) -> list[Solution]:
@@ -35,7 +35,7 @@ def solve_forms(forms: Sequence[Form], settings: Settings, backend: str | None) 
 def _solve_decisions(forms: Sequence[DecisionRisk], backends: Backends) -> list[Solution]:
     task, solutions = forms[0].task, {}
     if has_pieces(task):
-        pieces = PieceSolver.of(forms[0])
+        pieces = route_of(forms[0])
         for k, form in enumerate(forms):
             solution, is_exact = pieces.solve(form, backends.run)
             if solution and is_exact:

@@ -9,10 +9,10 @@ import numpy as np
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.exceptions import SolverError
 from wdro_fw.solvers.conic.backends import by_clarabel, by_highs, through_cvxpy
-from wdro_fw.solvers.conic.expansion import expanded
 from wdro_fw.solvers.conic.integers import BranchAndBound
 from wdro_fw.solvers.conic.rays import RayCheck, check_bounds
 from wdro_fw.solvers.programs.canonical import Canonical
+from wdro_fw.solvers.programs.expansion import expanded
 from wdro_fw.solvers.programs.judge import Attempt, Evaluate, Judge, ask, refine
 from wdro_fw.solvers.programs.program import Program
 from wdro_fw.solvers.programs.units import Units

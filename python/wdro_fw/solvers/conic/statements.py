@@ -40,7 +40,7 @@ class Statements:
 
     def _evaluate(self, form: Any, statement: Statement) -> tuple[float, float]:
         """At the variables' present values, in the statement's unit."""
-        breach = violation(self.given) if self.model else stated_violation(form.task)
+        breach = stated_violation(self.given, [] if self.model else form.task.variables)
         if self.model and hasattr(form, "objective"):
             value = form.objective(*self.model.fitted())
             if isinstance(form, RootRisk):  # whose statement is the root of the objective

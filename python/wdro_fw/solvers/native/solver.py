@@ -18,10 +18,10 @@ from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.conditioning import is_resolved, unpenalised
 from wdro_fw.solvers.constraints import LinearConstraints
+from wdro_fw.solvers.models.routing import has_pieces
 from wdro_fw.solvers.native.collinear import objective_floor, solve_with_care
 from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, solve_compiled
 from wdro_fw.solvers.native.decisions import solve_decisions
-from wdro_fw.solvers.programs.pieces import has_pieces
 
 # The solver writes out a plugin norm's Jacobian, which has this many rows and columns at most.
 MOST_PLUGIN_NORM_FEATURES = 6000

@@ -6,6 +6,7 @@ import cvxpy as cp
 from cvxpy.transforms.partial_optimize import PartialProblem
 
 from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.losses.expressions import Node
 
 
 def check_constraints(constraints: Sequence[object]) -> list[cp.Constraint]:
@@ -40,7 +41,7 @@ def check_expressions(expressions: Iterable[cp.Expression | cp.Constraint]) -> N
                 f"{node} is complex, which is not supported. Use one variable for its real part "
                 "and one for its imaginary part."
             )
-        if isinstance(node, cp.Parameter) and node.value is None:
+        if isinstance(node, cp.Parameter) and not isinstance(node, Node) and node.value is None:
             raise ValueError(f"The parameter {node} has no value.")
         pending += node.args
 
@@ -53,6 +54,7 @@ def reserve_ids(task: DecisionTask) -> None:
     duals = [dual for constraint in task.constraints for dual in constraint.dual_variables]
     parts = [*task.loss.expressions(task.samples), *task.constraints]
     leaves = [leaf for part in parts for leaf in (*part.variables(), *part.parameters())]
+    leaves += task.loss.identified()
     counter = cp.lin_ops.lin_utils.ID_COUNTER
     if (
         last := max([0, *(item.id for item in (*leaves, *duals, *task.constraints))])

@@ -1,6 +1,8 @@
 """The user's pieces and constraints as plain numbers. cvxpy never sees the samples."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
@@ -13,20 +15,30 @@ from wdro_fw.solvers.programs.canonical import marked
 from wdro_fw.solvers.programs.program import Cones
 from wdro_fw.solvers.programs.violation import dense, stated_violation
 
+T = TypeVar("T")
 
-class CvxpyPieces:
+
+def compiled_once(task: DecisionTask, compile_: Callable[[], T]) -> T:
+    """The result is shared by the same task on other samples, until a parameter changes."""
+    parts = [*task.loss.expressions(task.samples), *task.constraints]
+    key = [dense(leaf.value).tobytes() for part in parts for leaf in part.parameters()]
+    if task.compiled.key != key:
+        task.compiled.value, task.compiled.key = compile_(), key
+    return task.compiled.value
+
+
+class Formulas:
     """Each output that varies is tied to a marker. The marker's row is then that output's formula.
 
-    A convex intercept becomes an affine one in further variables, which may lie above it.
+    A convex output becomes an affine one in further variables, which may lie above it.
     """
 
-    def __init__(self, task: DecisionTask) -> None:
-        assert isinstance(task.loss, MaxAffine)
-        self.task, pairs = task, zip(task.loss.slopes, task.loss.intercepts, strict=True)
-        self._parts = [part for pair in pairs for part in pair]
-        self.shape = 1, len(task.loss.slopes), task.samples.shape[1] + 1
-        varying = [part for part in self._parts if part.variables()]
-        varies = np.concatenate([np.full(p.size, bool(p.variables())) for p in self._parts])
+    def __init__(self, parts: list[Any], constraints: Sequence[Any], variables: list[Any]) -> None:
+        self._parts, self._constraints, self._variables = parts, constraints, variables
+        varying = [part for part in parts if part.variables()]
+        varies = np.array([bool(p.variables()) for p in parts], bool).repeat(
+            [p.size for p in parts] or 0
+        )
         # One marker more than is needed keeps the program from having no variable.
         markers, ends = (
             cp.Variable(varies.sum() + 1),
@@ -37,7 +49,7 @@ class CvxpyPieces:
             for part, end in zip(varying, ends, strict=True)
             for own in [markers[end - part.size : end]]
         ]
-        self._canonical, whole, columns = marked(markers, [*task.constraints, *ties])
+        self._canonical, whole, columns = marked(markers, [*constraints, *ties])
 
         rows, marker_of = whole.rows, np.full(whole.size, -1)
         marker_of[columns[:-1]] = np.flatnonzero(varies)
@@ -53,7 +65,7 @@ class CvxpyPieces:
             marker_of[whole.rows.cols[is_tie]], varies.size
         )
         fixed = [np.zeros(p.size) if p.variables() else dense(p.value) for p in self._parts]
-        self.outputs = outputs + np.concatenate(fixed)
+        self.outputs = outputs + np.concatenate([[], *fixed])
         kept, cones = ~np.isin(whole.cones.starts, tied), whole.cones
         self.limits = replace(
             whole,
@@ -70,10 +82,25 @@ class CvxpyPieces:
         self._canonical.unpack(values, multipliers)
 
     def read(self, x: Array) -> tuple[Array, float]:
+        """The true outputs of the decision in x, and its violation."""
         self._unpack(x, None)
-        outputs = np.concatenate([dense(part.value) for part in self._parts])
-        return outputs.reshape(self.shape), stated_violation(self.task)
+        outputs = np.concatenate([[], *(dense(part.value) for part in self._parts)])
+        return outputs, stated_violation(self._constraints, self._variables)
 
     def decisions(self, x: Array, y: Array | None) -> dict[int, Array]:
         self._unpack(x, y)
-        return {variable.id: dense(variable.value).copy() for variable in self.task.variables}
+        return {variable.id: dense(variable.value).copy() for variable in self._variables}
+
+
+class CvxpyPieces(Formulas):
+    def __init__(self, task: DecisionTask) -> None:
+        assert isinstance(task.loss, MaxAffine)
+        pairs = zip(task.loss.slopes, task.loss.intercepts, strict=True)
+        super().__init__(
+            [part for pair in pairs for part in pair], task.constraints, task.variables
+        )
+        self.shape = 1, len(task.loss.slopes), task.samples.shape[1] + 1
+
+    def read(self, x: Array) -> tuple[Array, float]:
+        outputs, violation = super().read(x)
+        return outputs.reshape(self.shape), violation

@@ -7,12 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
-from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array
-from wdro_fw.losses.of_samples import MaxAffine, SumOfMaxAffine
+from wdro_fw.losses.of_samples import SumOfMaxAffine
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.ball import Ball, Shifts, lp_prices
 from wdro_fw.solvers.programs.judge import Evaluate, Judge
@@ -53,16 +52,12 @@ class _Matrices:
         return {VECTOR: x[: self.limits.size].copy()}
 
 
-def has_pieces(task: DecisionTask) -> bool:
-    return isinstance(task.loss, MaxAffine | MatrixPieces)
-
-
 def state_pieces(form: DecisionRisk) -> StatedPieces:
     """The same for every radius."""
     if not isinstance(loss := form.task.loss, MatrixPieces):
-        from wdro_fw.solvers.programs.cvxpy_pieces import CvxpyPieces
+        from wdro_fw.solvers.programs.cvxpy_pieces import CvxpyPieces, compiled_once
 
-        return CvxpyPieces(form.task)
+        return compiled_once(form.task, lambda: CvxpyPieces(form.task))
     blocks, pieces, _ = loss.shape
     if blocks == 1 or form.norm is None:
         return _Matrices(loss)
@@ -78,6 +73,14 @@ def state_pieces(form: DecisionRisk) -> StatedPieces:
     )
     outputs = loss.outputs[places].summed(into.ravel(), len(choices) * (blocks + 1)).tidied()
     return _Matrices(MatrixPieces(outputs, (1, len(choices), blocks + 1), loss.limits))
+
+
+def reweighted(risk: Risk, form: DecisionRisk) -> Risk:
+    """Over the form's divergence ball, if it has one."""
+    divergence, radius = form.divergence if form.radius else None, form.radius
+    if divergence == "kullback_leibler" and radius >= -math.log(risk.weight.min()):
+        divergence, radius = "total_variation", 1.0  # both hold every reweighting
+    return replace(risk, divergence=divergence, radius=radius)
 
 
 @dataclass
@@ -97,21 +100,21 @@ class PieceSolver:
     risk: Risk
 
     @classmethod
-    def of(cls, form: DecisionRisk) -> "PieceSolver":
-        stated, samples, weight = state_pieces(form), form.task.samples, form.task.weight
+    def of(cls, form: DecisionRisk, stated: StatedPieces | None = None) -> "PieceSolver":
+        stated, samples, weight = stated or state_pieces(form), form.task.samples, form.task.weight
         if not weight.all():
             samples, weight = samples[weight > 0], weight[weight > 0]
         return cls(stated, Risk(samples, weight, stated.outputs, stated.shape[0]))
+
+    @property
+    def limits(self) -> Program:
+        return self.stated.limits
 
     def stages(self, form: DecisionRisk) -> list[Callable[[], Stage]]:
         """The programs to try in turn. There may be none that is exact."""
         base = replace(self.stated.limits, risk=self.risk)
         if form.radius == 0 or form.norm is None:
-            divergence, radius = form.divergence if form.radius else None, form.radius
-            if divergence == "kullback_leibler" and radius >= -math.log(self.risk.weight.min()):
-                divergence, radius = "total_variation", 1.0  # both hold every reweighting
-            risk = replace(self.risk, divergence=divergence, radius=radius)
-            return [lambda: Stage(replace(base, risk=risk), None)]
+            return [lambda: Stage(replace(base, risk=reweighted(self.risk, form)), None)]
         free, support = Ball(form.norm, form.order, form.radius), form.support
         if support is None:
             return [lambda: Stage(free.applied(base)[0], free)]

@@ -7,7 +7,6 @@ import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from scipy import sparse
 
-from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.data.arrays import Array
 
 NUDGE = 1e-7
@@ -58,7 +57,7 @@ def violation(constraints: Iterable[cp.Constraint]) -> float:
     )
 
 
-def stated_violation(task: DecisionTask) -> float:
+def stated_violation(constraints: Iterable[cp.Constraint], variables: list[cp.Variable]) -> float:
     """Of a decision's constraints. Its variables' other attributes hold by construction."""
-    definite = [v for v in task.variables if v.attributes["PSD"] or v.attributes["NSD"]]
-    return violation([*task.constraints, *(c for variable in definite for c in variable.domain)])
+    definite = [v for v in variables if v.attributes["PSD"] or v.attributes["NSD"]]
+    return violation([*constraints, *(c for variable in definite for c in variable.domain)])

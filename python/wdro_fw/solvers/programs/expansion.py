@@ -27,30 +27,29 @@ def expanded(program: Program) -> Program:
     block, piece, row = np.indices((blocks, pieces, n_rows)).reshape(3, -1)
     tops = builder.variables(blocks * n_rows)
     rows = builder.require(tops[block * n_rows + row] - risk.rows(block, piece, row).after(outputs))
-    _pay_worst_mean(builder, risk, tops.summed(np.arange(len(tops)) % n_rows, n_rows))
+    builder.pay(worst_mean(builder, risk, tops.summed(np.arange(len(tops)) % n_rows, n_rows)))
     places = np.arange(rows.start, rows.stop).reshape(blocks, pieces, n_rows)
     return replace(builder.program(), piece_rows=places)
 
 
-def _pay_worst_mean(builder: Builder, risk: Risk, losses: Affine) -> None:
+def worst_mean(builder: Builder, risk: Risk, losses: Affine) -> Affine:
     """The duals of docs/formulations.md. The losses can already be raised."""
     weight, each = risk.weight, np.zeros(len(losses), np.intp)
     if risk.divergence == "kullback_leibler":
         level, price, density = map(builder.variables, (1, 1, len(losses)))
         builder.require_triples(Cone.EXPONENTIAL, losses - level[each], price[each], density)
         builder.require(price - (density * weight).total())
-        builder.pay(level + price * risk.radius)
-        return
-    builder.pay(losses * weight)
-    if risk.divergence:
-        low, high = builder.variables(1), builder.variables(1)
-        if risk.divergence == "chi_square":
-            cone = Affine.stacked([high, (losses - low[each]) * np.sqrt(weight)])
-            builder.require(cone, Cones.alike(Cone.SECOND_ORDER, 1, len(cone)))
-            builder.pay(high * risk.radius**0.5)
-        else:
-            builder.require(Affine.stacked([losses - low[each], high[each] - losses]))
-            builder.pay((high - low) * min(risk.radius, 1.0))
+        return level + price * risk.radius
+    mean = (losses * weight).total()
+    if risk.divergence is None:
+        return mean
+    low, high = builder.variables(1), builder.variables(1)
+    if risk.divergence == "chi_square":
+        cone = Affine.stacked([high, (losses - low[each]) * np.sqrt(weight)])
+        builder.require(cone, Cones.alike(Cone.SECOND_ORDER, 1, len(cone)))
+        return mean + high * risk.radius**0.5
+    builder.require(Affine.stacked([losses - low[each], high[each] - losses]))
+    return mean + (high - low) * min(risk.radius, 1.0)
 
 
 def softened(program: Program, units: Units, ratio: float) -> Program:

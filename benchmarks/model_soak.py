@@ -1,0 +1,201 @@
+"""Random sums, second stages and uncertain constraints, each checked against `model_oracle`.
+
+Each is drawn in units near one, where the oracle solves it. The package gets it in other units.
+`decision_soak.py` runs these too. Alone: `python benchmarks/model_soak.py [count] [first seed]`.
+"""
+
+import math
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from joblib import Parallel, delayed
+
+import model_oracle as oracle
+import wdro_fw as wdro
+from model_oracle import Ball
+
+NORMS = {1: "l1", 2: "l2", math.inf: "linf"}
+# The oracle's own accuracy.
+MARGIN = 2e-5
+
+
+@dataclass
+class Case:
+    """The package sees x * `x_unit`, xi * `xi_unit`, and costs times `cost_unit`."""
+
+    rng: np.random.Generator
+    samples: np.ndarray
+    ball: Ball
+    x_unit: float
+    xi_unit: float
+    cost_unit: float
+
+    @classmethod
+    def of(cls, seed: int, n_samples: int) -> "Case":
+        rng = np.random.default_rng(seed)
+        samples = rng.uniform(-1, 1, (n_samples, rng.integers(1, 5)))
+        radius = float(rng.choice([0, 0.01, 0.1, 0.5], p=[0.1, 0.3, 0.4, 0.2]))
+        p, order = rng.choice([1, 1, 2, math.inf]), rng.choice([1, 1, 1, 2, math.inf])
+        ball = Ball(radius, p, order, (-1.0, 1.2) if rng.random() < 0.5 else None)
+        units = 10.0 ** rng.integers(-6, 10, 3) if rng.random() < 0.7 else np.ones(3)
+        return cls(rng, samples, ball if rng.random() < 0.9 else Ball(radius, None), *units)
+
+    def solve(self, objective: Any, constraints: list[Any]) -> wdro.Solution:
+        (radius, p, order, box), ambiguity = self.ball, "tv"
+        if p is not None:
+            support = box and wdro.Box(box[0] * self.xi_unit, box[1] * self.xi_unit)
+            ambiguity = wdro.Wasserstein(NORMS[p], order, support=support)  # type: ignore[assignment]
+            radius *= self.xi_unit
+        options: Any = {"ambiguity": ambiguity, "radius": radius, "constraints": constraints}
+        return wdro.Problem(
+            objective * self.cost_unit, self.samples * self.xi_unit, **options
+        ).solve()
+
+    def verdict(
+        self, solve: Callable[[], wdro.Solution], optimum: float, check: Callable[[Any], str | None]
+    ) -> str:
+        if math.isnan(optimum):
+            return "optimal or not, the oracle could not say"
+        try:
+            solution = solve()
+        except wdro.InfeasibleError:
+            return "optimal: infeasible" if optimum == math.inf else "FALSE claim of infeasibility"
+        except wdro.SolverError:
+            return "no answer"
+        allowed = MARGIN * (1 + abs(optimum))
+        if (
+            bound := solution.lower_bound
+        ) is not None and bound / self.cost_unit > optimum + allowed:
+            return "FALSE bound"
+        if solution.status in ("optimal", "approximate") and (fault := check(solution)):
+            return f"FALSE {fault}"
+        if (
+            solution.status == "optimal"
+            and not abs(solution.objective / self.cost_unit - optimum) <= allowed
+        ):
+            return "FALSE optimum"
+        return solution.status
+
+
+def sums(seed: int) -> str:
+    """A sum of maxima, as an expression or a second stage, in the objective or in a constraint."""
+    case = Case.of(seed, 6)
+    rng, size, ball = case.rng, case.samples.shape[1], case.ball
+    count, role = int(rng.integers(1, 5)), rng.choice(["mean", "cvar", "limit", "cvar limit"])
+    slopes, weights = rng.normal(size=(count, 2, size)), rng.normal(size=(count, 2, 3))
+    offsets, turns = rng.normal(size=(count, 2)), rng.normal(size=(size, 3)) * (rng.random() < 0.3)
+    if rng.random() < 0.5:
+        slopes *= np.eye(size)[rng.integers(size, size=count)][:, None]
+    prices, tail, is_staged = rng.normal(size=3), float(rng.choice([0.2, 0.5])), rng.random() < 0.4
+
+    def pieces(x: Any) -> list[oracle.Piece]:
+        blocks = [
+            [(slopes[b, k], weights[b, k] @ x + offsets[b, k]) for k in (0, 1)]
+            for b in range(count)
+        ]
+        found = oracle.combined([*blocks, [(turns @ x, 0)]])
+        return oracle.of_cvar(found, tail) if "cvar" in role else found
+
+    def worst(x: Any) -> float:
+        return oracle.least(*oracle.worst_mean(pieces(x), case.samples, ball))
+
+    x, xi = cp.Variable(3), wdro.Uncertain(size)
+    u, v = x / case.x_unit, xi / case.xi_unit
+    levels = [slopes[:, k] @ v + weights[:, k] @ u + offsets[:, k] for k in (0, 1)]
+    loss, y = cp.sum(cp.maximum(*levels)), cp.Variable(count)
+    loss = (
+        wdro.Recourse(cp.sum(y), [y >= level for level in levels], y) if is_staged else loss
+    ) + v @ (turns @ u)
+    loss = wdro.cvar(loss, tail) if "cvar" in role else loss
+    z = cp.Variable(3)
+    risk, limits = oracle.worst_mean(pieces(z), case.samples, ball)
+    limits, bounds = [*limits, cp.abs(z) <= 1], [cp.abs(x) <= case.x_unit]
+    if "limit" not in role:
+        optimum, objective = oracle.least(risk + prices @ z, limits), loss + prices @ u
+    else:
+        limit = oracle.least(risk, limits) + rng.choice([-0.2, 0.3, 1])
+        if math.isnan(limit):
+            return case.verdict(lambda: case.solve(loss, []), limit, lambda _: None)
+        optimum, objective = oracle.least(prices @ z, [*limits, risk <= limit]), prices @ u
+        bounds.append((loss if "cvar" in role else wdro.expectation(loss)) <= limit)
+
+    def check(solution: wdro.Solution) -> str | None:
+        found = solution.value(x) / case.x_unit
+        claimed = limit if "limit" in role else solution.objective / case.cost_unit - prices @ found
+        return "worst case" if worst(found) > claimed + MARGIN * (1 + abs(claimed)) else None
+
+    return case.verdict(lambda: case.solve(objective, bounds), optimum, check)
+
+
+def chance(seed: int) -> str:
+    """A joint chance constraint, in its safe or its exact form."""
+    is_exact = seed % 4 == 1
+    case = Case.of(seed, 7 if is_exact else 60)
+    rng, size = case.rng, case.samples.shape[1]
+    case.ball = ball = case.ball._replace(box=None, radius=case.ball.radius / 5)
+    if is_exact and (ball.p is None or ball.order == 2):
+        case.ball = ball = Ball(ball.radius)
+    rows, risk = int(rng.integers(1, 5)), float(rng.choice([0.15, 0.3]))
+    slopes, weights = rng.normal(size=(rows, size)), rng.uniform(0.1, 1, (rows, 3))
+    prices, row_units = rng.uniform(0.1, 1, 3), 10.0 ** rng.integers(-3, 4, rows)
+    reach = case.samples @ slopes.T
+    scales = reach.std(axis=0) if ball.p is None else np.linalg.norm(slopes, oracle.DUAL[ball.p], 1)
+
+    z = cp.Variable(3)
+    limits = [z >= -1, z <= 4]
+    if is_exact:
+        distances = cp.vstack([(weights @ z - row) / scales for row in reach])
+        optimum = oracle.exact_chance(prices @ z, limits, distances, risk, ball)
+    else:
+        pieces = [(a / s, -w @ z / s) for a, w, s in zip(slopes, weights, scales, strict=True)]
+        cvar, more = oracle.worst_mean(oracle.of_cvar(pieces, risk), case.samples, ball)
+        optimum = oracle.least(prices @ z, [*limits, *more, cvar <= 0])
+
+    x, xi = cp.Variable(3), wdro.Uncertain(size)
+    u = x / case.x_unit
+    event = cp.multiply(row_units, slopes @ xi / case.xi_unit - weights @ u) <= 0
+    constraints = [u >= -1, u <= 4, wdro.probability(event, exact=is_exact) >= 1 - risk]
+
+    def check(solution: wdro.Solution) -> str | None:
+        distances = ((weights @ solution.value(x) / case.x_unit - reach) / scales).min(axis=1)
+        low, high = (oracle.worst_failure(distances + shift, ball) for shift in (MARGIN, -MARGIN))
+        reported = 1 - (solution.constraints[0].probability or 0)
+        return (
+            "safety"
+            if low > risk + 1e-9
+            else None
+            if low - 1e-9 <= reported <= high + 1e-9
+            else "report"
+        )
+
+    return case.verdict(lambda: case.solve(prices @ u, constraints), optimum, check)
+
+
+def judged(seed: int) -> str:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return (sums, chance)[seed % 2](seed)
+        except Exception as error:
+            return f"FALSE: a crash with {type(error).__name__}: {error}"[:150]
+
+
+def run(seeds: range) -> bool:
+    """Prints the verdicts, and says whether none is false and 99% are certified or bounded."""
+    verdicts = Parallel(-1)(delayed(judged)(seed) for seed in seeds)
+    for kind, number in Counter(verdicts).most_common():
+        which = [seed for seed, verdict in zip(seeds, verdicts, strict=True) if verdict == kind]
+        is_fine = kind.startswith(("optimal", "approximate"))
+        print(f"{number:7,} {kind}" + ("" if is_fine else f": seeds {which[:20]}"))
+    share = np.mean([verdict.startswith(("optimal", "approximate")) for verdict in verdicts])
+    return bool(share >= 0.99) and not any(verdict.startswith("FALSE") for verdict in verdicts)
+
+
+if __name__ == "__main__":
+    count, first = (int(text) for text in [*sys.argv[1:], *["1000", "0"][len(sys.argv) - 1 :]])
+    sys.exit(not run(range(first, first + count)))

@@ -1,0 +1,1 @@
+"""Decisions that are written as expressions, with uncertain constraints and second stages."""

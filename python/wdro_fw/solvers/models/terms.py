@@ -1,0 +1,67 @@
+"""Picks the exact or the general statement of each worst case."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from wdro_fw.solvers.models.algebra import Algebra
+from wdro_fw.solvers.models.chance import ExactTerm, TailTerm, sample_risk
+from wdro_fw.solvers.models.flat import (
+    MOST_MOVES,
+    FlatTerm,
+    Pieces,
+    SupportedTerm,
+    needs_pushes,
+    pieces_of,
+)
+from wdro_fw.solvers.models.flattening import table
+from wdro_fw.solvers.models.model import Requirement
+from wdro_fw.solvers.models.scenarios import ScenarioTerm
+from wdro_fw.solvers.models.stage import Stage
+from wdro_fw.solvers.models.term import Setting, Term, row_duals
+from wdro_fw.solvers.programs.affine import Affine
+
+
+def mean_term(setting: Setting, algebra: Algebra, root: Affine) -> Term:
+    pieces = pieces_of(algebra, root, setting.form, is_first=False)
+    if pieces and not needs_pushes(setting.form):
+        return FlatTerm(setting, pieces)
+    if pieces and SupportedTerm.moves(setting, pieces) <= MOST_MOVES:
+        return SupportedTerm(setting, pieces)
+    return ScenarioTerm(setting, Stage.of(algebra, root))
+
+
+def required_term(setting: Setting, algebra: Algebra, requirement: Requirement) -> Term:
+    if (event := requirement.event) is None:
+        return mean_term(setting, algebra, requirement.root)
+    # A probability is bounded over all of space, which is safe for any support.
+    setting = replace(setting, form=replace(setting.form, support=None))
+    form, places = setting.form, np.arange(len(event.table)).reshape(-1, event.width)
+    slopes, is_fixed = (
+        event.table.constant[places[:, :-1]],
+        not event.table.counts()[places[:, :-1]].any(),
+    )
+    rows, scales = table(algebra, requirement.root), np.zeros(len(places))
+    if is_fixed:
+        deviations = (setting.samples @ slopes.T).std(axis=0)
+        scales = row_duals(form.norm, slopes) if form.norm else deviations
+        usable = np.where(scales > 0, scales, np.where(deviations > 0, deviations, 1))
+        rows = event.table * np.repeat(1 / usable, event.width)
+    is_shift = is_fixed and (setting.norm is None or (form.order in (1, math.inf) and scales.all()))
+    if requirement.is_exact:
+        if not is_shift:
+            raise ValueError(
+                f"exact=True in constraints[{requirement.position}] needs slopes in xi that are "
+                "numbers, on coordinates that can move, and an order of 1 or inf. Leave it out for "
+                "the safe convex form."
+            )
+        return ExactTerm(setting, event, usable, sample_risk(setting, event.risk))
+    if is_shift and not (form.divergence and form.radius):
+        return TailTerm(setting, event, usable, event.risk)
+    # The mean of max(row + t, 0) - risk * t.
+    pieces = Affine.stacked([rows, Affine.of_numbers(np.zeros(event.width))])
+    weights = np.append(np.full(len(places), 1 - event.risk), -event.risk)
+    margins = event.margin[np.zeros(weights.size, np.intp)] * weights
+    intercepts = np.arange(1, weights.size + 1) * event.width - 1
+    return FlatTerm(setting, Pieces(pieces + margins.summed(intercepts, len(pieces))))
