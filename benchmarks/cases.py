@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 from scipy import sparse
 from sklearn.linear_model import LinearRegression, LogisticRegression
@@ -198,6 +199,53 @@ def prescription() -> None:
     compare_times("Prescriber, 100 actions", many, "10 actions", few, 15)
 
 
+def chance() -> None:
+    def solved(n: int) -> tuple[float, float, workloads.Supply]:
+        data, found = workloads.supply(n), []
+
+        def solve() -> None:
+            flows, demand = cp.Variable(data.cost.shape, nonneg=True), wdro.Uncertain(50)
+            served = wdro.probability(demand <= cp.sum(flows, axis=0)) >= 0.95
+            limits = [cp.sum(flows, axis=1) <= data.capacity, served]
+            cost = cp.sum(cp.multiply(data.cost, flows))
+            found.append(wdro.Problem(cost, data.demand, radius=0.05, constraints=limits).solve())
+
+        duration = seconds(solve)
+        if found[-1].status != "optimal":
+            raise RuntimeError(f"The chance constraint was not certified: {found[-1]}")
+        return duration, found[-1].objective, data
+
+    ours, cost, data = solved(2000)
+    theirs = seconds(
+        lambda: np.testing.assert_allclose(peers.cvxpy_supply(*data, 0.05, 0.05), cost, 2e-6)
+    )
+    compare_times("Joint chance constraint, 2,000 x 50", ours, "cvxpy, HiGHS", theirs, 1 / 30)
+    compare_times("The same, 100,000 x 50", solved(100_000)[0], "2,000 samples", ours, None)
+
+
+def items() -> None:
+    """RSOME's newsvendor with 100 samples, written as an expression."""
+
+    def timed(count: int, norm: str, is_bounded: bool) -> float:
+        rng = np.random.default_rng(0)
+        price, top = 1 + 4 * rng.random(count), 1 + 99 * rng.random(count)
+        demand = top * rng.random((100, count))
+        ball = wdro.Wasserstein(norm, support=wdro.Box(0, top) if is_bounded else None)
+
+        def solve() -> None:
+            x, xi = cp.Variable(count, nonneg=True), wdro.Uncertain(count)
+            loss, limit = -price @ cp.minimum(x, xi), cp.sum(x) == top.sum() / 2
+            found = wdro.Problem(loss, demand, ambiguity=ball, radius=1, constraints=limit).solve()
+            if found.status != "optimal":
+                raise RuntimeError(f"The newsvendor was not certified: {found}")
+
+        return seconds(solve)
+
+    for name, *ball in [("l1 in a box", "l1", True), ("l2", "l2", False)]:
+        many, few = (timed(count, *ball) for count in (200, 20))  # type: ignore[arg-type]
+        compare_times(f"Newsvendor, 200 items, {name}", many, "20 items", few, 20)
+
+
 def divergences() -> None:
     X, y, *_ = workloads.dose()
     base = Fit("dose", regressor(), X, y).seconds
@@ -286,6 +334,8 @@ CASES = [
     prescription,
     divergences,
     decisions,
+    chance,
+    items,
     portfolio,
     sinkhorn,
     imports,

@@ -24,6 +24,21 @@ def cvxpy_portfolio(returns: np.ndarray, radius: float, tail: float) -> float:
     return float(cp.Problem(cp.Minimize(objective), [cp.sum(x) == 1]).solve(cp.CLARABEL))
 
 
+def cvxpy_supply(
+    cost: np.ndarray, capacity: np.ndarray, demand: np.ndarray, risk: float, radius: float
+) -> float:
+    """The whole CVaR program of a joint chance constraint."""
+    flows, served = cp.Variable(cost.shape, nonneg=True), cp.Variable((1, cost.shape[1]))
+    margin, short = cp.Variable(), cp.Variable((len(demand), 1), nonneg=True)
+    limits = [
+        cp.sum(flows, axis=1) <= capacity,
+        served[0] == cp.sum(flows, axis=0),
+        served - demand >= margin - short,
+        risk * margin >= radius + cp.mean(short),
+    ]
+    return float(cp.Problem(cp.Minimize(cp.sum(cp.multiply(cost, flows))), limits).solve(cp.HIGHS))
+
+
 def simplex_portfolio(returns: np.ndarray, radius: float, tail: float) -> float:
     """The dual of that program, which has a row for each asset and none for a sample.
 

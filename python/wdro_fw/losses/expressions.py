@@ -43,11 +43,11 @@ class Uncertain(Node):
         super().__init__(() if size is None else (check_count("size", size),), name)
 
 
-class MaxAffine(of_samples.MaxAffine, Node):  # type: ignore[misc]
+class MaxAffine(of_samples.MaxAffine, Node):
     """What `wdro_fw.MaxAffine` makes, so that it adds to other terms."""
 
     def __init__(self, slopes: Any, intercepts: Any) -> None:
-        Node.__init__(self, (), "MaxAffine(...)")
+        cp.Parameter.__init__(self, (), "MaxAffine(...)")
         of_samples.MaxAffine.__init__(self, slopes, intercepts)
 
     def parts(self) -> list[Any]:

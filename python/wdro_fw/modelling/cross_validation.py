@@ -15,7 +15,7 @@ from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.labels import check_labels
 from wdro_fw.modelling.posed import Fold
 
-Split = tuple[IndexArray, IndexArray, Mask]
+Split = tuple[IndexArray, IndexArray]
 
 
 @dataclass(frozen=True)

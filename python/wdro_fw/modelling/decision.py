@@ -104,7 +104,7 @@ class Decision(PosedTask):
         samples, weight = self.task.samples, self.task.weight
         train, test = ((samples[rows], weight[rows] / weight[rows].sum()) for rows in split)
         solutions = self._on(*train).fold_solutions(ambiguity, radii, solver, settings)
-        return [found and (found, self.assess(found, *test)) for found in solutions]
+        return [(found, self.assess(found, *test)) if found else None for found in solutions]
 
     def fold_solutions(
         self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings

@@ -27,6 +27,9 @@ from wdro_fw.solvers.models.stage import Stage, with_ones
 from wdro_fw.solvers.programs import admission
 from wdro_fw.solvers.programs.affine import Affine
 
+# The largest radius that is tried moves a chance constraint's tail by this many spreads.
+TAIL_SPREADS = 3
+
 
 def as_written(
     loss: Any, constraints: Sequence[Any], columns: Any
@@ -122,7 +125,7 @@ class WrittenDecision(Decision):
         top, bottom = super().path_ends(ambiguity, solve)
         order = getattr(self._forms(ambiguity, np.array([top]))[0], "order", 1)
         is_transport = getattr(ambiguity, "norm", None) is not None
-        share = min(self.risks, default=1) ** (is_transport / order)
+        share = min(TAIL_SPREADS * min(self.risks, default=1) ** (is_transport / order), 1)
         return top * share, bottom * share
 
     def fold_solutions(

@@ -131,7 +131,11 @@ class LinearDRO(TabularEstimator, ABC):
         task, search = linear_task(problem), None
         data = task.data
         if is_searched:
-            options = {"tol": self.tol, "max_iter": self.max_iter, "n_jobs": self.n_jobs}
+            options: dict[str, Any] = {
+                "tol": self.tol,
+                "max_iter": self.max_iter,
+                "n_jobs": self.n_jobs,
+            }
             search = problem.search_radius(self.cv, groups, self.solver, **options)
             problem.radius = search.best_radius
         if advise:

@@ -55,7 +55,8 @@ class Algebra:
         self._origins: list[Any] = [None]
         # An expression is kept with its result, so that its id is not given to another.
         self._known: dict[int, tuple[Any, Affine]] = {}
-        self._chosen: set[int] = set()
+        # The ids of variables that keep entries of their own: thresholds, and a second stage's.
+        self._own: set[int] = set()
 
     def entries_of(self, value: Affine) -> IndexArray:
         return value.cols // self.width
@@ -102,7 +103,7 @@ class Algebra:
         if isinstance(node, Node):
             self.read_nodes.append(node)
             return self._leaf(node)
-        if not (nodes_in(node) or any(v.id in self._chosen for v in node.variables())):
+        if not (nodes_in(node) or any(v.id in self._own for v in node.variables())):
             return self._certain(node)
         name, args = type(node).__name__, [self.read(argument) for argument in node.args]
         if name in SELECTIONS:
@@ -121,7 +122,7 @@ class Algebra:
             case "Sum":
                 return args[0].summed(_along_axis(node), node.size)
             case "multiply":
-                return self._product(*args, node)
+                return self._product(args[0], args[1], node)
             case "DivExpression" if not args[1].values.size:
                 return args[0] * (1 / args[1].constant)
             case "MulExpression" if max(a.ndim for a in node.args) <= 2:
@@ -149,6 +150,9 @@ class Algebra:
     def _leaf(self, node: Node) -> Affine:
         xi = Affine.of_variables(np.arange(self.width - 1))
         if isinstance(node, Mean):
+            if node.tail is not None:
+                self.read(node.threshold)
+                self._own = self._own | {node.threshold.id}
             return self.read(node.inner)
         if isinstance(node, Recourse):
             return self._second_stage(node)
@@ -181,8 +185,8 @@ class Algebra:
 
     def _second_stage(self, node: Recourse) -> Affine:
         """Its variables have a meaning only inside it, so what was read there is then forgotten."""
-        outside, known = self._chosen, dict(self._known)
-        self._chosen = outside | {variable.id for variable in node.chosen}
+        outside, known = self._own, dict(self._known)
+        self._own = outside | {variable.id for variable in node.chosen}
         for variable in node.chosen:
             value = self._new(variable.size, Entry.CHOSEN, node)[1]
             self._known[id(variable)] = variable, value
@@ -196,7 +200,7 @@ class Algebra:
             kind = Row.EQUATION if is_equation else Row.LIMIT
             self._define(excess * -1.0, np.full(len(excess), owner), kind)
         cost = self.convex(self.read(node.cost), node.cost)
-        self._chosen = outside
+        self._own = outside
         self._known = known
         return cost + marker
 

@@ -50,7 +50,7 @@ class Event:
         """The largest probability of a failure. The budget moves the nearest samples first."""
         form, weight = setting.form, setting.weight
         if setting.norm is None:
-            fails = 1.0 * self.fails(entries, setting.samples)
+            fails = self.fails(entries, setting.samples).astype(float)
             if form.divergence and form.radius:
                 weight = compiled_ball(form.divergence, form.radius).worst_weights(fails, weight)
             return float(weight @ fails)

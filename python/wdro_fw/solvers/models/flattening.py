@@ -23,7 +23,7 @@ def flattened(algebra: Algebra, values: Affine, most: int) -> tuple[Affine, Inde
         if not latest.any():
             return values, owners
         is_opened = (entries == latest[values.rows]) & (entries > 0)
-        weights = np.bincount(values.rows, values.values * is_opened, len(values))
+        weights = np.bincount(values.rows, values.values * is_opened, len(values)).astype(float)
         by_owner = np.argsort(algebra.owners, kind="stable")
         first, last = (
             np.searchsorted(algebra.owners[by_owner], latest, s) for s in ("left", "right")

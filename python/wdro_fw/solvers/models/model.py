@@ -15,6 +15,7 @@ from wdro_fw.losses.expressions import (
     MaxAffine,
     Mean,
     Node,
+    Probability,
     Recourse,
     Uncertain,
     nodes_in,
@@ -204,6 +205,11 @@ def split_constraints(constraints: Sequence[Any]) -> tuple[list[Any], dict[int, 
     """The certain ones, and the others by their position."""
     certain, uncertain = [], {}
     for position, given in enumerate(constraints):
+        if isinstance(given, Probability):
+            raise ValueError(
+                f"constraints[{position}] is a probability: compare it with a number, as in "
+                "probability(...) >= 0.95."
+            )
         nodes = nodes_in(given) if isinstance(given, cp.Constraint) else []
         if not all(isinstance(node, Mean) for node in nodes):
             raise ValueError(

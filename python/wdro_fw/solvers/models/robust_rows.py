@@ -51,7 +51,10 @@ class RobustRows:
         levels, rates = self._levels.stated(setting.outputs), steepness - self.relief
         losses, limits = np.flatnonzero(self.is_loss), np.flatnonzero(~self.is_loss)
         tops = builder.variables(len(setting.weight))
-        total, spare = (tops * setting.weight).total(), tops[self.sample] * (1.0 * self.is_loss)
+        total, spare = (
+            (tops * setting.weight).total(),
+            tops[self.sample] * self.is_loss.astype(float),
+        )
         if form.order == math.inf:
             builder.require(spare - levels - rates * form.radius)
             return total

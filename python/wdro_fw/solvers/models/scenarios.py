@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.solvers.models.robust_rows import RobustRows
 from wdro_fw.solvers.models.search import Search
 from wdro_fw.solvers.models.stage import Rows, Stage, with_ones
@@ -178,7 +178,7 @@ class ScenarioTerm(Term):
         is_loss = np.tile(np.arange(places.shape[2]) == 0, n_rows)
         signs = np.where(is_loss, 1.0, -1.0)
 
-        def signed(chosen: Array, factors: Array) -> Rows:
+        def signed(chosen: IndexArray, factors: Array) -> Rows:
             return Rows(*(part * factors for part in copies.only(chosen)))
 
         levels = signed(places[:, size], signs)

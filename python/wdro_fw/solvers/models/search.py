@@ -11,7 +11,7 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Box, faces_and_slack
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Weighted
 from wdro_fw.solvers.models.stage import Stage, with_ones
@@ -172,7 +172,7 @@ class Search:
             best[gains > top], top = points[gains > top], np.maximum(top, gains)
         return best, top
 
-    def _by_milp(self, sample: Array, price: float, may_move: Array) -> tuple[Array, float]:
+    def _by_milp(self, sample: Array, price: float, may_move: Mask) -> tuple[Array, float]:
         """Over the stage's multipliers p, a binary z for each move, and w = z * its net slope."""
         assert self.box is not None
         (faces, prices), stage = self.box, self.stage

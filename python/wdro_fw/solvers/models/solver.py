@@ -75,7 +75,7 @@ def _solve(model: Assembly, run: Run) -> Solution:
     for _ in range(MOST_ROUNDS):
         final.add_bound(judge.bound)
         has_tightened = hear(judge, False).has_tightened
-        y, rows = judge.multipliers and judge.multipliers.y, model.price_rows
+        y, rows = judge.multipliers.y if judge.multipliers else None, model.price_rows
         if not has_tightened or final.is_satisfied(0.2) or settings.seconds_left() <= 0:
             break
         try:
@@ -104,7 +104,7 @@ def _relaxation(model: Assembly, run: Run) -> Judge:
             raise
         raise SolverError("The loss is unbounded at the samples: bound the variables.") from error
     except SolverError:
-        # A solver's ray may be too rough to prove infeasibility, where a bound on the excess is not.
+        # A solver's ray may be too rough to prove infeasibility, unlike a bound on the excess.
         if model.constraints:
             program = model.elastic_program()
             excess = run(program, lambda x: (float(program.cost @ x), 0.0))

@@ -87,7 +87,7 @@ class Stage:
         places = whole.rows[is_y], np.searchsorted(entries, of_term[is_y])
         W = sparse.csr_array((whole.values[is_y], places), (len(whole), entries.size))
         known = Affine(
-            *(v[is_known] for v in (whole.rows, whole.cols, whole.values)), whole.constant
+            whole.rows[is_known], whole.cols[is_known], whole.values[is_known], whole.constant
         )
         levels = None
         if not is_needed[algebra.kinds == Entry.STAGE].any():

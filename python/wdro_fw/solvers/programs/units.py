@@ -144,5 +144,7 @@ def units_at(x: Array, terms: Array, objective: float, before: Units) -> Units:
     objective = max(objective, 1e-9 * before.objective)
     with np.errstate(divide="ignore", over="ignore"):
         scale = _power_of_two(np.minimum(objective / terms, np.maximum(np.abs(x), before.scale)))
+    if not (np.isfinite(scale).all() and np.isfinite(objective)):
+        return before  # the answer was a ray
     origin = np.where(np.abs(x) > FAR_FROM_ZERO * scale, x, 0.0)
     return Units(origin, scale, float(_power_of_two(np.array(objective))))
