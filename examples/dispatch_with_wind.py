@@ -53,7 +53,7 @@ def dispatch(errors: np.ndarray) -> wdro.Problem:
 
 
 def outcomes(seed: int) -> np.ndarray:
-    """At radius 0 and at the cross-validated one: the radius, the cost and the share of failures."""
+    """The radius, the cost and the share of failures, at 0 and at the cross-validated radius."""
     problem, held_out = dispatch(forecast_errors(20, seed)), forecast_errors(20_000, 99)
     path = problem.path([0, problem.radius])
     rates = [problem.evaluate(solution, held_out).failure_rates[0] for solution in path.solutions]

@@ -31,16 +31,16 @@ def main() -> None:
     cost = OPENING * cp.sum(is_open) + delivery
     problem, held_out = wdro.Problem(cost, demand(6, 4), ambiguity=ball, radius=0), demand(1000, 1)
 
-    print(f"{'radius':>6}{'open':>12}{'promised':>10}{'held out':>10}  status")
+    print(f"{'radius':>6}{'open':>18}{'promised':>10}{'held out':>10}  status")
     path = problem.path([0, 5, 15])
     for radius, solution in zip(path.radii, path.solutions, strict=True):
         sites = np.flatnonzero(solution.value(is_open) > 0.5).tolist()
         actual = problem.evaluate(solution, held_out).loss
         print(
-            f"{radius:6.0f}{sites!s:>12}{solution.objective:10.1f}{actual:10.1f}  {solution.status}"
+            f"{radius:6.0f}{sites!s:>18}{solution.objective:10.1f}{actual:10.1f}  {solution.status}"
         )
     print(f"\nShipments for the demand {held_out[0].round(1)}:")
-    print(problem.second_stage(solution, held_out[:1])[flows][0].round(1))
+    print(problem.second_stage(solution, held_out[:1])[flows][0].round(1) + 0)
 
 
 if __name__ == "__main__":
