@@ -1,5 +1,6 @@
 #include "bindings.hpp"
 #include "wdro/decisions/interior.hpp"
+#include "wdro/decisions/vertices.hpp"
 
 namespace wdro::bindings {
 namespace {
@@ -56,6 +57,16 @@ py::tuple solve_decision(Vector cost, double offset, const AffineFields& constra
                         found.steps);
 }
 
+Matrix walk_vertices(Matrix rows, Vector constant, Vector weight, const Matrix& costs) {
+  require(rows.size() > 0 && constant.size() == rows.rows() && weight.size() == rows.rows() &&
+              costs.rows() == rows.cols(),
+          "shapes do not match");
+  require((weight.array() >= 0).all(), "a weight is negative");
+  const py::gil_scoped_release release;
+  return decisions::walk_vertices({std::move(rows), std::move(constant), std::move(weight)}, costs,
+                                  poll_signals);
+}
+
 }  // namespace
 
 void bind_decisions(py::module_& module) {
@@ -63,6 +74,7 @@ void bind_decisions(py::module_& module) {
   module.def("solve_decision", solve_decision, "cost"_a, "offset"_a, "constraints"_a, "kinds"_a,
              "sizes"_a, "blocks"_a, "samples"_a, "weight"_a, "outputs"_a, "ball"_a, "accuracy"_a,
              "steps"_a, "seconds"_a, "threads"_a);
+  module.def("walk_vertices", walk_vertices, "rows"_a, "constant"_a, "weight"_a, "costs"_a);
 }
 
 }  // namespace wdro::bindings

@@ -18,7 +18,7 @@ from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.data.basis import Basis, Curve, Product
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.data.tables.encoding import Encoding
-from wdro_fw.estimators.decisions.base import Items
+from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.decisions.newsvendor import Newsvendor
 from wdro_fw.estimators.decisions.portfolio import Portfolio
 from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
@@ -229,6 +229,7 @@ FITTED_ATTRIBUTES: dict[str, Attributes] = {
         "tree": "tree_",
         "node_rows": "node_rows_",
     },
-    "portfolio_fit": DECISION_FIT | {"weights": "weights_"},
+    "portfolio_fit": DECISION_FIT
+    | {"weights": "weights_", "turnover": "turnover_", "cost": "cost_"},
     "newsvendor_fit": DECISION_FIT | {"quantities": "quantity_"},
 }

@@ -87,6 +87,11 @@ NEW_PARAMETERS_1: dict[str, Node] = {
     },
     "knn": {"smooth": False},
     "prescriber": {"costs": None},
+    "portfolio": {
+        **dict.fromkeys(("asset_groups", "min_group_weight", "max_group_weight", "constraints")),
+        **{"previous_weights": None, "transaction_cost": 0.0},
+        **{"max_turnover": None, "holding_period": 1},
+    },
 }
 # What a fit set. Any other attribute in a file is the user's own.
 SET_BY_FIT_1 = {
@@ -149,6 +154,8 @@ def _fit_from_1(estimator: str, fitted: Node) -> Node:
         solution["values"] = solution.pop("coefficients")
         del solution["intercept"]  # always 0
         fit["solution"] = _record("decision_solution", solution)
+        if estimator == "portfolio":
+            fit |= {"turnover": None, "cost": 0.0}
     elif fit:
         if estimator in STRAIGHT_1:
             fit["basis"] = None

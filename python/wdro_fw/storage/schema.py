@@ -92,7 +92,12 @@ ESTIMATORS = {
         )
     ),
     "portfolio": Layout(
-        _estimator("portfolio_fit", *DECISION, "tail", "risk_aversion", "min_weight", "max_weight"),
+        _estimator(
+            "portfolio_fit",
+            *(*DECISION, "tail", "risk_aversion", "min_weight", "max_weight"),
+            *("asset_groups", "min_group_weight", "max_group_weight", "constraints"),
+            *("previous_weights", "transaction_cost", "max_turnover", "holding_period"),
+        ),
         rules.per_item("min_weight", "max_weight"),
     ),
     "newsvendor": Layout(
@@ -224,7 +229,10 @@ FITS = {
         },
         rules.policy_tree,
     ),
-    "portfolio_fit": Layout(DECISION_FIT | {"weights": Floats("items")}, rules.portfolio),
+    "portfolio_fit": Layout(
+        DECISION_FIT | {"weights": Floats("items"), "turnover": Maybe(AMOUNT), "cost": AMOUNT},
+        rules.portfolio,
+    ),
     "newsvendor_fit": Layout(DECISION_FIT | {"quantities": Floats("items")}, rules.newsvendor),
 }
 

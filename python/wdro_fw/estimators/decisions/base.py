@@ -1,8 +1,7 @@
 """What the decision estimators share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -14,43 +13,22 @@ from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.part import Builtin
 from wdro_fw.contracts.solver import Solution
-from wdro_fw.data.alignment import keyed
-from wdro_fw.data.arrays import Array, IndexArray, unmasked
-from wdro_fw.data.checks import check_floats, check_number, some_of
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples
 from wdro_fw.data.tables.encoding import as_table, in_order
 from wdro_fw.data.weights import check_shares
+from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.folds import folds_of
 from wdro_fw.estimators.tabular import TabularEstimator
-from wdro_fw.modelling.cross_validation import search_radius, searches_radius
+from wdro_fw.modelling.cross_validation import RadiusSearch, Split, search_radius, searches_radius
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
 from wdro_fw.solvers.programs.matrix_pieces import VECTOR, MatrixPieces
 
 GRID_SIZE = 12
-
-
-@dataclass(frozen=True)
-class Items:
-    """The columns of X: their names if it was a table, and the typical size of their entries."""
-
-    names: list[Any] | None
-    sizes: Array
-
-    def each(self, name: str, given: Any, allow_infinite: bool = False) -> Array:
-        """A parameter that is one number, one for each column, or a mapping from their names."""
-        if self.names is not None and isinstance(named := keyed(given, self.names), Mapping):
-            if set(named) != set(self.names):
-                raise ValueError(
-                    f"{name} names {some_of(list(named))}, but X has {some_of(self.names)}."
-                )
-            given = [named[column] for column in self.names]
-        array = check_floats(name, np.atleast_1d(unmasked(given)), allow_infinite=allow_infinite)
-        if array.size not in (1, self.sizes.size):
-            raise ValueError(f"{name} must be one number, or {self.sizes.size}; got {array.size}.")
-        return np.broadcast_to(array, self.sizes.size)
 
 
 class DecisionEstimator(TabularEstimator, ABC):
@@ -68,32 +46,38 @@ class DecisionEstimator(TabularEstimator, ABC):
     def _default_ambiguity(self, samples: Array) -> Any: ...
 
     @abstractmethod
-    def _publish(self) -> None:
-        """Set the fitted attributes that follow from `solution_`."""
+    def _publish(self, decision: Array) -> Array:
+        """Set the fitted attributes of a decision, and return the entries to keep of it."""
 
-    @property
-    def _decision(self) -> Array:
-        assert self.solution_.decisions is not None
-        return self.solution_.decisions[VECTOR]
+    def _fitted_model(self) -> MatrixPieces:
+        """The loss as a function of the entries that were kept."""
+        return self._model(self.items_)
+
+    def _ambiguity(self, samples: Array) -> AmbiguitySet:
+        given = self._default_ambiguity(samples) if self.ambiguity is None else self.ambiguity
+        found: AmbiguitySet = registry().find(AmbiguitySet, given)
+        return found
 
     def _problem(
-        self, samples: Array, weight: Array, items: Items, radius: Any = 0, in_cvxpy: bool = False
+        self, task: DecisionTask, items: Items, radius: Any = 0, in_cvxpy: bool = False
     ) -> Problem:
         """A plugin's ambiguity set and a worst case need the loss in cvxpy."""
-        given = self._default_ambiguity(samples) if self.ambiguity is None else self.ambiguity
-        ambiguity = registry().find(AmbiguitySet, given)
-        task = DecisionTask(loss := self._model(items), samples, weight)
-        if in_cvxpy or not isinstance(ambiguity, Builtin):
-            task = loss.in_cvxpy(task)
+        ambiguity = self._ambiguity(task.samples)
+        if isinstance(task.loss, MatrixPieces) and (in_cvxpy or not isinstance(ambiguity, Builtin)):
+            task = task.loss.in_cvxpy(task)
         return Problem(
             task.loss,
-            samples,
+            task.samples,
             ambiguity=ambiguity,
             radius=radius,
             constraints=task.constraints,
-            sample_weight=weight,
+            sample_weight=task.weight,
             feature_names=items.names,
         )
+
+    def _constrained(self, task: DecisionTask) -> DecisionTask:
+        """With any constraints that the matrices cannot hold."""
+        return task
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """X has one row per observation. `groups` labels the rows for the splitter."""
@@ -101,22 +85,27 @@ class DecisionEstimator(TabularEstimator, ABC):
         samples, table, search = check_samples(X, "X"), as_table(X), None
         weight, sizes = check_shares(sample_weight, len(samples)), _mean_sizes(samples)
         items = Items(None if table is None else table.columns, np.where(sizes > 0, sizes, 1))
+        task = self._constrained(DecisionTask(self._model(items), samples, weight))
         if not searches_radius(self.radius, groups):
             check_number('radius, unless it is "cv",', self.radius)
         else:
-            splits = folds_of(self.cv, len(samples), None, groups)
-            radii = self._problem(samples, weight, items).radii(GRID_SIZE)
-            losses_of = partial(self._held_out_losses, samples, weight, items)
-            search = search_radius(radii, splits, losses_of, self.n_jobs)
-        problem = self._problem(
-            samples, weight, items, search.best_radius if search else self.radius
-        )
+            splits = _with_weight(folds_of(self.cv, len(samples), None, groups), weight)
+            search = self._search(samples, weight, items, splits)
+        problem = self._problem(task, items, search.best_radius if search else self.radius)
         solution = problem.solve()
-        self.solution_ = replace(solution, decisions={VECTOR: _vector(solution)})
         self.radius_, self.radius_search_ = problem.radius, search
         self.n_features_in_, self.items_ = samples.shape[1], items
-        self._publish()
+        kept = self._publish(vector_of(problem, solution))
+        self.solution_ = replace(solution, decisions={VECTOR: kept})
         return self
+
+    def _search(
+        self, samples: Array, weight: Array, items: Items, splits: list[Split]
+    ) -> RadiusSearch:
+        task = DecisionTask(self._model(items), samples, weight)
+        radii = self._problem(task, items).radii(GRID_SIZE)
+        losses_of = partial(self._held_out_losses, samples, weight, items)
+        return search_radius(radii, splits, losses_of, self.n_jobs)
 
     def _held_out_losses(
         self,
@@ -127,11 +116,10 @@ class DecisionEstimator(TabularEstimator, ABC):
         train: IndexArray,
         test: IndexArray,
     ) -> Array:
-        path, loss = (
-            self._problem(samples[train], weight[train], items).path(radii),
-            self._model(items),
-        )
-        losses = [loss.value_at(_vector(solution), samples[test]) for solution in path.solutions]
+        loss = self._model(items)
+        problem = self._problem(DecisionTask(loss, samples[train], weight[train]), items)
+        decisions = [vector_of(problem, solution) for solution in problem.path(radii).solutions]
+        losses = [loss.value_at(decision, samples[test]) for decision in decisions]
         return np.asarray(np.average(losses, axis=1, weights=weight[test]))
 
     def _samples(self, X: Any) -> Array:
@@ -152,9 +140,10 @@ class DecisionEstimator(TabularEstimator, ABC):
         check_rows(X=X, sample_weight=sample_weight)
         samples = self._samples(X)
         weight = check_shares(sample_weight, len(samples))
-        problem = self._problem(samples, weight, self.items_, self.radius_, in_cvxpy=True)
+        task = DecisionTask(self._fitted_model(), samples, weight)
+        problem = self._problem(task, self.items_, self.radius_, in_cvxpy=True)
         assert isinstance(problem.task, DecisionTask)
-        decisions = {problem.task.variables[0].id: self._decision}
+        decisions = {problem.task.variables[0].id: (self.solution_.decisions or {})[VECTOR]}
         return problem.worst_case(replace(self.solution_, decisions=decisions))
 
     def __sklearn_tags__(self) -> Tags:
@@ -171,6 +160,17 @@ def _mean_sizes(samples: Array) -> Array:
     )
 
 
-def _vector(solution: Solution) -> Array:
-    (vector,) = (solution.decisions or {}).values()
-    return vector
+def _with_weight(splits: list[Split], weight: Array) -> list[Split]:
+    """A fold whose held-out rows all have the weight zero tells nothing."""
+    splits = [(train, test) for train, test in splits if weight[test].any()]
+    if not splits or not all(weight[train].any() for train, _ in splits):
+        raise ValueError("cv gave a fold with no training rows or no held-out rows of any weight.")
+    return splits
+
+
+def vector_of(problem: Problem, solution: Solution) -> Array:
+    """The variable of the loss. The user's constraints may have brought others."""
+    if len(decisions := solution.decisions or {}) == 1:
+        return next(iter(decisions.values()))
+    assert isinstance(problem.task, DecisionTask)
+    return solution.value(replace(problem.task, constraints=()).variables[0])

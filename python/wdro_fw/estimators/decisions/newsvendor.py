@@ -8,7 +8,8 @@ from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
-from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
+from wdro_fw.estimators.decisions.base import DecisionEstimator
+from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 from wdro_fw.solvers.programs.program import Builder
@@ -82,8 +83,9 @@ class Newsvendor(DecisionEstimator):
         outputs = Affine.stacked(left_over + sold_out)[np.arange(4 * count).reshape(4, count).T]
         return MatrixPieces(outputs.tidied(), (count, 2, 2), builder.program())
 
-    def _publish(self) -> None:
-        self.quantity_ = np.maximum(self.items_.sizes * self._decision, 0)
+    def _publish(self, decision: Array) -> Array:
+        self.quantity_ = np.maximum(self.items_.sizes * decision, 0)
+        return decision
 
     def predict(self, X: Any) -> Array:
         """The profit for each row of demand."""

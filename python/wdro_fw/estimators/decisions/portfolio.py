@@ -1,21 +1,37 @@
 """The mean-CVaR portfolio."""
 
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
-from wdro_fw.contracts.forms import take_in_order
+from wdro_fw.contracts.decision import DecisionTask
+from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.supports import Box
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_number
-from wdro_fw.estimators.decisions.base import DecisionEstimator, Items
+from wdro_fw.estimators.decisions.base import GRID_SIZE, DecisionEstimator, vector_of
+from wdro_fw.estimators.decisions.constraints import check_functions, constraints_on, with_rows_of
+from wdro_fw.estimators.decisions.groups import GroupLimits
+from wdro_fw.estimators.decisions.items import Items
+from wdro_fw.estimators.decisions.mean_cvar import MeanCVaR
+from wdro_fw.estimators.decisions.trading import Trading
 from wdro_fw.exceptions import InfeasibleError
+from wdro_fw.modelling.cross_validation import RadiusSearch, Split, search_radius
+from wdro_fw.modelling.problem import Problem
+from wdro_fw.norms.lp import Lp
+from wdro_fw.solvers.native.vertices import VertexPath
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 from wdro_fw.solvers.programs.program import Builder, Cone
 
 CRASH_SHARE = 1e-4
+# The least positive radius of the grid, over the one that gives equal weights.
+GRID_SPAN = 0.01
+LIMITS = ("min_group_weight", "max_group_weight", "max_turnover", "constraints")
 
 
 class Portfolio(DecisionEstimator):
@@ -25,17 +41,35 @@ class Portfolio(DecisionEstimator):
 
     Parameters
     ----------
-    radius : in the units of the returns, or "cv".
+    radius : in the units of the returns, or "cv". The folds leave out `previous_weights`, and with
+        them the cost and the limit of trading.
     tail : the share of worst outcomes whose mean loss is the CVaR.
     min_weight, max_weight : limits for all assets, or for each by position or name. Negative
         weights are short sales, and None is no limit.
+    asset_groups : each asset's group, such as its sector, or a list of its groups. By position or
+        name.
+    min_group_weight, max_group_weight : limits on the total weight of every group, or a mapping
+        from some of the groups to theirs.
+    constraints : functions from the cvxpy vector of weights to constraints, such as
+        `lambda w: w[0] >= w[1]`.
+    previous_weights : what is held now, by position or name; 0 is all cash. By name, an asset that
+        is left out is not held, and one that X lacks is sold.
+    transaction_cost : the fraction of each purchase or sale that is lost, for all assets or for
+        each.
+    max_turnover : a limit on the sum of all purchases and sales. Replacing everything takes 2.
+    holding_period : the number of rows for which the weights will be held, over which the cost is
+        spread: about 21 for daily returns and monthly trades.
     ambiguity : by default the l1 Wasserstein ball, with no return below -1. If at most one
         return in 10,000 is below that, as log returns can be, the lowest is the limit.
     cv, n_jobs : as for `DRORegressor`.
 
     Attributes
     ----------
-    weights_, radius_, radius_search_, solution_
+    weights_ : an array, in the order of the columns.
+    weights_by_name_ : a dict, after a fit on a table.
+    turnover_, cost_ : of the trades, as fractions of the wealth. None and 0 with no
+        `previous_weights`.
+    radius_, radius_search_, solution_
     """
 
     def __init__(
@@ -46,6 +80,14 @@ class Portfolio(DecisionEstimator):
         risk_aversion: float = 10.0,
         min_weight: Any = 0.0,
         max_weight: Any = 1.0,
+        asset_groups: Any = None,
+        min_group_weight: Any = None,
+        max_group_weight: Any = None,
+        constraints: Any = None,
+        previous_weights: Any = None,
+        transaction_cost: Any = 0.0,
+        max_turnover: float | None = None,
+        holding_period: float = 1,
         ambiguity: Any = None,
         cv: Any = 5,
         n_jobs: int | None = None,
@@ -55,9 +97,30 @@ class Portfolio(DecisionEstimator):
         self.risk_aversion = risk_aversion
         self.min_weight = min_weight
         self.max_weight = max_weight
+        self.asset_groups = asset_groups
+        self.min_group_weight = min_group_weight
+        self.max_group_weight = max_group_weight
+        self.constraints = constraints
+        self.previous_weights = previous_weights
+        self.transaction_cost = transaction_cost
+        self.max_turnover = max_turnover
+        self.holding_period = holding_period
         self.ambiguity = ambiguity
         self.cv = cv
         self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """X has one row per observation. `groups` labels the rows for the splitter."""
+        try:
+            return super().fit(X, y, sample_weight, groups=groups)
+        except InfeasibleError as error:
+            given = ", ".join(name for name in LIMITS if getattr(self, name) is not None)
+            # The checks before the solve name their own cause.
+            if not given or not str(error).startswith("The constraints"):
+                raise
+            raise InfeasibleError(
+                f"No weights that sum to one meet all of min_weight, max_weight, {given}."
+            ) from error
 
     def _default_ambiguity(self, samples: Array) -> Any:
         # Many returns below -1 are percentages, which the support then refuses.
@@ -65,36 +128,123 @@ class Portfolio(DecisionEstimator):
         is_crash = lowest < -1 and np.count_nonzero(samples < -1) <= CRASH_SHARE * samples.size
         return Wasserstein("l1", support=Box(lower=lowest if is_crash else -1))
 
-    def _model(self, items: Items) -> MatrixPieces:
+    def _criterion(self) -> MeanCVaR:
         tail = check_number("tail", self.tail, 0, 1, "(]")
-        aversion = check_number("risk_aversion", self.risk_aversion)
-        low, high = self._limits(items)
-        if (low > high).any() or low.sum() > 1 + 1e-12 or high.sum() < 1 - 1e-12:
-            raise InfeasibleError("No weights between min_weight and max_weight sum to one.")
-        builder = Builder()
-        weights, threshold = builder.variables(low.size), builder.variables(1) * items.sizes.mean()
-        builder.require(weights.total() + -1.0, Cone.ZERO)
-        builder.require((weights + -low)[np.flatnonzero(low > -np.inf)])
-        builder.require((weights * -1.0 + high)[np.flatnonzero(high < np.inf)])
-        # The loss is below the threshold, or above it.
-        below = [weights * -1.0, threshold * aversion]
-        above = [weights * -(1 + aversion / tail), threshold * (aversion * (1 - 1 / tail))]
-        return MatrixPieces(Affine.stacked(below + above), (1, 2, low.size + 1), builder.program())
+        return MeanCVaR(tail, check_number("risk_aversion", self.risk_aversion))
+
+    def _share_per_row(self) -> float:
+        return 1 / check_number("holding_period", self.holding_period, closed="()")
 
     def _limits(self, items: Items) -> list[Array]:
         low = -np.inf if self.min_weight is None else self.min_weight
         high = np.inf if self.max_weight is None else self.max_weight
         return [items.each("min_weight", low, True), items.each("max_weight", high, True)]
 
-    def _publish(self) -> None:
-        self.weights_ = np.clip(self._decision[:-1], *self._limits(self.items_))
+    def _trading(self, items: Items) -> Trading | None:
+        return Trading.of(items, self.previous_weights, self.transaction_cost, self.max_turnover)
+
+    def _model(self, items: Items, trades: bool = True) -> MatrixPieces:
+        """The variables are the weights, the CVaR's threshold, and any purchases."""
+        criterion, (low, high) = self._criterion(), self._limits(items)
+        if (low > high).any() or low.sum() > 1 + 1e-12 or high.sum() < 1 - 1e-12:
+            raise InfeasibleError("No weights between min_weight and max_weight sum to one.")
+        builder, cost = Builder(), Affine.of_numbers(0)
+        weights, threshold = builder.variables(low.size), builder.variables(1) * items.sizes.mean()
+        builder.require(weights.total() + -1.0, Cone.ZERO)
+        builder.require((weights + -low)[np.flatnonzero(low > -np.inf)])
+        builder.require((weights * -1.0 + high)[np.flatnonzero(high < np.inf)])
+        by_group = self.asset_groups, self.min_group_weight, self.max_group_weight
+        GroupLimits.of(items, *by_group).add_to(builder, weights, low, high)
+        if trades and (trading := self._trading(items)):
+            trading.check_reach(low, high)
+            cost = trading.add_to(builder, weights)
+        return criterion.pieces(weights, threshold, cost * self._share_per_row(), builder.program())
+
+    def _fitted_model(self) -> MatrixPieces:
+        builder, sizes = Builder(), self.items_.sizes
+        weights, threshold = builder.variables(sizes.size), builder.variables(1) * sizes.mean()
+        cost = Affine.of_numbers(self.cost_ * self._share_per_row())
+        return self._criterion().pieces(weights, threshold, cost, builder.program())
+
+    def _constrained(self, task: DecisionTask) -> DecisionTask:
+        """Stated in cvxpy, so that the judge checks them as the user wrote them."""
+        if not (functions := check_functions(self.constraints)):
+            return task
+        assert isinstance(task.loss, MatrixPieces)
+        task = task.loss.in_cvxpy(task)
+        own = constraints_on(task.variables[0][: task.samples.shape[1]], functions)
+        return replace(task, constraints=(*task.constraints, *own))
+
+    def _search(
+        self, samples: Array, weight: Array, items: Items, splits: list[Split]
+    ) -> RadiusSearch:
+        """The previous weights have seen the held-out rows, so the folds know nothing of them."""
+        loss = self._model(items, trades=False)
+        problem, path = self._problem(DecisionTask(loss, samples, weight), items), None
+        radii = self._radii(problem, samples, weight)
+        if type(problem.ambiguity) is Wasserstein:
+            assert isinstance(problem.task, DecisionTask)
+            form = problem.ambiguity.decision_form(problem.task, radii[0])
+            assert isinstance(form, DecisionRisk)
+            if functions := check_functions(self.constraints):
+                loss = with_rows_of(functions, loss, samples.shape[1])
+            path = VertexPath.of(loss, form, self._criterion().tail)
+        losses_of = partial(self._fold_losses, path, samples, weight, items)
+        return search_radius(radii, splits, losses_of, self.n_jobs)
+
+    def _radii(self, problem: Problem, samples: Array, weight: Array) -> Array:
+        ball = problem.ambiguity
+        if isinstance(ball, Wasserstein) and ball.norm == Lp(1):
+            order = 1 if ball.order == "auto" else float(ball.order)
+            top = self._criterion().equalising_radius(samples, weight, order)
+            # It is rounding if the assets are all alike.
+            if top > 1e-9 * max(samples.max(), -samples.min()):
+                return np.append(np.geomspace(top, GRID_SPAN * top, GRID_SIZE - 1), 0)
+        return problem.radii(GRID_SIZE)
+
+    def _fold_losses(
+        self,
+        path: VertexPath | None,
+        samples: Array,
+        weight: Array,
+        items: Items,
+        radii: Array,
+        train: IndexArray,
+        test: IndexArray,
+    ) -> Array:
+        rows, shares = samples[train], weight[train] / weight[train].sum()
+        found = path.solve(rows, shares, radii) if path else None
+        if found is None or np.isnan(found).any():
+            task = DecisionTask(self._model(items, trades=False), rows, shares)
+            problem = self._problem(self._constrained(task), items)
+            found = np.array([vector_of(problem, s) for s in problem.path(radii).solutions])
+        losses = -found[:, : samples.shape[1]] @ samples.T
+        held_out = weight[test] / weight[test].sum()
+        return self._criterion().held_out(losses[:, test], held_out, losses[:, train], shares)
+
+    def _publish(self, decision: Array) -> Array:
+        count, trading = self.items_.sizes.size, self._trading(self.items_)
+        weights = trading.without_dust(decision[:count]) if trading else decision[:count]
+        self.weights_ = np.clip(weights, *self._limits(self.items_))
+        self.turnover_ = trading.turnover(self.weights_) if trading else None
+        self.cost_ = trading.cost(self.weights_) if trading else 0.0
+        return decision[: count + 1]
+
+    @property
+    def weights_by_name_(self) -> dict[Any, float]:
+        """The weight of each column of the table."""
+        check_is_fitted(self)
+        if self.items_.names is None:
+            raise AttributeError("weights_by_name_ needs a fit on a table. Use weights_.")
+        return dict(zip(self.items_.names, self.weights_.tolist(), strict=True))
 
     def predict(self, X: Any) -> Array:
-        """The portfolio's return in each row."""
-        return self._samples(X) @ self.weights_
+        """The portfolio's return in each row, less `cost_ / holding_period`."""
+        return self._samples(X) @ self.weights_ - self.cost_ * self._share_per_row()
 
     def score(self, X: Any, y: None = None) -> float:
-        """Minus (mean loss + risk_aversion * CVaR) on these rows, so that higher is better."""
+        """Minus (mean loss + risk_aversion * CVaR) of `predict`, so that higher is better."""
         losses = -self.predict(X)
-        worst = take_in_order(np.argsort(-losses), np.full(losses.size, 1 / losses.size), self.tail)
-        return -float(losses.mean() + self.risk_aversion * (worst @ losses) / self.tail)
+        return -float(
+            self._criterion().value(losses[None], np.full(losses.size, 1 / losses.size))[0]
+        )

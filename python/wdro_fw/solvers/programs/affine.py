@@ -115,3 +115,9 @@ class Affine:
 
     def matrix(self, size: int) -> sparse.csc_array:
         return sparse.csc_array((self.values, (self.rows, self.cols)), (len(self), size))
+
+    def dense(self, size: int) -> Array:
+        """The matrix, with the constant as a last column."""
+        matrix = np.column_stack([np.zeros((len(self), size)), self.constant])
+        np.add.at(matrix, (self.rows, self.cols), self.values)
+        return matrix
