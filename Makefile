@@ -19,7 +19,7 @@ CONFIGURE_TESTS := $(WITH_TOOLS) cmake -G Ninja -DWDRO_TESTS=ON -DWDRO_WERROR=ON
 demo: $(VENV)/extra-demo
 	$(BIN)/python examples/flights_demo.py
 
-test: $(VENV)/extra-test $(VENV)/plugins
+test: $(VENV)/extra-test $(VENV)/plugins $(VENV)/prices
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
 test-cpp: $(VENV)/tools
@@ -81,7 +81,11 @@ $(VENV)/plugins: $(VENV)/package $(wildcard plugins/*/*.py plugins/*/pyproject.t
 	touch $@
 
 # skfolio requires cvxpy-base, which would overwrite cvxpy's files with another release's.
-$(VENV)/peers: $(VENV)/package
+$(VENV)/prices: | $(BIN)/python
+	$(PIP) install --no-deps skfolio
+	touch $@
+
+$(VENV)/peers: $(VENV)/package $(VENV)/prices
 	$(PIP) install $(TORCH) "$(WHEEL)[bench,dask]"
-	$(PIP) install --no-deps skfolio skwdro
+	$(PIP) install --no-deps skwdro
 	touch $@

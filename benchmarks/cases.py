@@ -13,6 +13,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 import peers
 import wdro_fw as wdro
 import workloads
+from backtest import backtest
 from flights import load_flights
 from measure import Fit, compare_times, extra_bytes, print_row, seconds
 from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
@@ -287,6 +288,7 @@ CASES = [
     divergences,
     decisions,
     portfolio,
+    backtest,
     sinkhorn,
     imports,
 ]

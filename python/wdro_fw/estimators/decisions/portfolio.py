@@ -30,7 +30,7 @@ from wdro_fw.solvers.programs.program import Builder, Cone
 
 CRASH_SHARE = 1e-4
 # The least positive radius of the grid, over the one that gives equal weights.
-GRID_SPAN = 0.01
+GRID_SPAN = 0.003
 LIMITS = ("min_group_weight", "max_group_weight", "max_turnover", "constraints")
 
 
