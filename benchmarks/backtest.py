@@ -81,10 +81,10 @@ def check(model: Any, answer: tuple[Any, ...]) -> None:
     if (model.solution_.solver, model.solution_.status) != ("native", "optimal"):
         raise RuntimeError(f"Portfolio did not converge natively: {model.solution_}")
     np.testing.assert_allclose(model.radius_search_.radii, radii, 1e-9)
-    np.testing.assert_allclose(model.radius_search_.losses.mean(axis=0), scores, 1e-3)
+    np.testing.assert_allclose(model.radius_search_.losses.mean(axis=0), scores, 2e-5)
     np.testing.assert_allclose(model.radius_, radius, 1e-9)
     np.testing.assert_allclose(model.solution_.objective, objective, 2e-6)
-    np.testing.assert_allclose(model.weights_, weights, atol=1e-3)
+    np.testing.assert_allclose(model.weights_, weights, atol=1e-5)
 
 
 def backtest() -> None:

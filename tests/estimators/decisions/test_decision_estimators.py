@@ -113,12 +113,7 @@ def test_a_portfolio_cross_validates_and_keeps_its_limits():
     assert 0.05 <= model.weights_[0] <= model.weights_.max() <= 0.2
     search = model.radius_search_
     fold = clone(model).set_params(radius=search.radii[5]).fit(returns[10:])
-    losses, tau = (
-        -fold.predict(returns[:10]),
-        fold.solution_.decisions[0][-1] * fold.items_.sizes.mean(),
-    )
-    expected = np.mean(losses + 10 * tau + 50 * np.maximum(losses - tau, 0))
-    assert search.losses[0, 5] == pytest.approx(expected, rel=1e-4)
+    assert search.losses[0, 5] == pytest.approx(-fold.score(returns[:10]), rel=1e-6)
     worst_fifth = np.sort(-model.predict(returns))[-6:].mean()
     expected = model.predict(returns).mean() - 10 * worst_fifth
     assert model.score(returns[returns.columns[::-1]]) == pytest.approx(expected)
