@@ -67,7 +67,7 @@ def peer_month(solve: Any, past: pd.DataFrame, held: np.ndarray) -> tuple[Any, .
     R = past.to_numpy()
     gradient = -R.mean(axis=0) - AVERSION * R[tail_of(-R.mean(axis=1))].mean(axis=0)
     top = (gradient.max() - gradient).sum() / STEEPNESS
-    radii, scores = np.append(np.geomspace(top, 0.003 * top, 11), 0), np.zeros(12)
+    radii, scores = np.append(top * np.geomspace(1.1, 0.003, 11), 0), np.zeros(12)
     for train, test in KFold(5, shuffle=True, random_state=0).split(R):
         for k, radius in enumerate(radii):
             losses = -R[test] @ solve(R[train], radius)[0]

@@ -157,7 +157,7 @@ def test_the_migration_renames_and_leaves_its_input_alone():
     folds = {"type": "splitter", "class": "KFold", "fields": {"n_splits": 2}}
     old = {
         "type": "estimator",
-        "class": "Portfolio",
+        "class": "Newsvendor",
         "fields": {"ambiguity": {"type": "tuple", "items": [region]}, "cv": folds},
         "fitted": {"note_": 1},
     }
@@ -170,7 +170,7 @@ def test_the_migration_renames_and_leaves_its_input_alone():
         return {"type": "mapping", "items": list(items)}
 
     assert migration.STEPS[1](old) == record(
-        "portfolio",
+        "newsvendor",
         ambiguity={"type": "tuple", "items": [record("polyhedron", normals=[[1]], limits=[2])]},
         cv=record("splitter", **{"class": "KFold"}, arguments=mapping(["n_splits", 2])),
         fit=None,

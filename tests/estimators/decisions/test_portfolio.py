@@ -153,6 +153,13 @@ def test_the_simplex_method_scores_folds_as_the_judged_solver_does(returns, opti
     assert_allclose(fast.losses, judged.losses, atol=1e-5 * np.abs(returns).max())
 
 
+def test_radii_at_which_a_large_box_binds_go_to_the_judged_solver(monkeypatch):
+    model = wdro.Portfolio(ambiguity=wdro.Wasserstein("l1", support=wdro.Box(R.min() - 0.01)), cv=2)
+    boxed = model.fit(R).radius_search_
+    monkeypatch.setattr(vertices, "MOST_VARIABLES", 10)
+    assert_allclose(model.fit(R).radius_search_.losses, boxed.losses, atol=1e-6)
+
+
 def test_a_fold_with_no_optimum_is_reported():
     with pytest.raises(wdro.UnboundedError):
         wdro.Portfolio(min_weight=None, max_weight=None, cv=2).fit(R[:6])
@@ -162,8 +169,8 @@ def test_a_fold_with_no_optimum_is_reported():
 def test_the_grid_starts_where_the_weights_become_equal(order):
     ball = wdro.Wasserstein("l1", order)
     top = wdro.Portfolio(ambiguity=ball, cv=2).fit(R).radius_search_.radii[0]
-    assert np.ptp(wdro.Portfolio(1.01 * top, ambiguity=ball).fit(R).weights_) < 1e-6
-    assert np.ptp(wdro.Portfolio(0.9 * top, ambiguity=ball).fit(R).weights_) > 1e-4
+    assert np.ptp(wdro.Portfolio(top, ambiguity=ball).fit(R).weights_) < 1e-6
+    assert np.ptp(wdro.Portfolio(0.85 * top, ambiguity=ball).fit(R).weights_) > 1e-4
 
 
 def test_one_held_out_row_takes_its_threshold_from_the_others():
@@ -207,7 +214,7 @@ def test_weights_by_name_serve_as_the_next_previous_weights(table):
 def test_a_portfolio_with_trades_and_groups_is_saved(tmp_path):
     options = CASES["new and gone"][0] | CASES["overlapping groups"][0] | {"max_turnover": 1.5}
     model = wdro.Portfolio(0.001, **options).fit(TABLE)
-    with pytest.raises(ValueError, match="Cannot save.*constraints"):
+    with pytest.raises(ValueError, match=r"Cannot save.*constraints"):
         wdro.save(model, tmp_path / "model")
     wdro.save(model.set_params(constraints=None), tmp_path / "model")
     loaded = wdro.load(tmp_path / "model")
@@ -224,6 +231,7 @@ def test_a_portfolio_with_trades_and_groups_is_saved(tmp_path):
         ({"previous_weights": 100 * HELD}, "fractions of the wealth, but they sum to 100"),
         ({"previous_weights": HELD[:3]}, "previous_weights must be one number, or 5"),
         ({"previous_weights": {"A": 1}}, "previous_weights names 'A', but X has"),
+        ({"previous_weights": pd.Series(0.5, ["a", "a"])}, "same label more than once"),
         ({"previous_weights": {"a": np.nan}}, "previous_weights contains NaN"),
         ({"previous_weights": 0, "transaction_cost": 10}, "ten basis points"),
         ({"previous_weights": 0, "transaction_cost": {"a": 0}}, "no entry for 'b'"),

@@ -25,7 +25,11 @@ class Items:
                 raise ValueError(f"{name} goes by name, so X must be a table with named columns.")
             return None
         named = keyed(given, self.names)
-        return named if isinstance(named, Mapping) else None
+        if not isinstance(named, Mapping):
+            return None
+        if len(named) < len(given):
+            raise ValueError(f"{name} has the same label more than once.")
+        return named
 
     def each(self, name: str, given: Any, allow_infinite: bool = False) -> Array:
         """A parameter that is one number, one for each column, or a mapping from their names."""

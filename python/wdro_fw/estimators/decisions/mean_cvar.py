@@ -61,5 +61,5 @@ class MeanCVaR:
         gradient = -np.einsum("i,ij", weight + self.aversion * shares, samples)
         in_tail = 1 + self.aversion / self.tail
         # The norm of the pieces' factors, in the power that is conjugate to the order.
-        steepness = {1: in_tail, 2: np.sqrt(self.tail * in_tail**2 + 1 - self.tail)}
+        steepness = {1.0: in_tail, 2.0: np.sqrt(self.tail * in_tail**2 + 1 - self.tail)}
         return float((gradient.max() - gradient).sum() / steepness.get(order, 1 + self.aversion))

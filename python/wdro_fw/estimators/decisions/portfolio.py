@@ -29,8 +29,8 @@ from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 from wdro_fw.solvers.programs.program import Builder, Cone
 
 CRASH_SHARE = 1e-4
-# The least positive radius of the grid, over the one that gives equal weights.
-GRID_SPAN = 0.003
+# The ends of the grid, over the radius that gives equal weights. There, others tie with them.
+GRID_ENDS = 1.1, 0.003
 LIMITS = ("min_group_weight", "max_group_weight", "max_turnover", "constraints")
 
 
@@ -199,7 +199,7 @@ class Portfolio(DecisionEstimator):
             top = self._criterion().equalising_radius(samples, weight, order)
             # It is rounding if the assets are all alike.
             if top > 1e-9 * max(samples.max(), -samples.min()):
-                return np.append(np.geomspace(top, GRID_SPAN * top, GRID_SIZE - 1), 0)
+                return np.append(top * np.geomspace(*GRID_ENDS, GRID_SIZE - 1), 0)
         return problem.radii(GRID_SIZE)
 
     def _fold_losses(
@@ -213,12 +213,14 @@ class Portfolio(DecisionEstimator):
         test: IndexArray,
     ) -> Array:
         rows, shares = samples[train], weight[train] / weight[train].sum()
-        found = path.solve(rows, shares, radii) if path else None
-        if found is None or np.isnan(found).any():
+        count = samples.shape[1]
+        found = path.solve(rows, shares, radii) if path else np.full((radii.size, count), np.nan)
+        if (is_left := np.isnan(found[:, 0])).any():
             task = DecisionTask(self._model(items, trades=False), rows, shares)
             problem = self._problem(self._constrained(task), items)
-            found = np.array([vector_of(problem, s) for s in problem.path(radii).solutions])
-        losses = -found[:, : samples.shape[1]] @ samples.T
+            solutions = problem.path(radii[is_left]).solutions
+            found[is_left, :count] = [vector_of(problem, each)[:count] for each in solutions]
+        losses = -found[:, :count] @ samples.T
         held_out = weight[test] / weight[test].sum()
         return self._criterion().held_out(losses[:, test], held_out, losses[:, train], shares)
 

@@ -14,11 +14,11 @@ from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array
 from wdro_fw.solvers.programs.ball import Ball, lp_prices
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
-from wdro_fw.solvers.programs.program import Cone
+from wdro_fw.solvers.programs.program import Cone, Program
 from wdro_fw.solvers.programs.risk import Risk
 
 # Every pivot reads a dense matrix of samples by variables. Past these sizes interior points win.
-MOST_VARIABLES, MOST_ENTRIES = 400, 1_000_000
+MOST_VARIABLES, MOST_ENTRIES = 250, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class VertexPath:
     first: Array
     excess: Array
     cost_per_radius: Array
+    largest_radius: float
 
     @classmethod
     def of(cls, loss: MatrixPieces, form: DecisionRisk, least_mass: float) -> "VertexPath | None":
@@ -42,7 +43,7 @@ class VertexPath:
         task, support = form.task, form.support
         if form.norm is None or form.order != 1 or loss.shape[:2] != (1, 2):
             return None
-        ball = Ball(form.norm, 1, 1.0)
+        ball, idle = Ball(form.norm, 1, 1.0), np.inf
         if support is not None:
             prices = lp_prices(form.norm, 1, task.samples.shape[1])
             if prices is None or not isinstance(support, Box):
@@ -51,27 +52,35 @@ class VertexPath:
             lower, upper = support.bounds(prices.size)
             room = np.minimum(task.samples.min(axis=0) - lower, upper - task.samples.max(axis=0))
             with np.errstate(invalid="ignore"):
-                if not form.radius <= least_mass * (room * prices).min():
-                    ball = replace(ball, box=support)
-        risk = Risk(task.samples, task.weight, loss.outputs)
-        program, _ = ball.applied(replace(loss.limits, risk=risk))
-        size, rows = program.size, len(task.samples) + len(program.rows)
+                idle = least_mass * float(np.nan_to_num(room * prices).min())
+        program = replace(loss.limits, risk=Risk(task.samples, task.weight, loss.outputs))
+        # A box takes variables of its own. If those are too many, the smaller radii need none.
+        if form.radius > idle and isinstance(support, Box):
+            return cls._of(replace(ball, box=support), program) or cls._of(ball, program, idle)
+        return cls._of(ball, program, idle)
+
+    @classmethod
+    def _of(cls, ball: Ball, base: Program, largest_radius: float = np.inf) -> "VertexPath | None":
+        program, _ = ball.applied(base)
+        assert program.risk is not None
+        size, rows = program.size, len(program.risk.samples) + len(program.rows)
         is_small = size <= MOST_VARIABLES and rows * size <= MOST_ENTRIES
         if not is_small or program.integers.size or not program.cones.are_linear:
             return None
-        assert program.risk is not None
         slack = program.rows.dense(size)
         first, second = program.risk.outputs.dense(size).reshape(2, -1, size + 1)
         limits = np.vstack([-slack, slack[program.cones.row_kinds == Cone.ZERO]])
-        return cls(limits, first, second - first, program.cost)
+        return cls(limits, first, second - first, program.cost, largest_radius)
 
     def solve(self, samples: Array, weight: Array, radii: Array) -> Array:
-        """The variables, one row for each radius. It is NaN where the method gave up."""
+        """The variables, one row for each radius. It is NaN where another method is needed."""
         shares = weight / weight.sum()
         rows = np.vstack([samples @ self.excess[:-1] + self.excess[-1], self.limits])
         sizes = np.abs(rows[:, :-1]).max(axis=1)
         rows /= np.where(sizes > 0, sizes, 1)[:, None]
         weights = np.append(shares * sizes[: shares.size], np.full(len(self.limits), np.inf))
         mean = np.append(shares @ samples, 1) @ self.first[:, :-1]
-        costs = mean[:, None] + np.outer(self.cost_per_radius, radii)
-        return core.walk_vertices(rows[:, :-1], rows[:, -1], weights, costs).T
+        found, is_taken = np.full((radii.size, mean.size), np.nan), radii <= self.largest_radius
+        costs = mean[:, None] + np.outer(self.cost_per_radius, radii[is_taken])
+        found[is_taken] = core.walk_vertices(rows[:, :-1], rows[:, -1], weights, costs).T
+        return found
