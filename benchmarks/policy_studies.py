@@ -70,6 +70,15 @@ def confounded(n: int = 2000, seed: int = 0) -> Study:
     return _observed(rng, X, np.column_stack([product, product]) / 2, action)
 
 
+def by_guideline(n: int = 2000, seed: int = 0) -> Study:
+    """No effect, but three criteria together make both the action and a high outcome likely."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, 6))
+    is_met = (X[:, 0] > 0) & (X[:, 1] > 0) & (X[:, 2] > -0.5)
+    action = (rng.random(n) < expit(2 * is_met - 0.5)).astype(int)
+    return _observed(rng, X, np.column_stack([is_met, is_met]) * 4.0, action)
+
+
 def by_severity(n: int = 2000, seed: int = 0) -> Study:
     """The sicker patients get action 1, the best on average, so its raw mean is the worst."""
     rng = np.random.default_rng(seed)

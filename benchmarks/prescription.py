@@ -1,6 +1,6 @@
 """Prescription against a known truth: `python benchmarks/prescription.py [part ...]`.
 
-The parts are regret, errors, tables and coverage. The last takes about half an hour of one core.
+The parts are regret, errors, tables, sharp and coverage. The last takes about half an hour of one core.
 """
 
 import sys
@@ -14,7 +14,7 @@ from joblib import Parallel, delayed
 
 import wdro_fw as wdro
 from outlier_tables import tuning_and_reporting_tables
-from policy_studies import EFFECTS, Study, by_severity, confounded, trial, visits
+from policy_studies import EFFECTS, Study, by_guideline, by_severity, confounded, trial, visits
 
 SEEDS, RUNS, NEW_ROWS = range(10, 18), 200, 4000
 STUDIES: dict[str, Callable[..., Study]] = {
@@ -116,15 +116,25 @@ def one_run(name: str, seed: int, rows: int | None = None) -> list[bool]:
 
 def coverage() -> None:
     print(f"{RUNS} runs with estimated propensities. 95% intervals cover:")
-    for name in STUDIES:
+    for name in ("trial", "visits", "confounded"):
         runs = Parallel(-1)(delayed(one_run)(name, seed) for seed in range(RUNS))
         policy, single, contrast = np.mean(runs, axis=0)
         print(f"{name}: policy {policy:.1%}, one action {single:.1%}, contrast {contrast:.1%}")
 
 
+def sharp() -> None:
+    """A confounder that neither model can fit exactly."""
+    found = []
+    for data in (by_guideline(seed=seed) for seed in range(50)):
+        found.append(wdro.evaluate_policy(0, data.X, data.y, data.action).contrast(1, 0))
+    bias, error = np.mean([estimate[:2] for estimate in found], axis=0)
+    covered = np.mean([np.prod(estimate.interval) <= 0 for estimate in found])
+    print(f"By a guideline: bias {bias:.3f}, standard error {error:.3f}, {covered:.0%} covered")
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (regret, errors, tables, coverage)}
+    parts = {part.__name__: part for part in (regret, errors, tables, sharp, coverage)}
     for name in sys.argv[1:] or parts:
         parts[name]()
 

@@ -178,10 +178,14 @@ def restatements(task: Any) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
         yield rows, raw[rows] @ mixing, mixing
 
 
-def breach(task: Any, coef: np.ndarray) -> float:
-    """The largest breach of a constraint, relative to its own terms."""
+def breach(task: Any, coef: np.ndarray, is_rival: bool = False) -> float:
+    """The largest breach of a constraint, relative to its own terms.
+
+    A rival may not hide one behind a huge shift of all classes' coefficients, which costs nothing.
+    """
     (A, b), x = constraint_rows(task, coef.shape), coef.ravel()
-    return float(((A @ x - b) / (np.abs(A) @ np.abs(x) + np.abs(b) + 1e-300)).max(initial=0))
+    sizes = np.abs(coef - coef.mean(axis=0) if is_rival and coef.ndim == 2 else coef).ravel()
+    return float(((A @ x - b) / (np.abs(A) @ sizes + np.abs(b) + 1e-300)).max(initial=0))
 
 
 def constraint_rows(task: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -208,7 +212,7 @@ def moved_inside(task: Any, coef: np.ndarray) -> np.ndarray | None:
         lengths = np.abs(rows).max(axis=1) + 1e-300
         moved = x - size * np.linalg.lstsq(rows / lengths[:, None], excess / lengths)[0]
         x = np.where(np.abs(moved) < 1e-9 * np.abs(x), 0, moved)
-        if breach(task, x.reshape(coef.shape)) <= 1e-11:
+        if breach(task, x.reshape(coef.shape), True) <= 1e-11:
             return x.reshape(coef.shape)
     return None
 
@@ -218,7 +222,7 @@ def rivals(problem: wdro.Problem, form: Any, restate: bool) -> Iterator[float]:
     settings, task = wdro.Settings(max_iter=300), form.task
     with suppress(wdro.SolverError, wdro.InfeasibleError):
         found = wdro.CvxpySolver().solve(form, settings)
-        if breach(task, found.linear_model.coef) <= 1e-9:
+        if breach(task, found.linear_model.coef, True) <= 1e-9:
             yield found.objective
         elif (inside := moved_inside(task, found.linear_model.coef)) is not None:
             yield form.objective(inside, found.linear_model.intercept)

@@ -176,7 +176,7 @@ def _band_from_1(scale: Any) -> Node:
     """One width for both sides and all rows, round an unbounded centre in the units of y."""
     lowest, highest = ({"type": "float", "text": text} for text in ("-inf", "inf"))
     identity = _record("transformation", {"power": 1.0, "unit": 1.0})
-    widths = {"below": scale, "above": scale, "spread": None, "step": 0.0}
+    widths = {"below": scale, "above": scale, "spread": None, "step": 0.0, "passes_zero": False}
     limits = {"lowest": lowest, "highest": highest}
     return _record("band", {**widths, **limits, "transformation": identity})
 

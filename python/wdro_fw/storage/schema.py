@@ -318,6 +318,7 @@ PIECES = {
             "transformation": One("transformation"),
             "spread": Maybe(One("spread", sharing=FEATURES)),
             "step": AMOUNT,
+            "passes_zero": FLAG,
         },
         rules.band,
     ),

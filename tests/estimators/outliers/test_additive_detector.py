@@ -217,3 +217,24 @@ def test_a_detector_of_format_1_scores_by_its_line_and_scale_alone():
 def test_few_raw_hospital_stays_and_costs_are_flagged(source):
     table, y = real(*source)
     assert wdro.OutlierDetector().fit(table, y).flag(table, y).mean() < 0.02
+
+
+GROUP = RNG.integers(4, size=1500)
+GROUPS = pd.DataFrame({"group": pd.Categorical(GROUP)})
+
+
+@pytest.mark.parametrize("share", [0.15, 0.3, 0.4])
+def test_many_zeros_pass_and_do_not_widen_the_range(share):
+    usual = np.array([10, 10, 10, 1000])[GROUP]
+    y = np.where(np.random.default_rng(1).random(1500) < share, 0, usual * np.exp(0.2 * NOISE))
+    detector = wdro.OutlierDetector().fit(GROUPS, y)
+    assert detector.flag(GROUPS, y).mean() < 0.01
+    assert detector.flag(GROUPS, 2.5 * usual).all()
+
+
+@pytest.mark.parametrize("spreads", [[0, 0, 0, 5], [0, 5, 5, 5], [1, 1, 30, 30]])
+def test_a_tight_group_is_not_judged_by_a_loose_ones_spread(spreads):
+    y = 100 + 10 * GROUP + np.array(spreads)[GROUP] * NOISE
+    detector = wdro.OutlierDetector().fit(GROUPS, y)
+    assert detector.flag(GROUPS, y).mean() < 0.01
+    assert detector.flag(GROUPS, np.full(1500, 105.0))[GROUP == 0].all()

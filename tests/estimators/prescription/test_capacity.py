@@ -30,9 +30,9 @@ def test_the_allocation_equals_brute_force(seed):
     best = cost[np.arange(6), every[fits]].sum(axis=1).min(initial=np.inf)
     if best == np.inf:
         with pytest.raises(ValueError, match="too small"):
-            allocate(cost, places / 6, NAMES)
+            allocate(cost, places, NAMES)
     else:
-        chosen = allocate(cost, places / 6, NAMES)
+        chosen = allocate(cost, places, NAMES)
         assert (np.bincount(chosen, minlength=3) <= places).all()
         assert cost[np.arange(6), chosen].sum() == pytest.approx(best, rel=1e-9, abs=0)
 

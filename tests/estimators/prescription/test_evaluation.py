@@ -204,3 +204,43 @@ def test_an_action_with_the_name_of_a_rule_is_not_guessed_at():
     result = wdro.evaluate_policy("treated", X, Y, np.where(ACTION, "treated", "observed"))
     with pytest.raises(ValueError, match="both one of the actions"):
         result.contrast("treated", "observed")
+
+
+def test_a_site_that_is_both_a_feature_and_the_group_is_still_adjusted_for():
+    rng = np.random.default_rng(0)
+    site = rng.integers(40, size=1000)
+    level = rng.standard_normal(40)[site]
+    action = 1 * (rng.random(1000) < 1 / (1 + np.exp(-level)))
+    table, y = pd.DataFrame({"site": pd.Categorical(site)}), 2 * level - action / 2
+    y += rng.standard_normal(1000)
+    for cv in (5, GroupKFold(5)):
+        low, high = wdro.evaluate_policy(0, table, y, action, groups=site, cv=cv).contrast(1, 0)[2]
+        assert -0.8 < low < -0.5 < high < -0.2
+    assert wdro.Prescriber("maximize").fit(table, y, action, groups=site).best_action_ == 0
+
+
+def test_a_small_arm_of_a_trial_is_no_lack_of_overlap():
+    rng = np.random.default_rng(0)
+    rows, action = rng.standard_normal((5000, 2)), 1 * (rng.random(5000) < 0.03)
+    y, chances = 3 * action * rows[:, 0] + rng.standard_normal(5000), {0: 0.97, 1: 0.03}
+    chosen = wdro.Prescriber("maximize").fit(rows, y, action, chances).predict(rows)
+    assert np.mean(chosen == (rows[:, 0] > 0)) > 0.9
+    assert wdro.evaluate_policy(chosen, rows, y, action, chances).policy.poor_overlap == 0
+
+
+def test_an_arm_with_no_events_is_not_taken_for_certain():
+    action, events = np.arange(200) < 40, np.arange(200) // 6 == 20
+    result = wdro.evaluate_policy(False, X[:200], events, action, {False: 0.8, True: 0.2})
+    exact = stats.binomtest(0, 40).proportion_ci().high
+    assert result.actions[True].interval[1] == pytest.approx(exact, rel=0.2)
+    assert np.prod(result.contrast(True, False).interval) < 0
+
+
+def test_the_policy_is_compared_with_what_was_allowed_and_gets_all_its_places():
+    action = np.arange(600) % 2
+    arguments = wdro.PolicyTree("maximize", 1), X[:600], X[:600, 0] + action, action, 0.5
+    result = wdro.evaluate_policy(*arguments, allowed={1: X[:600, 1] > 0})
+    assert result.difference.value == pytest.approx(0, abs=1e-9)
+    assert "policy less 1 where allowed" in str(result)
+    assert wdro.evaluate_policy(*arguments, capacity={1: 4}).chosen.sum() == 4
+    assert wdro.evaluate_policy(*arguments, capacity={1: 201, 0: 399}).chosen.sum() == 201

@@ -93,3 +93,16 @@ def test_a_search_past_the_limits_is_refused():
         wdro.PolicyTree("minimize").fit(X, y, action)
     with pytest.raises(ValueError, match="1 or 2"):
         wdro.PolicyTree("minimize", 3).fit(X, y, action)
+
+
+def test_a_number_and_its_empty_cells_give_plain_conditions():
+    table = pd.DataFrame({"x": np.where(STEPS == 0, np.nan, STEPS)})
+    found = rules(fitted(table, STEPS > 2, 2))
+    assert found["If x is empty"] == "rest"
+    assert not any("or empty" in rule and "is known" in rule for rule in found)
+
+
+def test_a_time_is_printed_to_the_digit_that_decides():
+    times = np.datetime64("2024-01-01T00:00:30") + STEPS * np.timedelta64(100, "ms")
+    rule = next(iter(rules(fitted(pd.DataFrame({"x": times}), STEPS > 4))))
+    assert times[8] < np.datetime64(rule.split()[3]) < times[10]

@@ -156,7 +156,10 @@ def test_k_is_capped_for_a_small_action_and_a_constant_outcome_is_fine():
         (lambda: wdro.Prescriber("minimize", costs=[1, 2, 3]).fit(X, Y, ACTION), "must map"),
         (lambda: wdro.Prescriber("minimize", costs={7: 1}).fit(X, Y, ACTION), "costs has 7"),
         (lambda: wdro.Prescriber("minimize", costs={1: np.nan}).fit(X, Y, ACTION), "cost of 1"),
-        (lambda: wdro.Prescriber("minimize").fit(X, Y, ACTION, groups=[1] * 1500), "one label"),
+        (
+            lambda: wdro.Prescriber("minimize").fit(X, Y, ACTION, groups=[1] * 1500),
+            "too few groups",
+        ),
         (lambda: GUARDED.predict(NEW, current="aspirin"), "'aspirin', but the actions are"),
         (lambda: GUARDED.predict(NEW, allowed={"insuline": False}), "'insuline', but"),
         (lambda: GUARDED.predict(NEW, allowed=np.ones((300, 2))), r"shape \(300, 3\)"),

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
+import soak
 import wdro_fw as wdro
 from compare import assert_allclose
 from oracle import INF, LOSSES, NORMS, assert_certified, disjoint_groups, optimum, sample
@@ -110,3 +111,8 @@ def test_published_median_regressions(source, target, expected, standardize):
     model = wdro.DRORegressor(radius=0, standardize=standardize)
     model.fit(table.drop(columns=target), table[target])
     assert_allclose([model.intercept_, *model.coef_], expected, rtol=0, atol=6e-8)
+
+
+@pytest.mark.parametrize("seed", [1020, 3990, 6495, 5327])
+def test_a_loss_that_vanishes_or_rounds_gets_no_false_figure(seed):
+    assert soak.verdict(seed) in ("no_minimizer", "inaccurate")

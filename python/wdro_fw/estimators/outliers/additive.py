@@ -19,6 +19,7 @@ from wdro_fw.estimators.outliers.widths import (
     step_of,
     typical_deviation,
 )
+from wdro_fw.losses.regression import Pinball
 
 TRIAL_ROWS = 4000
 # A residual below this share of the response's deviation is an exact fit.
@@ -27,6 +28,10 @@ EXACT = 1e-4
 RARE_SHARE = 0.02
 # or under this share of the rows that lack the commonest response.
 RARE_SHARE_OF_VARIED = 0.12
+# A value or an exact fit is a kind of row of its own from this share on.
+HEAP_SHARE = 0.05
+# From this share on, zeros that the features do not explain are no errors.
+USUAL_ZEROS = 0.08
 
 
 def fit_additive(
@@ -39,13 +44,16 @@ def fit_additive(
     is_trusted = weight > 0.5
     band = Band(1, 1, *center_limits(transformation, y, predicted, is_trusted), transformation)
     center = band.center(predicted)
-    is_missed = _is_missed(z, center)
-    spread = learn_spread(X, center, z - center, is_missed & is_trusted, regressor.n_threads)
+    is_telling = _shows_spread(X, y, _is_missed(z, center), regressor.n_threads)
+    spread = learn_spread(X, center, z - center, is_telling & is_trusted, regressor.n_threads)
     factor = spread(X, center) if spread else np.ones(y.size)
     band = _with_widths(replace(band, spread=spread), y, center, factor)
 
     # As in the simple model, a second fit leaves out the outliers and trusts the rest in full.
     is_normal = np.abs(band.widened(predicted, factor).scores(z)) <= CLEAR_OUTLIER
+    is_stray_zero = (y == 0) & _is_missed(z, center)
+    if _are_apart(is_stray_zero, is_normal, np.abs(z - center) / factor, y != 0):
+        band, is_normal = replace(band, passes_zero=True), is_normal & ~is_stray_zero
     if (is_normal != weight).any():
         predicted = regressor._fit(X, z, is_normal, advise=False).predict(X)
     lowest, highest = center_limits(transformation, y, predicted, is_normal)
@@ -78,6 +86,31 @@ def _best_transformation(
     return best, fits[best]
 
 
+def _shows_spread(X: Any, y: Array, is_missed: Mask, n_threads: int | None) -> Mask:
+    """The rows whose residuals say how widely rows like them scatter.
+
+    One value that many rows have whatever their features, such as a zero, does not. Nor does an
+    exact fit, unless it is the rule for such rows, as it is for a fixed dose.
+    """
+    if step_of(y, is_missed):
+        return is_missed
+    values, counts = np.unique(y[is_missed], return_counts=True)
+    is_telling = is_missed & ~np.isin(y, values[counts >= HEAP_SHARE * y.size])
+    if is_missed.mean() > 1 - HEAP_SHARE or not is_missed.any():
+        return is_telling
+    rows, model = some_rows(y.size, TRIAL_ROWS), DRORegressor(Pinball(0.9), n_threads=n_threads)
+    is_fixed = model._fit(X[rows], is_missed[rows], advise=False).predict(X) < 0.1
+    return np.asarray(is_telling | (is_fixed & ~is_missed))
+
+
+def _are_apart(is_zero: Mask, is_normal: Mask, sizes: Array, is_other: Mask) -> bool:
+    """Whether many zeros lie far from the other responses of rows like theirs."""
+    if is_zero.mean() < USUAL_ZEROS or not is_other.any():
+        return False
+    is_far = np.median(sizes[is_zero]) > 2 * CLEAR_OUTLIER * np.median(sizes[is_other])
+    return bool(is_far or np.mean(is_zero & ~is_normal) > RARE_SHARE / 2)
+
+
 def _is_missed(z: Array, center: Array) -> Mask:
     return np.asarray(np.abs(z - center) > EXACT * typical_deviation(z))
 
@@ -85,7 +118,7 @@ def _is_missed(z: Array, center: Array) -> Mask:
 def _with_widths(band: Band, y: Array, center: Array, factor: Array) -> Band:
     """Rows that are fitted exactly, as many are with ties, say nothing of the widths."""
     z = band.transformation(y)
-    is_missed = _is_missed(z, center)
+    is_missed = _is_missed(z, center) & ~(band.passes_zero & (y == 0))
     band = replace(band, step=step_of(y, is_missed))
     n_varied = y.size - np.unique(y, return_counts=True)[1].max()
     if is_missed.sum() <= max(RARE_SHARE * y.size, RARE_SHARE_OF_VARIED * n_varied):

@@ -56,7 +56,8 @@ class Band:
     """How a regressor's prediction of the transformed response becomes a band.
 
     The centre is kept within [lowest, highest]. The widths `below` and `above` are multiplied by
-    `spread`, and are at least half of `step`, which alone is in the units of y.
+    `spread`, and are at least half of `step`, which alone is in the units of y. With `passes_zero`,
+    a response of exactly zero is usual for any row.
     """
 
     below: float
@@ -66,6 +67,10 @@ class Band:
     transformation: Transformation = field(default_factory=Transformation)
     spread: Spread | None = None
     step: float = 0.0
+    passes_zero: bool = False
+
+    def scores(self, bands: RowBands, y: Array) -> Array:
+        return np.where(self.passes_zero & (y == 0), 0.0, bands.scores(self.transformation(y)))
 
     def center(self, predicted: Array) -> Array:
         return predicted.clip(self.lowest, self.highest)

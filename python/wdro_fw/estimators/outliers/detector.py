@@ -121,7 +121,7 @@ class OutlierDetector(TabularRegressor):
         """Observed less expected, both transformed, in units of the row's width on that side."""
         bands = self._bands(self._matrix(X))
         check_rows(X=X, y=y)
-        return bands.scores(self.band_.transformation(check_responses(y, bands.center.size)))
+        return self.band_.scores(bands, check_responses(y, bands.center.size))
 
     def flag(self, X: Any, y: Any) -> Any:
         """True for each case whose score passes the threshold on the chosen side."""
@@ -140,7 +140,7 @@ class OutlierDetector(TabularRegressor):
         bands, transformation = self._bands(matrix), self.band_.transformation
         check_rows(X=X, y=y)
         observed = check_responses(y, bands.center.size)
-        score = bands.scores(transformation(observed))
+        score = self.band_.scores(bands, observed)
         excess = self._excess(score)
         if budget is None:
             count = int((excess > 0).sum())

@@ -18,8 +18,8 @@ LEAST_ROWS_PER_LEVEL = 20
 LEVEL = 0.7
 # The variance of that quantile's estimate from one normal residual.
 NOISE = 1.0
-# As shares of the median residual and of the median width.
-SIZE_FLOOR, NARROWEST = 0.1, 0.2
+# As shares of the lower quartile of the residuals, and of the widths of the tightest sixth of rows.
+SIZE_FLOOR, NARROWEST = 0.2, 0.25
 
 
 def learn_spread(
@@ -28,22 +28,23 @@ def learn_spread(
     """None if the features explain no more of the sizes than chance would."""
     rows = np.flatnonzero(is_used)
     rows = rows[some_rows(rows.size, MOST_ROWS)]
-    if rows.size < LEAST_ROWS:
+    if rows.size < LEAST_ROWS or not np.quantile(np.abs(residuals[rows]), 0.99):
         return None
     X, sizes = X[rows], np.abs(residuals[rows])
     columns = np.flatnonzero(unusual_counts(X) >= LEAST_ROWS_PER_LEVEL)
     features = with_center(X, columns, center[rows])
     # Rounded, since tied residuals differ by the solver's error, which is not worth a fit.
-    logs = np.log(sizes / np.median(sizes) + SIZE_FLOOR).round(3)
+    unit = np.quantile(sizes[sizes > 1e-4 * np.quantile(sizes, 0.99)], 0.25)
+    logs = np.log(sizes / unit + SIZE_FLOOR).round(3)
     regressor = DRORegressor(Pinball(LEVEL), smooth=True, n_threads=n_threads)
     predicted = regressor._fit(features, logs, advise=False).predict(features)
 
-    low, middle, high = np.quantile(predicted, [0.005, 0.5, 0.995]).tolist()
+    low, tight, middle, high = np.quantile(predicted, [0.005, 1 / 6, 0.5, 0.995]).tolist()
     # James and Stein's shrinkage: take away what that many coefficients would find in noise.
     explained = rows.size * float(predicted.clip(low, high).var())
     chance = NOISE * (regressor.coef_.size + 2)
     if explained <= chance:
         return None
     strength = 1 - chance / explained
-    least, most = np.exp(strength * (np.array([low, high]) - middle)).tolist()
-    return Spread(regressor, columns, middle, strength, max(least, NARROWEST), most)
+    least, usual, most = np.exp(strength * (np.array([low, tight, high]) - middle)).tolist()
+    return Spread(regressor, columns, middle, strength, max(least, NARROWEST * usual), most)

@@ -101,7 +101,9 @@ def by_action(name: str, given: Any, actions: Any, default: Any = None) -> Any:
     if not isinstance(given, Mapping):
         return as_array(given)
     found = one_per_action(name, given, actions, complete=default is None)
-    columns = (unmasked(found[k]) if k in found else default for k in range(len(actions)))
+    columns = [unmasked(found[k]) if k in found else default for k in range(len(actions))]
+    if len(shapes := {np.shape(column) for column in columns} - {(), (1,)}) > 1:
+        raise ValueError(f"The entries of {name} must be of one length; got {sorted(shapes)}.")
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
 

@@ -13,8 +13,8 @@ from wdro_fw.estimators.prescription.outcomes import expected_outcomes, fit_outc
 from wdro_fw.estimators.prescription.records import Records
 from wdro_fw.modelling.cross_validation import Split
 
-# As shares of an even split among the actions: an estimated propensity is raised to the first,
-# and an action is rare for a patient below the second.
+# As shares of an even split among the actions, or of a smaller arm's own size: an estimated
+# propensity is raised to the first, and an action is rare for a patient below the second.
 LEAST_PROPENSITY, RARE = 0.02, 0.1
 
 
@@ -40,10 +40,11 @@ def adjust(records: Records, splits: list[Split], outcome_model: Any = None) -> 
     pooled = fit_pooled(records.X, y, codes, chances, splits) if outcome_model is None else None
     scores = pooled.held_out.copy() if pooled else held_out_outcomes(outcome_model, records, splits)
     own = np.arange(y.size), codes
-    least = 0 if records.has_known_chances else LEAST_PROPENSITY / n_actions
+    usual = np.minimum(np.bincount(codes) / y.size, 1 / n_actions)
+    least = 0 if records.has_known_chances else LEAST_PROPENSITY * usual[codes]
     weights = 1 / np.maximum(chances[own], least)
     scores[own] += (y - scores[own]) * weights
-    return Adjustment(scores, weights, chances < RARE / n_actions, name, pooled)
+    return Adjustment(scores, weights, chances < RARE * usual, name, pooled)
 
 
 def held_out_outcomes(template: Any, records: Records, splits: list[Split]) -> Array:

@@ -21,11 +21,15 @@ def cost_sign(goal: Any) -> int:
 
 @dataclass(frozen=True)
 class Limits:
-    """Each patient's current action (-1 for none) and allowed ones, and each action's capacity."""
+    """Each patient's current action (-1 for none) and allowed ones, and each action's capacity.
+
+    `start` patients have had their turn before these, which decides who gets a place's remainder.
+    """
 
     current: IndexArray
     allowed: Mask
     shares: Array
+    start: int = 0
 
     @classmethod
     def read(
@@ -48,8 +52,17 @@ class Limits:
     def may_stay(self) -> Mask:
         return (self.current >= 0) & self.allowed[np.arange(self.current.size), self.current]
 
-    def only(self, rows: IndexArray) -> "Limits":
-        return Limits(self.current[rows], self.allowed[rows], self.shares)
+    @property
+    def places(self) -> IndexArray:
+        """If the shares cover everyone, rounding leaves no one out."""
+        size, shares = self.current.size, self.shares * (1 + 1e-12)
+        places = np.floor(shares * (self.start + size)) - np.floor(shares * self.start)
+        missing = int(size - places.sum()) * bool(shares.sum() >= 1)
+        places[np.argsort(places - shares * size, kind="stable")[: max(missing, 0)]] += 1
+        return np.asarray(places, np.intp)
+
+    def only(self, rows: IndexArray, start: int) -> "Limits":
+        return Limits(self.current[rows], self.allowed[rows], self.shares, start)
 
 
 @dataclass(frozen=True)

@@ -37,10 +37,9 @@ def capacity_shares(capacity: Mapping[Any, Any] | None, actions: Any, n_rows: in
     return shares
 
 
-def allocate(cost: Array, shares: Array, actions: Any) -> IndexArray:
-    """The actions of least total cost within their shares. An infinite cost bars an action."""
+def allocate(cost: Array, places: IndexArray, actions: Any) -> IndexArray:
+    """The actions of least total cost within their places. An infinite cost bars an action."""
     n_rows, chosen = len(cost), cost.argmin(axis=1)
-    places = np.floor(shares * n_rows * (1 + 1e-12)).astype(np.intp)
     if (np.bincount(chosen, minlength=places.size) <= places).all():
         return chosen
     limited = np.flatnonzero(places < n_rows)

@@ -100,6 +100,7 @@ def evaluate_policy(
             fold[test] = k
     else:
         choices = _fixed_choices(rule_positions("The rule", prescriber, actions, n_rows), actions)
+    splits = records.splits() if records.compares_within_groups else splits
     adjusted = adjust(records, splits, for_columns(outcome_model, features.names))
 
     labels, names = listed(actions), Layout(records.X.shape[1], features.encoding).feature_names
@@ -121,6 +122,8 @@ def evaluate_policy(
             choices,
             limits,
             adjusted.is_rare,
+            codes,
+            adjusted.weights * (np.ptp(records.y) if np.unique(records.y).size == 2 else 0),
             fold,
             records.groups,
             _index(X, y),
@@ -176,11 +179,12 @@ def _held_out_choices(
     n_jobs: int | None,
 ) -> Choices:
     names = Features(records.X[:0], features.encoding)
+    starts = np.cumsum([0, *(test.size for _, test in splits)]).tolist()
     folds = Parallel(n_jobs)(
         delayed(_fold)(
-            template, names, records.only(np.sort(train)), records.X[test], limits.only(test)
+            template, names, records.only(np.sort(train)), records.X[test], limits.only(test, start)
         )
-        for train, test in splits
+        for (train, test), start in zip(splits, starts, strict=False)
     )
     order = np.concatenate([test for _, test in splits]).argsort()
     parts = zip(*(vars(choices).values() for choices in folds), strict=True)

@@ -25,6 +25,8 @@ from wdro_fw.estimators.tabular import Features
 
 # Rows, times columns squared, times pairs of actions: the work of a search at depth 2.
 MOST_WORK = 2e9
+# A split must gain more than this share of the scores' spread, which their models' rounding can.
+NEGLIGIBLE = 1e-8
 
 
 @dataclass
@@ -107,7 +109,7 @@ class PolicyTree(Policy):
 
     def _choose(self, matrix: Array, limits: Limits) -> Choices:
         cost = cost_sign(self.goal) * self.tree_(matrix) + self.costs_
-        chosen = allocate(np.where(limits.allowed, cost, np.inf), limits.shares, self.actions_)
+        chosen = allocate(np.where(limits.allowed, cost, np.inf), limits.places, self.actions_)
         return Choices(chosen, np.eye(len(self.actions_))[chosen], cost)
 
     def summary(self) -> PolicySummary:
@@ -138,8 +140,8 @@ class PolicyTree(Policy):
 
 def best_tree(X: Array, gains: Array, depth: int, least_rows: int, n_threads: int) -> list[_Node]:
     """The tree with the largest total of `gains`, parents first. Of equal trees, the shallower."""
+    rounding = NEGLIGIBLE * np.abs(gains - gains.mean()).sum()
     gains = gains - gains.mean(axis=1, keepdims=True)
-    rounding = 1e-12 * np.abs(gains).sum()
     nodes, depths = [_Node(np.arange(len(X)))], [depth]
     for node, remaining in zip(nodes, depths, strict=True):  # both grow on the way
         own, values = X[node.rows], gains[node.rows]

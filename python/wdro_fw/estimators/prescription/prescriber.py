@@ -280,7 +280,7 @@ class Prescriber(Policy):
         # as a last resort one whose recipients were unlike them. A current therapy keeps its place.
         surcharge = 2 * np.ptp(cost) or 1.0
         ranked = cost + surcharge * ~eligible * (1 + ~fitting + limits.may_stay[:, None])
-        chosen = allocate(np.where(limits.allowed, ranked, np.inf), limits.shares, self.actions_)
+        chosen = allocate(np.where(limits.allowed, ranked, np.inf), limits.places, self.actions_)
         return Choices(chosen, np.eye(len(self.actions_))[chosen], cost)
 
     def _guarded(

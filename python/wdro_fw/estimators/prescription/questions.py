@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from wdro_fw.data.dates import show_values
 from wdro_fw.data.tables.columns import NumberColumn
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.prescription.learning.forest import Tree
@@ -30,7 +29,7 @@ def leaf_conditions(tree: Tree, layout: Layout) -> Iterator[tuple[int, list[str]
     while waiting:
         node, spans = waiting.pop()
         if tree.left[node] == node:
-            yield node, [_condition(layout, feature, *span) for feature, span in spans.items()]
+            yield node, _conditions(layout, spans)
             continue
         feature, threshold = int(tree.feature[node]), float(tree.threshold[node])
         low, high = spans.get(feature, (-math.inf, math.inf))
@@ -38,7 +37,18 @@ def leaf_conditions(tree: Tree, layout: Layout) -> Iterator[tuple[int, list[str]
         waiting.append((tree.left[node], spans | {feature: (low, threshold)}))
 
 
-def _condition(layout: Layout, feature: int, low: float, high: float) -> str:
+def _conditions(layout: Layout, spans: Spans) -> list[str]:
+    """Where the path asks whether a number is empty, its other question need not say so."""
+    starts, texts = layout.feature_starts, []
+    for feature, span in spans.items():
+        has_flag = feature in starts and feature + 1 not in starts and feature + 1 in spans
+        is_settled = has_flag and not layout.category(int(np.searchsorted(starts, feature)))
+        if not (is_settled and spans[feature + 1][1] == math.inf):
+            texts.append(_condition(layout, feature, *span, may_be_empty=not is_settled))
+    return texts
+
+
+def _condition(layout: Layout, feature: int, low: float, high: float, may_be_empty: bool) -> str:
     """That the feature is above `low` and at most `high`."""
     j = int(np.searchsorted(layout.feature_starts, feature, "right")) - 1
     name, offset = layout.column_names[j], feature - layout.feature_starts[j]
@@ -52,10 +62,10 @@ def _condition(layout: Layout, feature: int, low: float, high: float) -> str:
         return f"{name} is {'empty' if is_upper else 'known'}"
 
     def shown(threshold: float) -> str:
-        if (unit := layout.unit(j)) == "number":
-            return repr(threshold).removesuffix(".0")
-        # Beside the last whole day, a date shows a time only if it needs one.
-        return show_values(np.unique([np.floor(threshold), threshold]), unit)[-1]
+        if (unit := layout.unit(j)) != "date":
+            return repr(threshold).removesuffix(".0") + " days" * (unit == "duration")
+        moment = np.datetime64(round(threshold * 86_400_000), "ms")
+        return str(np.datetime_as_string(moment, "auto")) + " UTC" * (not threshold.is_integer())
 
     text = f"{name} > {shown(low)}" if is_upper else f"{name} <= {shown(high)}"
     if not is_upper and low > -math.inf:
@@ -64,4 +74,4 @@ def _condition(layout: Layout, feature: int, low: float, high: float) -> str:
     has_empty = (
         isinstance(column, NumberColumn) and column.empty_cells and low < column.fill <= high
     )
-    return f"({text} or empty)" if has_empty else text
+    return f"({text} or empty)" if has_empty and may_be_empty else text

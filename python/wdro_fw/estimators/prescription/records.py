@@ -1,6 +1,7 @@
 """The patients' records, checked, and their folds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import some_of
 from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.row_order import check_rows
@@ -18,7 +20,7 @@ from wdro_fw.estimators.prescription.actions import (
     find_actions,
 )
 from wdro_fw.estimators.prescription.chances import known_chances
-from wdro_fw.estimators.prescription.learning.scaling import shuffled_rows
+from wdro_fw.estimators.prescription.learning.scaling import is_indicator, shuffled_rows
 from wdro_fw.estimators.prescription.outcomes import for_columns
 from wdro_fw.estimators.tabular import Features, TabularEstimator
 from wdro_fw.modelling.cross_validation import Split, folds_of
@@ -74,11 +76,35 @@ class Records:
             propensity = for_columns(propensity, features.names)
         elif propensity is not None:
             propensity = known_chances(propensity, actions, codes)
-        return features, cls(matrix, y, actions, codes, propensity, _group_codes(groups, y.size))
+        groups = None if groups is None else _group_codes(groups, y.size)
+        if groups is not None:
+            counts = np.bincount(np.unique(groups * len(actions) + codes) % len(actions))
+            if (counts < 2).any():
+                raise ValueError(
+                    f"Only one group had {some_of(actions[counts < 2].tolist())}, so its effect "
+                    "cannot be told from that group's. With groups, each action must occur in "
+                    "several groups."
+                )
+        return features, cls(matrix, y, actions, codes, propensity, groups)
 
     @property
     def has_known_chances(self) -> bool:
         return isinstance(self.propensity, np.ndarray)
+
+    @cached_property
+    def compares_within_groups(self) -> bool:
+        """Whether X has an indicator for most groups, and those groups had several actions.
+
+        The indicators then adjust for the group, which they cannot do if it is held out whole.
+        """
+        if self.groups is None:
+            return False
+        is_named = np.zeros(self.groups.max() + 1, bool)
+        for column in self.X.T[is_indicator(self.X)]:
+            for side in (column == column.max(), column == column.min()):
+                own = self.groups[side]
+                is_named[own[0]] |= np.ptp(own) == 0 and np.ptp(self.codes[side]) > 0
+        return bool(is_named[self.groups].mean() > 0.5)
 
     def only(self, rows: IndexArray) -> "Records":
         return replace(
@@ -91,7 +117,7 @@ class Records:
         )
 
     def splits(self, cv: Any = FOLDS) -> list[Split]:
-        """Each row is held out once, with its whole group. Training rows come in a random order."""
+        """Each row is held out once, as a rule with its group. Training rows come shuffled."""
         order = shuffled_rows(self.X, self.y, self.codes)
         if isinstance(cv, Integral):
             fold = self._dealt(int(cv), order)
@@ -105,8 +131,8 @@ class Records:
         held_out = np.sort(np.concatenate([test for _, test in splits]))
         if not np.array_equal(held_out, np.arange(self.y.size)):
             raise ValueError("cv must hold out every row exactly once.")
-        if self.groups is not None and any(
-            np.isin(self.groups[test], self.groups[train]).any() for train, test in splits
+        if (together := self._kept_together) is not None and any(
+            np.isin(together[test], together[train]).any() for train, test in splits
         ):
             raise ValueError(
                 "cv puts rows of one group on both sides of a split. Give a number of folds, or a "
@@ -114,27 +140,30 @@ class Records:
             )
         return [(order[np.isin(order, train)], test) for train, test in splits]
 
+    @property
+    def _kept_together(self) -> IndexArray | None:
+        return None if self.compares_within_groups else self.groups
+
     def _dealt(self, count: int, order: IndexArray) -> IndexArray:
         """The fold of each row in `order`. The groups of each action are dealt out in turn."""
         if count < 2:
             raise ValueError(f"cv must be at least 2 folds; got {count}.")
-        groups = np.arange(order.size) if self.groups is None else self.groups[order]
+        together = self._kept_together
+        groups = np.arange(order.size) if together is None else together[order]
         first = np.unique(groups, return_index=True)[1]
         fold = np.empty(first.size, np.intp)
         fold[np.lexsort([first, self.codes[order[first]]])] = np.arange(first.size) % count
         return fold[groups]
 
 
-def _group_codes(groups: Any, n_rows: int) -> IndexArray | None:
-    if groups is None:
-        return None
+def _group_codes(groups: Any, n_rows: int) -> IndexArray:
     if isinstance(groups, str):
         raise ValueError(f"groups must hold one label for each row, such as table[{groups!r}].")
     labels = check_labels(groups, n_rows, role="groups")
     distinct, codes = sorted_labels(labels, "groups", return_inverse=True)
     if distinct.size < 2:
         raise ValueError(
-            "The rows of a fit have only one label in groups, and a whole group must be held out. "
-            "Pass more groups, or leave groups out to take the rows as independent."
+            "There are too few groups. A fit holds out whole groups, so it needs two, and its "
+            "evaluation needs three."
         )
     return np.asarray(codes)

@@ -20,6 +20,7 @@ from wdro_fw.estimators.prescription.summary import aligned, better
 MOST_RARE_SHARE = 0.05
 # A standardised difference that is commonly taken as balance, and the most columns to print.
 BALANCED, MOST_PRINTED = 0.1, 5
+UNSEEN_EVENTS = 1.5
 NAMED_RULES = ("policy", "randomized", "observed")
 
 
@@ -35,15 +36,30 @@ class GainCurve(NamedTuple):
     at_random: Array
 
 
+class _Valued(NamedTuple):
+    """For each row: its score under a rule, the chance that the rule's action is rare for it, and
+    what an event in it would add to that score.
+    """
+
+    values: Array
+    rare: Array
+    influence: Array
+
+
 @dataclass(frozen=True)
 class HeldOut:
-    """What is known of each row. `index` is a pandas Series with the rows' labels, or None."""
+    """What is known of each row. `index` is a pandas Series with the rows' labels, or None.
+
+    For a binary outcome, `event_sizes` say how far an event moves the row's own score.
+    """
 
     labels: Any
     observed: Array
     choices: Choices
     limits: Limits
     is_rare: Mask
+    codes: IndexArray
+    event_sizes: Array
     fold: IndexArray
     groups: IndexArray | None
     index: Any
@@ -63,8 +79,8 @@ class PolicyEvaluation:
     observed : the practice in the records.
     best_action : the single action with the best estimate, among those with no capacity limit. It
         is None if there is none, or no goal.
-    difference : the policy less that action, or else less the observed practice, with the error of
-        a paired comparison.
+    difference : the policy less that action (where it is barred, the next best), or else less the
+        observed practice, with the error of a paired comparison.
     scores : each row's doubly robust score after costs, for each action in the order of `actions`.
     chosen : each row's action under the policy, which was not fitted on that row.
     balance : for each encoded column, its standardised difference, `raw` and `weighted`.
@@ -84,20 +100,20 @@ class PolicyEvaluation:
 
     @cached_property
     def policy(self) -> Estimate:
-        return self._estimate(*self._of_positions(self._held_out.choices.chosen))
+        return self._estimate(self._of_positions(self._held_out.choices.chosen))
 
     @cached_property
     def randomized(self) -> Estimate:
-        return self._estimate(*self._of_name("randomized"))
+        return self._estimate(self._of_name("randomized"))
 
     @cached_property
     def actions(self) -> dict[Any, Estimate]:
         labels = listed(self._held_out.labels)
-        return {label: self._estimate(*self._of_positions(k)) for k, label in enumerate(labels)}
+        return {label: self._estimate(self._of_positions(k)) for k, label in enumerate(labels)}
 
     @cached_property
     def observed(self) -> Estimate:
-        return self._estimate(*self._of_name("observed"))
+        return self._estimate(self._of_name("observed"))
 
     @property
     def chosen(self) -> Any:
@@ -117,12 +133,19 @@ class PolicyEvaluation:
 
     @cached_property
     def difference(self) -> Estimate:
-        other = self._of_name("observed") if self._best is None else self._of_positions(self._best)
-        return self._paired(self._of_name("policy"), other)
+        if self._best is None or self.goal is None:
+            return self._paired(self._of_name("policy"), self._of_name("observed"))
+        limits, costs = self._held_out.limits, cost_sign(self.goal) * self.scores.mean(axis=0)
+        ranks = costs.argsort().argsort() + costs.size * (limits.shares < 1)
+        best = np.where(limits.allowed, ranks, np.inf).argmin(axis=1)
+        return self._paired(self._of_name("policy"), self._of_positions(best))
 
     @property
     def _compared_with(self) -> str:
-        return "observed practice" if self._best is None else f"always {self.best_action}"
+        if self._best is None:
+            return "observed practice"
+        is_open = self._held_out.limits.allowed[:, self._best].all()
+        return f"always {self.best_action}" if is_open else f"{self.best_action} where allowed"
 
     def contrast(self, first: Any, second: Any) -> Estimate:
         """The mean outcome under the first rule less that under the second, on the same patients.
@@ -148,7 +171,7 @@ class PolicyEvaluation:
         cost = np.where(rows.limits.allowed, rows.choices.cost, np.inf)
         others = np.where(np.arange(len(labels)) == k, np.inf, cost)
         has_choice = np.isfinite(cost[:, k]) & np.isfinite(others.min(axis=1))
-        instead = self._of_positions(others.argmin(axis=1))[0]
+        instead = self._of_positions(others.argmin(axis=1)).values
         gain = np.where(has_choice, sign * (instead - self.scores[:, k]), 0)
         regret = np.where(has_choice, cost[:, k] - others.min(axis=1), np.inf)
         # Each fold has its own model, so patients are ranked within their fold. Ties share places.
@@ -209,28 +232,37 @@ class PolicyEvaluation:
             f"{n_unbalanced} of {len(self.balance)} columns stay above {BALANCED} when weighted.",
         ]
 
-    def _estimate(self, values: Array, rare: Array) -> Estimate:
-        return estimate_mean(values, self._held_out.groups, self.confidence, float(rare.mean()))
+    def _estimate(self, rule: _Valued) -> Estimate:
+        """With few events, the scores hardly vary. So the error is at least that of a few more."""
+        rows, moved = self._held_out, np.abs(rule.influence)
+        by_arm = np.bincount(rows.codes, moved**2) / np.bincount(rows.codes, moved).clip(1e-300)
+        least = UNSEEN_EVENTS * float(np.linalg.norm(by_arm)) / moved.size
+        return estimate_mean(
+            rule.values, rows.groups, self.confidence, float(rule.rare.mean()), least
+        )
 
-    def _paired(self, first: tuple[Array, Array], second: tuple[Array, Array]) -> Estimate:
-        differs = first[0] != second[0]
-        return self._estimate(first[0] - second[0], np.maximum(first[1], second[1]) * differs)
+    def _paired(self, first: _Valued, second: _Valued) -> Estimate:
+        values, influence = first.values - second.values, first.influence - second.influence
+        return self._estimate(
+            _Valued(values, np.maximum(first.rare, second.rare) * (values != 0), influence)
+        )
 
-    def _of_positions(self, positions: IndexArray | int) -> tuple[Array, Array]:
-        """Each row's score under a rule, and the chance that the rule's action is rare for it."""
-        own = np.arange(len(self.scores)), positions
-        return self.scores[own], 1.0 * self._held_out.is_rare[own]
+    def _of_positions(self, positions: IndexArray | int) -> _Valued:
+        rows, own = self._held_out, (np.arange(len(self.scores)), positions)
+        influence = rows.event_sizes * (rows.codes == positions)
+        return _Valued(self.scores[own], rows.is_rare[own].astype(float), influence)
 
-    def _of_name(self, name: str) -> tuple[Array, Array]:
+    def _of_name(self, name: str) -> _Valued:
         rows = self._held_out
         if name == "policy":
             return self._of_positions(rows.choices.chosen)
         if name == "observed":
-            return rows.observed, np.zeros(rows.observed.size)
+            return _Valued(rows.observed, 0 * rows.observed, 0 * rows.observed)
         chances = rows.choices.probabilities
-        return (chances * self.scores).sum(axis=1), (chances * rows.is_rare).sum(axis=1)
+        values, rare = ((chances * part).sum(axis=1) for part in (self.scores, rows.is_rare))
+        return _Valued(values, rare, rows.event_sizes * chances[np.arange(values.size), rows.codes])
 
-    def _of_rule(self, name: str, rule: Any) -> tuple[Array, Array]:
+    def _of_rule(self, name: str, rule: Any) -> _Valued:
         labels = self._held_out.labels
         if callable(rule):
             raise ValueError("An evaluation keeps no features, so pass the function's result on X.")

@@ -65,8 +65,8 @@ def describe_guard(guard: Guard, is_on: bool, best_action: Any) -> list[str]:
     if not guard.has_passed:
         return [
             *lines,
-            f"That could be chance, so everyone gets {best_action}. It does not show that no one "
-            "would gain from another action.",
+            f"That could be chance, so everyone gets {best_action}, unless they are unlike all its "
+            "recipients. It does not show that no one would gain from another action.",
         ]
     needed = f"over {guard.margin:.3g}" if guard.margin else "any size"
     return [*lines, f"Patients leave {best_action} for a predicted gain of {needed}."]

@@ -67,6 +67,9 @@ def solve_with_care(
         candidates.append(found)
     # Modest coefficients may still do better, if the penalty or the rounding of huge ones tells.
     brief = replace(settings, max_iter=min(settings.max_iter, 300))
-    candidates += solve_compiled([form], [ball], constraints, brief)
+    (plain,) = solve_compiled([form], [ball], constraints, brief)
+    if not isinstance(data, PartitionedDataset):  # the core's centred columns round differently
+        plain = replace(plain, objective=given.objective(*plain.linear_model))
+    candidates.append(plain)
     best = min(candidates, key=lambda s: s.objective)
     return by_gap(replace(best, lower_bound=bound if bound > -math.inf else None), settings)

@@ -115,7 +115,9 @@ def _confirmed(
     """
     if solution.status != "no_minimizer":
         return solution
-    data, task = form.task.data, form.task
+    data, task, floor = form.task.data, form.task, objective_floor(form)
+    if solution.objective - floor <= solution.close_fit:  # it falls all the way to the floor
+        solution = replace(solution, lower_bound=floor)
     is_local = not isinstance(data, PartitionedDataset)
     if is_local and data.weight.max() > 100 * data.weight[data.weight > 0].min():
         task, ball = replace(task, data=data.reweighted(1.0 * (data.weight > 0))), None

@@ -106,9 +106,12 @@ def _grow(sample: Sample, rng: np.random.Generator) -> Tree:
     """It splits on half of the rows, and averages over all of them."""
     X, n_actions = sample.inputs, sample.n_actions
     half = rng.permutation(len(X))[: min(len(X) // 2 + 1, MOST_ROWS_PER_TREE)]
-    smallest = int(2 * half.size**0.35 * n_actions**0.75)
+    # Effects are weak beside the noise, and need larger leaves and more varied trees.
+    size, share = (1, 0.7) if sample.action is None else (2 * n_actions**0.75, 0.4)
     learner = DecisionTreeRegressor(
-        min_samples_leaf=smallest, max_features=0.4, random_state=int(rng.integers(2**31))
+        min_samples_leaf=int(max(size * half.size**0.35, 3)),
+        max_features=share,
+        random_state=int(rng.integers(2**31)),
     )
     with FILTER_LOCK:
         # Rounded, so that a change of units leaves the ties between splits as they are.

@@ -27,6 +27,9 @@ STAGES = ("a mean for each action", "shared terms", "terms for each action", "a 
 MOST_ROWS = 60_000
 # The actions' own terms keep this much however little they help, to rank patients for a capacity.
 LEAST_STEP = 0.02
+# A shared forest that removes this share of the squared error is followed by another, since what it
+# leaves of a sharp confounder would bias the effects.
+BOOSTED_GAIN, MOST_BOOSTS, MOST_BOOSTED_ROWS = 0.02, 4, 50_000
 
 
 @dataclass(frozen=True)
@@ -130,9 +133,15 @@ def fit_pooled(
         return Sample(inputs, surprise[:, int(n_actions == 2) :] * left, left, received, n_actions)
 
     for by_action in (False, True):
-        forests, change = cross_fit_forest(partial(sample, by_action), splits, n_actions)
-        folds = [FoldModel(f.surface, f.trees + new) for f, new in zip(folds, forests, strict=True)]
-        held_out += change
+        for _ in range(1 if by_action or n_rows > MOST_BOOSTED_ROWS else MOST_BOOSTS):
+            before = np.mean(residuals() ** 2)
+            forests, change = cross_fit_forest(partial(sample, by_action), splits, n_actions)
+            folds = [
+                FoldModel(f.surface, f.trees + new) for f, new in zip(folds, forests, strict=True)
+            ]
+            held_out += change
+            if np.mean(residuals() ** 2) > (1 - BOOSTED_GAIN) * before:
+                break
     if folds[0].trees:
         errors[STAGES[3]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
 

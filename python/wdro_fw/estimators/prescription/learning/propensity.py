@@ -33,8 +33,10 @@ def held_out_chances(
     best = int(np.log(received.clip(1e-4 / n_actions)).mean(axis=1).argmax())
 
     def sample(fold: int, rows: IndexArray) -> Sample:
-        left = is_received[rows] - softmax(fits[fold][best](Z[rows]), axis=1)
-        return Sample(Z[rows].astype(np.float32), left[:, int(n_actions == 2) :], left)
+        so_far = softmax(fits[fold][best](Z[rows]), axis=1)
+        inputs: Array = np.hstack([Z[rows], so_far], dtype=np.float32)
+        left = is_received[rows] - so_far
+        return Sample(inputs, left[:, int(n_actions == 2) :], left)
 
     trees, change = cross_fit_forest(sample, splits, n_actions)
     # A forest adds to the chances, and must not take a small one to zero.
