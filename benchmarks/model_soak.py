@@ -27,7 +27,7 @@ MARGIN = 2e-5
 
 @dataclass
 class Case:
-    """The package sees x * `x_unit`, xi * `xi_unit`, and costs times `cost_unit`."""
+    """The package sees x * `x_unit`, (xi + `offset`) * `xi_unit`, and costs times `cost_unit`."""
 
     rng: np.random.Generator
     samples: np.ndarray
@@ -35,6 +35,7 @@ class Case:
     x_unit: float
     xi_unit: float
     cost_unit: float
+    offset: float
 
     @classmethod
     def of(cls, seed: int, n_samples: int) -> "Case":
@@ -44,17 +45,18 @@ class Case:
         p, order = rng.choice([1, 1, 2, math.inf]), rng.choice([1, 1, 1, 2, math.inf])
         ball = Ball(radius, p, order, (-1.0, 1.2) if rng.random() < 0.5 else None)
         units = 10.0 ** rng.integers(-6, 10, 3) if rng.random() < 0.7 else np.ones(3)
-        return cls(rng, samples, ball if rng.random() < 0.9 else Ball(radius, None), *units)
+        ball = ball if rng.random() < 0.9 else Ball(radius, None)
+        return cls(rng, samples, ball, units[0], units[1], units[2], rng.choice([0, 0, 1e3, 1e6]))
 
     def solve(self, objective: Any, constraints: list[Any]) -> wdro.Solution:
         (radius, p, order, box), ambiguity = self.ball, "tv"
         if p is not None:
-            support = box and wdro.Box(box[0] * self.xi_unit, box[1] * self.xi_unit)
+            support = box and wdro.Box(*(np.add(box, self.offset) * self.xi_unit))
             ambiguity = wdro.Wasserstein(NORMS[p], order, support=support)  # type: ignore[assignment]
             radius *= self.xi_unit
         options: Any = {"ambiguity": ambiguity, "radius": radius, "constraints": constraints}
         return wdro.Problem(
-            objective * self.cost_unit, self.samples * self.xi_unit, **options
+            objective * self.cost_unit, (self.samples + self.offset) * self.xi_unit, **options
         ).solve()
 
     def verdict(
@@ -106,7 +108,7 @@ def sums(seed: int) -> str:
         return oracle.least(*oracle.worst_mean(pieces(x), case.samples, ball))
 
     x, xi = cp.Variable(3), wdro.Uncertain(size)
-    u, v = x / case.x_unit, xi / case.xi_unit
+    u, v = x / case.x_unit, xi / case.xi_unit - case.offset
     levels = [slopes[:, k] @ v + weights[:, k] @ u + offsets[:, k] for k in (0, 1)]
     loss, y = cp.sum(cp.maximum(*levels)), cp.Variable(count)
     loss = (
@@ -159,7 +161,7 @@ def chance(seed: int) -> str:
 
     x, xi = cp.Variable(3), wdro.Uncertain(size)
     u = x / case.x_unit
-    event = cp.multiply(row_units, slopes @ xi / case.xi_unit - weights @ u) <= 0
+    event = cp.multiply(row_units, slopes @ (xi / case.xi_unit - case.offset) - weights @ u) <= 0
     constraints = [u >= -1, u <= 4, wdro.probability(event, exact=is_exact) >= 1 - risk]
 
     def check(solution: wdro.Solution) -> str | None:

@@ -1,6 +1,6 @@
 """Prescription against a known truth: `python benchmarks/prescription.py [part ...]`.
 
-The parts are regret, errors, tables, sharp and coverage. The last takes about half an hour of one core.
+The parts are regret, errors, tables, sharp and coverage. The last takes half an hour of one core.
 """
 
 import sys

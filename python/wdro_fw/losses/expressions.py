@@ -4,6 +4,7 @@ Each is a leaf that cvxpy takes for a parameter, so that all its operators and a
 meaning, and whether the whole is convex, is settled in `solvers/models`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,8 +97,8 @@ class Recourse(Node):
 
     def __init__(self, cost: Any, constraints: Any, variables: Any) -> None:
         super().__init__((), "Recourse(...)")
-        self.cost, self.limits = cp.Expression.cast(cost), _as_list(constraints)
-        self.chosen = _as_list(variables)
+        self.cost, self.limits = cp.Expression.cast(cost), flat_list(constraints)
+        self.chosen = flat_list(variables)
         if not self.chosen or not all(isinstance(v, cp.Variable) for v in self.chosen):
             raise ValueError("variables must list the cvxpy variables of the second stage.")
         if not self.cost.is_scalar():
@@ -121,8 +122,11 @@ def _is_set(attribute: Any) -> bool:
     return attribute is not None and attribute is not False
 
 
-def _as_list(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, list | tuple) else [given]
+def flat_list(given: Any) -> list[Any]:
+    """One item, or lists and generators of them to any depth."""
+    if isinstance(given, cp.Expression | str) or not isinstance(given, Iterable):
+        return [given]
+    return [item for part in given for item in flat_list(part)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +167,7 @@ def probability(inequalities: Any, *, exact: bool = False) -> Probability:
     Compare it with a number: `probability(xi <= x) >= 0.95`. By default the constraint is met
     through its CVaR, which is convex and safe. `exact` solves the mixed-integer form.
     """
-    given = _as_list(inequalities)
+    given = flat_list(inequalities)
     if not given or not all(isinstance(item, cp.constraints.Inequality) for item in given):
         raise ValueError(
             f"probability takes inequalities with <= or >=; got {quoted(inequalities)}."

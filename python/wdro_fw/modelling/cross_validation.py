@@ -22,7 +22,7 @@ Split = tuple[IndexArray, IndexArray]
 class RadiusSearch:
     """`losses[f, k]` is the mean loss on fold f's held-out rows at `radii[k]`.
 
-    It is infinite where that fold is infeasible. With uncertain constraints, `failure_rates` and
+    It is infinite where that fold has no optimum. With uncertain constraints, `failure_rates` and
     `excesses` have a further axis for those of `Evaluation`, and `risks` are the rates allowed.
     """
 

@@ -1,6 +1,7 @@
 """A decision, from what users pass to `Problem`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from wdro_fw.data.rounding import levelled
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples, in_columns
 from wdro_fw.data.weights import check_shares
+from wdro_fw.exceptions import UnboundedError
 from wdro_fw.losses.of_samples import AffinePieces
 from wdro_fw.modelling.cross_validation import Split, folds_of
 from wdro_fw.modelling.dispatch import solve_forms
@@ -109,7 +111,9 @@ class Decision(PosedTask):
     def fold_solutions(
         self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
     ) -> list[Solution | None]:
-        return [*self.solve_along(ambiguity, radii, solver, settings)]
+        return bounded_solutions(
+            lambda some: self.solve_along(ambiguity, some, solver, settings), radii
+        )
 
     def _forms(self, ambiguity: AmbiguitySet, radii: Array) -> list[Form]:
         return [ambiguity.decision_form(self.task, radius) for radius in radii]
@@ -149,6 +153,19 @@ class Decision(PosedTask):
         solution, radius = solved()
         with self.task.deciding(solution.decisions or {}):
             return ambiguity.decision_worst_case(self.task, radius)
+
+
+def bounded_solutions(
+    path: Callable[[Array], list[Solution]], radii: Array
+) -> list[Solution | None]:
+    """None for the radii that are too small to keep the loss bounded, as with few samples."""
+    with suppress(UnboundedError):
+        return [*path(radii)]
+    solutions: list[Solution | None] = [None] * radii.size
+    with suppress(UnboundedError):
+        for k in np.argsort(-radii):
+            (solutions[k],) = path(radii[[k]])
+    return solutions
 
 
 def _read(data: object, sample_weight: object) -> tuple[Array, Array]:

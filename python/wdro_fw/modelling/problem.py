@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -117,7 +118,7 @@ class Problem:
         self._search: RadiusSearch | None = None
         given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
         self._posed: PosedTask
-        if isinstance(loss, SampleLoss) or hasattr(loss, "is_dcp"):
+        if isinstance(loss, SampleLoss | Real) or hasattr(loss, "is_dcp"):
             if check_flag("standardize", standardize):
                 raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
             self._posed = _decision(loss, data, sample_weight, given, n_threads)

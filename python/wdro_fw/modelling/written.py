@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import cvxpy as cp
@@ -14,8 +15,8 @@ from wdro_fw.contracts.decision import Compilation, DecisionTask, SampleLoss
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.arrays import Array
-from wdro_fw.exceptions import InfeasibleError, SolverError
-from wdro_fw.losses.expressions import Chance, MaxAffine, Uncertain, quoted
+from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
+from wdro_fw.losses.expressions import Chance, MaxAffine, Uncertain, flat_list, quoted
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.infeasibility import explained
 from wdro_fw.modelling.posed import Evaluation, Solve
@@ -35,7 +36,7 @@ def as_written(
     loss: Any, constraints: Sequence[Any], columns: Any
 ) -> tuple[SampleLoss, Sequence[Any]]:
     """The loss, which holds any uncertain constraints, and the certain ones."""
-    certain, uncertain = split_constraints(constraints)
+    certain, uncertain = split_constraints(flat_list(constraints))
     if isinstance(loss, MaxAffine):
         loss = loss.in_column_order(columns)
     if isinstance(loss, SampleLoss) and not uncertain:
@@ -43,6 +44,7 @@ def as_written(
     if isinstance(loss, cp.Maximize):
         raise ValueError("A Problem minimises a loss: pass minus the profit.")
     loss = loss.expr if isinstance(loss, cp.Minimize) else loss
+    loss = cp.Constant(loss) if isinstance(loss, Real) else loss
     if not isinstance(loss, cp.Expression):
         raise ValueError(
             f"With uncertain constraints the loss must be an expression or a MaxAffine; got a "
@@ -60,7 +62,9 @@ def as_written(
             "slices of it for the several quantities."
         )
     admission.check_expressions(items)
-    chosen = {variable.id for stage in model.second_stages for variable in stage.chosen}
+    owned = [variable.id for stage in model.second_stages for variable in stage.chosen]
+    if len(chosen := set(owned)) < len(owned):
+        raise ValueError("Two second stages share a variable. Give each Recourse its own.")
     for item in (model.objective, *admission.check_constraints(certain)):
         if stray := [variable for variable in item.variables() if variable.id in chosen]:
             raise ValueError(
@@ -97,7 +101,7 @@ class WrittenDecision(Decision):
             return super().solve_along(ambiguity, radii, solver, settings)
         except InfeasibleError as error:
             if not self.model.uncertain:
-                raise
+                raise self._blamed(error) from None
 
             @cache
             def only(positions: tuple[int, ...]) -> Decision:
@@ -115,10 +119,18 @@ class WrittenDecision(Decision):
                 return found[0].violation <= settings.tol
 
             if is_feasible(tuple(self.model.uncertain), float(radii.max())):
-                raise  # it is the objective's second stage that has no solution
+                raise self._blamed(error) from None
             names = {position: self.model.name(position) for position in self.model.uncertain}
             better = explained(is_feasible, names, float(radii.max()))
             raise (better if better and settings.seconds_left() > 0 else error) from None
+
+    def _blamed(self, error: InfeasibleError) -> InfeasibleError:
+        if not self.model.second_stages:
+            return error
+        return InfeasibleError(
+            f"{error} That may be because the second stage must have a solution for every xi in "
+            "the ball. Then give it a slack at a price, or narrow the support."
+        )
 
     def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
         """A budget that moves only the tail takes it 1 / risk times as far."""
@@ -139,6 +151,8 @@ class WrittenDecision(Decision):
                 (solutions[k],) = Decision.solve_along(
                     self, ambiguity, radii[[k]], solver, settings
                 )
+            except UnboundedError:
+                continue
             except InfeasibleError:
                 break  # and so is every larger radius
         return solutions
@@ -159,7 +173,7 @@ class WrittenDecision(Decision):
         if (
             radius
             and is_free
-            and stage.levels is None
+            and stage.has_second_stage
             and stage.has_fixed_slopes
             and not self.model.uncertain
         ):
@@ -178,6 +192,8 @@ class WrittenDecision(Decision):
         reading = Compiled.of(self.task).reading
         entries = reading.with_best_thresholds(self._entries(solution), samples, weight)
 
+        deviations = self.task.samples.std(axis=0)
+
         def mean(root: Affine) -> float:
             values = Stage.of(reading.algebra, root).solve(entries, with_ones(samples)).values
             return float(weight[weight > 0] @ values[weight > 0])
@@ -185,7 +201,7 @@ class WrittenDecision(Decision):
         return Evaluation(
             mean(reading.objective),
             [
-                float(weight @ r.event.fails(entries, samples))
+                float(weight @ r.event.fails(entries, samples, deviations))
                 for r in reading.requirements
                 if r.event
             ],

@@ -194,3 +194,12 @@ def test_the_radius_is_cross_validated_for_a_decision_and_for_a_prediction():
 def test_anything_else_is_refused_with_the_part_at_fault(loss, message):
     with pytest.raises(ValueError, match=message):
         wdro.Problem(loss, SAMPLES, radius=1)
+
+
+def test_cross_validation_skips_the_radii_that_leave_the_loss_unbounded():
+    returns, weights = RNG.normal(0.01, 0.05, (12, 15)), cp.Variable(15)
+    loss = wdro.cvar(-wdro.Uncertain(15) @ weights, 0.2)
+    problem = wdro.Problem(loss, returns, radius="cv", cv=2, constraints=cp.sum(weights) == 1)
+    assert problem.solve().status == "optimal"
+    assert np.isinf(problem.radius_search.losses[:, -1]).all()
+    assert wdro.Portfolio(min_weight=None, max_weight=None, cv=2).fit(returns).radius_ > 0

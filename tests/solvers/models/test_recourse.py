@@ -120,3 +120,30 @@ def test_mistakes_name_the_cause():
     ]:
         with pytest.raises(ValueError, match=message):
             make()
+
+
+@pytest.mark.parametrize("offset", [0, 1e6, 1e7])
+def test_an_offset_hides_no_worse_point(offset):
+    order, y = cp.Variable(nonneg=True), cp.Variable(nonneg=True)
+    short = wdro.expectation(wdro.Recourse(10 * y, [y + order >= wdro.Uncertain()], y)) <= 8
+    ball, samples = (
+        wdro.Wasserstein("l1", support=wdro.Box(offset, offset + 10)),
+        np.add([1, 3, 6], offset),
+    )
+    wdro.Problem(order, samples, ambiguity=ball, radius=0.05, constraints=short).solve()
+    assert order.value - offset == pytest.approx(3.75, abs=1e-3)
+
+
+@pytest.mark.parametrize("few_corners", [81, 0])
+@pytest.mark.parametrize("penalty", [1e3, 1e9])
+def test_a_steep_penalty_inside_a_cvar(penalty, few_corners, monkeypatch):
+    monkeypatch.setattr(search, "FEW_CORNERS", few_corners)
+    order, sent, bought = (cp.Variable(nonneg=True) for _ in range(3))
+    stage = wdro.Recourse(
+        sent + penalty * bought, [sent <= order, sent + bought >= wdro.Uncertain()], [sent, bought]
+    )
+    ball = wdro.Wasserstein("l1", support=wdro.Box(0, 10))
+    solution = wdro.Problem(
+        2 * order + wdro.cvar(stage, 0.3), [1, 3.3, 6.5], ambiguity=ball, radius=1
+    ).solve()
+    assert solution.objective == pytest.approx(20 + 6.5 + 1 / 0.3)

@@ -190,3 +190,40 @@ def test_the_dispatch_fails_too_often_at_radius_0_and_not_at_the_chosen_one():
 def test_mistakes_name_the_cause(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("big", [1e4, 1e5, 1e7])
+@pytest.mark.parametrize("kind", ["probability", "cvar", "certain"])
+def test_a_big_m_switch_is_not_left_off(big, kind):
+    demand = np.column_stack([np.arange(1.0, 11), np.arange(10.0, 0, -1)])
+    is_served, stock, v = (
+        cp.Variable(2, boolean=True),
+        cp.Variable(2, nonneg=True),
+        wdro.Uncertain(2),
+    )
+    supply = stock + big * (1 - is_served)
+    limit = {
+        "probability": wdro.probability(v <= supply) >= 0.9,
+        "cvar": wdro.cvar(cp.max(v - supply), 0.1) <= 0,
+        "certain": supply >= 10.5,
+    }[kind]
+    loss = cp.sum(stock) - [20, 5] @ is_served + 7
+    solution = wdro.Problem(loss, demand, radius=0.05, constraints=limit).solve()
+    assert (solution.status, solution.objective) == ("optimal", pytest.approx(-2.5))
+
+
+def test_an_offset_hides_no_failure():
+    limit, samples = cp.Variable(), 1e6 + np.arange(10) / 10
+    served = wdro.probability(wdro.Uncertain() <= limit, exact=True) >= 0.5
+    posed = wdro.Problem(limit, samples, radius=0, constraints=served)
+    solution = posed.solve()
+    assert solution.constraints[0].probability == pytest.approx(0.5)
+    assert posed.evaluate(solution, samples).failure_rates == pytest.approx([0.5])
+
+
+def test_a_coordinate_that_cannot_move_is_not_tightened_by_the_radius():
+    ball = wdro.Wasserstein(wdro.Weighted([1, np.inf, 1], "l1"))
+    problem(
+        [(wdro.probability(xi[j] <= x[j] for j in range(3)) >= 0.8,)], radius=5, ambiguity=ball
+    ).solve()
+    assert x.value[1] < 1.01 * DEMAND[:, 1].max()

@@ -27,12 +27,10 @@ def check_functions(given: Any) -> tuple[Function, ...]:
 
 def constraints_on(weights: Any, functions: Iterable[Function]) -> list[Any]:
     """Each function gives a cvxpy constraint, or a list of them."""
+    from wdro_fw.losses.expressions import flat_list
     from wdro_fw.solvers.programs.admission import check_constraints
 
-    made = [make(weights) for make in functions]
-    return check_constraints(
-        [c for item in made for c in (item if isinstance(item, list | tuple) else [item])]
-    )
+    return check_constraints(flat_list(make(weights) for make in functions))
 
 
 def with_rows_of(functions: Iterable[Function], loss: MatrixPieces, count: int) -> MatrixPieces:

@@ -21,6 +21,7 @@ from wdro_fw.estimators.decisions.mean_cvar import MeanCVaR
 from wdro_fw.estimators.decisions.trading import Trading
 from wdro_fw.exceptions import InfeasibleError
 from wdro_fw.modelling.cross_validation import RadiusSearch, Split, search_radius
+from wdro_fw.modelling.decision import bounded_solutions
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.native.vertices import VertexPath
@@ -136,8 +137,7 @@ class Portfolio(DecisionEstimator):
         return 1 / check_number("holding_period", self.holding_period, closed="()")
 
     def _limits(self, items: Items) -> list[Array]:
-        low = -np.inf if self.min_weight is None else self.min_weight
-        high = np.inf if self.max_weight is None else self.max_weight
+        low, high = _or_else(self.min_weight, -np.inf), _or_else(self.max_weight, np.inf)
         return [items.each("min_weight", low, True), items.each("max_weight", high, True)]
 
     def _trading(self, items: Items) -> Trading | None:
@@ -218,11 +218,13 @@ class Portfolio(DecisionEstimator):
         if (is_left := np.isnan(found[:, 0])).any():
             task = DecisionTask(self._model(items, trades=False), rows, shares)
             problem = self._problem(self._constrained(task), items)
-            solutions = problem.path(radii[is_left]).solutions
-            found[is_left, :count] = [vector_of(problem, each)[:count] for each in solutions]
-        losses = -found[:, :count] @ samples.T
+            solutions = bounded_solutions(lambda some: problem.path(some).solutions, radii[is_left])
+            for k, solution in zip(np.flatnonzero(is_left), solutions, strict=True):
+                found[k, :count] = vector_of(problem, solution)[:count] if solution else np.nan
+        losses = -np.nan_to_num(found[:, :count]) @ samples.T
         held_out = weight[test] / weight[test].sum()
-        return self._criterion().held_out(losses[:, test], held_out, losses[:, train], shares)
+        values = self._criterion().held_out(losses[:, test], held_out, losses[:, train], shares)
+        return np.where(np.isnan(found[:, 0]), np.inf, values)
 
     def _publish(self, decision: Array) -> Array:
         count, trading = self.items_.sizes.size, self._trading(self.items_)
@@ -250,3 +252,12 @@ class Portfolio(DecisionEstimator):
         return -float(
             self._criterion().value(losses[None], np.full(losses.size, 1 / losses.size))[0]
         )
+
+
+def _or_else(limits: Any, default: float) -> Any:
+    """None is no limit, also for one asset."""
+    if isinstance(limits, dict):
+        return {name: _or_else(limit, default) for name, limit in limits.items()}
+    if isinstance(limits, list | tuple):
+        return [_or_else(limit, default) for limit in limits]
+    return default if limits is None else limits

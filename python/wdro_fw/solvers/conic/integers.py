@@ -98,7 +98,7 @@ class BranchAndBound:
             return program.offset + float(program.cost @ x), 1e-3 * judge.settings.tol
 
         relaxation = Judge(_relaxed(program, lower, upper), as_linear, judge.settings)
-        self.units = self.solve_real(relaxation, None)
+        self.units = relaxed_units = self.solve_real(relaxation, None)
         judge.add_bound(relaxation.bound)
         if relaxation.candidates:
             # Large whole numbers lose nothing by rounding. With big-M rows this gives a cutoff.
@@ -113,6 +113,15 @@ class BranchAndBound:
             answer = ask(self.backend, program, self._for_integers(), judge.settings)
             if answer.claim in ("solved", "unfinished"):
                 self._complete(answer.x[self.integers])
+        if (
+            not (self.backend or judge.is_satisfied())
+            and self.units.objective < 1e-3 * relaxed_units.objective
+        ):
+            # In the units of a decision that costs next to nothing, such as doing nothing, HiGHS
+            # cannot see the large gains that the relaxation hints at. So it looks for those first.
+            units, self.units = self.units, relaxed_units
+            self._search(softened(program, relaxed_units, STEEPEST_RATIOS[0]), lower, upper)
+            self.units = units if self.units is relaxed_units else self.units
         for ratio in () if self.backend else STEEPEST_RATIOS:
             if judge.is_satisfied() or judge.settings.seconds_left() <= 0:
                 break

@@ -35,7 +35,7 @@ def solve_forms(forms: Sequence[Form], settings: Settings, backend: str | None) 
 def _solve_decisions(forms: Sequence[DecisionRisk], backends: Backends) -> list[Solution]:
     task, solutions = forms[0].task, {}
     if has_pieces(task):
-        pieces = route_of(forms[0])
+        pieces = route_of(forms[0], backends.settings.deadline)
         for k, form in enumerate(forms):
             solution, is_exact = pieces.solve(form, backends.run)
             if solution and is_exact:

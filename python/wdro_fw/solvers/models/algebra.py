@@ -30,7 +30,7 @@ class Entry(IntEnum):
     CONVEX = 1
     MAXIMUM = 2
     CHOSEN = 3  # a variable of a second stage
-    STAGE = 4  # worth 0: it marks a second stage's cost, and owns its constraints
+    STAGE = 4  # a second stage's cost, which is its one piece; it owns that stage's constraints
 
 
 class Row(IntEnum):
@@ -50,7 +50,9 @@ class Algebra:
         self.parts: list[cp.Expression] = []
         self.places = np.zeros(0, np.intp)
         self.rows = Affine.of_numbers([])
-        self.owners, self.row_kinds = np.zeros((2, 0), np.intp)
+        # A row's stage is the entry of the outermost second stage that it is inside, or 0.
+        self.owners, self.row_kinds, self.stages = np.zeros((3, 0), np.intp)
+        self._stage = 0
         self.read_nodes: list[Node] = []
         self._origins: list[Any] = [None]
         # An expression is kept with its result, so that its id is not given to another.
@@ -98,6 +100,7 @@ class Algebra:
     def _define(self, rows: Affine, owners: IndexArray, kind: Row) -> None:
         self.rows, self.owners = Affine.stacked([self.rows, rows]), np.append(self.owners, owners)
         self.row_kinds = np.append(self.row_kinds, np.full(len(rows), kind))
+        self.stages = np.append(self.stages, np.full(len(rows), self._stage))
 
     def _read(self, node: Any) -> Affine:
         if isinstance(node, Node):
@@ -184,14 +187,16 @@ class Algebra:
         return value * sign
 
     def _second_stage(self, node: Recourse) -> Affine:
-        """Its variables have a meaning only inside it, so what was read there is then forgotten."""
-        outside, known = self._own, dict(self._known)
+        """It shares no maximum with the outside, and its variables have a meaning only inside."""
+        outside, known, stage = self._own, self._known, self._stage
         self._own = outside | {variable.id for variable in node.chosen}
+        self._known = {key: item for key, item in known.items() if not nodes_in(item[0])}
+        owner, least_cost = self._new(1, Entry.STAGE, node)
+        self._stage, self.depths[owner] = stage or owner, 1
         for variable in node.chosen:
             value = self._new(variable.size, Entry.CHOSEN, node)[1]
             self._known[id(variable)] = variable, value
             self.chosen_entries[node.id, variable.id] = self.entries_of(value)
-        owner, marker = self._new(1, Entry.STAGE, node)
         for limit in node.limits:
             excess = self.convex(self.read(limit.expr), limit)
             if is_equation := isinstance(limit, cp.constraints.Equality):
@@ -200,9 +205,9 @@ class Algebra:
             kind = Row.EQUATION if is_equation else Row.LIMIT
             self._define(excess * -1.0, np.full(len(excess), owner), kind)
         cost = self.convex(self.read(node.cost), node.cost)
-        self._own = outside
-        self._known = known
-        return cost + marker
+        self._own, self._known, self._stage = outside, known, stage
+        self._define(cost, np.array([owner]), Row.PIECE)
+        return least_cost
 
     def _extreme(self, node: Any, pieces: Affine, owners: IndexArray) -> Affine:
         if any(isinstance(leaf, Mean) for leaf in nodes_in(node)):

@@ -30,8 +30,8 @@ class Verdict(NamedTuple):
 class Assembly:
     """`objective` is None if it is certain. `price_rows` are those of the uncertain constraints."""
 
-    def __init__(self, compiled: Compiled, form: DecisionRisk) -> None:
-        self.compiled, self.setting = compiled, Setting.of(form, compiled.outputs)
+    def __init__(self, compiled: Compiled, form: DecisionRisk, deadline: float) -> None:
+        self.compiled, self.setting = compiled, Setting.of(form, compiled.outputs, deadline)
         reading, root = compiled.reading, compiled.reading.objective
         algebra = reading.algebra
         self.constraints = [required_term(self.setting, algebra, r) for r in reading.requirements]

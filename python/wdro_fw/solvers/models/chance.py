@@ -17,11 +17,11 @@ from wdro_fw.contracts.divergences import compiled_ball
 from wdro_fw.contracts.forms import take_in_order
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.solvers.models.stage import with_ones
-from wdro_fw.solvers.models.term import Setting, Term, row_duals
+from wdro_fw.solvers.models.term import Setting, Term, row_duals, telling_size
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.program import Builder
 
-# A row holds if it is breached by less than this share of its terms, as a solver's answer may be.
+# A row holds if it is breached by less than this share of its size, as a solver's answer may be.
 TOLERANCE = 1e-6
 # The first program has about this many pairs of a sample and a row for each sample in the tail.
 FIRST_PAIRS = 5
@@ -39,24 +39,29 @@ class Event:
     def coefficients(self, entries: Array) -> Array:
         return self.table(entries).reshape(-1, self.width)
 
-    def excesses(self, entries: Array, samples: Array, tolerance: Array | float) -> Array:
+    def excesses(
+        self, entries: Array, samples: Array, deviations: Array, tolerance: Array | float
+    ) -> Array:
+        coefficients = self.coefficients(entries)
         terms = with_ones(np.abs(samples)) @ self.table.terms(entries).reshape(-1, self.width).T
-        return with_ones(samples) @ self.coefficients(entries).T - tolerance * terms
+        sizes = telling_size(terms, np.abs(coefficients[:, :-1]) @ deviations)
+        return with_ones(samples) @ coefficients.T - tolerance * sizes
 
-    def fails(self, entries: Array, samples: Array) -> Mask:
-        return np.asarray((self.excesses(entries, samples, TOLERANCE) > 0).any(axis=1))
+    def fails(self, entries: Array, samples: Array, deviations: Array) -> Mask:
+        """`deviations` are those of the problem's own samples."""
+        return np.asarray((self.excesses(entries, samples, deviations, TOLERANCE) > 0).any(axis=1))
 
     def worst_failure(self, entries: Array, setting: Setting) -> float:
         """The largest probability of a failure. The budget moves the nearest samples first."""
         form, weight = setting.form, setting.weight
         if setting.norm is None:
-            fails = self.fails(entries, setting.samples).astype(float)
+            fails = self.fails(entries, setting.samples, setting.deviations).astype(float)
             if form.divergence and form.radius:
                 weight = compiled_ball(form.divergence, form.radius).worst_weights(fails, weight)
             return float(weight @ fails)
         steepness = row_duals(setting.norm, self.coefficients(entries)[:, :-1])
         tolerance = TOLERANCE * ((steepness == 0) | (form.order == math.inf))
-        room = -self.excesses(entries, setting.samples, tolerance)
+        room = -self.excesses(entries, setting.samples, setting.deviations, tolerance)
         fixed = np.where(room < 0, 0, np.inf)
         distance = np.where(steepness > 0, room / steepness.clip(1e-200), fixed).min(axis=1).clip(0)
         if form.order == math.inf:
@@ -92,6 +97,7 @@ class TailTerm(Term):
         radius = form.radius if setting.norm else 0.0
         self.budget = radius * (form.order == 1)
         self.reach = slopes @ setting.samples.T + (radius - self.budget)
+        self.spreads = np.abs(slopes) @ setting.deviations
         order = np.argsort(-self.reach, axis=1)
         depth = (self.weight[order].cumsum(axis=1) <= risk * (1 + 1e-9)).sum(axis=1)
         depth, rows = depth.clip(max=self.weight.size - 1), np.arange(len(order))
@@ -124,6 +130,7 @@ class TailTerm(Term):
         row, sample = distances.argmin(axis=0), np.arange(self.weight.size)
         least = distances[row, sample]
         terms = self.room.terms(entries)[row] + np.abs(self.reach[row, sample])
+        terms = telling_size(terms, self.spreads[row])
         return least, take_in_order(np.argsort(least), self.weight, self.risk), terms
 
     def _value(self, entries: Array, reach: Array) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from wdro_fw.solvers.models.algebra import Algebra
 from wdro_fw.solvers.models.flattening import by_coordinate, flattened, table
 from wdro_fw.solvers.models.robust_rows import RobustRows
 from wdro_fw.solvers.models.stage import Rows
-from wdro_fw.solvers.models.term import Setting, Term
+from wdro_fw.solvers.models.term import Setting, Term, telling_size
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.ball import Ball, lp_prices
 from wdro_fw.solvers.programs.expansion import expanded
@@ -97,8 +97,16 @@ class FlatTerm(Term):
         losses = values.max(axis=1).sum(axis=0)
         worst = self.ball.worst_mean(risk, outputs) if self.ball else risk.worst_mean(losses)
         terms = (self.table.terms(entries).reshape(risk.shape) * risk.sizes).sum(axis=2)
-        used = np.take_along_axis(terms, values.argmax(axis=1), 1).sum(axis=0)
-        return worst, float(used @ risk.weight + abs(worst - losses @ risk.weight))
+        deviations = self.setting.deviations.reshape(risk.blocks, 1, risk.width)
+        spreads, moved = (
+            (np.abs(outputs[..., :-1]) * deviations).sum(axis=2),
+            abs(worst - losses @ risk.weight),
+        )
+        size, spread = (
+            np.take_along_axis(part, values.argmax(axis=1), 1).sum(axis=0) @ risk.weight + moved
+            for part in (terms, spreads)
+        )
+        return worst, float(telling_size(size, spread))
 
 
 class SupportedTerm(Term):

@@ -24,10 +24,10 @@ def has_pieces(task: DecisionTask) -> bool:
     return isinstance(task.loss, MaxAffine | MatrixPieces | Written)
 
 
-def route_of(form: DecisionRisk) -> Route:
+def route_of(form: DecisionRisk, deadline: float) -> Route:
     """It serves every radius of the form's task."""
     if isinstance(form.task.loss, Written):
         from wdro_fw.solvers.models.solver import ModelSolver
 
-        return ModelSolver(form)
+        return ModelSolver(form, deadline)
     return PieceSolver.of(form)

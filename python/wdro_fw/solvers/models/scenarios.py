@@ -12,8 +12,8 @@ import numpy as np
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.solvers.models.robust_rows import RobustRows
 from wdro_fw.solvers.models.search import Search
-from wdro_fw.solvers.models.stage import Rows, Stage, with_ones
-from wdro_fw.solvers.models.term import Setting, Term
+from wdro_fw.solvers.models.stage import Rows, Solved, Stage, with_ones
+from wdro_fw.solvers.models.term import Setting, Term, telling_size
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.epigraphs import require_dual_norms
 from wdro_fw.solvers.programs.expansion import worst_mean
@@ -77,10 +77,13 @@ class ScenarioTerm(Term):
             np.full(weight.size, -np.inf),
         )
         np.maximum.at(tops, self.origins, found.values - price * self.costs)
-        return (
-            price,
-            tops,
-            float(weight @ found.sizes[: weight.size]) + price * self.setting.form.radius,
+        return price, tops, self._size(found, price)
+
+    def _size(self, found: Solved, price: float) -> float:
+        weight, moved = self.setting.weight, price * self.setting.form.radius
+        spreads = np.abs(found.slopes[: weight.size]) @ self.setting.deviations
+        return float(
+            telling_size(weight @ found.sizes[: weight.size] + moved, weight @ spreads + moved)
         )
 
     def _total(self, price: float, tops: Array) -> float:
@@ -158,9 +161,9 @@ class ScenarioTerm(Term):
         if not self.is_approximate:
             return self.relaxed(x, entries)
         upper = self._without_support(Search(self.setting, self.stage, entries))
-        sizes = self.stage.solve(entries, with_ones(self.setting.samples)).sizes
+        size = self._size(self.stage.solve(entries, with_ones(self.setting.samples)), 0.0)
         by_rule = self._rule.value(x, entries) if self._rule else math.inf
-        return min(upper, by_rule), float(self.setting.weight @ sizes)
+        return min(upper, by_rule), size
 
     def _affine_rule(self, builder: Builder) -> RobustRows:
         """For each sample, y has a value, and slopes in each coordinate and the move's length."""

@@ -18,9 +18,10 @@ from wdro_fw.solvers.models.stage import Stage, with_ones
 from wdro_fw.solvers.models.term import Setting, row_duals
 from wdro_fw.solvers.programs.ball import lp_prices
 
-ASCENTS = 3
+ASCENTS, POINTS_AT_ONCE = 3, 2000
 # Corners are listed if a sample has this few, or as a last resort if all have this many.
 FEW_CORNERS, MOST_CORNERS = 81, 200_000
+STEEPEST_RATIO = 1e6
 
 
 @dataclass
@@ -155,21 +156,28 @@ class Search:
             return None
         (faces, prices), samples = self.box, self.setting.samples
         may_move = (self.rises > price * np.nan_to_num(prices, posinf=0)) & np.isfinite(faces)
-        count, is_bounded = (
-            math.prod((1 + may_move.sum(axis=0)).tolist()),
-            np.isfinite(self.rises).all(),
-        )
-        if count > FEW_CORNERS and is_bounded:
+        count = math.prod((1 + may_move.sum(axis=0)).tolist())
+        # Beside a far steeper penalty, the search's tolerances hide the slopes that are in use.
+        in_use = np.abs(self.gains(samples, samples, price)[1]).max()
+        is_steep = self.rises.max() > STEEPEST_RATIO * max(in_use, price * prices.min())
+        if count > FEW_CORNERS and not (is_steep and count * len(samples) <= MOST_CORNERS):
+            if not np.isfinite(self.rises).all():
+                return None
             found = [self._by_milp(sample, price, may_move) for sample in samples]
             return np.array([point for point, _ in found]), np.array([gain for _, gain in found])
-        if count > FEW_CORNERS and count * len(samples) > MOST_CORNERS:
-            return None
         ends = [[np.nan, *ends[may]] for ends, may in zip(faces.T, may_move.T, strict=True)]
         best, top = samples.copy(), np.full(len(samples), -np.inf)
-        for corner in product(*ends):
-            points = np.where(np.isnan(corner), samples, corner)
-            gains = self.gains(points, samples, price)[0]
-            best[gains > top], top = points[gains > top], np.maximum(top, gains)
+        every = np.array(list(product(*ends)))
+        for some in np.array_split(every, len(every) * len(samples) // POINTS_AT_ONCE + 1):
+            if self.setting.seconds_left() <= 0:
+                return None
+            points = np.where(np.isnan(some[:, None]), samples, some[:, None])
+            origins = np.broadcast_to(samples, points.shape).reshape(-1, len(prices))
+            gains = self.gains(points.reshape(origins.shape), origins, price)[0].reshape(
+                len(some), len(samples)
+            )
+            for own, gain in zip(points, gains, strict=True):
+                best[gain > top], top = own[gain > top], np.maximum(top, gain)
         return best, top
 
     def _by_milp(self, sample: Array, price: float, may_move: Mask) -> tuple[Array, float]:
@@ -182,15 +190,20 @@ class Search:
             self.rises[side, j] - price * prices[j],
             -self.rises[1 - side, j] - price * prices[j],
         )
-        span, to_duals = (
-            np.maximum(high - low, high),
-            sparse.diags_array(stage.scales[0] / stage.scales),
-        )
-        matrix = to_duals @ stage.matrix(self.entries)
+        span = np.maximum(high - low, high)
+        # The multipliers of maxima are shares. Those inside a second stage go with its costs.
+        units = np.ones(len(stage.scales))
+        units[stage.inner] = stage.scales[stage.costs] / stage.scales[stage.inner]
+        matrix = sparse.diags_array(units) @ stage.matrix(self.entries)
         # Each net slope is in units of its own range.
         net = sparse.diags_array(-signs / span) @ matrix[:, j].T
         count, one = len(stage.scales), sparse.eye_array(j.size)
-        balance = (sparse.diags_array(1 / stage.scales) @ stage.W).T
+        balance = sparse.csr_array((sparse.diags_array(units) @ stage.W).T)
+        largest = abs(balance).max(axis=1).toarray().ravel()
+        balance = (
+            sparse.diags_array(1 / np.sqrt(largest.clip(1e-300) * largest.clip(1e-300, 1)))
+            @ balance
+        )
         rows = sparse.block_array([
             [balance, None, None],
             [None, sparse.diags_array(-high / span), one],
@@ -209,7 +222,7 @@ class Search:
             constraints=LinearConstraint(rows, lower, upper),
             integrality=np.repeat([0, 1, 0], [count, j.size, j.size]),
             bounds=Bounds(least, most),
-            options={"mip_rel_gap": 1e-9},
+            options={"mip_rel_gap": 1e-9, "time_limit": min(self.setting.seconds_left(), 1e9)},
         )
         if not found.success:
             return sample, math.inf

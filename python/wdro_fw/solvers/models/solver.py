@@ -41,7 +41,8 @@ class _StatedPieces:
 class ModelSolver:
     """Solves the forms of one task. A plain loss of few pieces takes the route of a `MaxAffine`."""
 
-    def __init__(self, form: DecisionRisk) -> None:
+    def __init__(self, form: DecisionRisk, deadline: float) -> None:
+        self.deadline = deadline
         self.compiled = compiled = Compiled.of(form.task)
         reading, self.limits = compiled.reading, compiled.formulas.limits
         self.pieces = None
@@ -57,7 +58,7 @@ class ModelSolver:
             solution, is_exact = self.pieces.solve(form, run)
             if solution and is_exact:
                 return solution, True
-        return _solve(Assembly(self.compiled, form), run), True
+        return _solve(Assembly(self.compiled, form, self.deadline), run), True
 
 
 def _solve(model: Assembly, run: Run) -> Solution:

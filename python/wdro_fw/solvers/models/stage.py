@@ -56,15 +56,20 @@ def with_ones(points: Array) -> Array:
 
 @dataclass(frozen=True)
 class Stage:
-    """`known` holds the symbols besides y. `levels` lists, from the innermost maxima out, their
-    rows and the y of each. It is None with a second stage. `entries` are those that y stands for.
+    """`known` holds the symbols besides y, and `entries` are those that y stands for.
+
+    `inner` are the rows inside second stages, and `costs` the row of each one's stage's cost.
+    `levels` lists the other rows with the y that each bounds, from the innermost maxima out.
     """
 
     W: sparse.csr_array
     known: Affine
     width: int
     is_equation: Mask
-    levels: list[tuple[IndexArray, IndexArray]] | None
+    inner: IndexArray
+    costs: IndexArray
+    levels: list[tuple[IndexArray, IndexArray]]
+    has_second_stage: bool
     entries: IndexArray
 
     @classmethod
@@ -81,7 +86,7 @@ class Stage:
         above = Affine.of_variables((owners + 1) * algebra.width - 1, is_piece)
         whole = Affine.stacked([root, above + algebra.rows[rows] * (1 - 2 * is_piece)]).tidied()
 
-        entries = np.flatnonzero(is_needed & np.isin(algebra.kinds, [Entry.MAXIMUM, Entry.CHOSEN]))
+        entries = np.flatnonzero(is_needed & (algebra.kinds >= Entry.MAXIMUM))
         of_term = algebra.entries_of(whole)
         is_y, is_known = np.isin(of_term, entries), algebra.kinds[of_term] <= Entry.CONVEX
         places = whole.rows[is_y], np.searchsorted(entries, of_term[is_y])
@@ -89,14 +94,27 @@ class Stage:
         known = Affine(
             whole.rows[is_known], whole.cols[is_known], whole.values[is_known], whole.constant
         )
-        levels = None
-        if not is_needed[algebra.kinds == Entry.STAGE].any():
-            depths, own = algebra.depths[owners], np.searchsorted(entries, owners)
-            levels = [
-                (1 + np.flatnonzero(depths == d), own[depths == d]) for d in np.unique(depths)
-            ]
+        stages, own = algebra.stages[rows], np.searchsorted(entries, owners)
+        depths = np.where(stages > 0, 0, algebra.depths[owners])
+        levels = [
+            (1 + np.flatnonzero(depths == d), own[depths == d]) for d in np.unique(depths) if d
+        ]
+        inner, outer = np.flatnonzero(stages), np.flatnonzero(stages == 0)
+        costs = outer[np.searchsorted(owners[outer], stages[inner])]
+        is_equation, has_stage = (
+            np.append(False, kinds == Row.EQUATION),
+            is_needed[algebra.kinds == Entry.STAGE].any(),
+        )
         return cls(
-            W, known, algebra.width, np.append(False, kinds == Row.EQUATION), levels, entries
+            W,
+            known,
+            algebra.width,
+            is_equation,
+            1 + inner,
+            1 + costs,
+            levels,
+            bool(has_stage),
+            entries,
         )
 
     @cached_property
@@ -140,58 +158,66 @@ class Stage:
         """The loss is infinite where the second stage has no solution."""
         matrix = self.matrix(entries)
         known = points @ matrix.T
-        y, duals = self._by_highs(known) if self.levels is None else self._by_levels(known)
+        y, duals = np.zeros((len(known), self.entries.size)), np.zeros(known.shape)
+        if self.inner.size:
+            y, duals[:, self.inner] = self._by_highs(known[:, self.inner])
         is_solved = ~np.isnan(y).any(axis=1)
-        y = np.nan_to_num(y)
+        self._raise_maxima(known, y := np.nan_to_num(y), duals)
         terms = np.abs(points) @ self.matrix(entries, True).T + np.abs(y) @ abs(self.W).T
         rows = known + y @ self.W.T
-        if self.levels is None:
-            breach = np.where(self.is_equation, np.abs(rows), -rows)[:, 1:]
-            pooled = terms[:, 1:].max(axis=1, initial=0, keepdims=True)
-            is_solved &= (breach <= 1e-7 * terms[:, 1:] + 1e-10 * pooled).all(axis=1)
+        breach, own = (
+            np.where(self.is_equation, np.abs(rows), -rows)[:, self.inner],
+            terms[:, self.inner],
+        )
+        is_solved &= (breach <= 1e-7 * own + 1e-10 * own.max(axis=1, initial=0)[:, None]).all(
+            axis=1
+        )
         sizes = (np.abs(duals) * terms).sum(axis=1)
         return Solved(np.where(is_solved, rows[:, 0], np.inf), -(duals @ matrix)[:, :-1], sizes, y)
 
-    def _by_levels(self, known: Array) -> tuple[Array, Array]:
-        """y, and multipliers with duals @ W == 0, of which row 0 has -1."""
-        y, duals = np.zeros((len(known), self.entries.size)), np.zeros(known.shape)
-        for rows, owners in self.levels or []:
+    def _raise_maxima(self, known: Array, y: Array, duals: Array) -> None:
+        """Completes y, and the multipliers so that duals @ W == 0, where row 0 has -1."""
+        for rows, owners in self.levels:
             own, starts, inverse = np.unique(owners, return_index=True, return_inverse=True)
             pieces = -(known[:, rows] + y @ self.W[rows].T)
             y[:, own] = np.maximum.reduceat(pieces, starts, axis=1)
             is_top = 1.0 * (pieces == y[:, owners])
             duals[:, rows] = is_top / np.add.reduceat(is_top, starts, axis=1)[:, inverse].clip(1)
         duals[:, 0], weights = -1, np.tile(self.W[[0]].toarray(), (len(known), 1))
-        for rows, owners in reversed(self.levels or []):
+        for rows, owners in reversed(self.levels):
             duals[:, rows] *= weights[:, owners]
             weights -= duals[:, rows] @ self.W[rows]
-        return y, duals
+        duals[:, self.inner] *= duals[:, self.costs]
 
     @cached_property
     def scales(self) -> Array:
-        """Of each row. That of the cost lies between its cheapest and its dearest entry."""
-        scales = np.zeros(self.W.shape[0])
-        np.maximum.at(scales, self.W.tocoo().row, np.abs(self.W.data))
-        costs = np.abs(self.W[[0]].data)
-        scales[0] = np.sqrt(costs.min() * costs.max()) if costs.size else 1
-        return np.where(scales > 0, scales, 1)
+        """Of each row: between its least and its largest entry, so that a solver drops neither."""
+        least, most = np.full(self.W.shape[0], np.inf), np.zeros(self.W.shape[0])
+        np.minimum.at(least, rows := self.W.tocoo().row, np.abs(self.W.data))
+        np.maximum.at(most, rows, np.abs(self.W.data))
+        return np.sqrt(np.where(most > 0, least, 1) * np.where(most > 0, most, 1))
 
     def _by_highs(self, known: Array) -> tuple[Array, Array]:
-        W, known = self.W / self.scales[:, None], known[:, 1:] / self.scales[1:]
-        limits, count = sparse.csr_array(W)[1:], W.shape[0] - 1
+        """The second stages alone. They share no variable, so one program serves them all."""
+        scales, count = self.scales[self.inner], self.inner.size
+        W, known = sparse.csr_array(self.W[self.inner] / scales[:, None]), known / scales
+        cost = -self.W[np.unique(self.costs)].sum(axis=0)
+        for _, owners in self.levels:
+            cost[owners] = 0
+        cost_unit = np.sqrt(np.abs(cost[cost != 0]).min() * np.abs(cost).max()) if cost.any() else 1
         free, every = np.full(W.shape[1], np.inf), np.arange(count, dtype=np.int32)
         highs = highspy.Highs()
         highs.setOptionValue("output_flag", False)
         highs.setOptionValue("presolve", "off")
         highs.setOptionValue("dual_feasibility_tolerance", 1e-10)
         highs.addVars(free.size, -free, free)
-        highs.changeColsCost(free.size, np.arange(free.size), sparse.csr_array(W)[[0]].toarray()[0])
-        arrays = limits.nnz, limits.indptr, limits.indices, limits.data
+        highs.changeColsCost(free.size, np.arange(free.size), cost / cost_unit)
+        arrays = W.nnz, W.indptr, W.indices, W.data
         highs.addRows(count, np.zeros(count), np.zeros(count), *arrays)
         y, duals = np.full((len(known), free.size), np.nan), np.zeros((len(known), count))
         for k, row in enumerate(known):
             unit = (np.abs(row).max(initial=0) or 1) / RIGHT_SIDE
-            upper = np.where(self.is_equation[1:], -row / unit, np.inf)
+            upper = np.where(self.is_equation[self.inner], -row / unit, np.inf)
             highs.changeRowsBounds(count, every, -row / unit, upper)
             highs.run()
             if (status := highs.getModelStatus()) == highspy.HighsModelStatus.kUnbounded:
@@ -201,4 +227,4 @@ class Stage:
             if status == highspy.HighsModelStatus.kOptimal:
                 found = highs.getSolution()
                 y[k], duals[k] = unit * np.array(found.col_value), found.row_dual
-        return y, np.column_stack([-np.ones(len(y)), duals * self.scales[0] / self.scales[1:]])
+        return y, duals * cost_unit / scales

@@ -1,8 +1,11 @@
 """What the solver asks of a worst case, whether it is the objective or a constraint."""
 
+import math
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +15,9 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.program import Builder
 
+# A size is at most this many spreads, but no smaller a share of the terms than rounding allows.
+MOST_SPREADS, LEAST_SHARE = 30, 1e-7
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -19,13 +25,21 @@ class Setting:
 
     form: DecisionRisk
     outputs: Affine
+    deadline: float = math.inf
 
     @classmethod
-    def of(cls, form: DecisionRisk, outputs: Affine) -> "Setting":
+    def of(cls, form: DecisionRisk, outputs: Affine, deadline: float = math.inf) -> "Setting":
         task, is_kept = form.task, form.task.weight > 0
         if not is_kept.all():
             task = replace(task, samples=task.samples[is_kept], weight=task.weight[is_kept])
-        return cls(replace(form, task=task), outputs)
+        return cls(replace(form, task=task), outputs, deadline)
+
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    @cached_property
+    def deviations(self) -> Array:
+        return np.asarray(self.samples.std(axis=0))
 
     @property
     def samples(self) -> Array:
@@ -73,6 +87,11 @@ class Term(ABC):
 
     def safe(self, x: Array, entries: Array) -> tuple[float, float]:
         return self.relaxed(x, entries)
+
+
+def telling_size(terms: Any, spread: Any) -> Any:
+    """What a breach is measured against: its terms, unless an offset in xi dwarfs its spread."""
+    return np.where(spread > 0, np.clip(MOST_SPREADS * spread, LEAST_SHARE * terms, terms), terms)
 
 
 def row_duals(norm: Norm, rows: Array) -> Array:

@@ -46,7 +46,11 @@ def required_term(setting: Setting, algebra: Algebra, requirement: Requirement) 
     if is_fixed:
         deviations = (setting.samples @ slopes.T).std(axis=0)
         scales = row_duals(form.norm, slopes) if form.norm else deviations
-        usable = np.where(scales > 0, scales, np.where(deviations > 0, deviations, 1))
+        # A row that cannot move counts as far from its boundary, which hardly tightens it.
+        still = np.where(deviations > 0, deviations, 1) * min(
+            1e-3 * event.risk / (form.radius or 1e-3), 1
+        )
+        usable = np.where(scales > 0, scales, still)
         rows = event.table * np.repeat(1 / usable, event.width)
     is_shift = is_fixed and (setting.norm is None or (form.order in (1, math.inf) and scales.all()))
     if requirement.is_exact:

@@ -47,7 +47,7 @@ def solve_decisions(forms: Sequence[DecisionRisk], settings: Settings) -> list[S
 
     solutions = []
     with keeping_values(forms[0].task.variables):
-        pieces = route_of(forms[0])
+        pieces = route_of(forms[0], settings.deadline)
         _check(pieces.limits, forms[0].task.samples.shape[1])
         for position, form in enumerate(forms):
             solution, is_exact = pieces.solve(form, run)
