@@ -5,8 +5,7 @@ it differs. Each stage is fitted on every fold's training rows, and is taken as 
 the held-out rows. The model is the mean of the folds' models.
 """
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +92,64 @@ class PooledFit(NamedTuple):
         return "pooled terms" + ", with a forest" * (STAGES[-1] in self.errors)
 
 
+class _Forests(NamedTuple):
+    folds: list[FoldModel]
+    held_out: Array
+
+
+@dataclass(frozen=True)
+class _Rest:
+    """Adds forests for what the folds' models leave of the target."""
+
+    Z: Array
+    target: Array
+    action: IndexArray
+    chances: Array
+    splits: list[Split]
+
+    def residuals(self, so_far: _Forests) -> Array:
+        return np.asarray(self.target - so_far.held_out[np.arange(self.action.size), self.action])
+
+    def error(self, so_far: _Forests) -> float:
+        return float(np.mean(self.residuals(so_far) ** 2))
+
+    def recentered(self, so_far: _Forests) -> _Forests:
+        """Each action's mean took up some of the confounding that a forest has now explained."""
+        shifts = np.bincount(self.action, self.residuals(so_far)) / np.bincount(self.action)
+        surfaces = (
+            replace(f.surface, intercept=f.surface.intercept + shifts) for f in so_far.folds
+        )
+        folds = [FoldModel(s, fold.trees) for s, fold in zip(surfaces, so_far.folds, strict=True)]
+        return _Forests(folds, so_far.held_out + shifts)
+
+    def boosted(self, so_far: _Forests) -> _Forests:
+        for _ in range(MOST_BOOSTS if self.action.size <= MOST_BOOSTED_ROWS else 1):
+            before, so_far = self.error(so_far), self.with_forest(so_far, by_action=False)
+            if self.error(so_far) >= (1 - BOOSTED_GAIN) * before:
+                break
+            so_far = self.recentered(so_far)
+        return so_far
+
+    def with_forest(self, so_far: _Forests, by_action: bool) -> _Forests:
+        n_actions = self.chances.shape[1]
+
+        def sample(fold: int, rows: IndexArray) -> Sample:
+            inputs, predicted = so_far.folds[fold].with_inputs(self.Z[rows])
+            received = self.action[rows]
+            left = self.target[rows, None] - np.take_along_axis(predicted, received[:, None], 1)
+            if not by_action:
+                return Sample(inputs, left, left)
+            # Given x, (received - chance) * residual has a mean only where the actions differ.
+            surprise = (received[:, None] == np.arange(n_actions)) - self.chances[rows]
+            signals = surprise[:, int(n_actions == 2) :] * left
+            return Sample(inputs, signals, left, received, n_actions)
+
+        forests, change = cross_fit_forest(sample, self.splits, n_actions)
+        pairs = zip(so_far.folds, forests, strict=True)
+        folds = [FoldModel(fold.surface, fold.trees + trees) for fold, trees in pairs]
+        return _Forests(folds, so_far.held_out + change)
+
+
 @one_blas_thread()
 def fit_pooled(
     X: Array, y: Array, action: IndexArray, chances: Array, splits: list[Split]
@@ -120,28 +177,15 @@ def fit_pooled(
         held_out += step * change
         errors[STAGES[stage]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
 
-    folds = [FoldModel(surface, []) for surface in surfaces]
-
-    def sample(by_action: bool, fold: int, rows: IndexArray) -> Sample:
-        some, received = Z[rows], action[rows]
-        inputs, predicted = folds[fold].with_inputs(some)
-        left = target[rows, None] - np.take_along_axis(predicted, received[:, None], 1)
-        if not by_action:
-            return Sample(inputs, left, left)
-        # Given the features, (received - chance) * residual has a mean only where actions differ.
-        surprise = (received[:, None] == np.arange(n_actions)) - chances[rows]
-        return Sample(inputs, surprise[:, int(n_actions == 2) :] * left, left, received, n_actions)
-
-    for by_action in (False, True):
-        for _ in range(1 if by_action or n_rows > MOST_BOOSTED_ROWS else MOST_BOOSTS):
-            before = np.mean(residuals() ** 2)
-            forests, change = cross_fit_forest(partial(sample, by_action), splits, n_actions)
-            folds = [
-                FoldModel(f.surface, f.trees + new) for f, new in zip(folds, forests, strict=True)
-            ]
-            held_out += change
-            if np.mean(residuals() ** 2) > (1 - BOOSTED_GAIN) * before:
-                break
+    rest = _Rest(Z, target, action, chances, splits)
+    plain = _Forests([FoldModel(surface, []) for surface in surfaces], held_out)
+    best = rest.boosted(plain)
+    if rest.error(best) < (1 - BOOSTED_GAIN) * rest.error(plain) and n_rows <= MOST_BOOSTED_ROWS:
+        # Trees fit a sharp rule better than they fit what smooth terms leave of it.
+        folds = [FoldModel(surface.differences(), []) for surface in surfaces]
+        bare = _Forests(folds, held_out - held_out.mean(axis=1, keepdims=True))
+        best = min(best, rest.boosted(bare), key=rest.error)
+    folds, held_out = rest.with_forest(best, by_action=True)
     if folds[0].trees:
         errors[STAGES[3]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
 

@@ -32,6 +32,11 @@ class Surface:
         blocks = np.array_split(Z, len(Z) // BLOCK_ROWS + 1)
         return np.concatenate([self.terms(rows).T @ self.coef for rows in blocks]) + self.intercept
 
+    def differences(self) -> "Surface":
+        """Without what the actions share."""
+        coef = self.coef - self.coef.mean(axis=1, keepdims=True)
+        return Surface(self.terms, coef, self.intercept - self.intercept.mean())
+
     def towards(self, other: "Surface", step: float) -> "Surface":
         if step in (0, 1):
             return other if step else self
