@@ -54,7 +54,7 @@ class LinearConstraints:
         _, program, columns = marked(markers, check_constraints(flat))
         if program.size > markers.size or program.integers.size or not program.cones.are_linear:
             raise Refusal("it takes only constraints that are linear in the coefficients")
-        if min(program.size, int((program.rows.counts() > 1).sum())) > MOST_COUPLED:
+        if program.size > MOST_COUPLED and np.sum(program.rows.counts() > 1) > MOST_COUPLED:
             raise Refusal(f"over {MOST_COUPLED} constraints couple as many coefficients")
         rows = replace(program.rows, cols=np.argsort(columns)[program.rows.cols])
         return cls(replace(program, rows=rows), width)

@@ -120,11 +120,17 @@ CLASSES = {
     "total_variation": Binding(TotalVariation),
     "box": Binding(Box),
     "polyhedron": Binding(Polyhedron, {"normals": "C", "limits": "d"}),
-    "linear_solution": Binding(Solution, CERTIFICATE | {"coefficients": "coef"}),
-    "decision_solution": Binding(
-        Solution, CERTIFICATE | {"values": DECISION_VECTOR}, {"coef": None, "intercept": None}
+    "linear_solution": Binding(
+        Solution, CERTIFICATE | {"coefficients": "coef"}, {"constraints": ()}
     ),
-    "radius_search": Binding(RadiusSearch),
+    "decision_solution": Binding(
+        Solution,
+        CERTIFICATE | {"values": DECISION_VECTOR},
+        {"coef": None, "intercept": None, "constraints": ()},
+    ),
+    "radius_search": Binding(
+        RadiusSearch, constants={"failure_rates": None, "excesses": None, "risks": None}
+    ),
     "encoding": Binding(Encoding),
     "number_column": Binding(NumberColumn),
     "category_column": Binding(CategoryColumn, {"level_is_number": "is_number"}),

@@ -160,9 +160,14 @@ def test_radii_at_which_a_large_box_binds_go_to_the_judged_solver(monkeypatch):
     assert_allclose(model.fit(R).radius_search_.losses, boxed.losses, atol=1e-6)
 
 
-def test_a_fold_with_no_optimum_is_reported():
+def test_a_radius_that_leaves_a_fold_unbounded_is_not_chosen():
+    free = {"min_weight": None, "max_weight": None}
+    model = wdro.Portfolio(cv=2, **free).fit(R[:6])
+    search = model.radius_search_
+    assert np.isinf(search.losses[:, -1]).all()
+    assert np.isfinite(search.losses[:, search.radii == model.radius_]).all()
     with pytest.raises(wdro.UnboundedError):
-        wdro.Portfolio(min_weight=None, max_weight=None, cv=2).fit(R[:6])
+        wdro.Portfolio(0, **free).fit(R[:3])
 
 
 @pytest.mark.parametrize("order", [1, 2, np.inf])

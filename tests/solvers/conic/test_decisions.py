@@ -108,12 +108,13 @@ def test_a_sweep_compiles_once_and_equals_single_solves(kind, monkeypatch):
         )
     else:
         problem = wdro.Problem("huber", (SAMPLES, np.arange(5)), constraints=lambda coef: coef >= 0)
-    expected = [problem.path([radius]).objectives[0] for radius in radii]
     chain, compiled = cp.reductions.solvers.solving_chain.SolvingChain, []
     apply = chain.apply
     monkeypatch.setattr(chain, "apply", lambda *args: compiled.append(1) or apply(*args))
-    assert problem.path(radii).objectives == pytest.approx(expected, rel=1e-6)
+    swept = problem.path(radii).objectives
     assert len(compiled) == 1
+    expected = [problem.path([radius]).objectives[0] for radius in radii]
+    assert swept == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize("smooth", [False, True])

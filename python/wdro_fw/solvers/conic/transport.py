@@ -191,7 +191,7 @@ class TransportDual:
             return float(space.weight @ worst + radius * price)
 
         # Where the support holds back every move, the best price is near zero, and as noisy.
-        others = [steepest / 2**k for k in range(1, 12) if space.order == 2]
+        others: list[float] = [steepest / 2**k for k in range(1, 12) if space.order == 2]
         return min(map(at, [price, *others]))
 
     def plan(self) -> list[tuple[Array, Array]]:
