@@ -162,6 +162,23 @@ def additive() -> None:
         fit.compare("straight, all defaults", straight, most)
 
 
+def uncertainty() -> None:
+    import statsmodels.api as sm
+
+    X, y, *_ = workloads.dose()
+    peer, levels = sm.QuantReg(y, sm.add_constant(X)), np.arange(1, 20) / 20
+    one = Fit("dose", model := wdro.DRORegressor(), X, y).seconds
+    if model.inference(X, y).method != "sandwich":
+        raise RuntimeError("The errors on dose are not the sandwich's.")
+    ours = seconds(lambda: model.inference(X, y))
+    compare_times("dose, inference", ours, "the fit, all defaults", one, 5)
+    compare_times("dose, inference", ours, "statsmodels QuantReg", seconds(peer.fit), None)
+    many = seconds(lambda: wdro.DROQuantileRegressor(levels.tolist()).fit(X, y))
+    compare_times("dose, 19 quantiles and intervals", many, "one quantile", one, 12)
+    theirs = seconds(lambda: [peer.fit(q) for q in levels])
+    compare_times("dose, 19 quantiles and intervals", many, "statsmodels QuantReg", theirs, None)
+
+
 def detector() -> None:
     X, y, *_ = workloads.dose()
     ours, plain = (
@@ -330,6 +347,7 @@ CASES = [
     flights,
     plugins,
     additive,
+    uncertainty,
     detector,
     knn,
     prescription,

@@ -9,7 +9,13 @@ from wdro_fw.data.matrix import as_dense
 
 LINEAR = [wdro.DRORegressor(), wdro.GWGLRegressor(), wdro.DROClassifier(), wdro.GWGLClassifier()]
 POLICIES = [wdro.Prescriber("minimize"), wdro.PolicyTree("minimize")]
-PREDICTORS = [*LINEAR, wdro.OutlierDetector(), wdro.DROKNNRegressor(), *POLICIES]
+PREDICTORS = [
+    *LINEAR,
+    wdro.DROQuantileRegressor((0.2, 0.5)),
+    wdro.OutlierDetector(),
+    wdro.DROKNNRegressor(),
+    *POLICIES,
+]
 DECIDERS = [wdro.Portfolio(0.01), wdro.Newsvendor(3, 1, 0.01)]
 ALL = PREDICTORS + DECIDERS
 

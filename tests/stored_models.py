@@ -39,6 +39,7 @@ CASES = {
     ),
     "classifier": (wdro.DROClassifier("hinge", class_weight={"long": 2.0}), TABLE, LABELS),
     "multiclass": (wdro.GWGLClassifier(radius=0.001), TABLE.drop(columns="noise"), WARDS),
+    "quantiles": (wdro.DROQuantileRegressor((0.9, 0.1), smooth=["age"]), TABLE, Y),
     "detector": (wdro.OutlierDetector(2.5, "upper"), TABLE, Y),
     "divergence": (wdro.DRORegressor(ambiguity="chi2"), NUMBERS, Y),
     "portfolio": (wdro.Portfolio(cv=2), pd.DataFrame(NUMBERS / 100, columns=list("abc")), None),
@@ -60,6 +61,8 @@ def answers(name, model):
         return np.append(model.predict(X[:10]), model.worst_case(X).expected_loss)
     if isinstance(model, wdro.DROKNNRegressor):
         return np.ravel(model.predict(X[:10], return_std=True))
+    if isinstance(model, wdro.DROQuantileRegressor):
+        return np.append(model.predict_quantiles(X[:10]), model.predict_interval(X[:10], 0.8, 0.01))
     if isinstance(model, wdro.Prescriber):
         advice, rows = model.recommend(X[:10]), model.neighbors(X[:1])[0]["a"].rows
         return np.append([advice.probabilities, advice.outcomes, advice.standard_errors], rows)

@@ -29,6 +29,8 @@ from wdro_fw.data.dataset import Dataset
 from wdro_fw.estimators.decisions.newsvendor import Newsvendor
 from wdro_fw.estimators.decisions.portfolio import Portfolio
 from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
+from wdro_fw.estimators.linear.inference.result import Inference
+from wdro_fw.estimators.linear.quantiles import DROQuantileRegressor
 from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
 from wdro_fw.estimators.linear.summary import Summary
 from wdro_fw.estimators.outliers.detector import OutlierDetector
@@ -40,6 +42,7 @@ from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber, Recommendation
 from wdro_fw.estimators.prescription.reference import Neighbors
 from wdro_fw.estimators.prescription.report import PolicyEvaluation
+from wdro_fw.estimators.stress.curve import StressTest, stress_test
 from wdro_fw.exceptions import (
     ConstantModelWarning,
     InfeasibleError,
@@ -96,6 +99,7 @@ __all__ = [
     "CvxpySolver",
     "DROClassifier",
     "DROKNNRegressor",
+    "DROQuantileRegressor",
     "DRORegressor",
     "Dataset",
     "DecisionTask",
@@ -109,6 +113,7 @@ __all__ = [
     "Hinge",
     "Huber",
     "InfeasibleError",
+    "Inference",
     "LabelFlipRisk",
     "LevelWarning",
     "Logistic",
@@ -152,6 +157,7 @@ __all__ = [
     "Squared",
     "StagedProgram",
     "Statement",
+    "StressTest",
     "Summary",
     "Task",
     "TotalVariation",
@@ -173,5 +179,6 @@ __all__ = [
     "register_plugin",
     "review_metrics",
     "save",
+    "stress_test",
     "wasserstein_distance",
 ]

@@ -122,3 +122,22 @@ def test_shapes_have_a_line_for_each_class_and_leave_far_rows_off():
     display = plots.ShapeDisplay.from_estimator(model, rows, ax=Figure().subplots(2))
     assert [list(shape.effects) for shape in display.shapes] == [list("abcd")] * 2
     assert display.shapes[0].values.max() < 100
+
+
+def test_the_forest_shows_each_interval_for_a_round_step():
+    labels = Y > Y.median()
+    model = wdro.DROClassifier().fit(X, labels)
+    display = plots.ForestDisplay.from_estimator(model, X, labels, ax=Figure().subplots())
+    first = display.ax_.collections[0].get_segments()[0][:, 0]
+    step = float(f"{X.iloc[:, 0].std():.0e}")
+    assert first == pytest.approx(np.exp(step * display.result.interval[0]))
+    assert rf"$\age$ (per {step:g})" in texts_of(display)
+    assert "(reference)" in texts_of(display)
+
+
+@pytest.mark.parametrize("ball", ["kl", "wasserstein"])
+def test_a_stress_test_shows_its_curve_and_its_columns(ball):
+    model, axes = wdro.DRORegressor().fit(X, Y), Figure().subplots(1, 2)
+    display = plots.StressDisplay.from_estimator(model, X, Y, ax=axes, ambiguity=ball)
+    assert display.ax_.lines[0].get_ydata() == pytest.approx(display.result.losses)
+    assert r"$\age$" in texts_of(display)

@@ -49,9 +49,13 @@ class DivergenceBall(AmbiguitySet):
     def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
         return 1.0, 0.01 / len(task.samples)
 
+    def worst_weights(self, losses: Array, weight: Array, radius: float) -> Array:
+        """The weights in the ball around `weight` that give these losses the largest mean."""
+        return compiled_ball(self.divergence, radius).worst_weights(losses, weight)
+
     def _case(self, points: Array, weight: Array, losses: Array, radius: float) -> WorstCase:
         """It keeps every row, so that `weights` lines up with the data."""
-        worst = compiled_ball(self.divergence, radius).worst_weights(losses, weight)
+        worst = self.worst_weights(losses, weight, radius)
         return WorstCase(points, worst, np.arange(weight.size), float(worst @ losses), True)
 
     def worst_case(

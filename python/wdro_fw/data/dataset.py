@@ -110,6 +110,10 @@ class Dataset:
         """The rows in memory: all of them, or for a Dask collection, some that stand for all."""
         return self
 
+    @property
+    def rows_used(self) -> int:
+        return int(np.count_nonzero(self.weight))
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "rows"}
 

@@ -116,3 +116,19 @@ class PiecewiseLoss(Loss):
                 curve = cp.square(beyond) if end == math.inf else cp.huber(beyond, end - knot)
                 total += a[k + 1] * curve
         return total
+
+
+def derivatives_of(loss: PiecewiseLoss, x: Array) -> tuple[Array, Array]:
+    """The slope and the curvature of the piece that each x lies in."""
+    knots, a, b, _ = loss._table()
+    piece = np.searchsorted(knots, x)
+    curvature = 2 * a[piece]
+    return curvature * x + b[piece], curvature
+
+
+def kinks_of(loss: PiecewiseLoss) -> tuple[Array, Array]:
+    """The knots at which the slope jumps, and by how much."""
+    knots, a, b, _ = loss._table()
+    jumps = 2 * np.diff(a) * knots + np.diff(b)
+    is_kink = jumps > 1e-9 * (np.abs(b[1:]) + np.abs(b[:-1]))
+    return knots[is_kink], jumps[is_kink]

@@ -167,7 +167,7 @@ class Prediction(PosedTask):
         if solution.status != "optimal":
             return
         if message := why_constant(self.task, radius, solution, solve):
-            warnings.warn(message, ConstantModelWarning, stacklevel=3)
+            warnings.warn(message, ConstantModelWarning, stacklevel=4)
 
     def worst_case(
         self, ambiguity: AmbiguitySet, solved: Callable[[], tuple[Solution, float]]

@@ -44,7 +44,7 @@ def check_radius(radius: object) -> float:
     )
 
 
-def _check_radii(radii: ArrayLike) -> Array:
+def check_radii(radii: ArrayLike) -> Array:
     if np.size(radii) == 0:
         raise ValueError("radii must not be empty.")
     return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])
@@ -182,12 +182,12 @@ class Problem:
 
         A problem with radius="cv" then takes the best of them.
         """
-        posed, settings = self._posed, _check_settings(tol, max_iter, None)
+        posed, settings = self._posed, check_settings(tol, max_iter, None)
         splits = posed.splits(cv, groups)
         grid = (
             posed.radii_to_try(partial(self.radii, solver=solver))
             if radii is None
-            else _check_radii(radii)
+            else check_radii(radii)
         )
         grid = -np.sort(-grid)
         jobs = (delayed(posed.fold)(self.ambiguity, grid, s, solver, settings) for s in splits)
@@ -221,6 +221,12 @@ class Problem:
         other = copy(self)
         other._posed, other._chosen_radius, other._search = posed, None, None
         return other
+
+    def _with_loss(self, loss: Loss) -> Self:
+        """A prediction of the same kind of target, which shares the data and their moments."""
+        posed = self._posed
+        assert isinstance(posed, Prediction)
+        return self._with(replace(posed, task=replace(posed.task, loss=loss)))
 
     def evaluate(
         self, solution: Solution, held_out: object, sample_weight: object = None
@@ -258,11 +264,14 @@ class Problem:
         """
         if self._radius is None and self._is_searched and self._search is None:
             self.search_radius(self._cv, self._groups, solver, tol=tol, max_iter=max_iter)
-        settings = _check_settings(tol, max_iter, time_limit)
+        settings = check_settings(tol, max_iter, time_limit)
         solution = self._solve(solver, settings, verbose)
+        self._advise(solution, solver, settings)
+        return solution
+
+    def _advise(self, solution: Solution, solver: str | Solver, settings: Settings) -> None:
         self._posed.warn_of(self.ambiguity, self.radius)
         self._posed.publish(solution, self.radius, partial(self._at, solver, settings, False))
-        return solution
 
     def path(
         self,
@@ -278,9 +287,9 @@ class Problem:
 
         A count gives the grid of `Problem.radii`. A list is answered in its own order.
         """
-        settings = _check_settings(tol, max_iter, time_limit)
+        settings = check_settings(tol, max_iter, time_limit)
         grid = (
-            _check_radii(radii)
+            check_radii(radii)
             if np.ndim(radii)
             else self.radii(check_count(COUNT_NAME, radii), solver)
         )
@@ -350,7 +359,7 @@ def linear_task(problem: Problem) -> Task:
     return problem.task
 
 
-def _check_settings(tol: object, max_iter: object, time_limit: object) -> Settings:
+def check_settings(tol: object, max_iter: object, time_limit: object) -> Settings:
     seconds = (
         math.inf if time_limit is None else check_number("time_limit", time_limit, closed="(]")
     )

@@ -1,16 +1,20 @@
 """Plots, after scikit-learn's Display convention. They need matplotlib: `wdro_fw[plot]`."""
 
 from wdro_fw.plots.cases import ResidualDisplay, WorstCaseDisplay
+from wdro_fw.plots.forest import ForestDisplay
 from wdro_fw.plots.policy import PolicyValueDisplay
 from wdro_fw.plots.radius import CoefficientPathDisplay, ReliabilityDisplay, ValidationCurveDisplay
 from wdro_fw.plots.shapes import ShapeDisplay
+from wdro_fw.plots.stress import StressDisplay
 
 __all__ = [
     "CoefficientPathDisplay",
+    "ForestDisplay",
     "PolicyValueDisplay",
     "ReliabilityDisplay",
     "ResidualDisplay",
     "ShapeDisplay",
+    "StressDisplay",
     "ValidationCurveDisplay",
     "WorstCaseDisplay",
 ]

@@ -21,7 +21,9 @@ from wdro_fw.data.tables.encoding import Encoding
 from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.decisions.newsvendor import Newsvendor
 from wdro_fw.estimators.decisions.portfolio import Portfolio
+from wdro_fw.estimators.linear.calibration import Calibration
 from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
+from wdro_fw.estimators.linear.quantiles import DROQuantileRegressor
 from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
 from wdro_fw.estimators.outliers.band import Band, Spread
 from wdro_fw.estimators.outliers.detector import OutlierDetector
@@ -94,6 +96,7 @@ COSTS = Attribute("costs_", to_file=np.ndarray.tolist, from_file=np.array)
 CLASSES = {
     "regressor": Binding(DRORegressor, fit="regressor_fit"),
     "grouped_regressor": Binding(GWGLRegressor, fit="grouped_regressor_fit"),
+    "quantile_regressor": Binding(DROQuantileRegressor, fit="quantile_regressor_fit"),
     "classifier": Binding(DROClassifier, fit="classifier_fit"),
     "grouped_classifier": Binding(GWGLClassifier, fit="grouped_classifier_fit"),
     "detector": Binding(OutlierDetector, fit="detector_fit"),
@@ -134,6 +137,7 @@ CLASSES = {
     "encoding": Binding(Encoding),
     "number_column": Binding(NumberColumn),
     "category_column": Binding(CategoryColumn, {"level_is_number": "is_number"}),
+    "calibration": Binding(Calibration, {"coefficients": "coef"}),
     "basis": Binding(Basis),
     "curve": Binding(Curve),
     "product": Binding(Product),
@@ -173,6 +177,7 @@ LINEAR_FIT: Attributes = {
     **INPUT_FIT,
     **RADIUS_FIT,
     "basis": "basis_",
+    "n_rows": "n_rows_",
     "solution": Attribute("solution_", record="linear_solution"),
     "iterations": "n_iter_",
     "ambiguity": "ambiguity_",
@@ -194,6 +199,8 @@ DECISION_FIT: Attributes = {
 FITTED_ATTRIBUTES: dict[str, Attributes] = {
     "regressor_fit": LINEAR_FIT,
     "grouped_regressor_fit": LINEAR_FIT | GROUPED_FIT,
+    "quantile_regressor_fit": LINEAR_FIT
+    | {"estimators": "estimators_", "calibration": "calibration_"},
     "classifier_fit": CLASSIFIER_FIT,
     "grouped_classifier_fit": CLASSIFIER_FIT | GROUPED_FIT,
     "detector_fit": {

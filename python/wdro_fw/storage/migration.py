@@ -158,7 +158,7 @@ def _fit_from_1(estimator: str, fitted: Node) -> Node:
             fit |= {"turnover": None, "cost": 0.0}
     elif fit:
         if estimator in STRAIGHT_1:
-            fit["basis"] = None
+            fit |= {"basis": None, "n_rows": None}
         elif estimator == "detector":
             fit |= {"band": _band_from_1(fit["scale"]), "typical_row": None}
         elif estimator == "knn":

@@ -135,6 +135,23 @@ def regressor(fit: Record, place: Place) -> None:
     place.require(place.sizes["scores"] == 1, "have one score")
 
 
+def quantile_regressor(fit: Record, place: Place) -> None:
+    regressor(fit, place)
+    fits = [estimator["fit"] for estimator in fit["estimators"]]
+    is_alike = all(
+        own["loss"].name == "pinball" and own["coefficients"].shape == fit["coefficients"].shape
+        for own in fits
+    )
+    place.require(fits and is_alike, "have estimators with its coefficients and pinball losses")
+
+
+def calibration(record: Record, place: Place) -> None:
+    place.bind("lines", 3)
+    place.bind("sides", 2)
+    is_rising = (np.diff([0, *record["confidences"], 1]) > 0).all()
+    place.require(is_rising and place.sizes["cells"], "have cells, and rising confidences below 1")
+
+
 def classifier(fit: Record, place: Place) -> None:
     _linear(fit, place)
     classes, scores, loss = place.sizes["classes"], place.sizes["scores"], fit["loss"].name

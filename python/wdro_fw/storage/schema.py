@@ -61,6 +61,9 @@ DECISION = ("radius", "ambiguity", "cv", "n_jobs")
 ESTIMATORS = {
     "regressor": Layout(_estimator("regressor_fit", *LINEAR, "ambiguity")),
     "grouped_regressor": Layout(_estimator("grouped_regressor_fit", *GROUPED)),
+    "quantile_regressor": Layout(
+        _estimator("quantile_regressor_fit", "quantiles", *LINEAR[1:], "ambiguity")
+    ),
     "classifier": Layout(_estimator("classifier_fit", *LINEAR, "ambiguity", "class_weight")),
     "grouped_classifier": Layout(
         _estimator("grouped_classifier_fit", *GROUPED, "target_cost", "class_weight")
@@ -143,6 +146,7 @@ LINEAR_FIT: Fields = {
     "basis": rules.BasisOrNone(One("basis", sharing=("columns", "features", "coefficients"))),
     "solution": One("linear_solution", sharing=("scores", "coefficients")),
     "iterations": COUNT,
+    "n_rows": Maybe(COUNT),
     "ambiguity": One("wasserstein", "kl", "chi_square", "total_variation", "plugin"),
     "feature_scale": Floats("coefficients", low=0),
     "target_scale": UNIT,
@@ -176,6 +180,14 @@ BY_ACTION = ("features", "actions")
 FITS = {
     "regressor_fit": Layout(REGRESSOR_FIT, rules.regressor),
     "grouped_regressor_fit": Layout(REGRESSOR_FIT | GROUPED_FIT, rules.regressor),
+    "quantile_regressor_fit": Layout(
+        {
+            **REGRESSOR_FIT,
+            "estimators": ListOf("quantiles", Fitted("regressor", sharing=FEATURES)),
+            "calibration": One("calibration", sharing=("coefficients",)),
+        },
+        rules.quantile_regressor,
+    ),
     "classifier_fit": Layout(CLASSIFIER_FIT, rules.classifier),
     "grouped_classifier_fit": Layout(CLASSIFIER_FIT | GROUPED_FIT, rules.classifier),
     "detector_fit": Layout(
@@ -280,6 +292,18 @@ PIECES = {
             "matching": choice("strict", "loose"),
         },
         rules.category,
+    ),
+    "calibration": Layout(
+        {
+            "coefficients": Floats("lines", "coefficients"),
+            "intercept": Floats("lines"),
+            "floors": Floats("sides", low=0),
+            "confidences": Floats("levels", low=0),
+            "thresholds": Floats("levels", low=0),
+            "misses": Floats("levels", "cells", low=0),
+            "rates": Floats("levels", low=0),
+        },
+        rules.calibration,
     ),
     "basis": Layout(
         {

@@ -32,6 +32,7 @@ def data_for(estimator, **options):
         *ESTIMATORS,
         wdro.DROClassifier("hinge"),
         wdro.DRORegressor("squared"),
+        wdro.DROQuantileRegressor(0.5, cv=2),
         wdro.OutlierDetector(),
         wdro.DROKNNRegressor(),
     ]

@@ -66,6 +66,7 @@ class Survey(NamedTuple):
     """
 
     n_rows: int
+    rows_used: int
     total: float
     squared_total: float
     are_counts: bool
@@ -93,17 +94,18 @@ def _covariance(rows: Any, y: Array, weight: Array, mean: Array) -> Array:
 def _survey(read: BlockReader, _: int, X: Any, y: Any, weight: Any) -> list[Survey]:
     if (block := read(X, y, weight)) is None:
         zeros = np.zeros(X.shape[1] + 1)
-        return [Survey(len(y), 0, 0, True, zeros, zeros, zeros[1:])]
+        return [Survey(len(y), 0, 0, 0, True, zeros, zeros, zeros[1:])]
     X, y, weight = block
     data = Dataset(X, y, weight, n_threads=1, feature_names=read.names)
     of_y = Dataset(y[:, None], y, weight, n_threads=1)
     mean, variance = np.append(data.mean, of_y.mean), np.append(data.variance, of_y.variance)
     moments = mean, variance, _covariance(data.rows, y, data.weight, mean)
-    return [Survey(len(y), weight.sum(), np.square(weight).sum(), are_counts(weight), *moments)]
+    totals = len(y), data.rows_used, weight.sum(), np.square(weight).sum()
+    return [Survey(*totals, are_counts(weight), *moments)]
 
 
 def _pooled(surveys: list[Survey], rounding: Array) -> Survey:
-    n_rows, total, squared_total, counts, means, variances, covariances = map(
+    n_rows, rows_used, total, squared_total, counts, means, variances, covariances = map(
         np.array, zip(*surveys, strict=True)
     )
     if not total.any():
@@ -116,7 +118,7 @@ def _pooled(surveys: list[Survey], rounding: Array) -> Survey:
     is_level = is_rounding(means[used].min(axis=0), means[used].max(axis=0), rounding)
     variance[is_level & ~variances.any(axis=0)] = 0
     covariance = shares @ (covariances + (means - mean)[:, :-1] * (means - mean)[:, -1:])
-    totals = int(n_rows.sum()), total.sum(), squared_total.sum()
+    totals = int(n_rows.sum()), int(rows_used.sum()), total.sum(), squared_total.sum()
     return Survey(*totals, all(counts), mean, variance, covariance)
 
 
@@ -186,6 +188,10 @@ class PartitionedDataset(Dataset):
         some.mean, some.variance = self.mean, self.variance
         some.feature_scale, some.target_scale = self.feature_scale, self.target_scale
         return some
+
+    @property
+    def rows_used(self) -> int:
+        return self.whole.rows_used
 
     def target_spread(self, centered: bool) -> float:
         return math.sqrt(self.whole.variance[-1] + (0 if centered else self.whole.mean[-1] ** 2))

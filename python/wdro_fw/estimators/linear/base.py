@@ -15,17 +15,24 @@ from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.basis import Basis
+from wdro_fw.data.checks import check_number
 from wdro_fw.data.dataset import Dataset, thread_count
+from wdro_fw.data.labels import check_labels, listed
 from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
 from wdro_fw.data.partitioned.blocks import is_dask, map_rows, read_together
 from wdro_fw.data.row_order import check_rows
-from wdro_fw.data.weights import ClassSizes
+from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.terms import Terms
+from wdro_fw.estimators.linear.inference.analysis import analyse, design_of, terms_of
+from wdro_fw.estimators.linear.inference.design import Design
+from wdro_fw.estimators.linear.inference.result import Inference
+from wdro_fw.estimators.linear.inference.selection import selection_frequency
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
 from wdro_fw.modelling.cross_validation import searches_radius
-from wdro_fw.modelling.problem import Problem, RadiusPath, check_radius, linear_task
+from wdro_fw.modelling.problem import Problem, RadiusPath, check_radius, check_settings, linear_task
+from wdro_fw.norms.groups import GroupNorm, members_by_label
 from wdro_fw.plugins.registry import registry
 
 
@@ -55,6 +62,10 @@ class LinearDRO(TabularEstimator, ABC):
     def _publish(self, problem: Problem) -> None:
         """Set the fitted attributes that follow from `solution_`."""
 
+    def _losses(self) -> list[Loss]:
+        """The model's loss, and then any others whose fits place knots too."""
+        return [registry().find(Loss, self.loss)]
+
     def _row_weights(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None
     ) -> tuple[Any, ClassSizes | None]:
@@ -69,7 +80,7 @@ class LinearDRO(TabularEstimator, ABC):
         return not searches_radius(self.radius)
 
     def _problem(self, features: Features, y: Any, sample_weight: Any) -> tuple[Problem, Layout]:
-        loss = registry().find(Loss, self.loss)
+        loss, *others = self._losses()
         self._check_loss(loss)
         X, y, weight = read_together(features.matrix, y, sample_weight)
         if not is_dask(X):
@@ -85,7 +96,8 @@ class LinearDRO(TabularEstimator, ABC):
                     n_threads=self.n_threads,
                     feature_names=features.names,
                 )
-            )
+            ),
+            others,
         )
         weight, class_sizes = self._row_weights(X, y, weight)
         problem = Problem(
@@ -110,9 +122,6 @@ class LinearDRO(TabularEstimator, ABC):
             data.feature_scale[layout.starts[features.encoding.empty_indicators]] = 0.5
         return problem, layout
 
-    def _options(self) -> dict[str, Any]:
-        return {"tol": self.tol, "max_iter": self.max_iter, "verbose": self.verbose}
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit the model. A fit that raises leaves the estimator as it was.
 
@@ -124,27 +133,38 @@ class LinearDRO(TabularEstimator, ABC):
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, advise: bool = True
     ) -> Self:
         """Without `advise`, for a model inside another, a constant model gives no warning."""
-        is_searched = searches_radius(self.radius, groups)
+        searches_radius(self.radius, groups)
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         features = self._read_features(X, sample_weight)
         problem, layout = self._problem(features, y, sample_weight)
-        task, search = linear_task(problem), None
+        return self._solve(problem, features, layout, self.cv, groups, advise)
+
+    def _settings(self) -> Settings:
+        return check_settings(self.tol, self.max_iter, None)
+
+    def _solve(
+        self,
+        problem: Problem,
+        features: Features,
+        layout: Layout,
+        cv: Any,
+        groups: Any,
+        advise: bool,
+    ) -> Self:
+        task, search, settings = linear_task(problem), None, self._settings()
         data = task.data
-        if is_searched:
-            options: dict[str, Any] = {
-                "tol": self.tol,
-                "max_iter": self.max_iter,
-                "n_jobs": self.n_jobs,
-            }
-            search = problem.search_radius(self.cv, groups, self.solver, **options)
+        if searches_radius(self.radius):
+            search = problem.search_radius(
+                cv, groups, self.solver, tol=self.tol, max_iter=self.max_iter, n_jobs=self.n_jobs
+            )
             problem.radius = search.best_radius
+        solution = problem._solve(self.solver, settings, self.verbose)
         if advise:
-            solution = problem.solve(self.solver, **self._options())
-        else:
-            solution = problem._solve(self.solver, Settings(self.tol, self.max_iter), self.verbose)
+            problem._advise(solution, self.solver, settings)
         self._remember(features)
         self.solution_, self.radius_, self.n_iter_ = solution, problem.radius, solution.iterations
         self.radius_search_, self.basis_ = search, layout.basis
+        self.n_rows_: int | None = data.rows_used
         self.loss_: Loss = task.loss
         self.ambiguity_: AmbiguitySet = problem.ambiguity
         self.feature_scale_, self.target_scale_ = data.feature_scale, data.target_scale
@@ -155,7 +175,9 @@ class LinearDRO(TabularEstimator, ABC):
         """Solve for many radii with warm starts, as `Problem.path` does. This does not fit."""
         check_rows(X=X, y=y, sample_weight=sample_weight)
         problem, _ = self._problem(self._read_features(X, sample_weight), y, sample_weight)
-        return problem.path(radii, self.solver, **self._options())
+        return problem.path(
+            radii, self.solver, tol=self.tol, max_iter=self.max_iter, verbose=self.verbose
+        )
 
     @property
     def coef_names_(self) -> list[str]:
@@ -186,7 +208,62 @@ class LinearDRO(TabularEstimator, ABC):
             solution,
             self.classes_.tolist() if hasattr(self, "classes_") else None,
             centers=self._layout.centers,
+            n_rows=self.n_rows_,
         )
+
+    def inference(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        confidence: float = 0.95,
+    ) -> Inference:
+        """Estimates free of the radius's bias, with standard errors, intervals and tests.
+
+        The model holds no rows, so it is given them. The estimates are those of its loss and its
+        terms with no penalty and no constraint. `groups` labels rows that are not independent,
+        such as by patient or site.
+        """
+        confidence = check_number("confidence", confidence, 0, 1, "()")
+        design = self._design(X, y, sample_weight, groups)
+        return analyse(design, self._layout, self._groups(), self._class_list(), confidence)
+
+    def selection_frequency(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
+    ) -> dict[Any, float]:
+        """For each group of columns, the share of refits on half of the rows that keep it.
+
+        The commonest come first. It needs a penalty that drops columns, as GWGL's does. `groups`
+        labels rows that stay together.
+        """
+        check_is_fitted(self)
+        if not getattr(getattr(self.ambiguity_, "norm", None), "selects_features", False):
+            raise ValueError(
+                "This model's penalty never drops a column. Use GWGLRegressor or GWGLClassifier, "
+                'or Wasserstein(norm="linf").'
+            )
+        design = self._design(X, y, sample_weight, groups)
+        return selection_frequency(design, self.ambiguity_, self.radius_, self._groups())
+
+    def _class_list(self) -> list[Any] | None:
+        return listed(self.classes_) if hasattr(self, "classes_") else None
+
+    def _groups(self) -> dict[Any, list[int]]:
+        """The coefficients of each group of the penalty, or else of each term."""
+        norm = getattr(self.ambiguity_, "norm", None)
+        if isinstance(norm, GroupNorm):
+            return members_by_label(norm.groups)
+        return terms_of(self._layout)
+
+    def _design(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Design:
+        check_rows(X=X, groups=groups)
+        task = self._task(X, y, sample_weight)
+        weight = check_sample_weight(sample_weight, n_rows := task.data.n_rows)
+        labels = None if groups is None else check_labels(groups, n_rows, role="groups")
+        counts = weight if are_counts(weight) else np.ones(n_rows)
+        return design_of(task, counts, labels, self._class_list())
 
     def worst_case(
         self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
@@ -214,16 +291,19 @@ class LinearDRO(TabularEstimator, ABC):
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)
 
-    def _from_scores(self, X: Any, finish: Callable[[Array], Any]) -> Any:
-        """`finish` of the linear scores. For a Dask collection it is a lazy array."""
+    def _from_scores(
+        self, X: Any, finish: Callable[[Array], Any], model: tuple[Array, Any] | None = None
+    ) -> Any:
+        """`finish` of the linear scores. For a Dask collection it is a lazy array.
+
+        `model` holds other coefficients and intercepts than the estimator's own.
+        """
+        layout = self._layout
+        model = model or (self.coef_, self.intercept_)
         if is_dask(X):
-            blocks = self._blocks(X)
-            model = self.basis_, self.coef_, self.intercept_
-            return map_rows(partial(_predict_block, *model, finish), blocks)
-        rows = view_rows(self._layout.expand(self._matrix(X)))
-        return finish(
-            linear_scores(rows, self.coef_, self.intercept_, thread_count(self.n_threads))
-        )
+            return map_rows(partial(_predict_block, layout.basis, *model, finish), self._blocks(X))
+        rows = view_rows(layout.expand(self._matrix(X)))
+        return finish(linear_scores(rows, *model, thread_count(self.n_threads)))
 
 
 def _predict_block(

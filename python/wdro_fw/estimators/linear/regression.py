@@ -29,7 +29,14 @@ class _Regressor(TabularRegressor, LinearDRO):
         return self._from_scores(X, np.asarray)
 
 
-class DRORegressor(_Regressor):
+class WithAmbiguity(_Regressor):
+    ambiguity: Any
+
+    def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
+        return on_basis(in_column_order(self.ambiguity, features.names), layout)
+
+
+class DRORegressor(WithAmbiguity):
     """Linear regression that minimises the worst expected loss over distributions near the data.
 
     Parameters
@@ -58,6 +65,7 @@ class DRORegressor(_Regressor):
     Attributes
     ----------
     coef_, intercept_, radius_ : the model, and the radius as a number.
+    n_rows_ : how many rows had any weight.
     coef_names_ : what each coefficient multiplies.
     radius_search_ : with radius="cv", the held-out losses as a `RadiusSearch`.
     solution_ : the objective, gap, status and solver, as a `Solution`.
@@ -100,9 +108,6 @@ class DRORegressor(_Regressor):
         self.n_threads = n_threads
         self.n_jobs = n_jobs
         self.verbose = verbose
-
-    def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
-        return on_basis(in_column_order(self.ambiguity, features.names), layout)
 
 
 class GWGLRegressor(Grouped, _Regressor):

@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.contracts.solver import Solution
+from wdro_fw.data.arrays import Array
 from wdro_fw.data.dates import show_values
 from wdro_fw.data.tables.columns import Column, NumberColumn
+from wdro_fw.estimators.report import Page, Report
 
 
 @dataclass(frozen=True, repr=False)
-class Summary:
-    """Printing it gives a plain-text report.
+class Summary(Report):
+    """It prints as a report, also in a notebook.
 
     Attributes
     ----------
-    coefficients, intercept : in the data's units. With several classes, one number per class.
+    coefficients, intercept : in the data's units. With several classes or quantiles, one for each.
+    n_rows : how many rows had any weight. None for a model from a file of format 1.
     groups_kept, groups_dropped : None unless the model is a GWGL.
     imputed : for each column that had empty cells, what was done.
     centers : for each number in an interaction, the value from which it is measured there.
@@ -32,18 +35,29 @@ class Summary:
     groups_kept: list[Any] | None = None
     groups_dropped: list[Any] | None = None
     centers: dict[Any, str] = field(default_factory=dict)
+    n_rows: int | None = None
+    quantiles: list[float] | None = None
 
-    def __repr__(self) -> str:
-        rows = [("(intercept)", self.intercept), *self.coefficients.items()]
-        width = max(len(name) for name, _ in rows)
-        heads = ["coefficient"] if np.ndim(self.intercept) == 0 else self.classes or []
-        lines = [self.title]
+    def _table(self) -> tuple[list[Any], list[str], Array]:
+        """The heads, the names of the rows, and the values."""
+        heads = ["coefficient"] if np.ndim(self.intercept) == 0 else self.quantiles or self.classes
+        values = np.reshape([self.intercept, *self.coefficients.values()], (-1, len(heads or [])))
+        return heads or [], ["(intercept)", *self.coefficients], values
+
+    def to_frame(self) -> Any:
+        """The intercept and the coefficients as a pandas table, by name."""
+        import pandas as pd
+
+        heads, names, values = self._table()
+        return pd.DataFrame(values, pd.Index(names, name="name"), heads)
+
+    def _page(self) -> Page:
+        heads, names, values = self._table()
+        rows = [[name, *(f"{v:.6g}" for v in own)] for name, own in zip(names, values, strict=True)]
+        above = [self.title + (f", on {self.n_rows:,} rows" if self.n_rows else "")]
         if self.classes is not None and len(heads) == 1:
-            lines.append(f"Positive coefficients favour {self.classes[1]!r}.")
-        lines += ["", " " * width + "".join(f" {head!s:>13}" for head in heads)]
-        for name, values in rows:
-            lines.append(name.ljust(width) + "".join(f" {v:13.6g}" for v in np.ravel(values)))
-        lines.append("")
+            above.append(f"Positive coefficients favour {self.classes[1]!r}.")
+        lines = []
         for label, groups in (("kept", self.groups_kept), ("dropped", self.groups_dropped)):
             if groups is not None:
                 lines.append(f"Groups {label}: {', '.join(map(str, groups)) or 'none'}")
@@ -55,7 +69,7 @@ class Summary:
             f"Worst-case expected loss {solution.objective:.6g} at radius {self.radius:.3g}"
         )
         lines.append(f"Status {solution.status}, {gap}, {solution.solver} solver")
-        return "\n".join(lines)
+        return Page(above, ["", *(str(head) or " " for head in heads)], rows, lines)
 
 
 def describe_imputation(column: Column) -> str:

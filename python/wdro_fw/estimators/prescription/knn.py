@@ -11,7 +11,7 @@ from wdro_fw.data.checks import check_count, check_flag
 from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.additive.ball import takes_basis
-from wdro_fw.estimators.linear.additive.blas import one_blas_thread
+from wdro_fw.estimators.linear.blas import one_blas_thread
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.prescription.learning.scaling import Scaling, shuffled_rows
 from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces

@@ -20,9 +20,9 @@ from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.rounding import rounding_of
 from wdro_fw.data.weights import are_counts
-from wdro_fw.estimators.linear.additive.blas import one_blas_thread
 from wdro_fw.estimators.linear.additive.grid import MOST_KNOTS, Grid, knot_grid
 from wdro_fw.estimators.linear.additive.pilot import Pilot, pilot_loss
+from wdro_fw.estimators.linear.blas import one_blas_thread
 
 # The search reads this many rows. If the hinges would have too many entries, it takes fewer rows
 # and then fewer knots.

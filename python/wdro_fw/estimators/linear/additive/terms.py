@@ -4,8 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
+
+from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.basis import Basis
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.basis import Basis, Curve
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.estimators.linear.additive.knots import find_curves
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -40,13 +44,23 @@ class Terms:
             )
         return cls(layout, curved, pairs, column_signs(monotonic, layout))
 
-    def learn(self, straight_task: Callable[[], Task]) -> tuple[Layout, list[Rising]]:
-        """Only curves and interactions call for the task, which takes a pass over X."""
+    def learn(
+        self, straight_task: Callable[[], Task], other_losses: list[Loss]
+    ) -> tuple[Layout, list[Rising]]:
+        """Only curves and interactions call for the task, which takes a pass over X.
+
+        A curve gets the knots that its own loss or any of the others supports.
+        """
         layout, data = self.straight, None
         if self.smooth or self.pairs:
             data = (task := straight_task()).data
             products = [learn_product(task, layout, pair) for pair in self.pairs]
-            curves = find_curves(task, layout.feature_starts[self.smooth], products)
+            knots: dict[int, Array] = {}
+            for loss in (task.loss, *other_losses):
+                features = layout.feature_starts[self.smooth]
+                for curve in find_curves(replace(task, loss=loss), features, products):
+                    knots[curve.feature] = np.union1d(knots.get(curve.feature, []), curve.knots)
+            curves = [Curve(feature, knots[feature]) for feature in sorted(knots)]
             layout = replace(layout, basis=Basis(data.n_features, curves, products))
         return layout, [monotone(self.signs, layout, data)] if self.signs else []
 

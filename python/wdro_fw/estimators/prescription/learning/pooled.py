@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.estimators.linear.additive.blas import one_blas_thread
+from wdro_fw.estimators.linear.blas import one_blas_thread
 from wdro_fw.estimators.prescription.learning.forest import (
     Sample,
     Tree,

@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.estimators.linear.additive.blas import one_blas_thread
+from wdro_fw.estimators.linear.blas import one_blas_thread
 from wdro_fw.estimators.prescription.learning.forest import Sample, cross_fit_forest
 from wdro_fw.estimators.prescription.learning.scaling import Scaling
 from wdro_fw.estimators.prescription.learning.surface import Surface

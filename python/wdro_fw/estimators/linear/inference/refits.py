@@ -1,0 +1,128 @@
+"""Fits with no penalty, as coefficients of a design's z: one row for each score."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from wdro_fw.contracts.forms import Form
+from wdro_fw.contracts.solver import Coefficients, Settings
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.matrix import linear_scores
+from wdro_fw.estimators.linear.inference.design import Design, inverse
+from wdro_fw.exceptions import SolverError
+from wdro_fw.modelling.dispatch import solve_forms
+from wdro_fw.solvers.conditioning import unpenalised
+from wdro_fw.solvers.native.solver import NativeSolver
+
+RESAMPLES = 200
+# A move of one standard error raises the loss by about 1 / N of itself. The gap must be far less.
+GAP_PER_ROW = 0.01
+MOST_NEWTON_STEPS, LONGEST_STEP = 200, 3.0
+
+
+def centred(design: Design, model: Coefficients) -> Array:
+    """Of several classes, each after the first gets a row: its difference from the first."""
+    coef = np.atleast_2d(model.coef)
+    rows = np.column_stack([coef, model.intercept + coef @ design.center])[:, : design.size]
+    return rows[1:] - rows[0] if len(rows) > 1 else rows
+
+
+def scores_at(design: Design, theta: Array) -> Array:
+    data, given = design.task.data, theta @ design.uncentering.T
+    intercept = given[:, -1] if design.task.fit_intercept else 0.0
+    return linear_scores(data.rows, given[:, : data.n_features].copy(), intercept, data.n_threads)
+
+
+def plain_fit(design: Design, task: Task | None = None) -> Array | None:
+    """None if no minimiser exists. `task` may give the design's rows other weights."""
+    form = unpenalised(Form(task or design.task))
+    tol = float(np.clip(GAP_PER_ROW / design.counts.sum(), 1e-10, Settings.tol))
+    native = NativeSolver()
+    if native.refusal(form) is None:
+        solution = native.solve(form, Settings(tol))
+    else:
+        (solution,) = solve_forms([form], "auto", Settings(tol))
+    if solution.status == "no_minimizer":
+        return None
+    if solution.status != "optimal" and (solution.gap is None or solution.gap > 100 * tol):
+        raise SolverError(
+            f"The fit with no penalty ended with the status {solution.status!r}, so its "
+            "coefficients cannot be reported. Check for nearly collinear columns."
+        )
+    return centred(design, solution.linear_model)
+
+
+def resampled_fits(design: Design) -> Array:
+    """Refits with random weights of mean 1 on the rows or clusters (Rubin's Bayesian bootstrap).
+
+    No row drops out, so a rare level is in every refit. The seed is fixed.
+    """
+    task, rng, fits = design.task, np.random.default_rng(0), []
+    for _ in range(RESAMPLES):
+        if design.clusters is None:
+            weight = design.unit_weight * rng.standard_gamma(design.counts)
+        else:
+            weight = task.data.weight * rng.standard_exponential(design.n_clusters)[design.clusters]
+        fits.append(plain_fit(design, replace(task, data=task.data.reweighted(weight))))
+    return np.array(fits)
+
+
+def probabilities(design: Design, theta: Array) -> Array:
+    return np.asarray(softmax(np.pad(scores_at(design, theta), [(0, 0), (1, 0)]), axis=1))
+
+
+def indicators(design: Design, n_classes: int) -> Array:
+    return np.eye(n_classes)[design.task.data.y.clip(0).astype(np.intp)]
+
+
+def log_loss_curvature(design: Design, p: Array, weight: Array) -> Array:
+    """Block (k, l) is sum_i w_i p_ik ([k = l] - p_il) z_i z_i', for the classes after the first."""
+    count = p.shape[1] - 1
+    hessian = np.zeros((count + 1, design.size, count + 1, design.size))
+    for k in range(count + 1):
+        for other in range(k):
+            block = design.scatter(weight * p[:, k] * p[:, other])
+            hessian[k, :, other] = hessian[other, :, k] = -block
+            hessian[k, :, k] += block
+            hessian[other, :, other] += block
+    return hessian[1:, :, 1:].reshape(count * design.size, -1)
+
+
+def firth_fit(design: Design, n_classes: int) -> tuple[Array, Array]:
+    """The log-loss with Jeffreys' prior (Firth), whose minimiser is finite and has less bias.
+
+    It is the plain fit after row i gains c_ik = p_ik v_ik / 2 rows of each class k, where v_ik is
+    the variance of log p_ik. Returns the coefficients, and those counts as weights.
+    """
+    weight, n_rows = design.task.data.weight, design.task.data.effective_rows
+    own, theta = indicators(design, n_classes), np.zeros((n_classes - 1, design.size))
+    for _ in range(MOST_NEWTON_STEPS):
+        p = probabilities(design, theta)
+        covariance = inverse(log_loss_curvature(design, p, weight)) / n_rows
+        added = weight[:, None] * p * _variances_of_logs(design, p, covariance) / 2
+        total = weight + added.sum(axis=1)
+        excess = weight[:, None] * own + added - total[:, None] * p
+        gradient = np.concatenate([design.total(column.copy()) for column in excess.T[1:]])
+        step = inverse(log_loss_curvature(design, p, total)) @ gradient
+        if gradient @ step * n_rows < 1e-9:
+            return theta, added
+        step = step.reshape(theta.shape)
+        theta += step / max(1, np.abs(scores_at(design, step)).max() / LONGEST_STEP)
+    raise SolverError("Firth's fit did not converge. Merge rare levels or classes.")
+
+
+def _variances_of_logs(design: Design, p: Array, covariance: Array) -> Array:
+    """(e_k - p_i)' V_i (e_k - p_i), for the covariance V_i of row i's scores."""
+    count, variances = p.shape[1] - 1, np.empty_like(p)
+    by_column = covariance.reshape(count, design.size, -1).transpose(1, 0, 2)
+    by_column = by_column.reshape(design.size, -1)
+    for rows, _ in replace(design, clusters=None).blocks():
+        z = design.z(rows)
+        halves = design.times(rows, z, by_column).reshape(len(z), count, count, -1)
+        V, rest = np.einsum("iklj,ij->ikl", halves, z), p[rows, 1:]
+        Vp = np.einsum("ikl,il->ik", V, rest)
+        own_part = np.pad(np.einsum("ikk->ik", V) - 2 * Vp, [(0, 0), (1, 0)])
+        variances[rows] = own_part + np.einsum("ik,ik->i", rest, Vp)[:, None]
+    return variances.clip(0)

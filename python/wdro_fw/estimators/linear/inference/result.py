@@ -1,0 +1,135 @@
+"""The table that `inference` returns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wdro_fw.data.arrays import Array
+from wdro_fw.estimators.report import Page, Report
+
+INTERCEPT = "(intercept)"
+METHODS = {
+    "sandwich": "Estimates with no penalty, and sandwich standard errors",
+    "bootstrap": "Estimates with no penalty, and standard errors from bootstrap refits",
+    "Firth": "Firth's estimates, since events are few or separable, and sandwich standard errors",
+}
+
+
+class Coefficient(NamedTuple):
+    """One line of the table. `step` is a round, typical change of its column, or 0 if none."""
+
+    name: str
+    group: Hashable
+    label: Any
+    note: str
+    step: float
+    estimate: float
+    standard_error: float
+    lower: float
+    upper: float
+    p_value: float
+    degrees_of_freedom: float
+
+
+class JointTest(NamedTuple):
+    """Whether `size` coefficients are all zero. `p_value` is NaN if one rests on one cluster."""
+
+    size: int
+    p_value: float
+
+
+@dataclass(frozen=True, repr=False)
+class Inference(Report):
+    """Estimates and tests for a linear model. It prints as a table, also in a notebook.
+
+    Attributes
+    ----------
+    estimate, standard_error, p_value, interval : in the order of `coef_.ravel()`. `interval` has
+        two columns. A reference level has 0, and a constant or collinear column has NaN.
+    tests : for each column of X, interaction and group, the `size` and `p_value` of the test that
+        all its coefficients are zero.
+    method : "sandwich", "bootstrap" or "Firth".
+    n_rows, n_clusters : what the estimates rest on.
+    """
+
+    coefficients: list[Coefficient]
+    tests: dict[Hashable, JointTest]
+    confidence: float
+    method: str
+    n_rows: int
+    n_clusters: int | None
+    classes: list[Any] | None
+    has_odds: bool
+
+    def _column(self, name: str) -> Array:
+        return np.array([getattr(row, name) for row in self.coefficients if row.step])
+
+    @property
+    def estimate(self) -> Array:
+        return self._column("estimate")
+
+    @property
+    def standard_error(self) -> Array:
+        return self._column("standard_error")
+
+    @property
+    def p_value(self) -> Array:
+        return self._column("p_value")
+
+    @property
+    def interval(self) -> Array:
+        return np.column_stack([self._column("lower"), self._column("upper")])
+
+    @property
+    def is_multiclass(self) -> bool:
+        return len(self.classes or []) > 2
+
+    def to_frame(self) -> Any:
+        """A pandas table by name, with the intercept, each group's test and any odds ratios."""
+        import pandas as pd
+
+        frame = pd.DataFrame(self.coefficients).set_index("name")
+        if self.has_odds:
+            with np.errstate(over="ignore"):
+                odds = np.exp(frame[["estimate", "lower", "upper"]].to_numpy())
+            frame[["odds_ratio", "odds_ratio_lower", "odds_ratio_upper"]] = odds
+        tests = [self.tests.get(row.group) for row in self.coefficients]
+        frame["group_p_value"] = [test.p_value if test else np.nan for test in tests]
+        frame["group"] = np.fromiter((row.group for row in self.coefficients), object)
+        words = ["group", "group_p_value", "note"]
+        numbers = frame.columns.difference([*words, "label", "step"], sort=False)
+        shown = ["label"] * self.is_multiclass + [*numbers, *words]
+        return frame[shown].rename(columns={"label": "class"})
+
+    def _page(self) -> Page:
+        share = f"{100 * self.confidence:g}%"
+        clusters = f" in {self.n_clusters:,} clusters" if self.n_clusters else ""
+        title = [f"{METHODS[self.method]}.", f"{self.n_rows:,} rows{clusters}."]
+        if self.classes:
+            favoured = "each class" if self.is_multiclass else repr(self.classes[1])
+            title.append(f"Positive estimates favour {favoured} over {self.classes[0]!r}.")
+        heads = ["", "estimate", "std. error", f"{share} from", "to", "p"]
+        heads += ["odds ratio", f"{share} from", "to"] * self.has_odds
+        rows = [
+            self._cells(row)
+            for row in self.coefficients
+            if not (self.is_multiclass and row.label == (self.classes or [])[0])
+        ]
+        tests = [
+            f"Joint test of {name} ({test.size} coefficients): "
+            + ("too few clusters" if np.isnan(test.p_value) else f"p = {test.p_value:.2g}")
+            for name, test in self.tests.items()
+            if test.size > 1
+        ]
+        return Page(title, [*heads, ""], rows, tests)
+
+    def _cells(self, row: Coefficient) -> list[str]:
+        values = [row.estimate, row.standard_error, row.lower, row.upper]
+        cells = [*(f"{value:.4g}" for value in values), f"{row.p_value:.2g}"]
+        with np.errstate(over="ignore"):
+            odds = np.exp([row.estimate, row.lower, row.upper])
+        cells += [f"{value:.4g}" for value in odds] * self.has_odds
+        cells = ["" if cell == "nan" or row.note == "reference" else cell for cell in cells]
+        return [f"{row.label}: {row.name}" if self.is_multiclass else row.name, *cells, row.note]

@@ -1,0 +1,1 @@
+"""The worst mean loss of any fitted model, near its rows."""

@@ -1,0 +1,162 @@
+"""The worst mean loss of a fitted model against the radius."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from wdro_fw.ambiguity.column_order import in_column_order
+from wdro_fw.ambiguity.divergence import DivergenceBall
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.contracts.ambiguity import AmbiguitySet
+from wdro_fw.contracts.forms import PenalisedForm
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.matrix import as_dense
+from wdro_fw.data.partitioned.blocks import is_dask
+from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.weights import check_shares
+from wdro_fw.estimators.linear.additive.ball import on_basis
+from wdro_fw.estimators.linear.base import LinearDRO
+from wdro_fw.estimators.report import Page, Report
+from wdro_fw.estimators.stress.columns import ColumnShift, reweighted_columns
+from wdro_fw.estimators.stress.losses import RowLoss, row_losses
+from wdro_fw.modelling.problem import check_radii, check_radius
+from wdro_fw.plugins.registry import registry
+
+RADII = np.array([0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
+MOST_PRINTED = 10
+
+
+@dataclass(frozen=True, repr=False)
+class StressTest(Report):
+    """What `stress_test` found. `plots.StressDisplay` draws it.
+
+    Attributes
+    ----------
+    radii, losses : the worst mean loss at each radius.
+    mean_loss, worst_loss : at radius 0, and at `radius`.
+    columns : how the adversary at `radius` changes each column, the largest change first. Each has
+        `column` and `size`, and for a divergence the favoured `rows`, their `share` of the data
+        and their `worst_share`.
+    weights : for a divergence, the adversary's weight on each row at `radius`.
+    """
+
+    radii: Array
+    losses: Array
+    radius: float
+    mean_loss: float
+    worst_loss: float
+    columns: list[ColumnShift]
+    weights: Array | None = field(repr=False)
+    loss_name: str
+    ball_name: str
+
+    def to_frame(self) -> Any:
+        """`columns` as a pandas table."""
+        import pandas as pd
+
+        frame = pd.DataFrame(self.columns, columns=ColumnShift._fields).set_index("column")
+        return frame[["size"]] if self.weights is None else frame
+
+    def _page(self) -> Page:
+        above = [
+            f"Mean {self.loss_name}: {self.mean_loss:.4g} on these rows, and at worst "
+            f"{self.worst_loss:.4g} in the {self.ball_name} ball of radius {self.radius:g}."
+        ]
+        shown, pairs = self.columns[:MOST_PRINTED], zip(self.radii, self.losses, strict=True)
+        below = ["By radius: " + ", ".join(f"{loss:.4g} at {radius:g}" for radius, loss in pairs)]
+        if self.weights is None:
+            rows = [[str(shift.column), f"{shift.size:.3g}"] for shift in shown]
+            return Page(above, ["", "mean move, in standard deviations"], rows, below)
+        rows = [[str(s.column), s.rows, f"{s.share:.1%}", f"{s.worst_share:.1%}"] for s in shown]
+        return Page(above, ["", "favoured rows", "their share", "at worst"], rows, below)
+
+
+def stress_test(
+    model: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    ambiguity: str | AmbiguitySet = "kl",
+    radius: float = 0.1,
+    radii: ArrayLike | None = None,
+    loss: RowLoss = None,
+) -> StressTest:
+    """The exact worst mean loss of any fitted scikit-learn model, over distributions near X and y.
+
+    Give it rows that the fit did not see: on its training rows a flexible model has little loss
+    for an adversary to find.
+
+    Parameters
+    ----------
+    ambiguity : a divergence ball, such as "kl", "chi2" or "tv". For this package's linear models
+        it may be a Wasserstein ball: "wasserstein" is the model's own, if it has one.
+    radius : where the adversary is described.
+    radii : where the worst loss is found. By default they run from 0 to 1.
+    loss : for a regressor, a name or a `Loss`, by default "absolute". For a classifier, "log" (the
+        default if it has probabilities) or "error". Or a function of y and the predictions that
+        gives each row's loss. A linear model of this package has its own loss as the default.
+    """
+    check_is_fitted(model)
+    if is_dask(X):
+        raise ValueError("stress_test needs the rows in memory: compute() a sample of them.")
+    check_rows(X=X, y=y, sample_weight=sample_weight)
+    radius, ball = check_radius(radius), registry().find(AmbiguitySet, ambiguity)
+    grid = np.union1d(RADII, [radius]) if radii is None else check_radii(radii)
+    is_own = isinstance(model, LinearDRO) and loss is None
+    if isinstance(ball, DivergenceBall):
+        if is_own:
+            task, name = model._task(X, y, None, by_class=False), _loss_name(model)
+            losses = task.loss_unit * task.loss.value(task.arguments(*model.solution_.linear_model))
+        else:
+            losses, name = row_losses(model, X, y, loss)
+        weight = check_shares(sample_weight, losses.size)
+        worst = {r: ball.worst_weights(losses, weight, r) for r in {0.0, radius, *grid.tolist()}}
+        values, weights = {r: float(q @ losses) for r, q in worst.items()}, worst[radius]
+        columns = reweighted_columns(X, weight, worst[radius])
+    elif isinstance(ball, Wasserstein) and is_own:
+        if isinstance(ambiguity, str) and isinstance(model.ambiguity_, Wasserstein):
+            ball = model.ambiguity_
+        else:
+            names = model.encoding_.encoded_names if model.encoding_ else None
+            ball = on_basis(in_column_order(ball, names), model._layout)
+        name, weights = _loss_name(model), None
+        values, columns = _transported(model, ball, (X, y, sample_weight), radius, grid)
+    else:
+        raise ValueError(
+            'ambiguity must be a divergence ball, such as "kl". A Wasserstein ball has an exact '
+            "worst case only for this package's linear models, with their own loss."
+        )
+    curve, columns = np.array([values[r] for r in grid]), sorted(columns, key=lambda s: -s.size)
+    found = values[0.0], values[radius], columns, weights
+    return StressTest(grid, curve, radius, *found, name, type(ball).__name__)
+
+
+def _loss_name(model: LinearDRO) -> str:
+    return f"{type(model.loss_).__name__} loss"
+
+
+def _transported(
+    model: LinearDRO, ball: Wasserstein, rows: tuple[Any, Any, Any], radius: float, grid: Array
+) -> tuple[dict[float, float], list[ColumnShift]]:
+    task, fitted = model._task(*rows, by_class=False), model.solution_.linear_model
+
+    def value(at: float) -> float:
+        if isinstance(form := ball.form(task, at), PenalisedForm):
+            return form.objective(*fitted)
+        return ball.worst_case(task, at, *fitted).expected_loss
+
+    case, data, layout = ball.worst_case(task, radius, *fitted), task.data, model._layout
+    units = np.append(data.spread(True), data.target_spread(True))
+    origins = np.column_stack([as_dense(data.X[case.origin]), data.y[case.origin]])
+    moves = case.weights @ np.abs(case.points - origins) / np.where(units > 0, units, 1)
+    spans = pairwise([*layout.term_starts, moves.size])
+    columns = [
+        ColumnShift(name, float(np.linalg.norm(moves[start:end])))
+        for name, (start, end) in zip([*layout.term_names, "(y)"], spans, strict=True)
+    ]
+    return {r: value(r) for r in {0.0, radius, *grid.tolist()}}, columns

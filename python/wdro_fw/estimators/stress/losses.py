@@ -1,0 +1,54 @@
+"""The loss of each row, for any fitted scikit-learn model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_choice, check_floats, some_of
+from wdro_fw.data.labels import check_labels, listed
+from wdro_fw.data.vectors import check_responses
+from wdro_fw.plugins.registry import registry
+
+RowLoss = str | Loss | Callable[[Any, Any], Any] | None
+# As in scikit-learn's log_loss, a probability counts as at least this.
+LEAST_PROBABILITY = float(np.finfo(float).eps)
+
+
+def row_losses(model: Any, X: Any, y: Any, loss: RowLoss) -> tuple[Array, str]:
+    """The losses, and what to call their mean."""
+    if callable(loss) and not isinstance(loss, Loss):
+        predicted = model.predict(X)
+        losses = check_floats("What loss returned", loss(np.asarray(y), predicted))
+        if losses.size != len(predicted):
+            raise ValueError(f"loss must return one number for each of the {len(predicted)} rows.")
+        return losses, "loss"
+    if is_classifier(model):
+        default = "log" if hasattr(model, "predict_proba") else "error"
+        name = check_choice("For a classifier, loss", loss or default, ("log", "error"))
+        return _of_labels(model, X, y, name), "log-loss" if name == "log" else "error rate"
+    found = registry().find(Loss, loss or "absolute")
+    if target_of(found).has_labels:
+        raise ValueError(f"loss={loss!r} is for labels, but the model is not a classifier.")
+    predicted = check_floats("What the model predicted", model.predict(X))
+    residuals = check_responses(y, predicted.size) - predicted
+    return found.value(residuals), f"{type(found).__name__} loss"
+
+
+def _of_labels(model: Any, X: Any, y: Any, name: str) -> Array:
+    classes = np.asarray(model.classes_)
+    predicted = np.asarray(model.predict_proba(X) if name == "log" else model.predict(X))
+    labels = listed(check_labels(y, len(predicted), classes))
+    positions = {label: k for k, label in enumerate(listed(classes))}
+    if unknown := set(labels) - set(positions):
+        raise ValueError(
+            f"y has labels that the fit did not see: {some_of(sorted(unknown, key=str))}."
+        )
+    codes = np.array([positions[label] for label in labels])
+    if name == "error":
+        return np.asarray(predicted != classes[codes], float)
+    own = predicted[np.arange(codes.size), codes].astype(float)
+    return np.asarray(-np.log(own.clip(LEAST_PROBABILITY)))

@@ -1,0 +1,67 @@
+"""The forest plot of a linear model's intervals."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from wdro_fw.estimators.linear.inference.result import Coefficient, Inference
+from wdro_fw.plots.display import MAIN, PLAIN_TEXT, QUIET, Display, label_axes, pyplot
+
+MOST_LINES, LINE_INCHES = 60, 0.26
+
+
+@dataclass(eq=False)
+class ForestDisplay(Display):
+    """From `inference`: each coefficient's interval, or its odds ratio's. Call `plot` to draw it.
+
+    A number's effect is shown for a round step near its standard deviation, so that columns in
+    different units share an axis. Of over 60 coefficients, those of least p-value are shown.
+    """
+
+    result: Inference
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
+    ) -> Self:
+        """`options` are those of the estimator's `inference`."""
+        return cls(estimator.inference(X, y, **options)).plot(ax)
+
+    def _shown(self) -> list[Coefficient]:
+        result = self.result
+        rows = [row for row in result.coefficients if row.step and not np.isnan(row.estimate)]
+        if result.classes and result.is_multiclass:
+            rows = [row for row in rows if row.label != result.classes[0]]
+        return [rows[k] for k in np.sort(np.argsort([row.p_value for row in rows])[:MOST_LINES])]
+
+    def plot(self, ax: Any = None) -> Self:
+        if ax is None:
+            height = 1.2 + LINE_INCHES * len(self._shown())
+            ax = pyplot().subplots(figsize=(7, height), layout="constrained")[1]
+        return super().plot(ax)
+
+    def _draw(self, ax: Any) -> None:
+        rows, has_odds = self._shown(), self.result.has_odds
+        values = np.array(
+            [row.step * np.array([row.estimate, row.lower, row.upper]) for row in rows]
+        )
+        estimate, low, high = (np.exp(values.clip(-30, 30)) if has_odds else values).T
+        places, is_reference = np.arange(len(rows)), np.array([r.note == "reference" for r in rows])
+        ax.axvline(1 if has_odds else 0, color=QUIET, linewidth=0.8)
+        ax.hlines(places, low, high, color=MAIN)
+        ax.plot(estimate[~is_reference], places[~is_reference], "s", color=MAIN, markersize=4)
+        ax.plot(estimate[is_reference], places[is_reference], "o", color=QUIET, markersize=4)
+        ax.set_yticks(places, [self._name(row) for row in rows], **PLAIN_TEXT)
+        ax.set_ylim(len(rows) - 0.5, -0.5)
+        if has_odds:
+            ax.set_xscale("log")
+            ax.xaxis.set_major_formatter("{x:g}")
+        quantity = "Odds ratio" if has_odds else "Effect"
+        label_axes(ax, f"{quantity}, with its {100 * self.result.confidence:g}% interval", "")
+
+    def _name(self, row: Coefficient) -> str:
+        name = f"{row.label}: {row.name}" if self.result.is_multiclass else row.name
+        if row.note == "reference":
+            return f"{name} (reference)"
+        return name if row.step == 1 else f"{name} (per {row.step:g})"

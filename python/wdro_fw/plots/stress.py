@@ -1,0 +1,71 @@
+"""A stress test: the worst loss against the radius, and the rows that cause it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from wdro_fw.estimators.stress.curve import StressTest, stress_test
+from wdro_fw.plots.display import (
+    ACCENT,
+    MAIN,
+    PLAIN_TEXT,
+    QUIET,
+    Display,
+    add_legend,
+    label_axes,
+    pyplot,
+)
+
+MOST_COLUMNS = 8
+
+
+@dataclass(eq=False)
+class StressDisplay(Display):
+    """From `stress_test`. Call `plot` to draw it."""
+
+    result: StressTest
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
+    ) -> Self:
+        """`options` are those of `stress_test`."""
+        return cls(stress_test(estimator, X, y, **options)).plot(ax)
+
+    def plot(self, ax: Any = None) -> Self:
+        """`ax` holds two axes, which become `axes_`. One gets only the curve."""
+        if ax is None:
+            panels = 1 + bool(self.result.columns)
+            ax = pyplot().subplots(1, panels, figsize=(5.5 * panels, 4), layout="constrained")[1]
+        self.axes_ = list(np.ravel(ax))
+        if len(self.axes_) > 1:
+            self._columns(self.axes_[1])
+        return super().plot(self.axes_[0])
+
+    def _draw(self, ax: Any) -> None:
+        result, order = self.result, np.argsort(self.result.radii)
+        curve = ax.plot(result.radii[order], result.losses[order], "o-", color=MAIN, markersize=3)
+        described = ax.plot(result.radius, result.worst_loss, "o", color=ACCENT)
+        entries = [
+            (curve[0], "at worst"),
+            (described[0], f"radius {result.radius:g}"),
+            (ax.axhline(result.mean_loss, color=QUIET, linestyle=":"), "on these rows"),
+        ]
+        label_axes(ax, f"Radius of the {result.ball_name} ball", f"Mean {result.loss_name}")
+        add_legend(ax, entries)
+
+    def _columns(self, ax: Any) -> None:
+        shifts = self.result.columns[:MOST_COLUMNS]
+        places = np.arange(len(shifts))
+        if self.result.weights is None:
+            ax.barh(places, [shift.size for shift in shifts], color=ACCENT)
+            names, quantity = [str(s.column) for s in shifts], "Mean move, in standard deviations"
+        else:
+            before = ax.barh(places - 0.2, [100 * s.share for s in shifts], 0.4, color=QUIET)
+            after = ax.barh(places + 0.2, [100 * s.worst_share for s in shifts], 0.4, color=ACCENT)
+            add_legend(ax, [(before, "in the data"), (after, f"at radius {self.result.radius:g}")])
+            names, quantity = [f"{s.column}: {s.rows}" for s in shifts], "Share of the rows (%)"
+        ax.set_yticks(places, names, **PLAIN_TEXT)
+        ax.invert_yaxis()
+        label_axes(ax, quantity, "")
