@@ -85,7 +85,7 @@ $(VENV)/prices: | $(BIN)/python
 	$(PIP) install --no-deps skfolio
 	touch $@
 
-$(VENV)/peers: $(VENV)/package $(VENV)/prices
+$(VENV)/peers: $(VENV)/package $(VENV)/plugins $(VENV)/prices
 	$(PIP) install $(TORCH) "$(WHEEL)[bench,dask]"
 	$(PIP) install --no-deps skwdro
 	touch $@

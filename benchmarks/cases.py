@@ -4,12 +4,14 @@ import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
+from timeit import timeit
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
 
 import peers
 import wdro_fw as wdro
@@ -18,6 +20,8 @@ from backtest import backtest
 from flights import load_flights
 from measure import Fit, compare_times, extra_bytes, print_row, seconds
 from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
+from wdro_fw.checks import base as checked
+from wdro_fw.checks.first_use import admit_loss, admit_norm
 
 
 def regressor(loss: Any = "absolute", norm: Any = "l2", radius: float = 1e-3) -> Any:
@@ -273,6 +277,54 @@ def divergences() -> None:
             Fit(f"dose, {name}, radius {radius:g}", model, X, y).compare("dose", base, 30)
 
 
+def own_divergence() -> None:
+    X, y, *_ = workloads.dose()
+    for radius in (1e-3, 0.1):
+        kl, own = (
+            Fit(f"dose, Cressie-Read plugin, radius {radius:g}", model, X, y)
+            for ball in ("kl", "cressie_read")
+            for model in [wdro.DRORegressor(ambiguity=ball, radius=radius, standardize=False)]
+        )
+        own.compare("kl", kl.seconds, 3)
+
+
+def poisson() -> None:
+    from glum import GeneralizedLinearRegressor
+
+    X, _, _, coef, _ = workloads.labels(200_000)
+    y = np.random.default_rng(0).poisson(np.exp(X @ coef / 6))
+    fit = Fit("Poisson, 200,000 x 100, all defaults", wdro.DRORegressor("poisson"), X, y)
+    for peer, model in {
+        "glum": GeneralizedLinearRegressor(family="poisson", alpha=1e-3, l1_ratio=0),
+        "PoissonRegressor, lbfgs": PoissonRegressor(alpha=1e-3),
+        "PoissonRegressor, newton-cholesky": PoissonRegressor(alpha=1e-3, solver="newton-cholesky"),
+    }.items():
+        fit.compare(peer, seconds(partial(model.fit, X, y)), 1)
+
+
+def embedding() -> None:
+    """The checks of a first fit, and the prediction of one row."""
+    X, y, *_ = workloads.dose(2000)
+
+    def checks() -> None:
+        checked._remembered.clear()
+        admit_loss(ProxAbsolute())
+        admit_norm(PythonL2(), 100)
+
+    compare_times("Checks of a plugin loss and norm", seconds(checks), "30 ms", 0.03, 1)
+    table = pd.DataFrame(X).add_prefix("x")
+    for name, rows, row, other in [
+        ("an array", X, X[:1], X[:1]),
+        ("a table", table, table[:1], table[:1]),
+        ("a dict", table, table.iloc[0].to_dict(), table[:1]),
+    ]:
+        ours, theirs = (
+            seconds(partial(timeit, partial(model.fit(rows, y).predict, given), number=1000))
+            for model, given in [(wdro.DRORegressor(), row), (LinearRegression(), other)]
+        )
+        compare_times(f"1,000 predictions of one row, {name}", ours, "LinearRegression", theirs, 1)
+
+
 def decisions() -> None:
     model = wdro.Portfolio(1e-3, tail=0.05, risk_aversion=1)
 
@@ -352,6 +404,9 @@ CASES = [
     knn,
     prescription,
     divergences,
+    own_divergence,
+    poisson,
+    embedding,
     decisions,
     chance,
     items,

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.special import expit
 
 import wdro_fw as wdro
 
@@ -51,7 +50,7 @@ def draw(scenario: str, has_labels: bool, n: int, seed: int, n_clusters: int = 5
     y = X @ COEF + noise
     if scenario == "tied response":
         y = np.round(y)
-    return Sample(X, rng.random(n) < expit(y - 1) if has_labels else y, cluster)
+    return Sample(X, rng.logistic(size=n) < y - 1 if has_labels else y, cluster)
 
 
 def model_of(loss: Any, radius: float | str = "auto") -> Any:

@@ -45,6 +45,7 @@ py::tuple solve_decision(Vector cost, double offset, const AffineFields& constra
   program.pieces = total / per_piece;
   program.samples = std::move(samples);
   program.weight = std::move(weight);
+  require(!ball.table, "a decision takes no tabulated divergence");
   program.ball = ball;
 
   decisions::Iterate found;

@@ -65,6 +65,21 @@ class DerivativeLoss final : public CallbackLoss<SmoothLoss> {
   }
 };
 
+class LinkedCallback final : public LinkedLoss {
+ public:
+  explicit LinkedCallback(py::object adapter) : adapter_(std::move(adapter)) {}
+  bool is_native() const override { return false; }
+
+ private:
+  void derivatives(ConstSpan response, ConstSpan score, double* slope, double* curvature,
+                   double* value) const override {
+    adapter_.call("derivatives", score.size(), {slope, curvature, value}, Vector(response),
+                  Vector(score), slope != nullptr, curvature != nullptr, value != nullptr);
+  }
+
+  Adapter adapter_;
+};
+
 }  // namespace
 
 void bind_losses(py::module_& module) {
@@ -72,6 +87,11 @@ void bind_losses(py::module_& module) {
   py::class_<Loss, SharedLoss>(module, "Loss", py::module_local());
   module.def("piecewise_loss", piecewise_loss, py::arg("knots"), py::arg("pieces"));
   module.def("logistic_loss", logistic_loss);
+  module.def("tweedie_loss", tweedie_loss, py::arg("power"));
+  module.def(
+      "linked_loss",
+      [](py::object adapter) -> SharedLoss { return std::make_shared<LinkedCallback>(adapter); },
+      py::arg("adapter"));
   module.def(
       "prox_loss",
       [](py::object adapter) -> SharedLoss { return std::make_shared<ProxLoss>(adapter); },

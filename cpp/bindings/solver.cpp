@@ -14,7 +14,7 @@ bool all_below(const Indices& indices, Index end) {
 Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lipschitz,
                      double loss_floor, std::shared_ptr<Norm> norm, Indices penalised,
                      Vector multiplier, double fixed, double weight, double flip_price, bool strict,
-                     Ball ball) {
+                     double typical_slope, bool has_new_loss, Ball ball) {
   require(length(penalised) == multiplier.size(), "one multiplier per penalised feature needed");
   const bool has_own_loss = objective == Objective::kRootMean || objective == Objective::kSoftmax;
   require(norm && has_own_loss == !loss, "the loss or the norm does not suit the objective");
@@ -25,11 +25,15 @@ Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lip
           {std::move(norm), std::move(penalised), std::move(multiplier), fixed, strict},
           weight,
           flip_price,
-          ball};
+          ball,
+          1,
+          typical_slope,
+          has_new_loss};
 }
 
 Data make_data(std::shared_ptr<Rows> rows, Vector mean, Vector variance, Indices features,
-               bool intercept, Target kind, Vector target, double target_scale, Vector weight) {
+               bool intercept, Target kind, Vector target, double target_scale, Vector weight,
+               double constant_score, double typical_change) {
   require(rows && target.size() == rows->rows() && weight.size() == rows->rows() &&
               mean.size() == rows->cols() && variance.size() == rows->cols() &&
               all_below(features, rows->cols()),
@@ -41,7 +45,9 @@ Data make_data(std::shared_ptr<Rows> rows, Vector mean, Vector variance, Indices
           kind,
           std::move(target),
           target_scale,
-          std::move(weight)};
+          std::move(weight),
+          constant_score,
+          typical_change};
 }
 
 Polyhedron make_polyhedron(Indices starts, Indices columns, Vector values, Vector constant,
@@ -130,6 +136,18 @@ Vector worst_of(Ball ball, const Vector& loss, const Vector& weight) {
   return worst_weights(ball, loss, weight, workers);
 }
 
+std::shared_ptr<DivergenceTable> make_table(const Vector& score, const Vector& density,
+                                            const Vector& phi, const Vector& conjugate) {
+  const Index cells = score.size() - 1;
+  require(cells > 0 && density.size() == cells + 1 && phi.size() == cells + 1 &&
+              conjugate.size() == cells + 1 && (score + density + phi + conjugate).allFinite(),
+          "four finite numbers per node needed");
+  require((score.tail(cells).array() > score.head(cells).array()).all() &&
+              (density.tail(cells).array() > density.head(cells).array()).all(),
+          "the nodes must rise");
+  return std::make_shared<DivergenceTable>(score, density, phi, conjugate);
+}
+
 Vector pulled_inside(Ball ball, Vector q, const Vector& weight) {
   require(q.size() == weight.size(), "one share per weight needed");
   pull_into_ball(ball, weight, q);
@@ -149,7 +167,8 @@ void bind_solver(py::module_& module) {
   py::enum_<Target>(module, "Target", py::module_local())
       .value("residual", Target::kResponse)
       .value("margin", Target::kSign)
-      .value("multiclass", Target::kClass);
+      .value("multiclass", Target::kClass)
+      .value("linked", Target::kLinked);
   py::enum_<Divergence>(module, "Divergence", py::module_local())
       .value("kullback_leibler", Divergence::kKullbackLeibler)
       .value("chi_square", Divergence::kChiSquare)
@@ -158,10 +177,19 @@ void bind_solver(py::module_& module) {
       .def(py::init<Divergence, double>(), "divergence"_a, "radius"_a)
       .def("worst_weights", worst_of, "loss"_a, "weight"_a)
       .def("pulled_inside", pulled_inside, "q"_a, "weight"_a);
+  using SharedTable = std::shared_ptr<DivergenceTable>;
+  py::class_<DivergenceTable, SharedTable>(module, "DivergenceTable", py::module_local())
+      .def(py::init(&make_table), "score"_a, "density"_a, "phi"_a, "conjugate"_a)
+      .def(
+          "ball",
+          [](SharedTable table, double radius) {
+            return Ball{Divergence::kTabulated, radius, table};
+          },
+          "radius"_a);
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init(&make_program), "objective"_a, "loss"_a, "lipschitz"_a, "loss_floor"_a,
            "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a,
-           "strict"_a, "ball"_a = Ball());
+           "strict"_a, "typical_slope"_a, "has_new_loss"_a, "ball"_a = Ball());
   py::class_<Polyhedron>(module, "Polyhedron", py::module_local())
       .def(py::init(&make_polyhedron), "starts"_a, "columns"_a, "values"_a, "constant"_a,
            "equations"_a);
@@ -171,12 +199,14 @@ void bind_solver(py::module_& module) {
                              [](const Result& result) { return result.model.intercept; })
       .def_readonly("objective", &Result::objective)
       .def_readonly("lower_bound", &Result::lower_bound)
+      .def_readonly("highest_bound", &Result::highest_bound)
       .def_readonly("close_fit", &Result::close_fit)
       .def_readonly("steps", &Result::steps)
       .def_readonly("has_minimiser", &Result::has_minimiser);
   py::class_<Data>(module, "Data", py::module_local())
       .def(py::init(&make_data), "rows"_a, "mean"_a, "variance"_a, "features"_a, "intercept"_a,
-           "kind"_a, "target"_a, "target_scale"_a, "weight"_a);
+           "kind"_a, "target"_a, "target_scale"_a, "weight"_a, "constant_score"_a,
+           "typical_change"_a);
   // A request travels as plain fields, since a worker may run another instruction set's module.
   py::class_<Request>(module, "Request", py::module_local())
       .def_property_readonly("is_band",

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import wdro_fw as wdro
+from wdro_fw.testing import check_ambiguity
 from wdro_subpopulations import Subpopulations
 
 rng = np.random.default_rng(0)
@@ -48,3 +49,14 @@ def test_by_name_it_protects_the_rare_class():
 def test_sites_must_match_the_rows():
     with pytest.raises(ValueError, match="one label for each of the 150 rows"):
         wdro.DRORegressor(ambiguity=Subpopulations(SITES[:9])).fit(X, Y)
+
+
+def test_maths():
+    check_ambiguity(Subpopulations(SITES), data=(X, Y))
+
+
+@pytest.mark.parametrize("radius", ["cv", [0.01, 3]])
+def test_the_radius_can_be_chosen(radius):
+    model = wdro.DRORegressor(ambiguity=Subpopulations(SITES), radius=radius, cv=2, tol=1e-3)
+    assert model.fit(X, Y).radius_ < 1
+    assert model.radius_search_.losses.mean(axis=0)[0] > 1.5 * model.radius_search_.losses.min()

@@ -27,7 +27,7 @@ class WorstSiteRisk(wdro.ConicProgram):
 
     def site_objectives(self, coef: np.ndarray, intercept: Any) -> np.ndarray:
         task, pooled = self.task, self.pooled
-        risks = self.shares @ task.loss.value(task.arguments(coef, intercept))
+        risks = self.shares @ task.losses(task.arguments(coef, intercept))
         return task.loss_unit * (risks + pooled.weight * pooled.penalty(coef))
 
 
@@ -46,6 +46,9 @@ class Subpopulations(wdro.AmbiguitySet):
 
     def auto_radius(self, task: wdro.Task) -> float:
         return self.within.auto_radius(task)
+
+    def path_ends(self, task: wdro.Task, solve: Any) -> tuple[float, float]:
+        return self.within.path_ends(task, solve)
 
     def form(self, task: wdro.Task, radius: float) -> WorstSiteRisk:
         pooled, data = self.within.form(task, radius), task.data

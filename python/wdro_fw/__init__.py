@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from wdro_fw import guarantees, kernels, plots
-from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
+from wdro_fw.ambiguity.divergence import KL, ChiSquare, Divergence, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
@@ -20,7 +20,7 @@ from wdro_fw.contracts.forms import (
     Statement,
 )
 from wdro_fw.contracts.hooks import hookimpl
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.solver import ConstraintReport, Settings, Solution, Solver
 from wdro_fw.contracts.supports import Box, Polyhedron
@@ -55,6 +55,7 @@ from wdro_fw.exceptions import (
     UnboundedError,
 )
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
+from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.of_samples import ConvexLoss, MaxAffine, MinAffine
 from wdro_fw.losses.piecewise import PiecewiseLoss
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
@@ -103,6 +104,7 @@ __all__ = [
     "DRORegressor",
     "Dataset",
     "DecisionTask",
+    "Divergence",
     "EpsilonInsensitive",
     "Estimate",
     "Evaluation",
@@ -116,6 +118,7 @@ __all__ = [
     "Inference",
     "LabelFlipRisk",
     "LevelWarning",
+    "LinkedLoss",
     "Logistic",
     "Loss",
     "Lp",
@@ -161,6 +164,7 @@ __all__ = [
     "Summary",
     "Task",
     "TotalVariation",
+    "Tweedie",
     "UnboundedError",
     "Uncertain",
     "Wasserstein",

@@ -14,7 +14,11 @@ class SolverError(RuntimeError):
 
 
 class PluginError(RuntimeError):
-    """Two packages registered the same name."""
+    """A part breaks its contract, or two packages registered the same name."""
+
+
+class ContractError(PluginError, AssertionError, ValueError):
+    """The maths of a part is wrong. It fails a check as an assertion, and a fit as bad input."""
 
 
 class PluginWarning(UserWarning):

@@ -35,12 +35,13 @@ Indices kept_rows(const RowLabels& labels) {
 }
 
 Sample::Sample(std::shared_ptr<const Rows> rows, Columns columns, Vector offset, Vector sign,
-               Vector weight, Workers& workers)
+               Vector weight, Workers& workers, Vector responses)
     : rows_(std::move(rows)),
       columns_(std::move(columns)),
       offset_(std::move(offset)),
       sign_(std::move(sign)),
       weight_(std::move(weight)),
+      responses_(std::move(responses)),
       workers_(&workers) {}
 
 Vector Sample::to_columns(ConstSpan by_feature, const Vector& factor) const {
@@ -144,7 +145,8 @@ Sample Sample::subsample(const Indices& chosen, Vector weight) const {
           offset_(chosen),
           has_signs() ? Vector(sign_(chosen)) : Vector(),
           std::move(weight),
-          *workers_};
+          *workers_,
+          responses(0) ? Vector(responses_(chosen)) : Vector()};
 }
 
 Sample Sample::with_only(const Indices& features) const {
@@ -164,7 +166,8 @@ Sample Sample::with_only(const Indices& features) const {
           offset_,
           sign_,
           weight_,
-          *workers_};
+          *workers_,
+          responses_};
 }
 
 Sample Sample::aggregate(const RowLabels& labels, ClusterSums& known) const {

@@ -1,5 +1,8 @@
 #include "wdro/losses/loss.hpp"
 
+#include <algorithm>
+#include <stdexcept>
+
 namespace wdro {
 
 void KinkedLoss::smooth(ConstSpan argument, ConstSpan anchor, double sharpness,
@@ -34,6 +37,19 @@ void SmoothLoss::smooth(ConstSpan argument, ConstSpan /*anchor*/, double sharpne
         Output(values, n) + Output(out.slope, n).cwiseProduct(argument - point);
   }
   if (out.value) Output(out.value, n) *= width;
+}
+
+void LinkedLoss::value_for(const double* responses, ConstSpan argument, Span out) const {
+  smooth(argument, argument, 1, {nullptr, nullptr, out.data(), nullptr, nullptr, responses});
+}
+
+void LinkedLoss::smooth(ConstSpan argument, ConstSpan /*anchor*/, double /*sharpness*/,
+                        const Smoothed& out) const {
+  if (!out.responses) throw std::invalid_argument("the loss needs the rows' responses");
+  const Index n = argument.size();
+  derivatives(Eigen::Map<const Vector>(out.responses, n), argument, out.slope, out.curvature,
+              out.value ? out.value : out.tangent);
+  if (out.value && out.tangent) std::copy_n(out.value, n, out.tangent);
 }
 
 }  // namespace wdro

@@ -41,6 +41,9 @@ Weighted thinned(const Data& data, F f) {
 Frame frame_of(const Data& data) {
   Frame frame;
   if (data.kind == Target::kClass) frame.classes = static_cast<Index>(data.target.maxCoeff()) + 1;
+  if (data.kind == Target::kLinked) {
+    return {1, data.intercept ? data.constant_score : 0, data.typical_change};
+  }
   if (data.kind != Target::kResponse) return frame;
   if (data.intercept) frame.target_center = median(thinned(data, [](double y) { return y; }), 0);
   const auto distance = [&](double y) {
@@ -69,14 +72,17 @@ Coordinates::Coordinates(const Data& data, Frame frame, bool is_constrained)
 }
 
 Sample Coordinates::sample(Data data, Workers& workers) const {
-  Vector offset = std::move(data.target), sign;
+  Vector offset = std::move(data.target), sign, responses;
   if (data.kind == Target::kResponse)
     offset = (offset.array() - frame_.target_center) / data.target_scale;
   if (data.kind == Target::kSign) sign = std::exchange(offset, Vector::Zero(offset.size()));
+  if (data.kind == Target::kLinked) {
+    responses = std::exchange(offset, Vector::Constant(offset.size(), frame_.target_center));
+  }
   Columns columns = columns_;
   columns.scale(constant_).setZero();
-  return {data.rows->centered(center_), columns, std::move(offset), std::move(sign),
-          std::move(data.weight),       workers};
+  return {data.rows->centered(center_), columns, std::move(offset),   std::move(sign),
+          std::move(data.weight),       workers, std::move(responses)};
 }
 
 Penalised Coordinates::to_unknowns(Penalised penalised) const {

@@ -132,6 +132,7 @@ double Lagrangian::lower_bound(const Vector& risk_gradient) const {
 Lagrangian::Verdict Lagrangian::certify(double tolerance, Bounds& bounds) const {
   const double lower = lower_bound(risk_gradient_);
   bounds.lower = std::max(bounds.lower, lower);
+  bounds.highest = std::max(bounds.highest, lower);
   // The exact objective costs a pass, so it is computed only if the estimate is close enough.
   const bool is_exact_fit =
       objective_ - scales_.floor <= allowed_gap(tolerance, objective_, scales_);

@@ -21,9 +21,12 @@ Scales Program::scales(double typical_argument) const {
   if (objective == Objective::kWorstShift) typical_argument += weight * penalised.fixed;
   Scales scales{typical_argument, 1, loss_floor};
   if (!loss) return scales;
-  Vector values(3);
-  loss->value(Eigen::Vector3d(-typical_argument, 0, typical_argument), values);
-  const double secant = (std::max(values[0], values[2]) - values[1]) / typical_argument;
+  Vector values = Vector::Zero(3);
+  double secant = typical_slope;
+  if (secant == 0) {
+    loss->value(Eigen::Vector3d(-typical_argument, 0, typical_argument), values);
+    secant = (std::max(values[0], values[2]) - values[1]) / typical_argument;
+  }
   scales.slope = secant > 0 ? secant : std::isfinite(lipschitz) ? lipschitz : 1;
   if (std::isnan(loss_floor))
     scales.floor = values.minCoeff() - kTuning.certificate.guessed_floor_depth * scales.loss();
@@ -31,10 +34,11 @@ Scales Program::scales(double typical_argument) const {
 }
 
 double Program::middle_slope(const Scales& scales) const {
+  if (typical_slope > 0 || !std::isfinite(lipschitz)) return 0;
   Vector values(2);
   const double reach = 1e3 * scales.argument;
   loss->value(Eigen::Vector2d(-reach, reach), values);
-  return std::isfinite(lipschitz) ? (values[1] - values[0]) / (2e3 * scales.argument) : 0;
+  return (values[1] - values[0]) / (2e3 * scales.argument);
 }
 
 std::unique_ptr<Risk> Program::risk(const Sample& sample, const Scales& scales) const {

@@ -45,6 +45,7 @@ Result Solver::solve(Program program, const Settings& settings) {
     x.head(origin_->size()) = *origin_;
     offer(x, bounds);
   }
+  result.highest_bound = std::max(bounds.lower, bounds.highest);
   previous_ = {bounds.x, start.sharpness};
   clear_dust(scales, settings.tolerance, bounds);
   result.model = coordinates_.to_model(bounds.x);

@@ -20,7 +20,7 @@ MeanRisk::MeanRisk(const Sample& sample, const Loss& loss, double anchor)
 double MeanRisk::mean_loss(ConstSpan argument) const {
   return sum_blocks(loss_.is_native(), [&](Index first, Index n) {
     Vector values(n);
-    loss_.value(argument.segment(first, n), values);
+    loss_.value_for(responses(first), argument.segment(first, n), values);
     return values.dot(sample_.weight().segment(first, n));
   });
 }
@@ -33,8 +33,8 @@ Minorant MeanRisk::minorant() const {
     const auto weight = sample_.weight().segment(first, n);
     Vector slope(n), tangent(n), value(n);
     loss_.smooth(argument, anchor_.segment(first, n), sharpness_,
-                 {slope.data(), nullptr, nullptr, tangent.data()});
-    loss_.value(argument, value);
+                 {slope.data(), nullptr, nullptr, tangent.data(), nullptr, responses(first)});
+    loss_.value_for(responses(first), argument, value);
     return Eigen::Array3d(weight.dot(tangent), weight.dot(value - tangent),
                           weight.dot(slope.cwiseAbs2()));
   });
@@ -52,7 +52,8 @@ double MeanRisk::slope(double step) {
     const auto change = change_.col(0).segment(first, n);
     const Vector trial = argument_.col(0).segment(first, n) + step * change;
     Vector slope(n);
-    loss_.smooth(trial, anchor_.segment(first, n), sharpness_, {slope.data()});
+    loss_.smooth(trial, anchor_.segment(first, n), sharpness_,
+                 {slope.data(), nullptr, nullptr, nullptr, nullptr, responses(first)});
     return slope.cwiseProduct(change).dot(sample_.weight().segment(first, n));
   });
 }
@@ -74,7 +75,7 @@ Vector MeanRisk::gradient() {
     const double* predicted = predicted_.size() > 0 ? &predicted_[first] : nullptr;
     auto slope = multiplier_.segment(first, n), curvature = weighted_curvature_.segment(first, n);
     loss_.smooth(argument_.col(0).segment(first, n), anchor, sharpness_,
-                 {slope.data(), curvature.data(), nullptr, nullptr, predicted});
+                 {slope.data(), curvature.data(), nullptr, nullptr, predicted, responses(first)});
     curvature = curvature.cwiseProduct(weight) * (1 / curvature_unit());
     Index curved = 0;
     for (Index i = 0; i < n; ++i) curved += curvature[i] != 0;

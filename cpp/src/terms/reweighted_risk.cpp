@@ -26,7 +26,7 @@ class ReweightedRisk final : public Risk {
     const Eigen::Array2d sums = sum_blocks(loss_.is_native(), [&](Index first, Index n) {
       Vector slope(n), tangent(n);
       loss_.smooth(argument_.col(0).segment(first, n), anchor_.segment(first, n), sharpness_,
-                   {slope.data(), nullptr, nullptr, tangent.data()});
+                   {slope.data(), nullptr, nullptr, tangent.data(), nullptr, responses(first)});
       const auto mass = mass_.segment(first, n);
       return Eigen::Array2d(mass.dot(tangent), mass.dot(slope.cwiseAbs2()));
     });
@@ -44,7 +44,7 @@ class ReweightedRisk final : public Risk {
     respond(0, true);
     mass_ = tilts_[0]->mass;
     if (tilts_.size() > 1) mass_ += tilts_[1]->mass;
-    pull_into_ball(ball_, sample_.weight(), mass_);
+    if (!tilts_[0]->is_inside) pull_into_ball(ball_, sample_.weight(), mass_);
     curvature_.array() *= mass_.array();
     for (const auto& tilt : tilts_) curvature_ += tilt->curvature.cwiseProduct(slope_.cwiseAbs2());
     flat_.reset();
@@ -84,11 +84,11 @@ class ReweightedRisk final : public Risk {
   double exact(ConstSpan argument) const {
     Vector values(argument.size());
     sum_blocks(loss_.is_native(), [&](Index first, Index n) {
-      loss_.value(argument.segment(first, n), values.segment(first, n));
+      loss_.value_for(responses(first), argument.segment(first, n), values.segment(first, n));
       return 0;
     });
     if (!values.allFinite()) return kInfinity;
-    return worst_weights(ball_, values, sample_.weight(), sample_.workers()).dot(values);
+    return worst_mean(ball_, values, sample_.weight(), sample_.workers());
   }
 
   void respond(double step, bool with_curvature) {
@@ -96,7 +96,8 @@ class ReweightedRisk final : public Risk {
       Vector trial = argument_.col(0).segment(first, n);
       if (step != 0) trial += step * change_.col(0).segment(first, n);
       loss_.smooth(trial, anchor_.segment(first, n), sharpness_,
-                   {&slope_[first], with_curvature ? &curvature_[first] : nullptr, &value_[first]});
+                   {&slope_[first], with_curvature ? &curvature_[first] : nullptr, &value_[first],
+                    nullptr, nullptr, responses(first)});
       return 0;
     });
     for (const auto& tilt : tilts_) tilt->respond(value_, tilt_sharpness(), with_curvature);

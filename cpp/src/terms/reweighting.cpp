@@ -1,6 +1,7 @@
 #include "wdro/terms/reweighting.hpp"
 
 #include "wdro/root.hpp"
+#include "wdro/terms/table_tilt.hpp"
 
 namespace wdro {
 
@@ -14,6 +15,7 @@ double Tilt::set_score(const Vector& loss, double sharpness, bool from_top) {
     bottom = (weight_.array() > 0).select(score_, bottom).minCoeff();
     score_ = (weight_.array() > 0).select(score_, bottom);
   }
+  top_ = top;
   if (from_top) score_.array() -= top;
   return std::max(top - bottom, 1e-100);
 }
@@ -185,9 +187,14 @@ class PeakTilt final : private OwnWeight, public LevelTilt {
         LevelTilt(own_weight, radius, kInfinity, workers) {}
 };
 
-double divergence_of(Divergence divergence, const Vector& weight, const Vector& q) {
+double divergence_of(const Ball& ball, const Vector& weight, const Vector& q) {
   const auto floored = weight.array().max(1e-300);
-  switch (divergence) {
+  const auto term = [&](double share, double w) {
+    return w > 0 ? w * ball.table->phi_above(share / w) : 0;
+  };
+  switch (ball.divergence) {
+    case Divergence::kTabulated:
+      return q.binaryExpr(weight, term).sum();
     case Divergence::kKullbackLeibler:
       return (q.array() * (q.array() / floored).max(1e-300).log()).sum();
     case Divergence::kChiSquare:
@@ -226,6 +233,8 @@ std::vector<std::unique_ptr<Tilt>> make_tilts(Ball ball, const Vector& weight, I
     tilts.push_back(std::make_unique<ExponentialTilt>(ball.radius, weight, workers));
   } else if (ball.divergence == Divergence::kChiSquare) {
     tilts.push_back(std::make_unique<LinearTilt>(ball.radius, weight, workers));
+  } else if (ball.divergence == Divergence::kTabulated) {
+    tilts.push_back(std::make_unique<TableTilt>(*ball.table, ball.radius, weight, workers));
   } else {
     tilts.push_back(
         std::make_unique<PeakTilt>(weight, std::min(ball.radius, 1.0), unknowns, workers));
@@ -238,7 +247,9 @@ std::vector<std::unique_ptr<Tilt>> make_tilts(Ball ball, const Vector& weight, I
 
 void pull_into_ball(Ball ball, const Vector& weight, Vector& q) {
   q *= 1 / q.sum();
-  const double used = divergence_of(ball.divergence, weight, q);
+  // A table may start just above the density zero, where phi is infinite.
+  if (ball.table) q += 2 * ball.table->at(-kInfinity).density * (weight - q);
+  const double used = divergence_of(ball, weight, q);
   if (used <= ball.radius * (1 + 1e-12) + 8 * kEpsilon) return;
   q = std::isfinite(used) ? Vector(weight + ball.radius / used * (q - weight)) : weight;
 }
@@ -248,14 +259,21 @@ Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Worker
   const double top = (weight.array() > 0).select(loss, -kInfinity).maxCoeff();
   Vector peak = (loss.array() == top).select(weight, 0);
   peak /= peak.sum();
-  if (divergence_of(ball.divergence, weight, peak) <= ball.radius) return peak;
+  if (divergence_of(ball, weight, peak) <= ball.radius) return peak;
   if (ball.divergence == Divergence::kTotalVariation) {
     return without_smallest(loss, weight, ball.radius) + ball.radius * peak;
   }
   const auto tilts = make_tilts(ball, weight, 1, workers);
   tilts[0]->respond(loss, kInfinity, false);
-  pull_into_ball(ball, weight, tilts[0]->mass);
+  if (!tilts[0]->is_inside) pull_into_ball(ball, weight, tilts[0]->mass);
   return std::move(tilts[0]->mass);
+}
+
+double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers) {
+  if (!ball.table || ball.radius == 0) return worst_weights(ball, loss, weight, workers).dot(loss);
+  TableTilt tilt(*ball.table, ball.radius, weight, workers);
+  tilt.respond(loss, kInfinity, false);
+  return (weight.array() > 0).select(loss, -kInfinity).maxCoeff() + tilt.bound_below_top();
 }
 
 }  // namespace wdro

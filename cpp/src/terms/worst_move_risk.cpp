@@ -56,7 +56,7 @@ class WorstMoveRisk final : public Risk {
   double value_at(const Vector& x) const override {
     const Matrix argument = arguments(x, true);
     return sum_blocks(loss_.is_native(), [&](Index first, Index n) {
-      return weigh(first, worst(argument.col(0).segment(first, n), x[sample_.width()]));
+      return weigh(first, worst(first, argument.col(0).segment(first, n), x[sample_.width()]));
     });
   }
 
@@ -66,7 +66,8 @@ class WorstMoveRisk final : public Risk {
       const Block b = smooth(first, argument, bound_, Want::kTangent);
       const Array tangent =
           b.mix(b.extra[0] - moves_[0].price * bound_, b.extra[1] - moves_[1].price * bound_);
-      return Eigen::Array3d(weigh(first, tangent), weigh(first, worst(argument, bound_) - tangent),
+      return Eigen::Array3d(weigh(first, tangent),
+                            weigh(first, worst(first, argument, bound_) - tangent),
                             weigh(first, b.mix(b.slope[0].square(), b.slope[1].square())));
     });
     return {sums[0], sums[1], std::sqrt(sums[2])};
@@ -188,7 +189,7 @@ class WorstMoveRisk final : public Risk {
       loss_.smooth(moved, anchor_.col(k).segment(first, n), sharpness_,
                    {b.slope[k].data(), want == Want::kCurvature ? b.extra[k].data() : nullptr,
                     value[k].data(), want == Want::kTangent ? b.extra[k].data() : nullptr,
-                    predicted_.size() > 0 ? &predicted_(first, k) : nullptr});
+                    predicted_.size() > 0 ? &predicted_(first, k) : nullptr, responses(first)});
     }
     const auto advantage = value[1] - value[0] - (moves_[1].price - moves_[0].price) * bound;
     b.unclamped = anchor_.col(2).segment(first, n).array() + share_sharpness() * advantage;
@@ -196,12 +197,12 @@ class WorstMoveRisk final : public Risk {
     return b;
   }
 
-  Array worst(ConstSpan argument, double bound) const {
+  Array worst(Index first, ConstSpan argument, double bound) const {
     Vector value[2];
     for (int k = 0; k < 2; ++k) {
       value[k].resize(argument.size());
       const Vector moved = moves_[k].sign * argument.array() + moves_[k].shift * bound;
-      loss_.value(moved, value[k]);
+      loss_.value_for(responses(first), moved, value[k]);
       value[k].array() -= moves_[k].price * bound;
     }
     return value[0].cwiseMax(value[1]);

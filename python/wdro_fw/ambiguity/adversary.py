@@ -67,7 +67,7 @@ def worst_case(
             size = math.sqrt(data.mean_of(a**2))
             atoms.distance[:] = radius * a / size if size > 0 else radius
         elif isinstance(form, ShiftedRisk):
-            up, down = loss.value(a + radius * rate), loss.value(a - radius * rate)
+            up, down = task.losses(a + radius * rate), task.losses(a - radius * rate)
             atoms.distance[:] = np.where(up >= down, radius, -radius)
         else:
             attained = _spend_on_steepest_rows(atoms, loss, radius, rate, candidates)
@@ -78,14 +78,14 @@ def worst_case(
     y = data.y[origin] * atoms.label_sign[kept]
     points = np.column_stack([as_dense(X), y])
     points += np.outer(distance * task.target.signs(y), direction)
-    losses = loss.value(atoms.argument[kept] + np.multiply.outer(distance, rate))
+    losses = task.losses(atoms.argument[kept] + np.multiply.outer(distance, rate), origin)
     return WorstCase(points, mass, origin, task.loss_unit * float(mass @ losses), attained)
 
 
 def _direction(form: PenalisedForm, coef: Array) -> tuple[Array, Array, Array | None]:
     """A move of unit cost in (x, y), what it adds to the loss's argument, and the rows it suits."""
     data, penalty = form.task.data, form.penalty
-    rising, candidates = -coef if form.task.target.has_labels else coef, None
+    rising, candidates = coef if form.task.target.has_residuals else -coef, None
     if coef.ndim == 2:
         # Rows of one class move towards the class whose coefficients are furthest from its own.
         present = np.unique(data.y[data.weight > 0]).astype(int)

@@ -31,7 +31,7 @@ def why_constant(
     # With many columns for the rows, an unpenalised fit gains whatever y is.
     gain = 0.0 if radius == 0 else 1.0 if chance > 0.5 else _gain(task, solution, solve(0.0))
 
-    is_like_quantile = not task.target.has_labels and math.isfinite(task.loss.lipschitz)
+    is_like_quantile = task.target.has_residuals and math.isfinite(task.loss.lipschitz)
     if is_like_quantile and gain <= max(chance, SLIGHT_GAIN):
         quantile = _quantile_of(task.loss)
         value = np.quantile(some.y, quantile, weights=some.weight, method="inverted_cdf")
@@ -55,7 +55,7 @@ def why_constant(
 
 def _is_constant(task: Task, solution: Solution) -> bool:
     data, scale = task.data, 1.0
-    if not task.target.has_labels:
+    if task.target.has_residuals:
         some = data.subsample.y[:: data.subsample.n_rows // 1000 + 1]
         sizes = np.abs(some - np.median(some))
         scale = float(np.median(sizes[sizes > 0])) if sizes.any() else data.target_spread(True)
@@ -70,7 +70,7 @@ def _gain(task: Task, constant: Solution, plain: Solution) -> float:
         return 0.0
     some = task.subsample
     before, after = (
-        some.data.mean_of(task.loss.value(some.arguments(*fit.linear_model)))
+        some.data.mean_of(some.losses(some.arguments(*fit.linear_model)))
         - (task.loss.lower_bound or 0)
         for fit in (constant, plain)
     )

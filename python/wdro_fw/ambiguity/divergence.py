@@ -1,17 +1,29 @@
 """Balls of reweightings q of the rows: sum_i w_i phi(q_i / w_i) <= radius, for their weights w."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import kl_div
 
+from wdro_fw._native import core
 from wdro_fw.ambiguity.slope_noise import equivalent_rows
+from wdro_fw.ambiguity.tabulation import tabulate
+from wdro_fw.checks.base import once
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
-from wdro_fw.contracts.divergences import Divergence, compiled_ball, level_of
-from wdro_fw.contracts.forms import DecisionRisk, Form, RegularisedRisk, ReweightedRisk
-from wdro_fw.contracts.part import Builtin
+from wdro_fw.contracts.divergences import Compiled, compiled_ball
+from wdro_fw.contracts.forms import (
+    DecisionRisk,
+    Form,
+    RegularisedRisk,
+    ReweightedRisk,
+    StagedProgram,
+    Statement,
+)
+from wdro_fw.contracts.part import Builtin, optional
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Region, slack_of
 from wdro_fw.contracts.task import Penalty, Task
@@ -23,22 +35,65 @@ from wdro_fw.norms.lp import Lp
 CONFIDENCE = 3.841458820694124
 
 
-class DivergenceBall(AmbiguitySet):
-    divergence: ClassVar[Divergence]
-    #: The radius at which the worst mean is the 95% confidence bound, times N / CONFIDENCE.
-    confidence_factor = 0.5
+class Divergence(AmbiguitySet):
+    """The reweightings q of the rows with sum_i w_i phi(q_i / w_i) <= radius, for their weights w.
 
-    def level(self, radius: float) -> float:
-        """The function of the radius in which the dual of the worst mean is affine."""
-        return level_of(self.divergence, radius)
+    Give `phi` and `conjugate`. The native solver, the automatic radius, paths and worst cases
+    follow. Decisions, several classes and nonlinear constraints also need `worst_mean_to_cvxpy`.
+    """
+
+    #: The name of a kernel in the compiled core, which only built-in divergences have.
+    compiled: ClassVar[Compiled | None] = None
+
+    @abstractmethod
+    def phi(self, s: Array) -> Array:
+        """Finite and strictly convex for s > 0, with phi(1) = 0."""
+
+    @abstractmethod
+    def conjugate(self, t: Array) -> Array:
+        """The largest s * t - phi(s) over s >= 0. It may be infinite."""
+
+    @optional
+    def worst_mean_to_cvxpy(self, losses: Any, weight: Array, radius: float) -> Any:
+        """The largest mean of a convex cvxpy vector. It may hold variables to minimise over."""
+        raise NotImplementedError
+
+    def table(self) -> core.DivergenceTable:
+        """The form for the native solver, which is checked and built once."""
+        return once(tabulate, self)
+
+    @property
+    def confidence_factor(self) -> float:
+        """The radius at which the worst mean is the 95% confidence bound, times N / CONFIDENCE.
+
+        That is half the curvature of phi at 1.
+        """
+        self.table()
+        return float(self.phi(np.array([1 - 1e-3, 1 + 1e-3])).sum() / 2e-6)
 
     def form(self, task: Task, radius: float) -> Form:
         if radius == 0:
             return RegularisedRisk(task, Penalty(Lp(2), np.ones(task.data.n_features)), 0.0)
-        return ReweightedRisk(task, self.divergence, radius)
+        return ReweightedRisk(task, self.compiled or self, radius)
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
-        return DecisionRisk(task, radius, self.divergence)
+        if self.compiled or radius == 0:
+            return DecisionRisk(task, radius, self.compiled or "total_variation")
+        if not self.provides("worst_mean_to_cvxpy"):
+            raise ValueError(f"For a decision, {type(self).__name__} needs worst_mean_to_cvxpy.")
+
+        def state(_: Any, level: Any) -> Statement:
+            losses = task.loss.to_cvxpy(task.samples)
+
+            def value() -> float:
+                if not np.isfinite(values := np.asarray(losses.value, float)).all():
+                    return np.inf
+                return float(self.worst_weights(values, task.weight, radius) @ values)
+
+            return Statement(self.worst_mean_to_cvxpy(losses, task.weight, radius), [], value=value)
+
+        # With a unit of its own, each radius is stated anew.
+        return StagedProgram(task, 1.0, [state], radius)
 
     def auto_radius(self, task: Task) -> float:
         return min(self.confidence_factor * CONFIDENCE / equivalent_rows(task), 1)
@@ -51,7 +106,7 @@ class DivergenceBall(AmbiguitySet):
 
     def worst_weights(self, losses: Array, weight: Array, radius: float) -> Array:
         """The weights in the ball around `weight` that give these losses the largest mean."""
-        return compiled_ball(self.divergence, radius).worst_weights(losses, weight)
+        return compiled_ball(self.compiled or self, radius).worst_weights(losses, weight)
 
     def _case(self, points: Array, weight: Array, losses: Array, radius: float) -> WorstCase:
         """It keeps every row, so that `weights` lines up with the data."""
@@ -61,7 +116,7 @@ class DivergenceBall(AmbiguitySet):
     def worst_case(
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> WorstCase:
-        losses, data = task.loss_unit * task.loss.value(task.arguments(coef, intercept)), task.data
+        losses, data = task.loss_unit * task.losses(task.arguments(coef, intercept)), task.data
         return self._case(np.column_stack([as_dense(data.X), data.y]), data.weight, losses, radius)
 
     def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
@@ -89,22 +144,40 @@ class DivergenceBall(AmbiguitySet):
 
 
 @dataclass
-class KL(Builtin, DivergenceBall):
+class KL(Builtin, Divergence):
     """The Kullback-Leibler ball: phi(s) = s log s - s + 1."""
 
-    divergence = "kullback_leibler"
+    compiled, confidence_factor = "kullback_leibler", 0.5
+
+    def phi(self, s: Array) -> Array:
+        return np.asarray(kl_div(s, 1))
+
+    def conjugate(self, t: Array) -> Array:
+        return np.expm1(t)
 
 
 @dataclass
-class ChiSquare(Builtin, DivergenceBall):
+class ChiSquare(Builtin, Divergence):
     """The chi-square ball: phi(s) = (s - 1)^2."""
 
-    confidence_factor = 1.0
-    divergence = "chi_square"
+    compiled, confidence_factor = "chi_square", 1.0
+
+    def phi(self, s: Array) -> Array:
+        return (s - 1) ** 2
+
+    def conjugate(self, t: Array) -> Array:
+        return np.maximum(1 + t / 2, 0) ** 2 - 1
 
 
 @dataclass
-class TotalVariation(Builtin, DivergenceBall):
+class TotalVariation(Builtin, Divergence):
     """The total variation ball: phi(s) = abs(s - 1) / 2. The radius is the mass that may move."""
 
-    divergence = "total_variation"
+    # With no curvature to go by, it takes the automatic radius of KL.
+    compiled, confidence_factor = "total_variation", 0.5
+
+    def phi(self, s: Array) -> Array:
+        return np.abs(s - 1) / 2
+
+    def conjugate(self, t: Array) -> Array:
+        return np.where(t <= 0.5, np.maximum(t, -0.5), np.inf)

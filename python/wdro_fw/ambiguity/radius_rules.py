@@ -13,9 +13,9 @@ from scipy import sparse
 
 from wdro_fw._native import core
 from wdro_fw.ambiguity.slope_noise import slope_noise
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.contracts.solver import Solution
-from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.contracts.task import Penalty, Task, link_scales
 from wdro_fw.data.arrays import Array
 
 # A penalty with a kink at zero holds the whole model at zero until the gradient passes the radius,
@@ -41,7 +41,10 @@ def noise_radius(task: Task, penalty: Penalty, order: float, flip_cost: float) -
 
 def noise_level(task: Task, penalty: Penalty) -> float:
     """That radius for slopes whose mean has the standard error 1."""
-    draws = _gradient_noise(task) / task.data.feature_scale
+    known, key = task.data.memory, ("gradient noise", task.fit_intercept)
+    if key not in known:
+        known[key] = _gradient_noise(task)
+    draws = known[key] / task.data.feature_scale
     draws = np.pad(draws, [(0, 0), (0, penalty.size - draws.shape[1])])
     sizes = penalty.norm.row_values(draws)
     rounding = 0 if penalty.norm.selects_features else min(penalty.fixed, 1)
@@ -87,9 +90,9 @@ def _noise_from_signs(task: Task, center: Array, rng: np.random.Generator) -> Ar
     return np.asarray(product - np.outer(signs.sum(axis=1), center))
 
 
-def slopes(loss: Loss, a: Array, step: float) -> Array:
-    """Central differences, which every loss allows."""
-    return (loss.value(a + step) - loss.value(a - step)) / (2 * step)
+def slopes(task: Task, a: Array, step: Array | float) -> Array:
+    """Central differences, which every loss allows. With several classes, along the step."""
+    return (task.losses(a + step) - task.losses(a - step)) / (2 * np.max(step))
 
 
 def huge_radius(task: Task, penalty: Penalty) -> float:
@@ -122,12 +125,15 @@ def vanishing_radius(
         return float(penalty.norm.row_values(np.append(vector, 0)[None, : penalty.size])[0])
 
     if task.target.scores_each_class:
-        errors = loss.probability(a) - (data.y[:, None] == np.arange(a.shape[1]))
+        is_own = data.y[:, None] == np.arange(a.shape[1])
+        errors = np.column_stack([slopes(task, a, 1e-5 * axis) for axis in np.eye(a.shape[1])])
+        errors = (errors - is_own * errors.sum(axis=1, keepdims=True)) / loss.lipschitz
         by_class = [gradient(column) for column in errors.T]
         total = sum(size_of(one - other) for one, other in combinations(by_class, 2)) / a.shape[1]
         return 1.001 * total, total
 
-    typical = data.mean_of(np.abs(a)) or 1.0
+    is_linked = isinstance(loss, LinkedLoss)
+    typical = link_scales(task).change if is_linked else data.mean_of(np.abs(a)) or 1.0
     sign = task.target.signs(data.y)
     slope = _balanced_slopes(task, a, sign, 1e-5 * typical)
     g = gradient(sign * slope)
@@ -175,8 +181,8 @@ def searched_ends(
 
 def _balanced_slopes(task: Task, a: Array, sign: Array, step: float) -> Array:
     """Slopes of the loss, with those at a kink chosen so that the intercept is stationary."""
-    loss, data = task.loss, task.data
-    low, high = slopes(loss, a - 2 * step, step), slopes(loss, a + 2 * step, step)
+    data = task.data
+    low, high = slopes(task, a - 2 * step, step), slopes(task, a + 2 * step, step)
     least, most = np.where(sign > 0, low, -high), np.where(sign > 0, high, -low)
     room = data.mean_of(most - least)
     share = np.clip(-data.mean_of(least) / room, 0, 1) if task.fit_intercept and room > 0 else 0.5

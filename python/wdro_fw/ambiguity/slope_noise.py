@@ -43,7 +43,7 @@ def equivalent_rows(task: Task) -> float:
 def _of_residuals(task: Task) -> SlopeNoise:
     """For normal residuals, shifted so that their mean slope vanishes."""
     data, loss = task.data, task.loss
-    if loss.power:
+    if loss.power or not task.target.has_residuals:
         return SlopeNoise(1.0, data.effective_rows)
     spread = data.target_spread(task.fit_intercept) / data.target_scale or 1.0
     # Even steps reach the far tails, which are all that an extreme quantile sees.

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from wdro_fw.ambiguity import adversary, radius_rules
+from wdro_fw.checks.first_use import admit_norm
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import (
@@ -20,7 +21,7 @@ from wdro_fw.contracts.forms import (
     ShiftedRisk,
     SupportedRisk,
 )
-from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.part import Builtin, Finder
 from wdro_fw.contracts.solver import Solution
@@ -37,16 +38,16 @@ class Wasserstein(Builtin, AmbiguitySet):
     Parameters
     ----------
     norm : the transport norm, by name or as an object. The penalty is its dual.
-    order : 1, 2, inf, or "auto", which is 2 for the squared loss and otherwise 1.
+    order : 1, 2, inf, or "auto": 2 for the squared loss, inf for one with a link, and otherwise 1.
     target_cost : the price of moving y. For regression the cost of a move is
         norm((dx, target_cost * dy)); for labels it is norm(dx), plus `target_cost` for a flip.
-        None means 1 for regression and inf for labels.
+        None means 1 for regression, and inf for labels and for a loss with a link.
     support : a `Box` or `Polyhedron` that the points cannot leave, in the data's units. For a
         prediction it bounds the features, and also the response if it has one more coordinate.
     """
 
     norm: Any = "l2"
-    order: float | str = "auto"
+    order: float | Literal["auto"] = "auto"
     target_cost: float | None = None
     support: Region | None = None
 
@@ -62,15 +63,18 @@ class Wasserstein(Builtin, AmbiguitySet):
         return replace(self, norm=find(Norm, self.norm))
 
     def _order(self, loss: Loss) -> float:
-        return float(loss.power or 1) if self.order == "auto" else float(self.order)
+        if self.order != "auto":
+            return float(self.order)
+        return math.inf if isinstance(loss, LinkedLoss) else float(loss.power or 1)
 
     def _flip_cost(self, loss: Loss) -> float:
         return (self.target_cost or math.inf) if target_of(loss).has_labels else math.inf
 
     def _penalty(self, task: Task) -> Penalty:
         data = task.data
-        fixed = 0 if task.target.has_labels else 1 / float(self.target_cost or 1)
+        fixed = 1 / float(self.target_cost or 1) if task.target.has_residuals else 0
         norm = self.norm.sized(data.n_features, fixed != 0)
+        admit_norm(norm, data.n_features + (fixed != 0))
         return Penalty(norm, data.feature_scale / data.target_scale, fixed)
 
     def _supported(self, task: Task, support: Region, radius: float) -> SupportedRisk:
@@ -89,6 +93,14 @@ class Wasserstein(Builtin, AmbiguitySet):
     def _unbounded_form(self, task: Task, radius: float) -> PenalisedForm:
         loss, penalty = task.loss, self._penalty(task)
         order, flip_cost = self._order(loss), self._flip_cost(loss)
+        if isinstance(loss, LinkedLoss):
+            if order < math.inf or (self.target_cost or math.inf) < math.inf:
+                raise ValueError(
+                    f"With a link, the {type(loss).__name__} loss has an exact and finite worst "
+                    "case only at order=inf with y fixed. Leave order and target_cost at their "
+                    "defaults, or use a divergence ball."
+                )
+            return (ShiftedRisk if radius > 0 else RegularisedRisk)(task, penalty, radius)
         if (problem := _why_inexact(loss, order, flip_cost)) is not None:
             raise ValueError(problem)
         if loss.power == 2 and order == 2:
@@ -157,7 +169,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         """The norm and the order, where there is no target."""
         if self.target_cost is not None:
             raise ValueError("target_cost applies only to a prediction; use a Weighted norm here.")
-        norm = self.norm.sized(samples.shape[1], False)
+        admit_norm(norm := self.norm.sized(samples.shape[1], False), samples.shape[1])
         return norm, 1.0 if self.order == "auto" else float(self.order)
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
@@ -177,7 +189,8 @@ class Wasserstein(Builtin, AmbiguitySet):
     def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
         from wdro_fw.solvers.conic.decisions import decision_worst_case
 
-        return decision_worst_case(task, self._space(task.samples, task.weight, radius), radius)
+        space = self._space(task.samples, task.weight, radius)
+        return decision_worst_case(task, self._for_samples(task.samples)[0], space, radius)
 
     def event_cases(
         self, samples: Array, weight: Array, event: Region, radius: float
@@ -203,6 +216,8 @@ def _why_inexact(loss: Loss, order: float, flip_cost: float) -> str | None:
         )
     if order in (math.inf, loss.power) or loss.power == 1 or (order == 1 and is_lipschitz):
         return None
+    if target_of(loss).scores_each_class:
+        return f"The {name} loss has no finite lipschitz, so use a divergence ball."
     choices = "order=inf"
     if is_lipschitz or loss.power:
         choices = f"order={loss.power or 1} or {choices}"

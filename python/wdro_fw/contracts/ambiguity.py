@@ -54,12 +54,24 @@ class AmbiguitySet(Part, ABC):
 
     @optional
     def auto_radius(self, task: Task) -> float:
-        raise ValueError(f"{type(self).__name__} has no automatic radius: pass a number as radius.")
+        raise ValueError(f"{type(self).__name__} has no automatic radius: pass a number or a list.")
 
     @optional
     def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
-        """The radius at which the coefficients vanish, and a small one to go down to."""
-        raise ValueError(f"{type(self).__name__} has no default path: pass a list of radii.")
+        """The radius at which the coefficients vanish, and a small one to go down to.
+
+        By default they lie a hundred times above and below the automatic radius.
+        """
+        if not self.provides("auto_radius"):
+            raise ValueError(self._no_grid())
+        radius = self.auto_radius(task)
+        return 100 * radius, radius / 100
+
+    def _no_grid(self) -> str:
+        return (
+            f"{type(self).__name__} has no default path: pass a list of radii, as radius to choose "
+            "among them, or as radii for a path."
+        )
 
     @optional
     def worst_case(
@@ -80,7 +92,7 @@ class AmbiguitySet(Part, ABC):
 
     @optional
     def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
-        raise ValueError(f"{type(self).__name__} has no default path: pass a list of radii.")
+        raise ValueError(self._no_grid())
 
     @optional
     def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:

@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.contracts.part import Part
+from wdro_fw.contracts.norm import Norm
+from wdro_fw.contracts.part import Part, optional
 from wdro_fw.data.arrays import Array
 
 
 class SampleLoss(Part, ABC):
-    """A loss of a sample and of the user's cvxpy variables, convex in those variables."""
+    """A loss of a sample and of the user's cvxpy variables, convex in those variables.
+
+    A divergence ball needs only `to_cvxpy`. A Wasserstein ball also needs `steepest_slope`.
+    """
 
     @abstractmethod
     def to_cvxpy(self, samples: Array) -> Any:
@@ -23,6 +27,15 @@ class SampleLoss(Part, ABC):
     def value(self, samples: Array) -> Array:
         """The same at the variables' present values."""
         return np.asarray(self.to_cvxpy(samples).value, np.float64)
+
+    @optional
+    def steepest_slope(self, norm: Norm, size: int) -> Any:
+        """The most that the loss rises when a sample of this size moves by 1 in the norm.
+
+        It is a number, or a convex cvxpy expression of the variables. The loss must be convex in
+        the sample too.
+        """
+        raise NotImplementedError
 
     def expressions(self, samples: Array) -> list[Any]:
         """Expressions that together hold all the variables."""

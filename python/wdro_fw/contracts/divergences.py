@@ -1,18 +1,36 @@
-"""The divergences that a `ReweightedRisk` can name."""
+"""The divergences that a form can hold."""
 
 import math
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 from wdro_fw._native import core
+from wdro_fw.data.arrays import Array
 
-Divergence = Literal["kullback_leibler", "chi_square", "total_variation"]
-
-
-def compiled_ball(divergence: Divergence, radius: float) -> core.Ball:
-    return core.Ball(getattr(core.Divergence, divergence), radius)
+#: Those with a kernel of their own, for predictions and decisions.
+Compiled = Literal["kullback_leibler", "chi_square", "total_variation"]
 
 
-def level_of(divergence: Divergence, radius: float) -> float:
+class Phi(Protocol):
+    """Any other: see `Divergence`."""
+
+    def phi(self, s: Array) -> Array: ...
+
+    def conjugate(self, t: Array) -> Array: ...
+
+    def provides(self, method: str) -> bool: ...
+
+    def worst_mean_to_cvxpy(self, losses: Any, weight: Array, radius: float) -> Any: ...
+
+    def table(self) -> core.DivergenceTable: ...
+
+
+def compiled_ball(divergence: Compiled | Phi, radius: float) -> core.Ball:
+    if isinstance(divergence, str):
+        return core.Ball(getattr(core.Divergence, divergence), radius)
+    return divergence.table().ball(radius)
+
+
+def level_of(divergence: Compiled | Phi, radius: float) -> float:
     """The function of the radius in which the dual of the worst mean is affine."""
     if divergence == "chi_square":
         return math.sqrt(radius)

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from wdro_fw.contracts.decision import DecisionTask
-from wdro_fw.contracts.divergences import Divergence, compiled_ball, level_of
+from wdro_fw.contracts.divergences import Compiled, Phi, compiled_ball, level_of
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Region
 from wdro_fw.contracts.task import Penalty, Task
@@ -48,7 +48,7 @@ class RegularisedRisk(PenalisedForm):
     """mean loss(a) + weight P"""
 
     def _value(self, a: Array, reach: float) -> float:
-        return self.task.data.mean_of(self.task.loss.value(a)) + reach
+        return self.task.data.mean_of(self.task.losses(a)) + reach
 
 
 class RootRisk(PenalisedForm):
@@ -62,8 +62,8 @@ class ShiftedRisk(PenalisedForm):
     """mean max(loss(a - weight P), loss(a + weight P))"""
 
     def _value(self, a: Array, reach: float) -> float:
-        loss = self.task.loss
-        return self.task.data.mean_of(np.maximum(loss.value(a - reach), loss.value(a + reach)))
+        losses = self.task.losses
+        return self.task.data.mean_of(np.maximum(losses(a - reach), losses(a + reach)))
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class ReweightedRisk(Form):
     """The largest mean loss(a) over the row weights in a divergence ball."""
 
     task: Task
-    divergence: Divergence
+    divergence: Compiled | Phi
     radius: float
 
     @property
@@ -103,7 +103,7 @@ class ReweightedRisk(Form):
 
     def objective(self, coef: Array, intercept: Array | float) -> float:
         task, ball = self.task, compiled_ball(self.divergence, self.radius)
-        losses = task.loss.value(task.arguments(coef, intercept))
+        losses = task.losses(task.arguments(coef, intercept))
         return task.loss_unit * float(ball.worst_weights(losses, task.data.weight) @ losses)
 
 
@@ -132,7 +132,7 @@ class DecisionRisk(Form):
 
     task: DecisionTask
     radius: float
-    divergence: Divergence | None = None
+    divergence: Compiled | None = None
     norm: Norm | None = None
     order: float = 1.0
     support: Region | None = None
@@ -147,7 +147,7 @@ def take_in_order(order: Any, amounts: Array, budget: float) -> Array:
 
 
 class ConicModel(Protocol):
-    """A linear model in cvxpy. Its expressions share one unit, chosen to keep them near 1."""
+    """A linear model in cvxpy. Its expressions are in the units of the objective."""
 
     def losses(self) -> Any:
         """The loss of each row."""
@@ -158,10 +158,7 @@ class ConicModel(Protocol):
 
 @dataclass(frozen=True)
 class ConicProgram(Form):
-    """Any convex objective that `build` assembles from a model's losses and penalties.
-
-    It must be positively homogeneous in them, as sums, maxima and norms are.
-    """
+    """Any convex objective that `build` assembles from a model's losses and penalties."""
 
     task: Task
     build: Callable[[ConicModel], Any]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import pluggy
 
 from wdro_fw.contracts.ambiguity import AmbiguitySet
+from wdro_fw.contracts.decision import SampleLoss
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.solver import Solver
@@ -16,6 +17,11 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 @hookspec
 def wdro_losses() -> Mapping[str, Callable[[], Loss]]:
+    raise NotImplementedError
+
+
+@hookspec
+def wdro_decision_losses() -> Mapping[str, Callable[[], SampleLoss]]:
     raise NotImplementedError
 
 

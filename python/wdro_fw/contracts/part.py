@@ -1,14 +1,51 @@
 """Behaviour shared by losses, norms, ambiguity sets and solvers."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from copy import deepcopy
 from typing import Any, Self
 
 # Turns a registered name into its object, given the contract that it must meet.
 Finder = Callable[[type, Any], Any]
 
 
-class Part:
+class Parameterised:
+    """Lets scikit-learn search the constructor's arguments, as in `loss__tau`.
+
+    Each must be kept as an attribute of its own name.
+    """
+
+    def _arguments(self) -> list[str]:
+        parameters = inspect.signature(type(self).__init__).parameters.values()
+        return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)][1:]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = {name: getattr(self, name) for name in self._arguments() if hasattr(self, name)}
+        for name, value in list(params.items()):
+            if deep and isinstance(value, Parameterised):
+                params |= {f"{name}__{key}": item for key, item in value.get_params().items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """The constructor runs again, so whatever it derives or checks follows."""
+        known, arguments = self.get_params(), self.get_params(deep=False)
+        for key, value in sorted(params.items()):
+            name, _, rest = key.partition("__")
+            if key not in known and name not in params.keys() & self._arguments():
+                raise ValueError(f"{type(self).__name__} has no parameter {key!r}.")
+            arguments[name] = arguments[name].set_params(**{rest: value}) if rest else value
+        if lost := [name for name in self._arguments() if name not in arguments]:
+            raise ValueError(f"{type(self).__name__} must keep {lost[0]} as self.{lost[0]}.")
+        fresh = vars(type(self)(**arguments))
+        vars(self).clear()
+        vars(self).update(fresh)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return deepcopy(self)
+
+
+class Part(Parameterised):
     def provides(self, method: str) -> bool:
         """Whether this object implements an optional method of its contract."""
         return not getattr(getattr(self, method), "is_optional", False)
@@ -24,11 +61,8 @@ def optional(method: Callable[..., Any]) -> Any:
     return method
 
 
-class Builtin:
-    """A dataclass part whose fields scikit-learn can search, as in `ambiguity__norm`.
-
-    Built-ins are final, because the compiled kernel would not follow an overridden method.
-    """
+class Builtin(Parameterised):
+    """Built-ins are final, because the compiled kernel would not follow an overridden method."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -38,26 +72,3 @@ class Builtin:
                     f"{base.__name__} is final. Subclass its contract (such as wdro_fw.Loss or "
                     "wdro_fw.Norm) instead."
                 )
-
-    def __post_init__(self) -> None:
-        """Check the fields."""
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        assert is_dataclass(self)
-        params = {field.name: getattr(self, field.name) for field in fields(self)}
-        for name, value in list(params.items()):
-            if deep and isinstance(value, Builtin):
-                params |= {f"{name}__{key}": item for key, item in value.get_params().items()}
-        return params
-
-    def set_params(self, **params: Any) -> Self:
-        for key, value in sorted(params.items()):
-            name, _, rest = key.partition("__")
-            if key not in self.get_params():
-                raise ValueError(f"{type(self).__name__} has no parameter {key!r}.")
-            if rest:
-                getattr(self, name).set_params(**{rest: value})
-            else:
-                setattr(self, name, value)
-        self.__post_init__()
-        return self

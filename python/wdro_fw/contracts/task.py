@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.matrix import linear_scores
 from wdro_fw.data.targets import Target
@@ -38,10 +38,16 @@ class Task:
         return self.data.target_scale**self.loss.degree
 
     def arguments(self, coef: Array, intercept: Array | float) -> Array:
-        """What the loss takes: scaled residuals, margins, or class scores less the true class's."""
+        """Scaled residuals, margins, class scores less the true class's, or for a link, scores."""
         data = self.data
         scores = linear_scores(data.rows, coef, intercept, data.n_threads)
         return self.target.arguments(data.y, scores, data.target_scale)
+
+    def losses(self, arguments: Array, rows: IndexArray | slice = slice(None)) -> Array:
+        """The loss at each of the arguments, which belong to these rows."""
+        if isinstance(self.loss, LinkedLoss):
+            return self.loss.value(self.data.y[rows], arguments)
+        return self.loss.value(arguments)
 
     def rounding_error(self, coef: Array, intercept: Array | float) -> float:
         """A generous estimate of how far rounding in the predictions moves the mean loss."""
@@ -52,8 +58,36 @@ class Task:
         step = error / data.target_scale
         if a.ndim == 2:  # the scores of the other classes move, and the true class's stays zero
             step = step[:, None] * (a != 0)
-        change = self.loss.value(a + step) - self.loss.value(a - step)
+        change = self.subsample.losses(a + step) - self.subsample.losses(a - step)
         return 2 * self.loss_unit * float(np.linalg.norm(data.weight * change))
+
+
+class LinkScales(NamedTuple):
+    """The constant model's score, a change in it that matters, and the loss's slope over that."""
+
+    score: float = 0.0
+    change: float = 1.0
+    slope: float = 0.0
+
+
+def link_scales(task: Task) -> LinkScales:
+    """For a loss with a link. The change is that of a Newton step for a typical row."""
+    data, loss = task.data.subsample, task.loss
+    if not isinstance(loss, LinkedLoss):
+        return LinkScales()
+    with np.errstate(all="ignore"):
+        score = float(loss.link(np.array([data.mean_of(data.y)]))[0])
+    if not np.isfinite(score):
+        raise ValueError(f"The mean of y is {data.mean_of(data.y):g}, which no finite score gives.")
+    y, weight = data.sampled_targets()
+    if not weight.any() or np.ptp(y[weight > 0]) == 0:
+        y, weight = data.y, data.weight
+    step = 1e-3 * (1 + abs(score))
+    below, at, above = (loss.value(y, np.full(y.size, score + k * step)) for k in (-1, 0, 1))
+    slope = float(np.average(np.abs(above - below), weights=weight)) / (2 * step)
+    curvature = float(np.average(above - 2 * at + below, weights=weight)) / step**2
+    change = max(slope / curvature, step) if curvature > 0 else 1.0
+    return LinkScales(score, change, max(slope, change * curvature) or 1.0)
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,11 @@ class Dataset:
     def rows(self) -> Any:
         return view_rows(self.X)
 
+    @cached_property
+    def memory(self) -> dict[Any, Array]:
+        """For what depends on the rows alone, and is asked for by several fits."""
+        return {}
+
     @property
     def subsample(self) -> "Dataset":
         """The rows in memory: all of them, or for a Dask collection, some that stand for all."""

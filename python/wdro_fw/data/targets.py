@@ -1,6 +1,7 @@
-"""The kinds of target: responses, two labels and several classes."""
+"""The kinds of target: responses with or without a link, two labels and several classes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ class Target(ABC):
     kind: str
     #: Labels have no unit and no distance, and their losses are flat on one side.
     has_labels: bool
+    #: Whether the loss sees only y less the score, so that y has a scale and can move.
+    has_residuals = False
     #: Whether a model has a row of coefficients for each class, and not a single vector.
     scores_each_class = False
     #: Whether y is coded -1 and +1, so that a label flips by a change of sign.
@@ -42,7 +45,7 @@ class Target(ABC):
 class Responses(Target):
     """A loss takes the residual (y - score) / scale."""
 
-    kind, has_labels = "residual", False
+    kind, has_labels, has_residuals = "residual", False, True
 
     def check(self, y: Any, n_rows: int, classes: Any = None) -> Array:
         return check_responses(y, n_rows)
@@ -52,6 +55,22 @@ class Responses(Target):
 
     def arguments(self, y: Array, scores: Array, scale: float) -> Array:
         return (y - scores) / scale
+
+
+class LinkedResponses(Responses):
+    """A loss takes y and the score. `admit` raises for a y that it does not take."""
+
+    kind, has_residuals = "linked", False
+
+    def __init__(self, admit: Callable[[Array], None]) -> None:
+        self.admit = admit
+
+    def check(self, y: Any, n_rows: int, classes: Any = None) -> Array:
+        self.admit(responses := super().check(y, n_rows))
+        return responses
+
+    def arguments(self, y: Array, scores: Array, scale: float) -> Array:
+        return scores
 
 
 class Labels(Target):

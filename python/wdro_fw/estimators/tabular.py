@@ -1,6 +1,7 @@
 """Reads X for every estimator: an array, a sparse matrix or a raw table."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,8 +23,10 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.columns import NumberColumn
 from wdro_fw.data.tables.encoding import Encoding, as_table, check_columns, learn_encoding
 from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked, learn_masked
+from wdro_fw.data.tables.one_row import encode_row, is_typeless, plain_row
 from wdro_fw.data.vectors import check_responses
 from wdro_fw.data.weights import check_sample_weight
+from wdro_fw.plugins.workers import with_plugins
 
 NO_DASK = (
     "A Dask collection can be used only to fit and predict with a linear estimator, on numeric "
@@ -97,9 +100,39 @@ class TabularEstimator(BaseEstimator):
             return False
         return hasattr(self, "feature_names_in_") or not _are_texts(self.encoding_.names)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted estimator holds its parts. Any other may hold only their names."""
+        state: dict[str, Any] = super().__getstate__()
+        return state if "n_features_in_" in state else with_plugins(state)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != "_plugins"})
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in vars(self)
+
+    def _one_row(self, X: Any) -> Array | None:
+        """A single new row, encoded without the fixed costs of `_matrix`. None for other input."""
+        encoding = self.encoding_
+        if isinstance(X, Mapping):
+            if not (encoding and self._fitted_on_table):
+                raise ValueError("The fit was on an array, so X cannot name its columns.")
+            return encode_row(encoding, X)
+        if getattr(X, "shape", ())[:1] != (1,):
+            return None
+        if type(X) is np.ndarray:
+            is_plain = encoding is None and X.shape[1:] == (self.n_features_in_,)
+            return X if is_plain and X.dtype == float and np.isfinite(X).all() else None
+        row = plain_row(X) if encoding and self._fitted_on_table else None
+        return (
+            encode_row(encoding, row) if encoding and row and is_typeless(encoding, row) else None
+        )
+
     def _matrix(self, X: Any) -> Any:
         """New rows, encoded as in the fit."""
         check_is_fitted(self)
+        if isinstance(X, Mapping):
+            return self._one_row(X)
         if is_dask(X):
             raise ValueError(NO_DASK)
         if is_temporal(X):

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from wdro_fw.contracts.decision import SampleLoss
+from wdro_fw.contracts.norm import Norm
 from wdro_fw.data.alignment import by_label, labels_of
 from wdro_fw.data.arrays import Array, unmasked
 from wdro_fw.data.checks import check_floats, check_number
@@ -182,6 +183,9 @@ class ConvexLoss(SampleLoss):
 
     def expressions(self, samples: Array) -> list[Any]:
         return [self.to_cvxpy(samples), self.growth_rate]
+
+    def steepest_slope(self, norm: Norm, size: int) -> Any:
+        return self.growth_rate
 
     def to_cvxpy(self, samples: Array) -> Any:
         import cvxpy as cp

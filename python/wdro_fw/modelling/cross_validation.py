@@ -2,20 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from joblib import Parallel, delayed
+from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupKFold, KFold, PredefinedSplit, StratifiedKFold, check_cv
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
-from wdro_fw.data.checks import check_count
+from wdro_fw.data.checks import check_count, check_floats, check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.labels import check_labels
 from wdro_fw.modelling.posed import Fold
+from wdro_fw.plugins.workers import in_parallel
 
 Split = tuple[IndexArray, IndexArray]
+#: A number, "cv" to choose it on held-out rows, or a list to choose from in that way.
+SearchedRadius = float | Literal["cv"] | list[float] | tuple[float, ...] | Array
+Radius = SearchedRadius | Literal["auto"]
+LARGEST_RADIUS = 1e100
 
 
 @dataclass(frozen=True)
@@ -70,10 +76,29 @@ class RadiusSearch:
 
 
 def searches_radius(radius: Any, groups: Any = None) -> bool:
-    is_searched = isinstance(radius, str) and radius == "cv"
+    """Whether it is "cv", or a list to choose from."""
+    is_searched = radius == "cv" if isinstance(radius, str) else np.iterable(radius)
     if groups is not None and not is_searched:
         raise ValueError('The groups of fit label rows for cross-validation: set radius="cv".')
     return is_searched
+
+
+def listed_radii(radius: Any) -> Array | None:
+    """In falling order, or None unless it is a list."""
+    if isinstance(radius, str) or not np.iterable(radius):
+        return None
+    return -np.sort(-check_radii(radius))
+
+
+def check_radius(radius: object) -> float:
+    name = 'radius, unless it is to be chosen ("auto", "cv" or a list),'
+    return check_number(name, radius, 0, LARGEST_RADIUS, "[]")
+
+
+def check_radii(radii: ArrayLike) -> Array:
+    if np.size(radii) == 0:
+        raise ValueError("radii must not be empty.")
+    return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])
 
 
 def folds_of(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) -> list[Split]:
@@ -122,5 +147,5 @@ def search_radius(
     radii: Array, splits: list[Split], losses_of: Callable[..., Array], n_jobs: int | None
 ) -> RadiusSearch:
     """`losses_of(radii, train, test)` fits on one fold and scores each radius."""
-    jobs = (delayed(losses_of)(radii, train, test) for train, test in splits)
-    return RadiusSearch(radii, np.array(Parallel(n_jobs)(jobs)))
+    jobs = (partial(losses_of, radii, train, test) for train, test in splits)
+    return RadiusSearch(radii, np.array(in_parallel(n_jobs, jobs)))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from wdro_fw.checks.first_use import blame_bound
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
@@ -80,7 +81,12 @@ def _refusal(solver: Solver, form: Form) -> str | None:
 
 
 def _by_priority() -> list[Named]:
-    solvers = [(name, registry().find(Solver, name)) for name in registry().entries[Solver]]
+    """A name that two packages claim stands here for both."""
+    solvers = [
+        (name, registry().find(Solver, entry.factory()))
+        for name, entries in registry().entries[Solver].items()
+        for entry in entries
+    ]
     return sorted(solvers, key=lambda named: -named[1].priority)
 
 
@@ -129,6 +135,8 @@ def _judged(form: Form, solution: Solution, witness: Solution, settings: Setting
     close_fit, ceiling = max(solution.close_fit, witness.close_fit), solution.objective
     if max(bounds) > ceiling and isinstance(form.task, Task):
         ceiling += form.task.rounding_error(*solution.linear_model)
+    if solution.violation <= settings.tol:
+        blame_bound(form, max(bounds), ceiling, close_fit)
     # A bound above a value that was reached proves nothing.
     ceiling += 1e-9 * max(abs(solution.objective), close_fit)
     valid = [min(bound, solution.objective) for bound in bounds if bound <= ceiling]

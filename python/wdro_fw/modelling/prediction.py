@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 from wdro_fw.ambiguity.constant_model import why_constant
 from wdro_fw.ambiguity.relief import relieved
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.checks.first_use import admit_loss
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings, Solution, Solver
@@ -31,7 +33,7 @@ from wdro_fw.data.partitioned.dataset import (
 )
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import in_columns
-from wdro_fw.exceptions import ConstantModelWarning
+from wdro_fw.exceptions import ConstantModelWarning, SolverError
 from wdro_fw.modelling.cross_validation import Split, folds_of
 from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.modelling.posed import Evaluation, Fold, PosedTask, Solve
@@ -46,6 +48,8 @@ class Prediction(PosedTask):
     options: tuple[bool, bool, int | None, Sequence[str] | None]
     columns: list[Any] | None
     classes: LabelArray | None
+    #: Solutions that are at hand, by radius.
+    known: dict[float, Solution] = field(default_factory=dict)
     advice = "Check for nearly collinear columns."
 
     @classmethod
@@ -67,6 +71,7 @@ class Prediction(PosedTask):
                 "constraints must be functions of the coefficients, such as lambda coef: coef >= 0."
             )
         loss, rows, classes = _read_rows(loss, data, sample_weight, fit_intercept, n_threads, names)
+        admit_loss(loss)
         if check_flag("standardize", standardize):
             _use_standard_units(rows, loss, fit_intercept)
         options, X = (fit_intercept, standardize, n_threads, names), _as_pair(data)[0]
@@ -97,7 +102,8 @@ class Prediction(PosedTask):
             X, y if self.classes is None else task.target.encode(y, self.classes), sample_weight
         )
         rows.target_scale = task.data.target_scale
-        losses = task.loss.value(replace(task, data=rows).arguments(*solution.linear_model))
+        task = replace(task, data=rows)
+        losses = task.losses(task.arguments(*solution.linear_model))
         return Evaluation(task.loss_unit * rows.mean_of(losses), [], [])
 
     def splits(self, cv: object, groups: object) -> list[Split]:
@@ -133,7 +139,7 @@ class Prediction(PosedTask):
             )
 
         def held_out(solution: Solution) -> Evaluation:
-            losses = task.loss.value(task.arguments(*solution.linear_model)[test])
+            losses = task.losses(task.arguments(*solution.linear_model)[test], test)
             return Evaluation(
                 task.loss_unit * np.average(losses, weights=data.weight[test]), [], []
             )
@@ -145,11 +151,36 @@ class Prediction(PosedTask):
         return _as_pair(data)[0]
 
     def reweighted(self, sample_weight: object) -> Self:
-        return replace(self, task=replace(self.task, data=self.task.data.reweighted(sample_weight)))
+        data = self.task.data.reweighted(sample_weight)
+        return replace(self, task=replace(self.task, data=data), known={})
+
+    def for_losses(
+        self,
+        losses: Sequence[Loss],
+        ambiguity: AmbiguitySet,
+        radius: float | None,
+        solver: str | Solver,
+        settings: Settings,
+    ) -> list[Self]:
+        """Solved at `radius`, or else at the automatic one, if the native solver takes that."""
+        posed = [replace(self, task=replace(self.task, loss=loss), known={}) for loss in losses]
+        if solver not in ("auto", "native") or not isinstance(ambiguity, Wasserstein):
+            return posed
+        radii = [ambiguity.auto_radius(p.task) if radius is None else radius for p in posed]
+        forms = [ambiguity.form(p.task, own) for p, own in zip(posed, radii, strict=True)]
+        if len(set(map(type, forms))) == 1:
+            with suppress(ValueError, SolverError):  # each is then solved alone
+                for p, own, found in zip(
+                    posed, radii, solve_forms(forms, "native", settings), strict=True
+                ):
+                    p.known = {own: found} if found.status == "optimal" else {}
+        return posed
 
     def solve_along(
         self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
     ) -> list[Solution]:
+        if radii.size == 1 and radii[0] in self.known:
+            return [self.known[radii[0]]]
         return solve_forms(
             [ambiguity.form(self.task, radius) for radius in radii], solver, settings
         )
@@ -221,7 +252,7 @@ def _read_rows(
 
 def _use_standard_units(data: Dataset, loss: Loss, centered: bool) -> None:
     data.standardize(centered)
-    if not target_of(loss).has_labels:
+    if target_of(loss).has_residuals:
         # A loss with a width of its own, such as Huber's, must not let wrong responses widen it.
         probe = np.outer([-1, 1], np.geomspace(1e-4, 1e2, 7)).ravel()
         has_width = not np.allclose(loss.value(2 * probe), 2**loss.degree * loss.value(probe))

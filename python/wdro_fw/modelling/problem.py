@@ -12,7 +12,6 @@ from numbers import Real
 from typing import Self
 
 import numpy as np
-from joblib import Parallel, delayed
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
@@ -23,31 +22,26 @@ from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
-from wdro_fw.data.checks import check_count, check_flag, check_floats, check_number
+from wdro_fw.data.checks import check_count, check_flag, check_number
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.losses.of_samples import Written
-from wdro_fw.modelling.cross_validation import RadiusSearch, searches_radius
+from wdro_fw.modelling.cross_validation import (
+    Radius,
+    RadiusSearch,
+    check_radii,
+    check_radius,
+    listed_radii,
+    searches_radius,
+)
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.posed import Evaluation, PosedTask
 from wdro_fw.modelling.prediction import Prediction
 from wdro_fw.modelling.progress import progress_bar
 from wdro_fw.plugins.registry import registry
+from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 
-LARGEST_RADIUS = 1e100
 COUNT_NAME = "radii, unless a list,"
-
-
-def check_radius(radius: object) -> float:
-    return check_number(
-        'radius, unless it is to be chosen ("auto" or "cv"),', radius, 0, LARGEST_RADIUS, "[]"
-    )
-
-
-def check_radii(radii: ArrayLike) -> Array:
-    if np.size(radii) == 0:
-        raise ValueError("radii must not be empty.")
-    return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])
 
 
 @dataclass(frozen=True)
@@ -79,11 +73,12 @@ class Problem:
     Parameters
     ----------
     loss : the name or object of a prediction loss; or for a decision a cvxpy expression, which may
-        hold an `Uncertain`, or a `MaxAffine`, `MinAffine` or `ConvexLoss`.
+        hold an `Uncertain`, or a `SampleLoss` such as `MaxAffine`, or a plugin's name for one.
     data : for a prediction, (X, y), where X is an array, a SciPy sparse matrix or a Dask
         collection, and is read in place where possible. For a decision, an (N, m) array of samples.
     ambiguity : a registered name or an object.
-    radius : a distance, or "cv" to choose it on held-out rows. For a prediction it may be "auto".
+    radius : a distance; or "cv", or a list of distances, to choose it on held-out rows. For a
+        prediction it may be "auto".
     constraints : for a decision, cvxpy constraints on its variables, and bounds on an
         `expectation`, a `cvar` or a `probability`. For a prediction, functions from the cvxpy
         vector of coefficients to constraints, such as `lambda coef: coef >= 0`; with several
@@ -100,7 +95,7 @@ class Problem:
         data: object,
         *,
         ambiguity: str | AmbiguitySet = "wasserstein",
-        radius: float | str = "auto",
+        radius: Radius = "auto",
         constraints: object = (),
         sample_weight: object = None,
         cv: object = 5,
@@ -111,13 +106,18 @@ class Problem:
         feature_names: Sequence[str] | None = None,
     ) -> None:
         self.ambiguity: AmbiguitySet = registry().find(AmbiguitySet, ambiguity)
-        is_chosen = isinstance(radius, str) and radius in ("auto", "cv")
-        self._radius = None if is_chosen else check_radius(radius)
         self._cv, self._is_searched = cv, searches_radius(radius, groups)
+        is_chosen = self._is_searched or (isinstance(radius, str) and radius == "auto")
+        self._radius, self._listed = (
+            None if is_chosen else check_radius(radius),
+            listed_radii(radius),
+        )
         self._chosen_radius: float | None = None
         self._search: RadiusSearch | None = None
         given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
         self._posed: PosedTask
+        if isinstance(loss, str) and loss in registry().entries[SampleLoss]:
+            loss = registry().find(SampleLoss, loss)
         if isinstance(loss, SampleLoss | Real) or hasattr(loss, "is_dcp"):
             if check_flag("standardize", standardize):
                 raise ValueError("standardize applies only to a prediction; use a Weighted norm.")
@@ -183,15 +183,15 @@ class Problem:
         A problem with radius="cv" then takes the best of them.
         """
         posed, settings = self._posed, check_settings(tol, max_iter, None)
-        splits = posed.splits(cv, groups)
+        splits, radii = posed.splits(cv, groups), self._listed if radii is None else radii
         grid = (
             posed.radii_to_try(partial(self.radii, solver=solver))
             if radii is None
             else check_radii(radii)
         )
         grid = -np.sort(-grid)
-        jobs = (delayed(posed.fold)(self.ambiguity, grid, s, solver, settings) for s in splits)
-        folds = Parallel(n_jobs)(jobs)
+        jobs = (partial(posed.fold, self.ambiguity, grid, s, solver, settings) for s in splits)
+        folds = in_parallel(n_jobs, jobs)
         for fold in folds:
             for radius, found in zip(grid, fold, strict=True):
                 if found and found[0].status != "approximate":
@@ -222,11 +222,17 @@ class Problem:
         other._posed, other._chosen_radius, other._search = posed, None, None
         return other
 
-    def _with_loss(self, loss: Loss) -> Self:
-        """A prediction of the same kind of target, which shares the data and their moments."""
+    def _for_losses(
+        self, losses: Sequence[Loss], solver: str | Solver, settings: Settings
+    ) -> list[Self]:
+        """The same prediction for losses that differ little from one to the next.
+
+        They share the data, and each one's first solve starts from that of the one before.
+        """
         posed = self._posed
         assert isinstance(posed, Prediction)
-        return self._with(replace(posed, task=replace(posed.task, loss=loss)))
+        found = posed.for_losses(losses, self.ambiguity, self._radius, solver, settings)
+        return [self._with(each) for each in found]
 
     def evaluate(
         self, solution: Solution, held_out: object, sample_weight: object = None
@@ -376,8 +382,8 @@ def _warn_unless_optimal(solution: Solution, radius: float, tol: float, advice: 
     if solution.status == "no_minimizer":
         message = (
             f"No minimiser exists at radius {radius:.3g}: the classes are separable, wholly or in "
-            "part, so the loss keeps falling as the coefficients grow. Use a larger radius, at "
-            "order 1 and with every feature penalised."
+            "part, or y is zero for a whole level. The loss then keeps falling as the coefficients "
+            "grow. Use the default ball with a larger radius, and every feature penalised."
         )
     elif solution.status == "approximate":
         message = (

@@ -42,22 +42,22 @@ class ForestDisplay(Display):
         return super().plot(ax)
 
     def _draw(self, ax: Any) -> None:
-        rows, has_odds = self._shown(), self.result.has_odds
+        rows, ratio = self._shown(), self.result.ratio
         values = np.array(
             [row.step * np.array([row.estimate, row.lower, row.upper]) for row in rows]
         )
-        estimate, low, high = (np.exp(values.clip(-30, 30)) if has_odds else values).T
+        estimate, low, high = (np.exp(values.clip(-30, 30)) if ratio else values).T
         places, is_reference = np.arange(len(rows)), np.array([r.note == "reference" for r in rows])
-        ax.axvline(1 if has_odds else 0, color=QUIET, linewidth=0.8)
+        ax.axvline(1 if ratio else 0, color=QUIET, linewidth=0.8)
         ax.hlines(places, low, high, color=MAIN)
         ax.plot(estimate[~is_reference], places[~is_reference], "s", color=MAIN, markersize=4)
         ax.plot(estimate[is_reference], places[is_reference], "o", color=QUIET, markersize=4)
         ax.set_yticks(places, [self._name(row) for row in rows], **PLAIN_TEXT)
         ax.set_ylim(len(rows) - 0.5, -0.5)
-        if has_odds:
+        if ratio:
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:g}")
-        quantity = "Odds ratio" if has_odds else "Effect"
+        quantity = (ratio or "effect").capitalize()
         label_axes(ax, f"{quantity}, with its {100 * self.result.confidence:g}% interval", "")
 
     def _name(self, row: Coefficient) -> str:

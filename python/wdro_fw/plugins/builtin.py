@@ -8,6 +8,7 @@ from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.hooks import hookimpl
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
+from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
 from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.conic.solver import CvxpySolver
@@ -24,6 +25,9 @@ def wdro_losses() -> Factories:
         "huber": Huber,
         "epsilon_insensitive": EpsilonInsensitive,
         "squared": Squared,
+        "poisson": partial(Tweedie, 1),
+        "gamma": partial(Tweedie, 2),
+        "tweedie": Tweedie,
         "logistic": Logistic,
         "hinge": Hinge,
         "multinomial": Multinomial,

@@ -11,6 +11,7 @@ import pluggy
 
 from wdro_fw.contracts import hooks
 from wdro_fw.contracts.ambiguity import AmbiguitySet
+from wdro_fw.contracts.decision import SampleLoss
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.solver import Solver
@@ -20,10 +21,14 @@ from wdro_fw.plugins import builtin
 # For each contract, the parameter that takes it and its hook.
 KINDS: dict[type, tuple[str, str]] = {
     Loss: ("loss", "wdro_losses"),
+    SampleLoss: ("decision loss", "wdro_decision_losses"),
     Norm: ("norm", "wdro_norms"),
     AmbiguitySet: ("ambiguity", "wdro_ambiguity_sets"),
     Solver: ("solver", "wdro_solvers"),
 }
+
+
+Parts = list[tuple[type, str, Callable[[], Any]]]
 
 
 class Entry(NamedTuple):
@@ -37,9 +42,11 @@ class Registry:
     def __init__(self) -> None:
         self.entries: dict[type, dict[str, list[Entry]]] = {contract: {} for contract in KINDS}
         self.failures: dict[str, str] = {}
+        #: The parts that `register_plugin` added, by package. Other processes do not find them.
+        self.added: dict[str, Parts] = {}
         self.register(builtin, hooks.PROJECT)
 
-    def register(self, plugin: object, package: str) -> None:
+    def register(self, plugin: object, package: str, is_local: bool = False) -> None:
         """Add the parts of a module or object with hooks. If a hook fails, none is added."""
         manager = pluggy.PluginManager(hooks.PROJECT)
         manager.add_hookspecs(hooks)
@@ -56,8 +63,18 @@ class Registry:
                 raise TypeError(
                     f"hooks must map names to classes or functions; got {name!r}: {factory!r}"
                 )
-        for contract, name, factory in found:
-            self.entries[contract].setdefault(name, []).append(Entry(package, factory))
+        self.add(found, package, is_local)
+
+    def add(self, parts: Parts, package: str, is_local: bool) -> None:
+        """A package's part replaces its own of that name, as when a notebook's cell runs again."""
+        for contract, name, factory in parts:
+            known = self.entries[contract].get(name, [])
+            others = [entry for entry in known if entry.package != package]
+            is_repeated = is_local and any(entry.factory is factory for entry in others)
+            self.entries[contract][name] = others + [Entry(package, factory)] * (not is_repeated)
+        if is_local:
+            newest = {part[:2]: part for part in [*self.added.get(package, []), *parts]}
+            self.added[package] = list(newest.values())
 
     def load_installed(self) -> None:
         for entry in entry_points(group=hooks.PROJECT):
@@ -118,5 +135,9 @@ def registry() -> Registry:
 
 
 def register_plugin(plugin: object, package: str) -> None:
-    """Register the hooks of a module or object that is not installed as a package."""
-    registry().register(plugin, package)
+    """Register the hooks of a module or object that is not installed as a package.
+
+    Calling it again for the same `package` replaces those parts. They reach joblib's workers.
+    """
+    with _lock:
+        registry().register(plugin, package, is_local=True)

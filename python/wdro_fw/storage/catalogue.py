@@ -42,6 +42,7 @@ from wdro_fw.estimators.prescription.prescriber import Prescriber
 from wdro_fw.estimators.prescription.reference import Reference
 from wdro_fw.estimators.prescription.support import Support
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
+from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
 from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.norms.groups import GroupNorm
@@ -110,6 +111,7 @@ CLASSES = {
     "pinball": Binding(Pinball),
     "huber": Binding(Huber),
     "epsilon_insensitive": Binding(EpsilonInsensitive),
+    "tweedie": Binding(Tweedie),
     "hinge": Binding(Hinge),
     "logistic": Binding(Logistic),
     "multinomial": Binding(Multinomial),

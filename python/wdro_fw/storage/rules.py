@@ -148,8 +148,9 @@ def quantile_regressor(fit: Record, place: Place) -> None:
 def calibration(record: Record, place: Place) -> None:
     place.bind("lines", 3)
     place.bind("sides", 2)
+    place.bind("cells", 32)
     is_rising = (np.diff([0, *record["confidences"], 1]) > 0).all()
-    place.require(is_rising and place.sizes["cells"], "have cells, and rising confidences below 1")
+    place.require(is_rising, "have rising confidences below 1")
 
 
 def classifier(fit: Record, place: Place) -> None:

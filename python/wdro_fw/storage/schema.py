@@ -117,6 +117,7 @@ PARTS = {
     "pinball": Layout(_given("quantile")),
     "huber": Layout(_given("delta")),
     "epsilon_insensitive": Layout(_given("epsilon")),
+    "tweedie": Layout(_given("power")),
     "hinge": Layout({}),
     "logistic": Layout({}),
     "multinomial": Layout({}),
@@ -153,7 +154,9 @@ LINEAR_FIT: Fields = {
 }
 REGRESSOR_FIT: Fields = {
     **LINEAR_FIT,
-    "loss": One("absolute", "squared", "pinball", "huber", "epsilon_insensitive", "plugin"),
+    "loss": One(
+        "absolute", "squared", "pinball", "huber", "epsilon_insensitive", "tweedie", "plugin"
+    ),
     "coefficients": Floats("coefficients"),
     "intercept": FINITE,
 }

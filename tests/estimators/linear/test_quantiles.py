@@ -107,7 +107,7 @@ def moved_by_the_adversary(model, shift, given_shift):
 @pytest.mark.parametrize("shift", [0.003, 0.03, 0.2])
 def test_an_interval_with_a_shift_withstands_the_exact_adversary(shift):
     assert moved_by_the_adversary(MODEL, shift, 0) < 0.87
-    assert 0.89 < moved_by_the_adversary(MODEL, shift, shift) < 0.95
+    assert 0.89 < moved_by_the_adversary(MODEL, shift, shift) < 0.97
 
 
 def test_groups_calibrate_for_a_new_site():

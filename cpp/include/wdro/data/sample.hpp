@@ -31,9 +31,9 @@ struct ClusterSums {
 // the centred and scaled columns, with row i multiplied by sign_i. Each method is one pass.
 class Sample {
  public:
-  // An empty `sign` stands for all ones.
+  // An empty `sign` stands for all ones. Only a LinkedLoss needs `responses`.
   Sample(std::shared_ptr<const Rows> rows, Columns columns, Vector offset, Vector sign,
-         Vector weight, Workers& workers);
+         Vector weight, Workers& workers, Vector responses = {});
 
   Index size() const { return rows_->rows(); }
   Index features() const { return columns_.features(); }
@@ -41,6 +41,10 @@ class Sample {
   double entries_per_row() const { return rows_->entries_per_row(); }
   const Vector& offset() const { return offset_; }
   const Vector& weight() const { return weight_; }
+  // From row `first` on, or null if there are none.
+  const double* responses(Index first) const {
+    return responses_.size() > 0 ? responses_.data() + first : nullptr;
+  }
   bool has_signs() const { return sign_.size() > 0; }
   bool is_negated(Index i) const { return sign_[i] < 0; }
   Workers& workers() const { return *workers_; }
@@ -74,7 +78,7 @@ class Sample {
 
   std::shared_ptr<const Rows> rows_;
   Columns columns_;
-  Vector offset_, sign_, weight_;
+  Vector offset_, sign_, weight_, responses_;
   Workers* workers_;
 };
 

@@ -13,4 +13,7 @@ std::shared_ptr<Loss> piecewise_loss(const Vector& knots, const Matrix& pieces);
 // log(1 + exp(-margin))
 std::shared_ptr<Loss> logistic_loss();
 
+// The Tweedie deviance of the mean exp(score), for a power from 1 (Poisson) to 2 (gamma).
+std::shared_ptr<Loss> tweedie_loss(double power);
+
 }  // namespace wdro

@@ -13,6 +13,8 @@ struct Smoothed {
   double* tangent = nullptr;
   // An input: the slopes that the last Newton step predicted, to temper the curvature at kinks.
   const double* predicted = nullptr;
+  // An input: the rows' responses, for a LinkedLoss.
+  const double* responses = nullptr;
 };
 
 // A convex function of a residual or a margin a, applied to whole vectors. Whatever the anchor and
@@ -23,6 +25,10 @@ class Loss {
  public:
   virtual ~Loss() = default;
   virtual void value(ConstSpan argument, Span out) const = 0;
+  // The same on rows that may have responses of their own.
+  virtual void value_for(const double* /*responses*/, ConstSpan argument, Span out) const {
+    value(argument, out);
+  }
   // A differentiable stand-in for the loss whose curvature is at most `sharpness`. `anchor` holds
   // the slopes from the previous round of the augmented Lagrangian.
   virtual void smooth(ConstSpan argument, ConstSpan anchor, double sharpness,
@@ -64,6 +70,22 @@ class SmoothLoss : public Loss {
 
  private:
   double peak_curvature_;
+};
+
+// A differentiable function of a row's response and its score, which is the argument. It is convex
+// in the score, and is its own stand-in.
+class LinkedLoss : public Loss {
+ public:
+  void value(ConstSpan argument, Span out) const final { value_for(nullptr, argument, out); }
+  void value_for(const double* responses, ConstSpan argument, Span out) const final;
+  void smooth(ConstSpan argument, ConstSpan anchor, double sharpness,
+              const Smoothed& out) const final;
+  bool has_kinks() const final { return false; }
+
+ protected:
+  // Any output may be null.
+  virtual void derivatives(ConstSpan response, ConstSpan score, double* slope, double* curvature,
+                           double* value) const = 0;
 };
 
 }  // namespace wdro

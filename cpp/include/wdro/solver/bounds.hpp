@@ -24,6 +24,7 @@ struct Bounds {
   Vector x;
   double upper = kInfinity;
   double lower = -kInfinity;
+  double highest = -kInfinity;  // also of the bounds that were discarded
 
   void offer(const Vector& point, double objective);
   // `lower`, within [floor, upper].

@@ -5,7 +5,7 @@
 
 namespace wdro {
 
-enum class Target { kResponse, kSign, kClass };
+enum class Target { kResponse, kSign, kClass, kLinked };
 
 struct Data {
   std::shared_ptr<const Rows> rows;
@@ -16,6 +16,9 @@ struct Data {
   Vector target;            // responses, labels -1 and +1, or classes from 0
   double target_scale = 1;  // the loss sees residuals divided by this
   Vector weight;            // sums to one
+  // For kLinked, whose loss sees the response and the score: the constant model's score, and a
+  // change in it that matters.
+  double constant_score = 0, typical_change = 1;
 };
 
 // What the coordinates take from the target.

@@ -25,6 +25,10 @@ struct Program {
   double flip_price = 0;
   Ball ball;
   Index classes = 1;
+  // Given for a LinkedLoss, which cannot be probed without rows.
+  double typical_slope = 0;
+  // Whether the loss differs from that of the program that was solved before.
+  bool has_new_loss = false;
 
   // Whether the unknowns end with a bound t on the penalty.
   bool has_bound() const {
@@ -33,7 +37,7 @@ struct Program {
   }
 
   bool has_same_risk(const Program& other) const {
-    return objective == other.objective && objective != Objective::kLabelFlip &&
+    return !has_new_loss && objective == other.objective && objective != Objective::kLabelFlip &&
            objective != Objective::kWorstShift && objective != Objective::kReweighted;
   }
 

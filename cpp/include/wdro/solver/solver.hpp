@@ -20,10 +20,11 @@ struct Result {
   double close_fit = 0;  // the gap is relative to the objective, or to this if larger
   int steps = 0;
   bool has_minimiser = true;
+  double highest_bound = 0;  // of any that was found. Above the objective, it was discarded.
 };
 
 // Solves programs on one data set. Each solve starts from the one before, which makes a sequence of
-// radii cheap; the programs of one solver must share their loss.
+// radii or of quantiles cheap.
 class Solver {
  public:
   // With `partitions`, `data` is a subsample of their rows, with the moments of them all.

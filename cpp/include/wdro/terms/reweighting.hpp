@@ -1,17 +1,19 @@
 // The adversary of a divergence ball, who moves weight towards the rows with the largest losses.
 #pragma once
 
+#include "wdro/terms/divergence_table.hpp"
 #include "wdro/workers.hpp"
 
 namespace wdro {
 
-enum class Divergence { kKullbackLeibler, kChiSquare, kTotalVariation };
+enum class Divergence { kKullbackLeibler, kChiSquare, kTotalVariation, kTabulated };
 
 // The weights q >= 0 that sum to one and lie within `radius` of the rows' own weights w:
-//   sum q log(q / w),   sum (q - w)^2 / w   or   sum |q - w| / 2.
+//   sum q log(q / w),   sum (q - w)^2 / w,   sum |q - w| / 2   or the table's sum w phi(q / w).
 struct Ball {
   Divergence divergence = Divergence::kKullbackLeibler;
   double radius = 0;
+  std::shared_ptr<const DivergenceTable> table = nullptr;
 };
 
 // One summand q of the adversary's weights, smoothed like a Term so that it is continuous in the
@@ -33,6 +35,8 @@ class Tilt {
   // The derivative of q is D = diag(curvature) with its D-orthogonal projections taken out: on the
   // constant vector, and on `edge`. That is empty unless q lies on the boundary of a curved ball.
   Vector curvature, edge;
+  // Set by a tilt that knows its mass to lie in the ball, which saves a check.
+  bool is_inside = false;
 
  protected:
   // score_ = loss + anchor_ / sharpness, less its largest entry of any weight. Returns its range.
@@ -45,6 +49,7 @@ class Tilt {
   const Vector& weight_;
   Workers& workers_;
   Vector anchor_, score_;
+  double top_ = 0;   // what the last `set_score` found
   double root_ = 0;  // of the last response, from which the next starts
 };
 
@@ -57,5 +62,8 @@ void pull_into_ball(Ball ball, const Vector& weight, Vector& q);
 
 // The weights in the ball with the largest mean loss.
 Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Workers& workers);
+
+// That mean. For a table it is a bound from above, within the table's accuracy.
+double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers);
 
 }  // namespace wdro

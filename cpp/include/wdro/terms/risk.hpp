@@ -50,6 +50,7 @@ class Risk : public Term {
 
  protected:
   Matrix arguments(const Vector& x, bool add_offset) const;
+  const double* responses(Index first) const { return sample_.responses(first); }
 
   template <class Part>
   auto sum_blocks(bool is_native, Part part) const {

@@ -76,6 +76,16 @@ class Cells:
                 distinct = [float(str(short(value))) for value in distinct]
             return cls(series.name, [None, *map(_tidy, distinct)], codes)
 
+    @classmethod
+    def of_one(cls, name: Any, cell: Any) -> "Cells":
+        if np.iterable(cell) and not isinstance(cell, str | bytes):
+            raise ValueError(
+                f"A mapping stands for one row, but {name!r} has a {type(cell).__name__}. For "
+                "several rows, pass a table."
+            )
+        cell = float(str(cell)) if isinstance(cell, np.float32 | np.float16) else cell
+        return cls(name, [None, _tidy(cell)], np.ones(1, np.intp))
+
     def only_in(self, rows: Mask) -> "Cells":
         """Without the values that these rows lack. The other rows repeat the first of them."""
         codes = np.where(rows, self.codes, self.codes[rows.argmax()])

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -64,8 +65,10 @@ class NumberColumn:
         return [str(self.name), f"{self.name} (empty)"][: self.width]
 
     def read(self, series: Any) -> Array:
+        return self.checked(read_numbers(series))
+
+    def checked(self, found: "Numbers | Cells") -> Array:
         """New cells, which must be of the kind that the fit met."""
-        found = read_numbers(series)
         if isinstance(found, Numbers) and (found.unit == self.unit or np.isnan(found.values).all()):
             return found.values
         now = f"{found.unit}s" if isinstance(found, Numbers) else some_of(found.not_numbers())
@@ -137,6 +140,10 @@ class CategoryColumn:
     @property
     def encoded_names(self) -> list[str]:
         return [f"{self.name}={level or '(empty)'}" for level in self.levels[self._dropped :]]
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {level: k for k, level in enumerate(self.levels)}
 
     def read(self, series: Any) -> Cells:
         return Cells.of(series, loosely=self.matching == "loose")

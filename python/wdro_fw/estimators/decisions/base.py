@@ -24,8 +24,10 @@ from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.modelling.cross_validation import (
     RadiusSearch,
+    SearchedRadius,
     Split,
     folds_of,
+    listed_radii,
     search_radius,
     searches_radius,
 )
@@ -39,7 +41,7 @@ GRID_SIZE = 12
 class DecisionEstimator(TabularEstimator, ABC):
     """A decision is a vector, of entries near one, whose loss and constraints are matrices."""
 
-    radius: float | str
+    radius: SearchedRadius
     ambiguity: Any
     cv: Any
     n_jobs: int | None
@@ -92,7 +94,7 @@ class DecisionEstimator(TabularEstimator, ABC):
         items = Items(None if table is None else table.columns, np.where(sizes > 0, sizes, 1))
         task = self._constrained(DecisionTask(self._model(items), samples, weight))
         if not searches_radius(self.radius, groups):
-            check_number('radius, unless it is "cv",', self.radius)
+            check_number('radius, unless it is "cv" or a list,', self.radius)
         else:
             splits = _with_weight(folds_of(self.cv, len(samples), None, groups), weight)
             search = self._search(samples, weight, items, splits)
@@ -108,7 +110,8 @@ class DecisionEstimator(TabularEstimator, ABC):
         self, samples: Array, weight: Array, items: Items, splits: list[Split]
     ) -> RadiusSearch:
         task = DecisionTask(self._model(items), samples, weight)
-        radii = self._problem(task, items).radii(GRID_SIZE)
+        if (radii := listed_radii(self.radius)) is None:
+            radii = self._problem(task, items).radii(GRID_SIZE)
         losses_of = partial(self._held_out_losses, samples, weight, items)
         return search_radius(radii, splits, losses_of, self.n_jobs)
 

@@ -10,6 +10,12 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import DecisionEstimator
 from wdro_fw.estimators.decisions.items import Items
+from wdro_fw.estimators.parameters import (
+    AmbiguityLike,
+    Amounts,
+    Folds,
+)
+from wdro_fw.modelling.cross_validation import SearchedRadius
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 from wdro_fw.solvers.programs.program import Builder
@@ -38,15 +44,15 @@ class Newsvendor(DecisionEstimator):
 
     def __init__(
         self,
-        price: Any,
-        cost: Any,
-        radius: float | str = "cv",
+        price: Amounts,
+        cost: Amounts,
+        radius: SearchedRadius = "cv",
         *,
-        salvage: Any = 0.0,
-        shortage_cost: Any = 0.0,
+        salvage: Amounts = 0.0,
+        shortage_cost: Amounts = 0.0,
         capacity: float | None = None,
-        ambiguity: Any = None,
-        cv: Any = 5,
+        ambiguity: AmbiguityLike | None = None,
+        cv: Folds = 5,
         n_jobs: int | None = None,
     ) -> None:
         self.price = price

@@ -19,8 +19,19 @@ from wdro_fw.estimators.decisions.groups import GroupLimits
 from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.decisions.mean_cvar import MeanCVaR
 from wdro_fw.estimators.decisions.trading import Trading
+from wdro_fw.estimators.parameters import (
+    AmbiguityLike,
+    Amounts,
+    Folds,
+)
 from wdro_fw.exceptions import InfeasibleError
-from wdro_fw.modelling.cross_validation import RadiusSearch, Split, search_radius
+from wdro_fw.modelling.cross_validation import (
+    RadiusSearch,
+    SearchedRadius,
+    Split,
+    listed_radii,
+    search_radius,
+)
 from wdro_fw.modelling.decision import bounded_solutions
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.lp import Lp
@@ -75,22 +86,22 @@ class Portfolio(DecisionEstimator):
 
     def __init__(
         self,
-        radius: float | str = "cv",
+        radius: SearchedRadius = "cv",
         *,
         tail: float = 0.2,
         risk_aversion: float = 10.0,
-        min_weight: Any = 0.0,
-        max_weight: Any = 1.0,
+        min_weight: Amounts | None = 0.0,
+        max_weight: Amounts | None = 1.0,
         asset_groups: Any = None,
-        min_group_weight: Any = None,
-        max_group_weight: Any = None,
+        min_group_weight: Amounts | None = None,
+        max_group_weight: Amounts | None = None,
         constraints: Any = None,
-        previous_weights: Any = None,
-        transaction_cost: Any = 0.0,
+        previous_weights: Amounts | None = None,
+        transaction_cost: Amounts = 0.0,
         max_turnover: float | None = None,
         holding_period: float = 1,
-        ambiguity: Any = None,
-        cv: Any = 5,
+        ambiguity: AmbiguityLike | None = None,
+        cv: Folds = 5,
         n_jobs: int | None = None,
     ) -> None:
         self.radius = radius
@@ -181,7 +192,8 @@ class Portfolio(DecisionEstimator):
         """The previous weights have seen the held-out rows, so the folds know nothing of them."""
         loss = self._model(items, trades=False)
         problem, path = self._problem(DecisionTask(loss, samples, weight), items), None
-        radii = self._radii(problem, samples, weight)
+        if (radii := listed_radii(self.radius)) is None:
+            radii = self._radii(problem, samples, weight)
         if type(problem.ambiguity) is Wasserstein:
             assert isinstance(problem.task, DecisionTask)
             form = problem.ambiguity.decision_form(problem.task, radii[0])

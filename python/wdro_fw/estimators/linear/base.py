@@ -1,16 +1,18 @@
 """What the linear estimators share."""
 
+import json
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
-from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
@@ -24,21 +26,22 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.terms import Terms
+from wdro_fw.estimators.linear.export.rule import Node, scoring_rule
 from wdro_fw.estimators.linear.inference.analysis import analyse, design_of, terms_of
 from wdro_fw.estimators.linear.inference.design import Design
 from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.estimators.linear.inference.selection import selection_frequency
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
 from wdro_fw.estimators.tabular import Features, TabularEstimator
-from wdro_fw.modelling.cross_validation import searches_radius
-from wdro_fw.modelling.problem import Problem, RadiusPath, check_radius, check_settings, linear_task
+from wdro_fw.modelling.cross_validation import Radius, check_radius, listed_radii, searches_radius
+from wdro_fw.modelling.problem import Problem, RadiusPath, check_settings, linear_task
 from wdro_fw.norms.groups import GroupNorm, members_by_label
 from wdro_fw.plugins.registry import registry
 
 
 class LinearDRO(TabularEstimator, ABC):
     loss: Any
-    radius: float | str
+    radius: Radius
     smooth: Any
     interactions: Any
     monotonic: Any
@@ -155,7 +158,13 @@ class LinearDRO(TabularEstimator, ABC):
         data = task.data
         if searches_radius(self.radius):
             search = problem.search_radius(
-                cv, groups, self.solver, tol=self.tol, max_iter=self.max_iter, n_jobs=self.n_jobs
+                cv,
+                groups,
+                self.solver,
+                radii=listed_radii(self.radius),
+                tol=self.tol,
+                max_iter=self.max_iter,
+                n_jobs=self.n_jobs,
             )
             problem.radius = search.best_radius
         solution = problem._solve(self.solver, settings, self.verbose)
@@ -190,6 +199,60 @@ class LinearDRO(TabularEstimator, ABC):
     def _layout(self) -> Layout:
         check_is_fitted(self)
         return Layout(self.n_features_in_, self.encoding_, self.basis_)
+
+    @property
+    def coef_(self) -> Array:
+        """One entry for each of `coef_names_`."""
+        if (coef := vars(self).get("coef_")) is None:
+            raise AttributeError(f"This {type(self).__name__} has no coef_ until it is fitted.")
+        # scikit-learn's selectors take coef_ for one number per column, and have no hook to learn
+        # otherwise. Where that is wrong it is hidden from them, so they take feature_importances_.
+        is_wider = coef.shape[-1] != self.n_features_in_
+        if (
+            is_wider
+            and sys._getframe(1).f_globals.get("__package__") == "sklearn.feature_selection"
+        ):
+            raise AttributeError("coef_ has several entries for some columns.")
+        return coef
+
+    @coef_.setter
+    def coef_(self, coef: Array) -> None:
+        vars(self)["coef_"] = coef
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For each column of X, the length of its coefficients in the units of the radius.
+
+        An interaction counts for both its columns.
+        """
+        layout = self._layout
+        squares = np.square(np.atleast_2d(self.coef_) * self.feature_scale_).sum(axis=0)
+        totals = np.array([squares[own].sum() for own in terms_of(layout).values()])
+        for product, total in zip(layout.products, totals[layout.n_columns :], strict=True):
+            totals[product.columns] += total
+        return np.sqrt(totals[: layout.n_columns])
+
+    def _rule(self) -> Node:
+        layout = self._layout
+        return scoring_rule(layout, self.coef_, self.intercept_, self.loss_, self._class_list())
+
+    def to_json(self) -> str:
+        """The whole scoring rule, with its encoding, for serving without this package."""
+        return json.dumps(self._rule(), allow_nan=False)
+
+    def to_sql(
+        self,
+        dialect: str = "sqlite",
+        method: Literal["predict", "decision_function", "predict_proba"] = "predict",
+    ) -> str:
+        """One SQL expression of the table's columns, in any dialect of sqlglot.
+
+        "decision_function" gives the linear score, and "predict_proba" the probability of the
+        second of two classes. An array's columns are called x0, x1 and so on.
+        """
+        from wdro_fw.estimators.linear.export.sql import as_sql
+
+        return as_sql(self._rule(), dialect, method)
 
     def _contributions(self, X: Any) -> Array:
         """What each of `_layout.term_names` adds to each row's scores, besides the intercept."""
@@ -262,6 +325,9 @@ class LinearDRO(TabularEstimator, ABC):
         task = self._task(X, y, sample_weight)
         weight = check_sample_weight(sample_weight, n_rows := task.data.n_rows)
         labels = None if groups is None else check_labels(groups, n_rows, role="groups")
+        # With a link the weights are exposures, which say nothing of repeated rows.
+        if isinstance(task.loss, LinkedLoss):
+            task.data.effective_rows, weight = float(np.count_nonzero(weight)), np.ones(n_rows)
         counts = weight if are_counts(weight) else np.ones(n_rows)
         return design_of(task, counts, labels, self._class_list())
 
@@ -298,6 +364,9 @@ class LinearDRO(TabularEstimator, ABC):
 
         `model` holds other coefficients and intercepts than the estimator's own.
         """
+        if "solution_" in vars(self) and (row := self._one_row(X)) is not None:
+            coef, intercept = model or (self.coef_, self.intercept_)
+            return finish((self.basis_.expand(row) if self.basis_ else row) @ coef.T + intercept)
         layout = self._layout
         model = model or (self.coef_, self.intercept_)
         if is_dask(X):

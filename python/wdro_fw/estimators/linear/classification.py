@@ -8,14 +8,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.alignment import keyed
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, LabelArray
 from wdro_fw.data.checks import check_floats, some_of
 from wdro_fw.data.labels import check_labels, find_classes, listed, respelt
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
@@ -25,8 +24,21 @@ from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.grouped import Grouped
+from wdro_fw.estimators.parameters import (
+    AmbiguityLike,
+    Amounts,
+    ClassWeight,
+    Columns,
+    Folds,
+    Groups,
+    Interactions,
+    LossLike,
+    Signs,
+    SolverLike,
+)
 from wdro_fw.estimators.tabular import Features
-from wdro_fw.modelling.problem import Problem, check_radius
+from wdro_fw.modelling.cross_validation import Radius, check_radius
+from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
 
 
@@ -51,7 +63,7 @@ def _labels(classes: Any, scores: Array) -> Any:
     return classes[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
 
 
-def _probabilities(loss: Loss, scores: Array) -> Array:
+def _probabilities(loss: Any, scores: Array) -> Array:
     return np.asarray(loss.probability(scores[:, 0] if scores.shape[1] == 1 else scores))
 
 
@@ -123,18 +135,16 @@ class _Classifier(ClassifierMixin, LinearDRO):
         coef, intercept = self.solution_.linear_model
         self.coef_, self.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)
 
-    def decision_function(self, X: Any) -> Any:
+    def decision_function(self, X: Any) -> Array:
         """The score of the second class, or with more than two classes, one column each."""
         return self._from_scores(X, _decisions)
 
-    def predict(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self._from_scores(X, partial(_labels, self.classes_))
+    def predict(self, X: Any) -> LabelArray:
+        return self._from_scores(X, partial(_labels, vars(self).get("classes_")))
 
     @available_if(lambda self: self._loss_provides("probability"))
-    def predict_proba(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return self._from_scores(X, partial(_probabilities, self.loss_))
+    def predict_proba(self, X: Any) -> Array:
+        return self._from_scores(X, partial(_probabilities, vars(self).get("loss_")))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
@@ -185,19 +195,19 @@ class DROClassifier(_Classifier):
 
     def __init__(
         self,
-        loss: Any = "logistic",
-        ambiguity: Any = "wasserstein",
-        radius: float | str = "auto",
+        loss: LossLike = "logistic",
+        ambiguity: AmbiguityLike = "wasserstein",
+        radius: Radius = "auto",
         *,
-        class_weight: Any = None,
-        smooth: Any = False,
-        interactions: Any = None,
-        monotonic: Any = None,
-        categorical: Any = None,
-        cv: Any = 5,
+        class_weight: ClassWeight = None,
+        smooth: bool | Columns = False,
+        interactions: Interactions = None,
+        monotonic: Signs = None,
+        categorical: Columns = None,
+        cv: Folds = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
-        solver: Any = "auto",
+        solver: SolverLike = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
@@ -243,22 +253,22 @@ class GWGLClassifier(Grouped, _Classifier):
 
     def __init__(
         self,
-        groups: Any = None,
-        radius: float | str = "auto",
+        groups: Groups = None,
+        radius: Radius = "auto",
         *,
-        loss: Any = "logistic",
-        group_weights: Any = None,
+        loss: LossLike = "logistic",
+        group_weights: Amounts | None = None,
         n_groups: int | None = None,
         target_cost: float | None = None,
-        class_weight: Any = None,
-        smooth: Any = False,
-        interactions: Any = None,
-        monotonic: Any = None,
-        categorical: Any = None,
-        cv: Any = 5,
+        class_weight: ClassWeight = None,
+        smooth: bool | Columns = False,
+        interactions: Interactions = None,
+        monotonic: Signs = None,
+        categorical: Columns = None,
+        cv: Folds = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
-        solver: Any = "auto",
+        solver: SolverLike = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,

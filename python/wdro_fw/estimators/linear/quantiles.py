@@ -20,10 +20,24 @@ from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.linear.calibration import QUANTILES, Calibration, Lines, most_rows
+from wdro_fw.estimators.linear.export.rule import Node
 from wdro_fw.estimators.linear.regression import DRORegressor, WithAmbiguity
 from wdro_fw.estimators.linear.summary import Summary
+from wdro_fw.estimators.parameters import (
+    AmbiguityLike,
+    Columns,
+    Folds,
+    Interactions,
+    Signs,
+    SolverLike,
+)
 from wdro_fw.losses.regression import Pinball
-from wdro_fw.modelling.cross_validation import Split, folds_of
+from wdro_fw.modelling.cross_validation import (
+    Radius,
+    Split,
+    folds_of,
+    searches_radius,
+)
 from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.modelling.problem import linear_task
 from wdro_fw.norms.lp import Lp
@@ -53,17 +67,17 @@ class DROQuantileRegressor(WithAmbiguity):
     def __init__(
         self,
         quantiles: Sequence[float] | float = (0.05, 0.25, 0.5, 0.75, 0.95),
-        ambiguity: Any = "wasserstein",
-        radius: float | str = "auto",
+        ambiguity: AmbiguityLike = "wasserstein",
+        radius: Radius = "auto",
         *,
-        smooth: Any = False,
-        interactions: Any = None,
-        monotonic: Any = None,
-        categorical: Any = None,
-        cv: Any = 5,
+        smooth: bool | Columns = False,
+        interactions: Interactions = None,
+        monotonic: Signs = None,
+        categorical: Columns = None,
+        cv: Folds = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
-        solver: Any = "auto",
+        solver: SolverLike = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
@@ -111,7 +125,9 @@ class DROQuantileRegressor(WithAmbiguity):
 
         shared = {k: v for k, v in self.get_params(deep=False).items() if k != "quantiles"}
         shared = {k: v for k, v in shared.items() if k in DRORegressor._get_param_names()}
-        problems = {q: problem._with_loss(Pinball(q)) for q in sorted({*asked, *QUANTILES})}
+        levels = sorted({*asked, *QUANTILES})
+        found = problem._for_losses([*map(Pinball, levels)], self.solver, self._settings())
+        problems = dict(zip(levels, found, strict=True))
         models = {
             q: DRORegressor(Pinball(q), **shared)._solve(own, features, layout, splits, None, False)
             for q, own in problems.items()
@@ -139,7 +155,11 @@ class DROQuantileRegressor(WithAmbiguity):
                 cv, groups = PredefinedSplit(groups * count // (groups.max() + 1)), None
             elif groups is None and n_rows == 1:
                 return []
-            elif groups is None and n_rows > 2 * most_rows(task.data) and self.radius != "cv":
+            elif (
+                groups is None
+                and n_rows > 2 * most_rows(task.data)
+                and not searches_radius(self.radius)
+            ):
                 # One split leaves each side more rows than a fold would use.
                 is_held_out = np.random.default_rng(0).random(n_rows) < 0.5
                 return [(np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out))]
@@ -161,18 +181,18 @@ class DROQuantileRegressor(WithAmbiguity):
         models = {0.5: self, **dict(zip(self._fitted_quantiles, self.estimators_, strict=True))}
         return sorted(models), _lines([models[q] for q in sorted(models)])
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Any) -> Array:
         """The median, as `predict_quantiles` gives it."""
         levels, lines = self._in_order()
         return self._from_scores(X, partial(_rearranged, levels.index(0.5)), lines)
 
-    def predict_quantiles(self, X: Any) -> Any:
+    def predict_quantiles(self, X: Any) -> Array:
         """One column for each of `quantiles`. Where two fits cross, their values change places."""
         levels, lines = self._in_order()
         columns = [levels.index(q) for q in self._fitted_quantiles]
         return self._from_scores(X, partial(_rearranged, columns), lines)
 
-    def predict_interval(self, X: Any, confidence: float = 0.9, shift: float = 0) -> Any:
+    def predict_interval(self, X: Any, confidence: float = 0.9, shift: float = 0) -> Array:
         """The two ends of an interval that holds y for a share `confidence` of new rows.
 
         With `shift`, that share holds for every distribution within this Wasserstein distance of
@@ -183,6 +203,12 @@ class DROQuantileRegressor(WithAmbiguity):
         level = calibration.level(check_number("confidence", confidence, 0, 1, "()"))
         lines = calibration.coef, calibration.intercept
         return self._from_scores(X, partial(calibration.interval, level, shift), lines)
+
+    def _rule(self) -> Node:
+        raise ValueError(
+            "Quantiles that cross change places, so they have no single rule. Export each of "
+            "estimators_, and sort their values."
+        )
 
     def summary(self) -> Summary:
         """The coefficients of each quantile, and the certificate of the median."""

@@ -7,14 +7,28 @@ import numpy as np
 
 from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.ambiguity.wasserstein import Wasserstein
-from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.solver import Settings
+from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.grouped import Grouped
+from wdro_fw.estimators.parameters import (
+    AmbiguityLike,
+    Amounts,
+    Columns,
+    Folds,
+    Groups,
+    Interactions,
+    LossLike,
+    Signs,
+    SolverLike,
+)
 from wdro_fw.estimators.tabular import Features, TabularRegressor
+from wdro_fw.modelling.cross_validation import Radius
 from wdro_fw.modelling.problem import Problem
+from wdro_fw.plugins.registry import registry
 
 
 class _Regressor(TabularRegressor, LinearDRO):
@@ -25,8 +39,10 @@ class _Regressor(TabularRegressor, LinearDRO):
     def _publish(self, problem: Problem) -> None:
         self.coef_, self.intercept_ = self.solution_.linear_model
 
-    def predict(self, X: Any) -> Any:
-        return self._from_scores(X, np.asarray)
+    def predict(self, X: Any) -> Array:
+        """X may also be one row, as a mapping from columns to cells."""
+        loss = vars(self).get("loss_")
+        return self._from_scores(X, loss.mean if isinstance(loss, LinkedLoss) else np.asarray)
 
 
 class WithAmbiguity(_Regressor):
@@ -41,10 +57,11 @@ class DRORegressor(WithAmbiguity):
 
     Parameters
     ----------
-    loss : "absolute", "pinball", "huber", "epsilon_insensitive", "squared", a plugin's name, or
-        a `Loss`.
+    loss : "absolute", "pinball", "huber", "epsilon_insensitive", "squared"; with a log link
+        "poisson", "gamma" or `Tweedie(power)`; a plugin's name; or a `Loss`.
     ambiguity : a name or an object, such as `Wasserstein(norm="linf", target_cost=2)`.
-    radius : the distance from the data, "auto" for the level of sampling noise, or "cv".
+    radius : the distance from the data, "auto" for the level of sampling noise, or "cv" or a list
+        to choose it on held-out rows.
     smooth : True lets every numeric column have a curve, and a list lets those columns. A curve is
         straight between its knots, and has only the knots that the data support.
     interactions : pairs of columns whose product is a term, such as [("age", "sex")].
@@ -74,18 +91,18 @@ class DRORegressor(WithAmbiguity):
 
     def __init__(
         self,
-        loss: Any = "absolute",
-        ambiguity: Any = "wasserstein",
-        radius: float | str = "auto",
+        loss: LossLike = "absolute",
+        ambiguity: AmbiguityLike = "wasserstein",
+        radius: Radius = "auto",
         *,
-        smooth: Any = False,
-        interactions: Any = None,
-        monotonic: Any = None,
-        categorical: Any = None,
-        cv: Any = 5,
+        smooth: bool | Columns = False,
+        interactions: Interactions = None,
+        monotonic: Signs = None,
+        categorical: Columns = None,
+        cv: Folds = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
-        solver: Any = "auto",
+        solver: SolverLike = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
@@ -134,20 +151,20 @@ class GWGLRegressor(Grouped, _Regressor):
 
     def __init__(
         self,
-        groups: Any = None,
-        radius: float | str = "auto",
+        groups: Groups = None,
+        radius: Radius = "auto",
         *,
-        loss: Any = "absolute",
-        group_weights: Any = None,
+        loss: LossLike = "absolute",
+        group_weights: Amounts | None = None,
         n_groups: int | None = None,
-        smooth: Any = False,
-        interactions: Any = None,
-        monotonic: Any = None,
-        categorical: Any = None,
-        cv: Any = 5,
+        smooth: bool | Columns = False,
+        interactions: Interactions = None,
+        monotonic: Signs = None,
+        categorical: Columns = None,
+        cv: Folds = 5,
         standardize: bool = True,
         fit_intercept: bool = True,
-        solver: Any = "auto",
+        solver: SolverLike = "auto",
         tol: float = 1e-6,
         max_iter: int = Settings.max_iter,
         n_threads: int | None = None,
@@ -175,3 +192,12 @@ class GWGLRegressor(Grouped, _Regressor):
 
     def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
         return Wasserstein(self._group_norm(features, layout, sample_weight), target_cost=math.inf)
+
+
+def without_link(loss: LossLike, owner: object) -> LossLike:
+    """For an estimator that works with the residuals of a `DRORegressor` inside it."""
+    if isinstance(registry().find(Loss, loss), LinkedLoss):
+        raise ValueError(
+            f"{type(owner).__name__} needs a loss of the residual, and loss={loss!r} has a link."
+        )
+    return loss

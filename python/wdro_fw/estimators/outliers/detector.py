@@ -1,7 +1,7 @@
 """The outlier detector."""
 
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -16,14 +16,20 @@ from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import check_responses
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.request import smooth_columns
-from wdro_fw.estimators.linear.regression import DRORegressor
+from wdro_fw.estimators.linear.regression import DRORegressor, without_link
 from wdro_fw.estimators.outliers.additive import fit_additive
 from wdro_fw.estimators.outliers.band import RowBands
 from wdro_fw.estimators.outliers.design import singled_out, typical_row
 from wdro_fw.estimators.outliers.drivers import name_drivers
 from wdro_fw.estimators.outliers.leverage import Leverage, learn_leverage
 from wdro_fw.estimators.outliers.simple import fit_simple
+from wdro_fw.estimators.parameters import (
+    AmbiguityLike,
+    Columns,
+    LossLike,
+)
 from wdro_fw.estimators.tabular import TabularRegressor
+from wdro_fw.modelling.cross_validation import Radius
 
 LEAST_ADDITIVE_ROWS = 100
 # With few rows the automatic radius is large, and would flatten the line.
@@ -60,15 +66,15 @@ class OutlierDetector(TabularRegressor):
     def __init__(
         self,
         threshold: float = 3.0,
-        side: str = "both",
+        side: Literal["both", "upper", "lower"] = "both",
         *,
-        method: str = "auto",
-        smooth: Any = True,
-        loss: Any = "absolute",
-        ambiguity: Any = "wasserstein",
-        radius: float | str | None = None,
+        method: Literal["auto", "additive", "simple"] = "auto",
+        smooth: bool | Columns = True,
+        loss: LossLike = "absolute",
+        ambiguity: AmbiguityLike = "wasserstein",
+        radius: Radius | None = None,
         resist_leverage: bool = True,
-        categorical: Any = None,
+        categorical: Columns = None,
         n_threads: int | None = None,
     ) -> None:
         self.threshold = threshold
@@ -97,7 +103,9 @@ class OutlierDetector(TabularRegressor):
         ambiguity = in_column_order(self.ambiguity, features.names)
         usual_radius = "auto" if is_additive else SIMPLE_RADIUS
         radius = usual_radius if self.radius is None else self.radius
-        regressor = DRORegressor(self.loss, ambiguity, radius, n_threads=self.n_threads)
+        regressor = DRORegressor(
+            without_link(self.loss, self), ambiguity, radius, n_threads=self.n_threads
+        )
         if is_additive:
             fitted = fit_additive(regressor.set_params(smooth=curved), matrix, y, weight)
         else:

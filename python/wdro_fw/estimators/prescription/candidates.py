@@ -1,10 +1,10 @@
 """Fits a prescriber's outcome models, and chooses among the default ones on held-out rows."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.labels import listed
@@ -14,6 +14,7 @@ from wdro_fw.estimators.prescription.learning.pooled import PooledFit, PooledMod
 from wdro_fw.estimators.prescription.outcomes import OutcomeModel
 from wdro_fw.estimators.prescription.records import Records
 from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.plugins.workers import in_parallel
 
 NEIGHBORS = "robust nearest neighbours"
 # Leaving out one row flatters the neighbours, whose metric and K saw it. They are refitted on the
@@ -78,11 +79,14 @@ def _fit_arms(
     """With their root mean square error."""
     X, y, groups = records.X, records.y, records.groups
     arms: list[Mask] = [records.codes == k for k in range(len(records.actions))]
-    models = Parallel(n_jobs)(
-        delayed(_fit_arm)(
-            label, template, X[a], y[a], None if groups is None else groups[a], advise
-        )
-        for label, a in zip(listed(records.actions), arms, strict=True)
+    models = in_parallel(
+        n_jobs,
+        (
+            partial(
+                _fit_arm, label, template, X[a], y[a], None if groups is None else groups[a], advise
+            )
+            for label, a in zip(listed(records.actions), arms, strict=True)
+        ),
     )
     variance = np.average([model.noise**2 for model in models], weights=np.bincount(records.codes))
     return models, float(np.sqrt(variance))

@@ -1,11 +1,11 @@
 """The value of a policy, estimated on patients that it was not fitted on."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from joblib import Parallel, delayed
 from sklearn.base import clone
 
 from wdro_fw.data.arrays import IndexArray
@@ -26,6 +26,7 @@ from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, HeldOut, Pol
 from wdro_fw.estimators.tabular import Features
 from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.plugins.workers import in_parallel
 
 
 def evaluate_policy(
@@ -180,11 +181,19 @@ def _held_out_choices(
 ) -> Choices:
     names = Features(records.X[:0], features.encoding)
     starts = np.cumsum([0, *(test.size for _, test in splits)]).tolist()
-    folds = Parallel(n_jobs)(
-        delayed(_fold)(
-            template, names, records.only(np.sort(train)), records.X[test], limits.only(test, start)
-        )
-        for (train, test), start in zip(splits, starts, strict=False)
+    folds = in_parallel(
+        n_jobs,
+        (
+            partial(
+                _fold,
+                template,
+                names,
+                records.only(np.sort(train)),
+                records.X[test],
+                limits.only(test, start),
+            )
+            for (train, test), start in zip(splits, starts, strict=False)
+        ),
     )
     order = np.concatenate([test for _, test in splits]).argsort()
     parts = zip(*(vars(choices).values() for choices in folds), strict=True)

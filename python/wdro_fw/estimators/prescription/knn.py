@@ -1,7 +1,7 @@
 """Nearest neighbours in the metric of a robust additive fit."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -12,12 +12,18 @@ from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.additive.ball import takes_basis
 from wdro_fw.estimators.linear.blas import one_blas_thread
-from wdro_fw.estimators.linear.regression import DRORegressor
+from wdro_fw.estimators.linear.regression import DRORegressor, without_link
+from wdro_fw.estimators.parameters import (
+    AmbiguityLike,
+    Columns,
+    LossLike,
+)
 from wdro_fw.estimators.prescription.learning.scaling import Scaling, shuffled_rows
 from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
 from wdro_fw.estimators.prescription.learning.terms import clear_products
 from wdro_fw.estimators.prescription.reference import Neighbors, Reference
 from wdro_fw.estimators.tabular import TabularRegressor
+from wdro_fw.modelling.cross_validation import Radius
 
 MOST_NEIGHBORS_TRIED = 1000
 MOST_TREND_ROWS = 50_000
@@ -66,13 +72,13 @@ class DROKNNRegressor(TabularRegressor):
 
     def __init__(
         self,
-        n_neighbors: int | str = "auto",
+        n_neighbors: int | Literal["auto"] = "auto",
         *,
         smooth: bool | None = None,
-        loss: Any = "absolute",
-        ambiguity: Any = "wasserstein",
-        radius: float | str = "auto",
-        categorical: Any = None,
+        loss: LossLike = "absolute",
+        ambiguity: AmbiguityLike = "wasserstein",
+        radius: Radius = "auto",
+        categorical: Columns = None,
         n_threads: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -106,7 +112,11 @@ class DROKNNRegressor(TabularRegressor):
         Z, some = scaling(matrix), shuffled_rows(matrix, y)[:MOST_TREND_ROWS]
 
         regressor = DRORegressor(
-            self.loss, ambiguity, self.radius, smooth=smooth, n_threads=self.n_threads
+            without_link(self.loss, self),
+            ambiguity,
+            self.radius,
+            smooth=smooth,
+            n_threads=self.n_threads,
         )
         regressor._fit(features.matrix, y, advise=advise and not smooth)
         if smooth:

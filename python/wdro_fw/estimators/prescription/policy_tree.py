@@ -14,6 +14,11 @@ from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.labels import listed
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.parameters import (
+    Amounts,
+    Columns,
+    Goal,
+)
 from wdro_fw.estimators.prescription.adjustment import adjust
 from wdro_fw.estimators.prescription.base import Choices, Limits, Policy, cost_sign
 from wdro_fw.estimators.prescription.capacity import action_costs, allocate
@@ -57,12 +62,12 @@ class PolicyTree(Policy):
 
     def __init__(
         self,
-        goal: str,
+        goal: Goal,
         max_depth: int = 2,
         *,
-        costs: Any = None,
+        costs: Amounts | None = None,
         min_samples_leaf: int = 1,
-        categorical: Any = None,
+        categorical: Columns = None,
         n_threads: int | None = None,
     ) -> None:
         self.goal = goal

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -14,6 +14,11 @@ from wdro_fw.data.checks import check_flag, check_number, some_of
 from wdro_fw.data.labels import listed
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.parameters import (
+    Amounts,
+    Columns,
+    Goal,
+)
 from wdro_fw.estimators.prescription.adjustment import adjust
 from wdro_fw.estimators.prescription.base import Choices, Limits, Policy, cost_sign
 from wdro_fw.estimators.prescription.candidates import choose_default, fit_given
@@ -95,13 +100,13 @@ class Prescriber(Policy):
 
     def __init__(
         self,
-        goal: str,
+        goal: Goal,
         outcome_model: Any = None,
         *,
-        costs: Any = None,
+        costs: Amounts | None = None,
         guard: bool = True,
-        xi: float | str = "auto",
-        categorical: Any = None,
+        xi: float | Literal["auto"] = "auto",
+        categorical: Columns = None,
         n_threads: int | None = None,
         n_jobs: int | None = None,
     ) -> None:

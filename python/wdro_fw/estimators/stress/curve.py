@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.column_order import in_column_order
-from wdro_fw.ambiguity.divergence import DivergenceBall
+from wdro_fw.ambiguity.divergence import Divergence
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.forms import PenalisedForm
@@ -23,7 +23,7 @@ from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.report import Page, Report
 from wdro_fw.estimators.stress.columns import ColumnShift, reweighted_columns
 from wdro_fw.estimators.stress.losses import RowLoss, row_losses
-from wdro_fw.modelling.problem import check_radii, check_radius
+from wdro_fw.modelling.cross_validation import check_radii, check_radius
 from wdro_fw.plugins.registry import registry
 
 RADII = np.array([0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
@@ -108,10 +108,10 @@ def stress_test(
     radius, ball = check_radius(radius), registry().find(AmbiguitySet, ambiguity)
     grid = np.union1d(RADII, [radius]) if radii is None else check_radii(radii)
     is_own = isinstance(model, LinearDRO) and loss is None
-    if isinstance(ball, DivergenceBall):
+    if isinstance(ball, Divergence):
         if is_own:
             task, name = model._task(X, y, None, by_class=False), _loss_name(model)
-            losses = task.loss_unit * task.loss.value(task.arguments(*model.solution_.linear_model))
+            losses = task.loss_unit * task.losses(task.arguments(*model.solution_.linear_model))
         else:
             losses, name = row_losses(model, X, y, loss)
         weight = check_shares(sample_weight, losses.size)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_choice, check_floats, some_of
 from wdro_fw.data.labels import check_labels, listed
-from wdro_fw.data.vectors import check_responses
 from wdro_fw.plugins.registry import registry
 
 RowLoss = str | Loss | Callable[[Any, Any], Any] | None
@@ -34,8 +33,13 @@ def row_losses(model: Any, X: Any, y: Any, loss: RowLoss) -> tuple[Array, str]:
     if target_of(found).has_labels:
         raise ValueError(f"loss={loss!r} is for labels, but the model is not a classifier.")
     predicted = check_floats("What the model predicted", model.predict(X))
-    residuals = check_responses(y, predicted.size) - predicted
-    return found.value(residuals), f"{type(found).__name__} loss"
+    y, name = target_of(found).check(y, predicted.size), f"{type(found).__name__} loss"
+    if not isinstance(found, LinkedLoss):
+        return found.value(y - predicted), name
+    with np.errstate(all="ignore"):
+        if not np.isfinite(scores := found.link(predicted)).all():
+            raise ValueError(f"The {name} cannot take a prediction of {predicted.min():g}.")
+    return found.value(y, scores), name
 
 
 def _of_labels(model: Any, X: Any, y: Any, name: str) -> Array:

@@ -11,8 +11,9 @@ from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.divergences import compiled_ball, level_of
 from wdro_fw.contracts.forms import DecisionRisk, StagedProgram, Statement
+from wdro_fw.contracts.norm import Norm
 from wdro_fw.data.arrays import Array
-from wdro_fw.losses.of_samples import AffinePieces, ConvexLoss, MaxAffine, SumOfMaxAffine
+from wdro_fw.losses.of_samples import AffinePieces, MaxAffine, SumOfMaxAffine
 from wdro_fw.solvers.conic.atoms import SHORTFALL, Atoms, worst_distribution
 from wdro_fw.solvers.conic.divergences import worst_mean
 from wdro_fw.solvers.conic.separable import line_pieces, on_a_line, rejoined
@@ -34,8 +35,7 @@ def staged(form: DecisionRisk, with_free_stage: bool) -> StagedProgram:
         return StagedProgram(
             task, radius / space.unit, steps[0 if with_free_stage else -1 :], space.unit
         )
-    if not isinstance(loss, ConvexLoss):
-        raise ValueError(f"A Wasserstein ball has no program for a {type(loss).__name__}.")
+    rate = _rate(task, form.norm)
     if space.order != 1 or len(space.faces):
         raise ValueError(
             "A growth rate gives the exact worst case only at order=1 with no support; with a "
@@ -44,9 +44,20 @@ def staged(form: DecisionRisk, with_free_stage: bool) -> StagedProgram:
 
     def state(_: Any, level: Any) -> Statement:
         risk = task.weight @ loss.to_cvxpy(task.samples)
-        return Statement(risk + level * cp.sum(loss.growth_rate), [])
+        return Statement(risk + level * rate, [])
 
     return StagedProgram(task, radius, [state])
+
+
+def _rate(task: DecisionTask, norm: Norm) -> Any:
+    """The steepest slope of a loss that is not made of affine pieces, as a cvxpy scalar."""
+    if not task.loss.provides("steepest_slope"):
+        raise ValueError(
+            f"A Wasserstein ball needs the steepest_slope of {type(task.loss).__name__}. Give it "
+            "that method, subclass MaxAffine, or use a divergence ball."
+        )
+    rate = task.loss.steepest_slope(norm, task.samples.shape[1])
+    return cp.sum(rate if isinstance(rate, cp.Expression) else cp.Constant(rate))
 
 
 def _reweighted(form: DecisionRisk) -> StagedProgram:
@@ -73,9 +84,9 @@ def _reweighted(form: DecisionRisk) -> StagedProgram:
 def check_growth_rate(form: DecisionRisk) -> None:
     """At the variables' present values. A rate that is too small understates the worst case."""
     task = form.task
-    if isinstance(task.loss, ConvexLoss) and form.norm is not None and form.radius > 0:
+    if task.loss.provides("steepest_slope") and form.norm is not None and form.radius > 0:
         space = Space.of(task.samples, task.weight, form.norm, 1, None, form.radius)
-        rate = float(np.sum(task.loss.growth_rate.value))
+        rate = float(_rate(task, form.norm).value)
         with np.errstate(all="ignore"):
             reached = _steepest_direction(task, space, rate, tries=4)[1]
         if (
@@ -106,8 +117,8 @@ def _pieces(task: DecisionTask, space: Space, fixed: bool) -> tuple[list[Piece],
     return [Piece(rows, level, mixture @ np.array(slopes))], [cp.sum(mixture, axis=1) == 1], unit
 
 
-def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> WorstCase:
-    """At the variables' present values."""
+def decision_worst_case(task: DecisionTask, norm: Norm, space: Space, radius: float) -> WorstCase:
+    """At the variables' present values. `norm` is the ball's, in the samples' own units."""
 
     def as_case(atoms: Atoms) -> WorstCase:
         points = atoms.points(space)
@@ -117,7 +128,9 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
 
     if isinstance(task.loss, SumOfMaxAffine):
         if (line := on_a_line(space)) is None:
-            return decision_worst_case(replace(task, loss=task.loss.combined()), space, radius)
+            return decision_worst_case(
+                replace(task, loss=task.loss.combined()), norm, space, radius
+            )
         fixed = replace(task.loss, intercepts=[b.value for b in task.loss.intercepts])
         reach = np.maximum(space.stretch, task.samples.std(axis=0))
         unit = float((np.abs(fixed.slopes).max(axis=0) * reach).sum() or 1)
@@ -127,8 +140,7 @@ def decision_worst_case(task: DecisionTask, space: Space, radius: float) -> Wors
         )
     if isinstance(task.loss, AffinePieces):
         return worst_distribution(space, *_pieces(task, space, fixed=True), radius, as_case)
-    assert isinstance(task.loss, ConvexLoss)
-    rate, rows = float(np.sum(task.loss.growth_rate.value)), np.flatnonzero(task.weight)
+    rate, rows = float(_rate(task, norm).value), np.flatnonzero(task.weight)
     mass, still = task.weight[rows], np.zeros((rows.size, space.stretch.size))
     empirical = as_case(Atoms(rows, mass, still, 0 * mass))
     if radius * rate == 0:
@@ -180,6 +192,6 @@ def _steepest_direction(
 
 def _rate_error(rate: float, reached: float) -> ValueError:
     return ValueError(
-        f"growth_rate is {rate:.6g} at this decision, but the steepest slope that was found is "
-        f"{reached:.6g}. The objective is exact only if they agree."
+        f"steepest_slope or growth_rate is {rate:.6g} at this decision, but the steepest slope "
+        f"that was found is {reached:.6g}. The objective is exact only if they agree."
     )

@@ -5,13 +5,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from wdro_fw.contracts.divergences import Divergence
+from wdro_fw.contracts.divergences import Compiled
 from wdro_fw.data.arrays import Array
 
 Dual = tuple[Any, list[Any]]
 
 
-def worst_mean(divergence: Divergence, losses: Any, weight: Array, level: Any) -> Dual:
+def worst_mean(divergence: Compiled, losses: Any, weight: Array, level: Any) -> Dual:
     """An objective that is affine in `level`, and its constraints."""
     return DUALS[divergence](losses, weight, level)
 

@@ -1,6 +1,7 @@
 """A linear model as cvxpy expressions, in units that keep a conic solver accurate."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import singledispatch
 from itertools import combinations
 from typing import Any
@@ -21,7 +22,8 @@ from wdro_fw.contracts.forms import (
     StagedProgram,
     Statement,
 )
-from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.contracts.loss import LinkedLoss
+from wdro_fw.contracts.task import Penalty, Task, link_scales
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.piecewise import PiecewiseLoss
 from wdro_fw.solvers.conic.divergences import worst_mean
@@ -35,10 +37,13 @@ class LinearModel:
         assert isinstance(form.task, Task)
         self.task = task = form.task
         data, loss = task.data, task.loss
-        is_sparse, is_regression = sparse.issparse(data.X), not task.target.has_labels
+        is_sparse, is_regression = sparse.issparse(data.X), task.target.has_residuals
         self.center = data.mean * (task.fit_intercept and not is_sparse)
         self.target_center = float(np.median(data.y)) if task.fit_intercept and is_regression else 0
         self.unit = self.objective_unit = 1.0
+        if isinstance(loss, LinkedLoss):
+            score, self.unit, slope = link_scales(task)
+            self.target_center, self.objective_unit = score * task.fit_intercept, self.unit * slope
         if isinstance(loss, PiecewiseLoss) and is_regression:
             self.unit = data.mean_of(abs(data.y - self.target_center)) / data.target_scale or 1.0
             self.objective_unit = (
@@ -68,6 +73,8 @@ class LinearModel:
         scores = [Z @ variable + self.offsets[k] for k, variable in enumerate(self.variables)]
         if is_regression:
             self.argument = (data.y - self.target_center) / self.prediction_unit - scores[0]
+        elif isinstance(loss, LinkedLoss):
+            self.argument = self.target_center / self.unit + scores[0]
         elif task.target.is_signed:
             self.argument = cp.multiply(data.y, scores[0])
         else:
@@ -77,6 +84,9 @@ class LinearModel:
     def loss_of(self, argument: Any) -> Any:
         if isinstance(self.task.loss, PiecewiseLoss):
             return self.task.loss.scaled_cvxpy(argument, self.unit, self.objective_unit)
+        if isinstance(self.task.loss, LinkedLoss):
+            losses = self.task.loss.to_cvxpy(self.task.data.y, self.unit * argument)
+            return losses / self.objective_unit
         return self.task.loss.to_cvxpy(argument)
 
     def losses(self) -> Any:
@@ -114,6 +124,18 @@ class LinearModel:
         return coef, intercept - intercept.mean()
 
 
+@dataclass(frozen=True)
+class _InUserUnits:
+    model: LinearModel
+    unit: float
+
+    def losses(self) -> Any:
+        return self.unit * self.model.losses()
+
+    def penalty(self, penalty: Penalty, weight: float) -> Any:
+        return self.unit * self.model.penalty(penalty, weight)
+
+
 def stages_of(form: Form) -> Sequence[Callable[[Any, Any], Statement]]:
     if isinstance(form, StagedProgram):
         return form.stages
@@ -141,12 +163,17 @@ def _penalty(form: PenalisedForm, model: LinearModel, level: Any, in_residuals: 
 
 @program.register
 def _(form: ConicProgram, model: LinearModel, level: Any) -> Program:
-    return form.build(model), []
+    # The objective may be any convex function, so `build` must see the true sizes.
+    in_user_units = _InUserUnits(model, model.objective_unit * model.task.loss_unit)
+    return form.build(in_user_units) / in_user_units.unit, []
 
 
 @program.register
 def _(form: ReweightedRisk, model: LinearModel, level: Any) -> Program:
-    return worst_mean(form.divergence, model.losses(), form.task.data.weight, level)
+    losses, weight = model.losses(), form.task.data.weight
+    if isinstance(form.divergence, str):
+        return worst_mean(form.divergence, losses, weight, level)
+    return form.divergence.worst_mean_to_cvxpy(losses, weight, form.radius), []
 
 
 @program.register

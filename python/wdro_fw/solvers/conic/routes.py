@@ -6,8 +6,9 @@ from itertools import groupby
 
 import cvxpy as cp
 
+from wdro_fw.checks.first_use import admit_to_cvxpy
 from wdro_fw.contracts.decision import DecisionTask, keeping_values
-from wdro_fw.contracts.forms import ConicProgram, DecisionRisk, Form, SupportedRisk
+from wdro_fw.contracts.forms import ConicProgram, DecisionRisk, Form, ReweightedRisk, SupportedRisk
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.solvers.conditioning import is_ill_conditioned
 from wdro_fw.solvers.conic import decisions, supported
@@ -24,6 +25,7 @@ def solve_forms(forms: Sequence[Form], settings: Settings, backend: str | None) 
             f"backend must be one that cvxpy has installed: {installed}; got {backend!r}."
         )
     backends, task = Backends(settings, backend and backend.upper()), forms[0].task
+    admit_to_cvxpy(forms[0])
     if not isinstance(task, DecisionTask):
         staged = [supported.staged(f) if isinstance(f, SupportedRisk) else f for f in forms]
         return list(map(_if_well_conditioned, forms, _solve_whole(staged, backends)))
@@ -68,7 +70,8 @@ def _solve_whole(forms: Sequence[Form], backends: Backends) -> list[Solution]:
 
 def _family(form: Form) -> object:
     """Forms of one family share a program, in which the level is a parameter."""
-    if isinstance(form, ConicProgram):
+    is_plugin = isinstance(form, ReweightedRisk) and not isinstance(form.divergence, str)
+    if isinstance(form, ConicProgram) or is_plugin:
         return id(form)
     return type(form), getattr(form, "level", 0) > 0, getattr(form, "unit", None)
 

@@ -42,6 +42,9 @@ class CvxpySolver(Solver):
         norm = form.penalty.norm if isinstance(form, PenalisedForm) else getattr(form, "norm", None)
         if norm and not norm.provides("dual_to_cvxpy"):
             return f"the norm {type(norm).__name__} has no dual_to_cvxpy method"
+        ball = form.divergence if isinstance(form, ReweightedRisk) else ""
+        if not (isinstance(ball, str) or ball.provides("worst_mean_to_cvxpy")):
+            return f"the divergence {type(ball).__name__} has no worst_mean_to_cvxpy method"
         if isinstance(form.task, DecisionTask):
             entries = form.task.samples.size * len(getattr(loss, "slopes", [None]))
         else:

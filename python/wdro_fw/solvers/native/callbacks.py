@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 
 from wdro_fw._native import core
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.data.arrays import Array
 
-EPSILON = float(np.finfo(float).eps)
+EPSILON, HUGE = float(np.finfo(float).eps), 1e150
 
 
 def loss_kernel(loss: Loss) -> Any:
     if loss.provides("kernel"):
         return loss.kernel()
+    if isinstance(loss, LinkedLoss):
+        return core.linked_loss(_LinkedAdapter(loss))
     if loss.provides("prox"):
         return core.prox_loss(_LossAdapter(loss))
     probes = np.array([0.0, -0.5, 0.5, -1, 1])
@@ -53,6 +55,21 @@ class _LossAdapter:
         nudge = 1e-4 * step * np.abs(slope).max() + 1e5 * EPSILON * size + 1e-300
         bend = 1 - (self.loss.prox(x + nudge, step) - point) / nudge
         return slope, np.where(bend > 1e-4, np.minimum(np.round(bend, 5), 1), 0) / step
+
+
+class _LinkedAdapter:
+    def __init__(self, loss: LinkedLoss) -> None:
+        self.methods = loss.derivative, loss.second_derivative, loss.value
+
+    def derivatives(self, y: Array, score: Array, *wanted: bool) -> tuple[Array | None, ...]:
+        """A line search may try a score at which they overflow. Any huge value turns it back."""
+        with np.errstate(all="ignore"):
+            pairs = zip(self.methods, wanted, strict=True)
+            slope, curvature, value = (f(y, score) if flag else None for f, flag in pairs)
+        if slope is not None:
+            slope = np.where(np.isnan(slope), np.sign(score) * HUGE, slope).clip(-HUGE, HUGE)
+        curvature = None if curvature is None else np.fmin(curvature, HUGE).clip(0)
+        return slope, curvature, None if value is None else np.fmin(value, HUGE)
 
 
 class _NormAdapter:

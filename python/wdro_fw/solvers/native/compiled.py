@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw._native import core
+from wdro_fw.checks.first_use import blame_bound
 from wdro_fw.contracts.forms import (
     LabelFlipRisk,
     PenalisedForm,
@@ -16,9 +17,10 @@ from wdro_fw.contracts.forms import (
     RootRisk,
     ShiftedRisk,
 )
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.solver import Settings, Solution
+from wdro_fw.contracts.task import link_scales
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.norms.lp import Lp
@@ -56,6 +58,7 @@ def solve_compiled(
     is_root, remote = isinstance(forms[0], RootRisk), None
     if is_root and isinstance(data, PartitionedDataset):
         data = data.with_the_same_squares()
+    linked = link_scales(task)
     describe = partial(
         _compiled_data,
         task.target.kind,
@@ -64,9 +67,16 @@ def solve_compiled(
         features=features.tolist(),
         intercept=task.fit_intercept,
         target_scale=data.target_scale,
+        constant_score=linked.score,
+        typical_change=linked.change,
     )
     programs = [
-        _program(*pair, factoring, features, strict) for pair in zip(forms, balls, strict=True)
+        partial(
+            _program(form, ball, factoring, features, strict),
+            typical_slope=linked.slope,
+            has_new_loss=form.task.loss is not before.task.loss,
+        )
+        for form, before, ball in zip(forms, [forms[0], *forms], balls, strict=False)
     ]
     if isinstance(data, PartitionedDataset):
         remote = ask_partitions(data, describe, programs)
@@ -96,7 +106,7 @@ def _compiled_data(kind: str, rows: Any, target: Array, weight: Array, **fields:
 
 def _program(
     form: PenalisedForm, ball: Any, factoring: Factoring, features: IndexArray, strict: bool
-) -> Callable[[], Any]:
+) -> Callable[..., Any]:
     """What makes the compiled program. It holds no rows, so it can be sent to a worker."""
     task, loss = form.task, form.task.loss
     objective = "softmax" if task.target.scores_each_class else OBJECTIVES[type(form)]
@@ -130,11 +140,14 @@ def _compiled_program(objective: str, loss: Loss, norm: Norm, **fields: Any) -> 
 def _may_lack_minimiser(form: PenalisedForm, factoring: Factoring) -> bool:
     """Whether the loss falls for ever, and some coefficient may grow at no cost."""
     loss, target = form.task.loss, form.task.target
+    is_free = form.weight == 0 or factoring.penalised.size < factoring.source.size
+    if isinstance(loss, LinkedLoss):  # as for a count of zero
+        with np.errstate(all="ignore"):
+            return is_free and bool(np.isinf(loss.link(form.task.data.subsample.y)).any())
     if not target.has_labels or isinstance(form, LabelFlipRisk):
         return False
     far: Array = np.array([40.0, 80.0])
     keeps_falling = target.scores_each_class or np.diff(loss.value(far))[0] < 0
-    is_free = form.weight == 0 or factoring.penalised.size < factoring.source.size
     return bool(keeps_falling and (is_free or isinstance(form, ShiftedRisk)))
 
 
@@ -165,6 +178,9 @@ def _solution(
         close_fit=task.loss_unit * result.close_fit**power,
         violation=constraints.violation(coef) if constraints else 0.0,
     )
+    if task.loss.lower_bound is not None and not isinstance(form, RootRisk):
+        highest = max(result.highest_bound, task.loss.lower_bound)
+        blame_bound(form, task.loss_unit * highest, solution.objective, solution.close_fit)
     solution = by_gap(solution, settings)
     if not result.has_minimiser:
         solution = replace(solution, status="no_minimizer")

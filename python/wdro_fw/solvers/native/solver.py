@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wdro_fw.checks.first_use import admit_to_cvxpy
 from wdro_fw.contracts.divergences import compiled_ball
 from wdro_fw.contracts.forms import (
     DecisionRisk,
@@ -14,6 +15,7 @@ from wdro_fw.contracts.forms import (
     PenalisedForm,
     ReweightedRisk,
 )
+from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.solvers.conditioning import is_resolved, unpenalised
@@ -58,8 +60,11 @@ class NativeSolver(Solver):
         if by_class and np.bincount(factoring.source).max(initial=0) > 1:
             # Each pair of classes may share out a column differently; the kernel shares it once.
             return "it takes no overlapping groups with the multiclass loss"
-        methods = ["kernel"] if by_class else ["kernel", "derivative", "prox"]
-        if not any(map(loss.provides, methods)):
+        if by_class and not loss.provides("kernel"):
+            return "of the multiclass losses it takes only the built-in log-loss"
+        if isinstance(loss, LinkedLoss) and not any(map(loss.provides, ("kernel", "derivative"))):
+            return f"the loss {type(loss).__name__} has no derivative method"
+        if not any(map(loss.provides, ("kernel", "derivative", "prox"))):
             return f"the loss {type(loss).__name__} has neither derivative nor prox"
         if not norm.provides("project"):
             return f"the norm {type(norm).__name__} has no project method"
@@ -72,6 +77,7 @@ class NativeSolver(Solver):
 
     def solve_path(self, forms: Sequence[Any], settings: Settings) -> list[Solution]:
         if isinstance(forms[0], DecisionRisk):
+            admit_to_cvxpy(forms[0])
             return solve_decisions(forms, settings)
         balls = [
             compiled_ball(form.divergence, form.radius)

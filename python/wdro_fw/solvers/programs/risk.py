@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from wdro_fw._native import core
-from wdro_fw.contracts.divergences import Divergence, compiled_ball
+from wdro_fw.contracts.divergences import Compiled, compiled_ball
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.solvers.programs.affine import Affine
 
@@ -32,7 +32,7 @@ class Risk:
     weight: Array
     outputs: Affine
     blocks: int = 1
-    divergence: Divergence | None = None
+    divergence: Compiled | None = None
     radius: float = 0.0
 
     @property

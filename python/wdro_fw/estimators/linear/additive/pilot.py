@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from wdro_fw.ambiguity.radius_rules import slopes
-from wdro_fw.contracts.loss import Loss
+from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.classification import Logistic
@@ -26,7 +26,8 @@ def pilot_loss(loss: Loss, has_labels: bool) -> Loss:
     """One that the default ball takes, and that gives labels a probability."""
     if has_labels:
         return Logistic()
-    return loss if loss.power or math.isfinite(loss.lipschitz) else Squared()
+    is_taken = isinstance(loss, LinkedLoss) or loss.power or math.isfinite(loss.lipschitz)
+    return loss if is_taken else Squared()
 
 
 @dataclass(frozen=True)
@@ -49,20 +50,27 @@ class Pilot:
         task, model = linear_task(problem), problem._solve("auto", Settings(), False).linear_model
         data, loss, a = task.data, task.loss, task.arguments(*model)
         effects = np.abs(np.atleast_2d(model.coef)).max(axis=0) * data.spread(True)
-        losses = loss.value(a)
+        losses = task.losses(a)
         if task.target.scores_each_class:
             p, is_own = loss.probability(a).T, data.y == np.arange(a.shape[1])[:, None]
             return cls(losses, p - is_own, p * (1 - p) + 1e-6, effects, (a.shape[1] - 1) / 2)
         if task.target.has_labels:
             wrong = loss.probability(a)[None, :, 0]
             return cls(losses, -data.y * wrong, wrong * (1 - wrong) + 1e-6, effects, 1 / 2)
+        if isinstance(loss, LinkedLoss):
+            slope = slopes(task, a, 1e-5)[None]
+            bend = (slopes(task, a + 1e-3, 1e-5) - slopes(task, a - 1e-3, 1e-5)).clip(0) / 2e-3
+            # As below, with the variance that the curvature implies in place of the mean.
+            dispersion = data.mean_of(slope[0] ** 2) / (data.mean_of(bend) or 1)
+            variance = (slope**2 + dispersion * bend) / 2 + 1e-300
+            return cls(losses, slope, variance, effects, dispersion / 2)
 
         is_off = np.abs(a) > EXACT * data.robust_target_spread(True) / data.target_scale
         if not is_off.any() or np.ptp(data.y) == 0:
             return cls(losses, np.empty((0, a.size)), np.empty((0, a.size)), effects, 0)
         sizes, levels = np.abs(a[is_off]), np.array([0.5, 1 - GROSS_SHARE]) - 1e-9
         typical, gross = np.quantile(sizes, levels, weights=weight[is_off], method="inverted_cdf")
-        slope = slopes(loss, a, SLOPE_WIDTH * typical)[None]
+        slope = slopes(task, a, SLOPE_WIDTH * typical)[None]
         # Half of a row's variance is its own, so that a few large slopes cannot place a knot.
         variance = (slope**2 + (data.mean_of(slope[0] ** 2) or 1)) / 2
         stakes = loss.value(a.clip(-gross, gross)) - loss.value(np.zeros(1))

@@ -15,6 +15,7 @@ from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.labels import sorted_labels
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.blas import one_blas_thread
+from wdro_fw.estimators.linear.export.rule import link_of
 from wdro_fw.estimators.linear.inference.design import Design, independent_columns, inverse
 from wdro_fw.estimators.linear.inference.information import information
 from wdro_fw.estimators.linear.inference.result import INTERCEPT, Coefficient, Inference, JointTest
@@ -86,7 +87,7 @@ def analyse(
         round(design.counts.sum()),
         design.n_clusters or None,
         classes,
-        whole.task.loss.provides("probability"),
+        {"logit": "odds ratio", "log": "mean ratio"}.get(link_of(whole.task.loss) or ""),
     )
 
 

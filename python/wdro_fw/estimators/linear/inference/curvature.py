@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
+from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.estimators.linear.inference.design import Design
@@ -48,7 +49,8 @@ def curvature(design: Design, theta: Array) -> Curvature | None:
             # Rounding put these rows on one side or the other.
             slopes[is_on_kink] = derivatives_of(loss, knots)[0] + jumps / 2
     elif loss.provides("derivative"):
-        slopes, bends = loss.derivative(a), np.maximum(loss.second_derivative(a), 0)
+        given = (data.y, a) if isinstance(loss, LinkedLoss) else (a,)
+        slopes, bends = loss.derivative(*given), np.maximum(loss.second_derivative(*given), 0)
     else:
         return None
     slopes = (task.target.signs(data.y) * slopes * data.target_scale)[:, None]

@@ -61,7 +61,8 @@ class Inference(Report):
     n_rows: int
     n_clusters: int | None
     classes: list[Any] | None
-    has_odds: bool
+    #: What the exponential of a coefficient is called, if it has a meaning.
+    ratio: str | None
 
     def _column(self, name: str) -> Array:
         return np.array([getattr(row, name) for row in self.coefficients if row.step])
@@ -87,14 +88,14 @@ class Inference(Report):
         return len(self.classes or []) > 2
 
     def to_frame(self) -> Any:
-        """A pandas table by name, with the intercept, each group's test and any odds ratios."""
+        """A pandas table by name, with the intercept, each group's test and any ratios."""
         import pandas as pd
 
         frame = pd.DataFrame(self.coefficients).set_index("name")
-        if self.has_odds:
+        if self.ratio:
             with np.errstate(over="ignore"):
                 odds = np.exp(frame[["estimate", "lower", "upper"]].to_numpy())
-            frame[["odds_ratio", "odds_ratio_lower", "odds_ratio_upper"]] = odds
+            frame[[self.ratio.replace(" ", "_") + end for end in ("", "_lower", "_upper")]] = odds
         tests = [self.tests.get(row.group) for row in self.coefficients]
         frame["group_p_value"] = [test.p_value if test else np.nan for test in tests]
         frame["group"] = np.fromiter((row.group for row in self.coefficients), object)
@@ -111,7 +112,7 @@ class Inference(Report):
             favoured = "each class" if self.is_multiclass else repr(self.classes[1])
             title.append(f"Positive estimates favour {favoured} over {self.classes[0]!r}.")
         heads = ["", "estimate", "std. error", f"{share} from", "to", "p"]
-        heads += ["odds ratio", f"{share} from", "to"] * self.has_odds
+        heads += [self.ratio, f"{share} from", "to"] if self.ratio else []
         rows = [
             self._cells(row)
             for row in self.coefficients
@@ -130,6 +131,6 @@ class Inference(Report):
         cells = [*(f"{value:.4g}" for value in values), f"{row.p_value:.2g}"]
         with np.errstate(over="ignore"):
             odds = np.exp([row.estimate, row.lower, row.upper])
-        cells += [f"{value:.4g}" for value in odds] * self.has_odds
+        cells += [f"{value:.4g}" for value in odds] * bool(self.ratio)
         cells = ["" if cell == "nan" or row.note == "reference" else cell for cell in cells]
         return [f"{row.label}: {row.name}" if self.is_multiclass else row.name, *cells, row.note]

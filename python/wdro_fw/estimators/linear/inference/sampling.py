@@ -51,6 +51,11 @@ def sampling(design: Design, known: Information, n_classes: int) -> Sampling:
     elif is_log_loss:
         theta, added = refits.firth_fit(design, n_classes)
         result = _sandwich(design, theta, _of_log_loss(design, theta, added), "Firth")
+    elif not task.target.has_labels:
+        raise ValueError(
+            "y is zero for a whole level, so with no penalty its coefficient is infinite. Merge "
+            "that level with another, or leave its rows out."
+        )
     else:
         raise ValueError(
             "The classes are separable, wholly or in part, so with no penalty some coefficient is "
@@ -61,7 +66,9 @@ def sampling(design: Design, known: Information, n_classes: int) -> Sampling:
         result = _for_clusters(result, design, known)
     elif result.method != "Firth":
         result = _with_missed_part(result, known)
-    spread = 1.0 if task.target.has_labels else data.target_spread(True) or abs(data.y[0]) or 1.0
+    spread = (
+        (data.target_spread(True) or abs(data.y[0]) or 1.0) if task.target.has_residuals else 1.0
+    )
     least = np.tile((RESOLUTION * spread) ** 2 * known.variances * data.effective_rows, len(theta))
     shortfall = np.maximum(least - np.diag(result.covariance), 0)
     return replace(result, covariance=result.covariance + np.diag(shortfall))

@@ -1,0 +1,1 @@
+"""Checks of the maths of a part that is written in Python."""

@@ -1,0 +1,1 @@
+"""A linear model for serving without this package."""
