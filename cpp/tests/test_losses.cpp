@@ -66,4 +66,29 @@ TEST_CASE("smoothed losses have the right derivatives, and tangents below the lo
   }
 }
 
+TEST_CASE("the Tweedie deviance has its closed form and its derivatives") {
+  for (const double p : {1.0, 1.003, 1.5, 2.0}) {
+    for (const double y : {p < 2 ? 0.0 : 1.0, 0.2, 40.0}) {
+      const auto at = [&](double score) {
+        Point point{};
+        tweedie_loss(p)->smooth(
+            vector_of({score}), vector_of({0}), 1,
+            {&point.slope, &point.curvature, &point.value, nullptr, nullptr, &y});
+        return point;
+      };
+      const double mean = 3, score = std::log(mean);
+      const double half = p == 1   ? (y > 0 ? y * std::log(y / mean) : 0) - y + mean
+                          : p == 2 ? std::log(mean / y) + y / mean - 1
+                                   : std::pow(y, 2 - p) / ((1 - p) * (2 - p)) -
+                                         y * std::pow(mean, 1 - p) / (1 - p) +
+                                         std::pow(mean, 2 - p) / (2 - p);
+      const Point here = at(score), left = at(score - 1e-6), right = at(score + 1e-6);
+      CHECK(std::abs(here.value - 2 * half) < 1e-9);
+      CHECK(std::abs((right.value - left.value) / 2e-6 - here.slope) < 1e-6);
+      CHECK(std::abs((right.slope - left.slope) / 2e-6 - here.curvature) < 1e-6);
+      CHECK(std::isfinite(at(1e6).slope + at(-1e6).slope));
+    }
+  }
+}
+
 }  // namespace wdro::test

@@ -74,6 +74,26 @@ TEST_CASE_FIXTURE(Table, "risks of a scalar loss have the right derivatives and 
   }
 }
 
+TEST_CASE_FIXTURE(Table, "a table of any coarseness brackets the worst mean of its divergence") {
+  const Vector loss = random.vector(kRows), w = weight / weight.sum();
+  Workers one(1, [] {});
+  for (const double radius : {1e-3, 0.3}) {
+    const double exact = worst_mean({Divergence::kKullbackLeibler, radius}, loss, w, one);
+    for (const auto& [nodes, accuracy] : {std::pair{201, 2e-2}, std::pair{40001, 1e-6}}) {
+      const Vector t = Vector::LinSpaced(nodes, -10, 10), s = t.array().exp();
+      const Vector phi = s.array() * (t.array() - 1) + 1, conjugate = s.array() - 1;
+      const Ball ball{Divergence::kTabulated, radius,
+                      std::make_shared<DivergenceTable>(t, s, phi, conjugate)};
+      const Vector q = worst_weights(ball, loss, w, one);
+      const double below = q.dot(loss), above = worst_mean(ball, loss, w, one);
+      CHECK((q.array() * (q.array() / w.array()).log()).sum() <= radius);
+      CHECK(below <= exact);
+      CHECK(exact <= above);
+      CHECK(above - below < 2 * accuracy);
+    }
+  }
+}
+
 TEST_CASE_FIXTURE(Table, "the root mean square has the right derivatives and minorant") {
   const Sample rows = sample(random.vector(kRows, 3));
   check_risk(*root_mean_square_risk(rows), kWidth, random);

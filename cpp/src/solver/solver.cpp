@@ -100,6 +100,7 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
 void Solver::prepare_risk(const Program& program, const Scales& scales) {
   if (risk_ && !partitions_ && program.has_same_risk(program_)) return;
   bands_.reset();
+  risk_.reset();  // first, so that its memory is used again
   program_ = program;
   if (partitions_) {
     const auto remote =

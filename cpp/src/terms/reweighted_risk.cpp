@@ -20,7 +20,11 @@ class ReweightedRisk final : public Risk {
         value_(sample.size()),
         curvature_(sample.size()) {}
 
-  double value_at(const Vector& x) const override { return exact(arguments(x, true).col(0)); }
+  double value_at(const Vector& x) const override {
+    const Vector values = losses(arguments(x, true).col(0));
+    if (!values.allFinite()) return kInfinity;
+    return worst_mean(ball_, values, sample_.weight(), sample_.workers());
+  }
 
   Minorant minorant() const override {
     const Eigen::Array2d sums = sum_blocks(loss_.is_native(), [&](Index first, Index n) {
@@ -30,7 +34,13 @@ class ReweightedRisk final : public Risk {
       const auto mass = mass_.segment(first, n);
       return Eigen::Array2d(mass.dot(tangent), mass.dot(slope.cwiseAbs2()));
     });
-    return {sums[0], exact(argument_.col(0)) - sums[0], std::sqrt(sums[1])};
+    // Not `worst_mean`, whose slack for a table no round could close.
+    const Vector values = losses(argument_.col(0));
+    const double reached =
+        values.allFinite()
+            ? worst_weights(ball_, values, sample_.weight(), sample_.workers()).dot(values)
+            : kInfinity;
+    return {sums[0], reached - sums[0], std::sqrt(sums[1])};
   }
 
   double slope(double step) override {
@@ -81,14 +91,13 @@ class ReweightedRisk final : public Risk {
  private:
   double tilt_sharpness() const { return sharpness_ / (typical_slope_ * typical_slope_); }
 
-  double exact(ConstSpan argument) const {
+  Vector losses(ConstSpan argument) const {
     Vector values(argument.size());
     sum_blocks(loss_.is_native(), [&](Index first, Index n) {
       loss_.value_for(responses(first), argument.segment(first, n), values.segment(first, n));
       return 0;
     });
-    if (!values.allFinite()) return kInfinity;
-    return worst_mean(ball_, values, sample_.weight(), sample_.workers());
+    return values;
   }
 
   void respond(double step, bool with_curvature) {

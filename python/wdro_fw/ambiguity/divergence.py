@@ -58,9 +58,10 @@ class Divergence(AmbiguitySet):
         """The largest mean of a convex cvxpy vector. It may hold variables to minimise over."""
         raise NotImplementedError
 
-    def table(self) -> core.DivergenceTable:
-        """The form for the native solver, which is checked and built once."""
-        return once(tabulate, self)
+    def ball(self, radius: float) -> core.Ball:
+        """The form for the native solver, from a table that is checked and built once."""
+        table = once(tabulate, self)
+        return table.nodes.ball(radius / table.unit)
 
     @property
     def confidence_factor(self) -> float:
@@ -68,7 +69,7 @@ class Divergence(AmbiguitySet):
 
         That is half the curvature of phi at 1.
         """
-        self.table()
+        once(tabulate, self)
         return float(self.phi(np.array([1 - 1e-3, 1 + 1e-3])).sum() / 2e-6)
 
     def form(self, task: Task, radius: float) -> Form:

@@ -21,13 +21,13 @@ class Phi(Protocol):
 
     def worst_mean_to_cvxpy(self, losses: Any, weight: Array, radius: float) -> Any: ...
 
-    def table(self) -> core.DivergenceTable: ...
+    def ball(self, radius: float) -> core.Ball: ...
 
 
 def compiled_ball(divergence: Compiled | Phi, radius: float) -> core.Ball:
     if isinstance(divergence, str):
         return core.Ball(getattr(core.Divergence, divergence), radius)
-    return divergence.table().ball(radius)
+    return divergence.ball(radius)
 
 
 def level_of(divergence: Compiled | Phi, radius: float) -> float:

@@ -48,7 +48,7 @@ class Prediction(PosedTask):
     options: tuple[bool, bool, int | None, Sequence[str] | None]
     columns: list[Any] | None
     classes: LabelArray | None
-    #: Solutions that are at hand, by radius.
+    #: Solutions that are at hand, by radius. The first is at the automatic one, if that is wanted.
     known: dict[float, Solution] = field(default_factory=dict)
     advice = "Check for nearly collinear columns."
 
@@ -186,7 +186,7 @@ class Prediction(PosedTask):
         )
 
     def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
-        radius = ambiguity.auto_radius(self.task)
+        radius = next(iter(self.known)) if self.known else ambiguity.auto_radius(self.task)
         if isinstance(ambiguity, Wasserstein):
             return relieved(radius, partial(ambiguity.form, self.task), solve)
         return radius, solve(radius)

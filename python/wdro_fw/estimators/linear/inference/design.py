@@ -17,9 +17,10 @@ from wdro_fw.data.matrix import as_dense
 
 # A column is collinear if the earlier ones leave less than this share of its variance.
 COLLINEAR = 1e-11
-BLOCK_ENTRIES = 60_000
+BLOCK_ENTRIES = 120_000
 
 Rows = slice | IndexArray
+Block = tuple[Rows, IndexArray | None]
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ class Design:
 
     def z(self, rows: Rows) -> Array:
         X = as_dense(self.task.data.X[rows])
-        z = np.ones((len(X), self.size))
+        z = np.empty((len(X), self.size))
+        z[:, -1] = 1
         np.subtract(X, self.center, out=z[:, : self.center.size])
         return z
 
@@ -87,7 +89,7 @@ class Design:
         at_zero = np.append(-self.center, 1)[: self.size] @ matrix
         return np.asarray(X[rows] @ matrix[: self.center.size] + at_zero)
 
-    def blocks(self) -> Iterator[tuple[Rows, IndexArray | None]]:
+    def blocks(self) -> Iterator[Block]:
         """Rows that fit in the cache. Clusters stay whole, and come with where each starts."""
         n_rows, step = self.task.data.n_rows, max(BLOCK_ENTRIES // self.size, 256)
         if self.clusters is None:

@@ -6,12 +6,15 @@ M = sum a_i a_i'. A sandwich sees only residuals, so it misses sum h_i a_i a_i' 
 of freedom are Satterthwaite's: (sum a^2)^2 / sum a^4 for one coefficient.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.estimators.linear.inference.design import Design, inverse
+from wdro_fw.estimators.linear.inference.design import Block, Design, inverse
 
 # The correlation within a cluster for which the degrees of freedom are worked out. At 0 they would
 # be too many where the clusters differ in size.
@@ -35,6 +38,17 @@ class Information:
     joint_freedom: Array
 
 
+class Sums(NamedTuple):
+    """Over rows or clusters: of their variances, of the squares of those, and of the squares of
+    their shares in each set. `hidden` is what clusters hide beyond what their rows do.
+    """
+
+    second: Array
+    fourth: Array
+    joint: Array
+    hidden: Array
+
+
 def information(design: Design, sets: list[IndexArray]) -> Information:
     weight, unit = design.task.data.weight, design.unit_weight
     inverted = inverse(design.gram)
@@ -43,37 +57,24 @@ def information(design: Design, sets: list[IndexArray]) -> Information:
     covariance = reported @ plain @ reported.T
     whitenings = [np.linalg.cholesky(inverse(covariance[np.ix_(own, own)])) for own in sets]
 
-    leverage, fourth, joint = np.empty(weight.size), np.zeros(design.size), np.zeros(len(sets))
-    second, hidden = np.zeros((2, design.size))
-    for rows, starts in design.blocks():
+    leverage = np.empty(weight.size)
+
+    def sums_of(block: Block) -> Sums:
+        rows, starts = block
         z, count, u = design.z(rows), design.counts[rows], unit[rows]
         a = design.times(rows, z, inverted)  # the influences over u
         leverage[rows] = h = np.minimum(u * np.einsum("ij,ij->i", a, z), 1)
         if design.task.fit_intercept:
             a[:, -1] = a @ design.uncentering[-1]
-        partial = [
-            np.einsum("ij,ij->i", whitened := a[:, own] @ whitening, whitened)
-            for own, whitening in zip(sets, whitenings, strict=True)
-        ]
-        shares = np.reshape(partial, (len(sets), len(a))).T
+        shares = np.empty((len(a), len(sets)))
+        for k, (own, whitening) in enumerate(zip(sets, whitenings, strict=True)):
+            shares[:, k] = np.einsum("ij,ij->i", whitened := a[:, own] @ whitening, whitened)
         if starts is None:
-            np.square(a, out=a)
-            second += (count * u**2) @ a
-            fourth += (count * u**4) @ np.square(a, out=a)
-            joint += (count * u**4 * (1 - h) ** 2) @ shares**2
-            continue
-        squares = np.add.reduceat(a**2 * (count * u**2)[:, None], starts)
-        sums = np.add.reduceat(a * (count * u)[:, None], starts)
-        own_variances = (1 - WORKING_CORRELATION) * squares + WORKING_CORRELATION * sums**2
-        second += own_variances.sum(axis=0)
-        fourth += np.square(own_variances).sum(axis=0)
-        joint += np.square(np.add.reduceat(shares * (count * u**2)[:, None], starts)).sum(axis=0)
-        ends = np.append(starts[1:], len(a))
-        for k in np.flatnonzero(np.add.reduceat(count * h, starts) > HEAVY_CLUSTER):
-            own = slice(starts[k], ends[k])
-            pull = z[own].T @ (a[own] * (count * u**1.5)[own, None])
-            by_rows = (count * u**2 * h)[own] @ a[own] ** 2
-            hidden += np.einsum("ij,ij->j", pull, inverted @ pull) - by_rows
+            return _by_rows(a, shares, h, count, u)
+        return _by_clusters(a, shares, h, count, u, starts, z, inverted)
+
+    with ThreadPoolExecutor(design.task.data.n_threads) as threads:
+        second, fourth, joint, hidden = reduce(_added, threads.map(sums_of, design.blocks()))
 
     missed = reported @ design.scatter(weight * unit * leverage) @ reported.T
     variances, sizes = np.diag(covariance), np.array([own.size for own in sets])
@@ -85,3 +86,37 @@ def information(design: Design, sets: list[IndexArray]) -> Information:
         np.maximum(freedom, 2) if design.clusters is None else np.maximum(freedom - 1, 1),
         sizes * (sizes + 1) / (2 * np.maximum(joint, 1e-300)),
     )
+
+
+def _added(one: Sums, other: Sums) -> Sums:
+    return Sums(*(a + b for a, b in zip(one, other, strict=True)))
+
+
+def _by_rows(a: Array, shares: Array, h: Array, count: Array, u: Array) -> Sums:
+    second = (count * u**2) @ np.square(a, out=a)
+    fourth = (scale := count * np.square(u * u)) @ np.square(a, out=a)
+    return Sums(second, fourth, (scale * (1 - h) ** 2) @ shares**2, 0 * second)
+
+
+def _by_clusters(
+    a: Array,
+    shares: Array,
+    h: Array,
+    count: Array,
+    u: Array,
+    starts: IndexArray,
+    z: Array,
+    inverted: Array,
+) -> Sums:
+    squares = np.add.reduceat(a**2 * (count * u**2)[:, None], starts)
+    totals = np.add.reduceat(a * (count * u)[:, None], starts)
+    variances = (1 - WORKING_CORRELATION) * squares + WORKING_CORRELATION * totals**2
+    joint = np.square(np.add.reduceat(shares * (count * u**2)[:, None], starts)).sum(axis=0)
+    ends, hidden = np.append(starts[1:], len(a)), np.zeros(a.shape[1])
+    for k in np.flatnonzero(np.add.reduceat(count * h, starts) > HEAVY_CLUSTER):
+        own = slice(starts[k], ends[k])
+        pull = z[own].T @ (a[own] * (count * u**1.5)[own, None])
+        hidden += (
+            np.einsum("ij,ij->j", pull, inverted @ pull) - (count * u**2 * h)[own] @ a[own] ** 2
+        )
+    return Sums(variances.sum(axis=0), np.square(variances).sum(axis=0), joint, hidden)
