@@ -53,7 +53,7 @@ def draw(scenario: str, has_labels: bool, n: int, seed: int, n_clusters: int = 5
     return Sample(X, rng.logistic(size=n) < y - 1 if has_labels else y, cluster)
 
 
-def model_of(loss: Any, radius: float | str = "auto") -> Any:
+def model_of(loss: Any, radius: Any = "auto") -> Any:
     if loss == "logistic":
         return wdro.GWGLClassifier(GROUPS, radius, n_threads=1)
     return wdro.GWGLRegressor(GROUPS, radius, loss=loss, n_threads=1)

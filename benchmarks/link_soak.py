@@ -75,7 +75,7 @@ def verdict(seed: int) -> str:
     weight, radius = weight / weight.sum(), 10 ** rng.uniform(-4, 0.5)
     ball = Power(rng.choice([-1, 0.5, 1.5, 2, 4])) if p == 0 or rng.random() < 0.4 else None
 
-    def objective(coef: np.ndarray, intercept: float) -> float:
+    def objective(coef: np.ndarray, intercept: float | np.ndarray) -> float:
         a = X @ coef + intercept
         if ball:
             return ball.worst_mean(deviances(y, np.exp(a), p) if p else abs(y - a), weight, radius)

@@ -79,7 +79,7 @@ def raised_doses(X: pd.DataFrame, y: pd.Series) -> None:
     print("warfarin, a tenth raised: sensitivity and specificity", np.mean(rates, axis=0).round(3))
 
 
-def trial(name: str, goal: str, X: pd.DataFrame, y: Any, action: Any) -> None:
+def trial(name: str, goal: Any, X: pd.DataFrame, y: Any, action: Any) -> None:
     chances = pd.Series(action).value_counts(normalize=True).to_dict()
     for guard in (True, False):
         result = wdro.evaluate_policy(wdro.Prescriber(goal, guard=guard), X, y, action, chances)

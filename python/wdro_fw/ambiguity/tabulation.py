@@ -39,7 +39,7 @@ def tabulate(part: Phi) -> Table:
     require(np.shape(conjugate) == kept.shape, "conjugate must return one number per entry")
     nodes = np.array([score[kept], density[kept], phi[kept], conjugate])
     nodes = nodes[:, np.isfinite(conjugate) | (density[kept] < 100)]  # its domain may end there
-    _check_pairs(*nodes, unit)
+    _check_pairs(nodes, unit)
     score, density, phi, conjugate = _with_zero(part, nodes)
 
     # Densities have the mean 1, so taking out the tangent there leaves the ball as it is.
@@ -84,8 +84,9 @@ def _slopes(part: Phi, density: Array) -> Array:
     return (part.phi(density + step) - part.phi(density - step)) / (2 * step)
 
 
-def _check_pairs(score: Array, density: Array, phi: Array, conjugate: Array, unit: float) -> None:
+def _check_pairs(nodes: Array, unit: float) -> None:
     """Where t = phi'(s), phi(s) + conjugate(t) = s t. An error in t enters only squared."""
+    score, density, phi, conjugate = nodes
     terms = np.abs(phi) + np.abs(density * score) + 1e-3 * unit
     excess = (phi + conjugate - density * score) / terms
     is_paired = (excess >= -1e-9) & (excess <= 1e-4)  # too small a conjugate would flatter a model

@@ -70,8 +70,8 @@ def _check_constants(loss: Loss, x: Array, values: Array) -> None:
         )
     if loss.lower_bound is not None:
         # Around the least value so far, since the minimum may lie between the points.
-        k = int(values.argmin())
-        closer = np.linspace(x[max(k - 1, 0)], x[min(k + 1, x.size - 1)], 101)
+        ends = x.take(values.argmin() + np.array([-1, 1]), mode="clip")
+        closer = np.linspace(ends[0], ends[1], 101)
         x = np.concatenate([x, far.ravel(), closer, [0]])
         slack = 1e-12 * (1 + abs(loss.lower_bound)) + 8 * EPSILON * np.abs(x)
         is_below = loss.value(x.copy()) < loss.lower_bound - slack
@@ -144,7 +144,10 @@ def check_cvxpy_form(loss: Loss) -> None:
 
     x = _differences(50) if target_of(loss).scores_each_class else NEAR
     given = [np.resize(_allowed_responses(loss), x.size)] if isinstance(loss, LinkedLoss) else []
-    expression, values = loss.to_cvxpy(*given, cp.Variable(x.shape, value=x)), loss.value(*given, x)
+    expression, values = (
+        loss.to_cvxpy(*given, cp.Variable(x.shape, value=x)),
+        partial(loss.value, *given)(x),
+    )
     require(expression.is_convex(), "to_cvxpy is not convex by the DCP rules")
     if expression.value is not None:  # it may hold variables of its own
         is_same = is_close(expression.value, values, 1e-7) | ~(values < 1e100)
@@ -159,7 +162,7 @@ def check_fitness(loss: Loss) -> None:
     if target_of(loss).scores_each_class:
         return
     given = [np.resize(_allowed_responses(loss), NEAR.size)] if isinstance(loss, LinkedLoss) else []
-    require(np.isfinite(loss.value(*given, NEAR.copy())), "value is not finite", NEAR)
+    require(np.isfinite(partial(loss.value, *given)(NEAR.copy())), "value is not finite", NEAR)
     if math.isfinite(loss.lipschitz) and not given:
         far = np.array([-2e9, 2e9])
         require(np.isfinite(loss.value(far.copy())), "value overflows", far)

@@ -43,14 +43,14 @@ class Tweedie(Builtin, LinkedLoss):
         if_zero = np.exp(up * t) / (up or 1)
         return 2 * base**up * np.where(y > 0, t * (exprel(up * t) - exprel(down * t)), if_zero)
 
-    def derivative(self, y: Array, score: Array) -> Array:  # type: ignore[override]
+    def derivative(self, y: Array, score: Array) -> Array:
         return 2 * (np.exp((2 - self.power) * score) - y * np.exp((1 - self.power) * score))
 
-    def second_derivative(self, y: Array, score: Array) -> Array:  # type: ignore[override]
+    def second_derivative(self, y: Array, score: Array) -> Array:
         up, down = 2 - self.power, 1 - self.power
         return 2 * (up * np.exp(up * score) - down * y * np.exp(down * score))
 
-    def to_cvxpy(self, y: Array, score: Any) -> Any:  # type: ignore[override]
+    def to_cvxpy(self, y: Array, score: Any) -> Any:
         import cvxpy as cp
 
         up, down = 2 - self.power, 1 - self.power

@@ -87,7 +87,7 @@ def listed_radii(radius: Any) -> Array | None:
     """In falling order, or None unless it is a list."""
     if isinstance(radius, str) or not np.iterable(radius):
         return None
-    return -np.sort(-check_radii(radius))
+    return -np.sort(-check_radii(list(radius)))
 
 
 def check_radius(radius: object) -> float:

@@ -244,5 +244,6 @@ class WrittenDecision(Decision):
         entries, task = self._entries(solution), self.task
         if radius and (loss := as_listed(reading, entries, form)):
             space = Space.of(task.samples, task.weight, form.norm, form.order, form.support, radius)
-            return decision_worst_case(DecisionTask(loss, task.samples, task.weight), space, radius)
+            listed = DecisionTask(loss, task.samples, task.weight)
+            return decision_worst_case(listed, form.norm, space, radius)
         return worst_points(reading.stage, entries, form)

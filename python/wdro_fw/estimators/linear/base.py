@@ -217,7 +217,7 @@ class LinearDRO(TabularEstimator, ABC):
 
     @coef_.setter
     def coef_(self, coef: Array) -> None:
-        vars(self)["coef_"] = coef
+        self.__dict__["coef_"] = coef
 
     @property
     def feature_importances_(self) -> Array:

@@ -142,7 +142,7 @@ class DROQuantileRegressor(WithAmbiguity):
             task, _lines(three), splits, partial(self._refit, three), ball._penalty(task), groups
         )
         self._remember(features)
-        vars(self).update({k: v for k, v in vars(models[0.5]).items() if k.endswith("_")})
+        self.__dict__.update({k: v for k, v in vars(models[0.5]).items() if k.endswith("_")})
         self.estimators_, self.calibration_ = [models[q] for q in asked], calibration
         return self
 

@@ -101,7 +101,7 @@ class OutlierDetector(TabularRegressor):
         leverage = learn_leverage(matrix)
         weight = self._row_weights(matrix, leverage, is_additive)
         ambiguity = in_column_order(self.ambiguity, features.names)
-        usual_radius = "auto" if is_additive else SIMPLE_RADIUS
+        usual_radius: Radius = "auto" if is_additive else SIMPLE_RADIUS
         radius = usual_radius if self.radius is None else self.radius
         regressor = DRORegressor(
             without_link(self.loss, self), ambiguity, radius, n_threads=self.n_threads

@@ -1,6 +1,6 @@
 """Carries the compiled solver's requests to the partitions of a Dask collection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from wdro_fw.data.partitioned.dataset import BlockReader, PartitionedDataset
 
 
 def ask_partitions(
-    data: PartitionedDataset, describe: Callable[..., Any], programs: list[Callable[[], Any]]
+    data: PartitionedDataset, describe: Callable[..., Any], programs: Sequence[Callable[[], Any]]
 ) -> tuple[int, int, Callable[[int, Any, int], Array | None]]:
     """`describe(rows, target, weight)` and `programs` make compiled objects, and can be pickled."""
 

@@ -97,7 +97,7 @@ def _line(
     }
 
 
-def _lookup(column: CategoryColumn, coef: Array) -> Node:
+def _lookup(column: CategoryColumn, coef: Any) -> Node:
     values = np.append(np.zeros(len(column.levels) - coef.size), coef)
     other, listed = float(column.shares @ values), values.tolist()
     triples = zip(column.levels, column.is_number, listed, strict=True)

@@ -69,7 +69,7 @@ def _density(design: Design, residuals: Array) -> tuple[Array, Mask] | None:
     """
     data, distance = design.task.data, np.abs(residuals)
     dust = 1e-6 * data.mean_of(distance)
-    below = data.mean_of(residuals < -dust) + data.mean_of(distance <= dust) / 2
+    below = data.mean_of((residuals < -dust) + (distance <= dust) / 2)
     below = float(np.clip(below, 1e-6, 1 - 1e-6))
     # Hall and Sheather's share of the rows, or Bofinger's where that leaves too few.
     z, n_rows = ndtri(below), data.effective_rows

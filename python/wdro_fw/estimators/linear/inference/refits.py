@@ -116,8 +116,7 @@ def firth_fit(design: Design, n_classes: int) -> tuple[Array, Array]:
 def _variances_of_logs(design: Design, p: Array, covariance: Array) -> Array:
     """(e_k - p_i)' V_i (e_k - p_i), for the covariance V_i of row i's scores."""
     count, variances = p.shape[1] - 1, np.empty_like(p)
-    by_column = covariance.reshape(count, design.size, -1).transpose(1, 0, 2)
-    by_column = by_column.reshape(design.size, -1)
+    by_column = np.hstack(np.split(covariance, count))
     for rows, _ in replace(design, clusters=None).blocks():
         z = design.z(rows)
         halves = design.times(rows, z, by_column).reshape(len(z), count, count, -1)

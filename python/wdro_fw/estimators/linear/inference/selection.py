@@ -30,7 +30,7 @@ def selection_frequency(
         half = replace(task, data=task.data.reweighted(_half(design, task, rng)))
         form = ambiguity.form(half, math.sqrt(2) * radius)
         coef = solve_forms([form], "auto", Settings(1e-4))[0].linear_model.coef
-        is_used = np.atleast_2d(coef).any(axis=0)
+        is_used = np.abs(np.atleast_2d(coef)).max(axis=0) > 0
         kept += [is_used[own].any() for own in groups.values()]
     by_frequency = sorted(zip(groups, kept.tolist(), strict=True), key=lambda pair: -pair[1])
     return {label: count / HALVES for label, count in by_frequency}
