@@ -5,6 +5,7 @@ what only slows or stops a solver.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -139,6 +140,10 @@ def _check_multiclass(loss: Loss) -> None:
         )
 
 
+def _bound(method: Callable[..., Array], given: list[Array]) -> Callable[[Array], Array]:
+    return partial(method, *given)
+
+
 def check_cvxpy_form(loss: Loss) -> None:
     import cvxpy as cp
 
@@ -146,7 +151,7 @@ def check_cvxpy_form(loss: Loss) -> None:
     given = [np.resize(_allowed_responses(loss), x.size)] if isinstance(loss, LinkedLoss) else []
     expression, values = (
         loss.to_cvxpy(*given, cp.Variable(x.shape, value=x)),
-        partial(loss.value, *given)(x),
+        _bound(loss.value, given)(x),
     )
     require(expression.is_convex(), "to_cvxpy is not convex by the DCP rules")
     if expression.value is not None:  # it may hold variables of its own
@@ -162,7 +167,7 @@ def check_fitness(loss: Loss) -> None:
     if target_of(loss).scores_each_class:
         return
     given = [np.resize(_allowed_responses(loss), NEAR.size)] if isinstance(loss, LinkedLoss) else []
-    require(np.isfinite(partial(loss.value, *given)(NEAR.copy())), "value is not finite", NEAR)
+    require(np.isfinite(_bound(loss.value, given)(NEAR.copy())), "value is not finite", NEAR)
     if math.isfinite(loss.lipschitz) and not given:
         far = np.array([-2e9, 2e9])
         require(np.isfinite(loss.value(far.copy())), "value overflows", far)
