@@ -41,13 +41,12 @@ def mapie(X: Any, y: Any, new: Any) -> np.ndarray:
 
     fit_X, other_X, fit_y, other_y = train_test_split(X, y, test_size=0.3, random_state=0)
     model = ConformalizedQuantileRegressor(QuantileRegressor(alpha=0), confidence_level=0.9)
-    return model.fit(fit_X, fit_y).conformalize(other_X, other_y).predict_interval(new)[1][..., 0]
+    ends = model.fit(fit_X, fit_y).conformalize(other_X, other_y).predict_interval(new)[1][..., 0]
+    return ends + 1e-9 * np.abs(ends).max() * np.array([-1, 1])  # so that ties count as covered
 
 
 def covered(interval: np.ndarray, y: Any) -> np.ndarray:
-    # The slack is for responses that tie with an end, up to the solver's rounding.
-    slack = 1e-9 * np.abs(interval).max()
-    return np.asarray((interval[:, 0] - slack <= y) & (y <= interval[:, 1] + slack))
+    return np.asarray((interval[:, 0] <= y) & (y <= interval[:, 1]))
 
 
 def on_table(table: Table, with_peer: bool) -> tuple[float, ...]:

@@ -41,6 +41,7 @@ CASES = {
     "multiclass": (wdro.GWGLClassifier(radius=0.001), TABLE.drop(columns="noise"), WARDS),
     "quantiles": (wdro.DROQuantileRegressor((0.9, 0.1), smooth=["age"]), TABLE, Y),
     "detector": (wdro.OutlierDetector(2.5, "upper"), TABLE, Y),
+    "tweedie": (wdro.DRORegressor(wdro.Tweedie(1.2)), NUMBERS, Y.abs()),
     "divergence": (wdro.DRORegressor(ambiguity="chi2"), NUMBERS, Y),
     "portfolio": (wdro.Portfolio(cv=2), pd.DataFrame(NUMBERS / 100, columns=list("abc")), None),
     "newsvendor": (wdro.Newsvendor(5, 2, 0.5, ambiguity=ball("l2", support=wdro.Box(0))), Y, None),

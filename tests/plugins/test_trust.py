@@ -266,6 +266,51 @@ def test_a_sample_loss_without_a_slope_says_what_it_lacks():
     assert wdro.Problem(loss, X, ambiguity="kl", radius=0.1).solve().status == "optimal"
     with pytest.raises(ValueError, match="needs the steepest_slope of Altered"):
         wdro.Problem(loss, X, radius=0.1).solve()
-    type(loss).steepest_slope = lambda _, norm, size: 0.5
-    with pytest.raises(ValueError, match=r"is 0\.5 .* found is 1"):
-        wdro.Problem(loss, X, radius=0.1).solve()
+    for slope in (0.5, 3):
+        type(loss).steepest_slope = lambda _, norm, size, slope=slope: slope
+        with pytest.raises(ValueError, match=f"is {slope} .* found is 1"):
+            wdro.Problem(loss, X, radius=0.1).solve()
+
+
+def test_a_wrong_norm_without_a_projection_is_refused():
+    norm = altered(
+        wdro.Norm,
+        value=lambda _, x: np.linalg.norm(x),
+        dual=lambda _, x: abs(x).sum(),
+        dual_to_cvxpy=lambda _, x: cp.norm1(x),
+    )
+    with pytest.raises(wdro.PluginError, match="dual is not the largest"):
+        wdro.DRORegressor(ambiguity=wdro.Wasserstein(norm), radius=0.1).fit(X, Y)
+
+
+def test_a_loss_that_refuses_a_constant_y_is_still_checked():
+    def check_responses(_, y):
+        if np.ptp(y) == 0 or y.min() < 0:
+            raise ValueError("y must vary.")
+
+    loss = altered(
+        wdro.LinkedLoss,
+        value=lambda _, y, score: np.exp(score) - y * score,
+        derivative=lambda _, y, score: np.exp(score) - 0.8 * y,
+        check_responses=check_responses,
+    )
+    with pytest.raises(wdro.PluginError, match="derivative is not the slope"):
+        wdro.DRORegressor(loss).fit(X, np.abs(Y))
+
+
+@pytest.mark.parametrize(
+    ("value", "derivative", "lipschitz"),
+    [
+        (lambda x: x * x / 2 - (abs(x) - 1).clip(0) ** 2 / 2, lambda x: x.clip(-1, 1), 1),
+        (lambda x: 1e6 * (np.hypot(1, x / 1e3) - 1), lambda x: x / np.hypot(1, x / 1e3), 1e3),
+        (
+            lambda x: 2e4 * (np.exp(x / 100) - x / 100 - 1),
+            lambda x: 200 * np.expm1(x / 100),
+            np.inf,
+        ),
+    ],
+)
+def test_formulas_that_lose_some_digits_are_taken(value, derivative, lipschitz):
+    methods = {"value": staticmethod(value), "derivative": staticmethod(derivative)}
+    loss = altered(wdro.Loss, lipschitz=lipschitz, lower_bound=0.0, **methods)
+    assert wdro.DRORegressor(loss, "chi2").fit(X, Y).solution_.status == "optimal"

@@ -38,7 +38,7 @@ def require_convex(name: str, x: Array, values: Array, variable: str = "x") -> N
 
 def is_slope(function: Callable[[Array], Array], x: Array, slope: Array, slack: Any = 0.0) -> Any:
     """A slope of a convex function lies between the secants to the left and to the right."""
-    step, here = 1e-6 * (1 + np.abs(x)), function(x.copy())
+    step, here = 1e-4 * (1 + np.abs(x)), function(x.copy())
     left, right = (here - function(x - step)) / step, (function(x + step) - here) / step
     size = np.abs(slope) + np.median(np.abs(right))
     slack = slack + 1e-6 * size + 64 * EPSILON * (np.abs(here) + 1) / step
@@ -61,7 +61,10 @@ def once(work: Callable[..., Result], part: object, *arguments: Hashable) -> Res
             with np.errstate(all="ignore"):
                 known = state, work(part, *arguments)  # holding the state keeps its ids taken
         except ContractError as error:
-            raise ContractError(f"{type(part).__name__} breaks its contract: {error}") from None
+            raise ContractError(
+                f"{type(part).__name__} breaks its contract: {error} If the formula is right, it "
+                "may be losing digits to cancellation."
+            ) from None
         if len(_remembered) >= MOST_REMEMBERED:
             _remembered.clear()
         _remembered[key] = known

@@ -23,6 +23,8 @@ _HALF = np.concatenate(
 )
 POINTS = np.concatenate([-_HALF[::-1], _HALF])
 NEAR = POINTS[100:-100]
+# Further out, the usual ways to write a link lose their digits.
+SCORES = NEAR[np.abs(NEAR) < 12]
 RESPONSES = 0.0, 0.01, 0.3, 1.0, 7.0, 1000.0, -2.0
 
 
@@ -56,7 +58,7 @@ def _check_constants(loss: Loss, x: Array, values: Array) -> None:
     if loss.power is not None:
         require(is_close(values, abs(x) ** loss.power, 1e-9), "value is not abs(x)**power", x)
     # The outer slopes, from as far out as the loss does not overflow.
-    far = np.outer([-1, 1], np.geomspace(1e-1, 1e12, 27))
+    far = np.outer([-1, 1], np.geomspace(1e-1, 1e9, 21))
     far_values = loss.value(far.ravel()).reshape(far.shape)
     if loss.lipschitz != math.inf:
         slopes = np.abs(np.diff(far_values) / np.diff(far))
@@ -80,23 +82,26 @@ def _check_constants(loss: Loss, x: Array, values: Array) -> None:
 
 
 def _allowed_responses(loss: LinkedLoss) -> list[float]:
-    allowed = []
-    for y in RESPONSES:
+    """Each is tried beside others too, since a loss may refuse a y that is constant."""
+
+    def is_taken(*responses: float) -> bool:
         try:
-            loss.check_responses(np.array([y]))
+            loss.check_responses(np.array(responses))
         except ValueError:
-            continue
-        allowed.append(y)
-    return allowed
+            return False
+        return True
+
+    allowed = [y for y in RESPONSES if any(is_taken(y, other) for other in RESPONSES)]
+    return allowed or [1.0]
 
 
 def _check_linked(loss: LinkedLoss) -> None:
     for response in _allowed_responses(loss):
-        y, where = np.full(NEAR.size, response), f"for y = {response:g}, "
-        values = loss.value(y.copy(), NEAR.copy())
+        y, where = np.full(SCORES.size, response), f"for y = {response:g}, "
+        values = loss.value(y.copy(), SCORES.copy())
         require(np.shape(values) == y.shape, "value must return one number per entry")
-        require(~np.isnan(values), f"{where}value is NaN", NEAR, "score")
-        y, x, values = y[values < 1e100], NEAR[values < 1e100], values[values < 1e100]
+        require(~np.isnan(values), f"{where}value is NaN", SCORES, "score")
+        y, x, values = y[values < 1e100], SCORES[values < 1e100], values[values < 1e100]
         require_convex(f"{where}value", x, values, "score")
         if loss.lower_bound is not None:
             is_below = values < loss.lower_bound - 1e-9 * (1 + response**2)

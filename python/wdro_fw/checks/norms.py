@@ -41,11 +41,14 @@ def check_truth(norm: Norm, size: int, count: int = FEW) -> None:
     for x in vectors:
         dual = norm.dual(x.copy())
         require((sphere @ x).max() <= dual * (1 + 1e-6), "dual is too small", x)
-        # Without a projection this takes a solve by cvxpy, which is too slow for a first use.
-        if norm.provides("project") or (count > FEW and norm.provides("dual_to_cvxpy")):
-            reached = norm.steepest(x.copy()) @ x / dual
-            require(reached <= 1 + 1e-5, "dual is too small", x)
-            require(reached >= 1 - 2e-5, "dual is not the largest v @ x over the ball", x)
+        if norm.provides("project"):
+            _check_attained(norm, x)
+
+
+def _check_attained(norm: Norm, x: Array) -> None:
+    reached = norm.steepest(x.copy()) @ x / norm.dual(x.copy())
+    require(reached <= 1 + 1e-5, "dual is too small", x)
+    require(reached >= 1 - 2e-5, "dual is not the largest v @ x over the ball", x)
 
 
 def _outside(sphere: Array) -> Array:
@@ -79,6 +82,8 @@ def check_cvxpy_form(norm: Norm, size: int) -> None:
         given.value = z.value = x
         least = expression.value if len(expression.variables()) == 1 else problem.solve(cp.CLARABEL)
         require(is_close(least, norm.dual(x.copy()), 1e-5), "dual_to_cvxpy differs from dual", x)
+        if not norm.provides("project"):
+            _check_attained(norm, x)
 
 
 def check_fitness(norm: Norm, size: int) -> None:

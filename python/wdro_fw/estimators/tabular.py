@@ -1,7 +1,6 @@
 """Reads X for every estimator: an array, a sparse matrix or a raw table."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +22,7 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.columns import NumberColumn
 from wdro_fw.data.tables.encoding import Encoding, as_table, check_columns, learn_encoding
 from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked, learn_masked
-from wdro_fw.data.tables.one_row import encode_row, is_typeless, plain_row
+from wdro_fw.data.tables.one_row import encode_row, is_record, is_typeless, plain_row
 from wdro_fw.data.vectors import check_responses
 from wdro_fw.data.weights import check_sample_weight
 from wdro_fw.plugins.workers import with_plugins
@@ -114,11 +113,11 @@ class TabularEstimator(BaseEstimator):
     def _one_row(self, X: Any) -> Array | None:
         """A single new row, encoded without the fixed costs of `_matrix`. None for other input."""
         encoding = self.encoding_
-        if isinstance(X, Mapping):
+        if is_record(X):
             if not (encoding and self._fitted_on_table):
                 raise ValueError("The fit was on an array, so X cannot name its columns.")
             return encode_row(encoding, X)
-        if getattr(X, "shape", ())[:1] != (1,):
+        if is_dask(X) or getattr(X, "shape", ())[:1] != (1,):
             return None
         if type(X) is np.ndarray:
             is_plain = encoding is None and X.shape[1:] == (self.n_features_in_,)
@@ -131,7 +130,7 @@ class TabularEstimator(BaseEstimator):
     def _matrix(self, X: Any) -> Any:
         """New rows, encoded as in the fit."""
         check_is_fitted(self)
-        if isinstance(X, Mapping):
+        if is_record(X):
             return self._one_row(X)
         if is_dask(X):
             raise ValueError(NO_DASK)
@@ -147,7 +146,7 @@ class TabularEstimator(BaseEstimator):
             if not (encoding.is_identity or (is_numeric and is_masked(X))):
                 raise ValueError(
                     "The fit encoded a table with dates, categories or empty cells, so X must be a "
-                    "table too."
+                    "table too, or a dict for one row."
                 )
         if has_gaps and not encoding:
             raise ValueError(

@@ -57,6 +57,13 @@ class ForestDisplay(Display):
         if ratio:
             ax.set_xscale("log")
             ax.xaxis.set_major_formatter("{x:g}")
+        # One wild interval must not squeeze the others, so it runs off the edge.
+        reach = 4 * np.nanquantile(np.abs(values[~is_reference]), 0.75)
+        if np.nanmax(np.abs(values)) > reach > 0:
+            ends = np.clip([np.nanmin(values), np.nanmax(values)], -reach, reach)
+            shown = np.concatenate([ends, values[:, 0], [0]])
+            ends = np.array([shown.min(), shown.max()]) + np.ptp(shown) * np.array([-0.05, 0.05])
+            ax.set_xlim(np.exp(ends.clip(-30, 30)) if ratio else ends)
         quantity = (ratio or "effect").capitalize()
         label_axes(ax, f"{quantity}, with its {100 * self.result.confidence:g}% interval", "")
 

@@ -12,6 +12,7 @@ from scipy.special import expit, softmax
 import intervals
 import wdro_fw as wdro
 from compare import assert_allclose, assert_array_equal
+from python_parts import DerivativeHuber
 
 X, Y, CLUSTER = intervals.draw("50 clusters", False, 1500, 0)
 LABELS = intervals.draw("50 clusters", True, 1500, 0).y
@@ -260,3 +261,20 @@ def test_reports_count_rows_make_tables_and_keep_text_as_text():
         page = report._repr_html_()
         assert "&lt;script&gt;$a$&amp;" in page
         assert not any(tag in page for tag in ("<script", "<b>", "<i>", "<a>"))
+
+
+def test_survey_weights_in_whole_numbers_count_once_as_groups():
+    weight, model = RNG.integers(50, 500, 1500), wdro.DRORegressor("squared")
+    assert "For survey weights" in repr(inferred(model, X, Y, weight))
+    once = inferred(model, X, Y, weight, groups=np.arange(1500))
+    assert_allclose(
+        once.standard_error, inferred(model, X, Y, weight / 7).standard_error, rtol=0.01
+    )
+
+
+def test_a_plugins_second_derivative_is_not_relied_on():
+    class Careless(DerivativeHuber):
+        def second_derivative(self, x):
+            return np.ones_like(x)
+
+    assert_same(inferred(wdro.DRORegressor(Careless())), inferred(wdro.DRORegressor("huber")), 1e-3)

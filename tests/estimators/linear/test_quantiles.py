@@ -182,3 +182,13 @@ def test_what_cannot_be_calibrated_is_refused():
             MODEL.predict_interval(X, **{name: value})
     with pytest.raises(ValueError, match="only one label"):
         wdro.DROQuantileRegressor().fit(X, Y, groups=np.zeros(3000))
+
+
+@pytest.mark.parametrize("levels", [2, 3, 5])
+def test_responses_that_tie_with_an_end_are_covered(levels):
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal((2300, 5))
+        y = np.round(x[:, 0] / 3 + 2 * rng.standard_normal(2300)).clip(0, levels - 1)
+        model = wdro.DROQuantileRegressor(0.5).fit(x[:300], y[:300])
+        assert is_covered(model.predict_interval(x[300:]), y[300:]).mean() > 0.86

@@ -151,7 +151,7 @@ def in_sqlite(expression, table):
 @each
 def test_the_sql_predicts_the_same(model):
     assert_same_predictions(in_sqlite(model.to_sql(), NEW), model)
-    for dialect in ("postgres", "mysql", "bigquery", "tsql"):
+    for dialect in ("postgres", "duckdb", "spark"):
         (parsed,) = sqlglot.parse(model.to_sql(dialect), dialect)
         assert {column.name for column in parsed.find_all(sqlglot.exp.Column)} <= set(TABLE)
 
@@ -182,3 +182,17 @@ def test_select_from_model_selects_columns(name):
     chosen = selector.set_output(transform="pandas").fit_transform(table, y)
     assert list(chosen) == [ODD, "sex"]
     assert selector.estimator_.coef_.shape[-1] > table.shape[1]
+
+
+@pytest.mark.parametrize(
+    "levels", [[0.5, 1.0, 2.0], ["b\xa0c", "d\t", "e\u0301"], [True, False, True]]
+)
+def test_the_sql_finds_the_levels_of_the_training_table(levels):
+    table = pd.DataFrame({"dose": pd.Categorical(levels * 30)})
+    model = wdro.DRORegressor().fit(table, [0, 1, 5] * 30)
+    assert_allclose(in_sqlite(model.to_sql(), table), model.predict(table), atol=1e-12)
+
+
+def test_a_dialect_without_dates_is_refused():
+    with pytest.raises(ValueError, match="no form for the date column 'day'"):
+        MODELS["additive"].to_sql("tsql")

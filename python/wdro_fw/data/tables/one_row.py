@@ -15,6 +15,11 @@ from wdro_fw.data.tables.encoding import Encoding, check_columns
 PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
+def is_record(X: Any) -> bool:
+    """One kind of sparse matrix is a mapping too."""
+    return isinstance(X, Mapping) and not hasattr(X, "shape")
+
+
 def plain_row(table: Any) -> dict[Any, Any] | None:
     """The only row of a pandas or Polars table. None where its types call for the full reading."""
     if nw.dependencies.is_pandas_dataframe(table):

@@ -219,6 +219,10 @@ class LinearDRO(TabularEstimator, ABC):
     def coef_(self, coef: Array) -> None:
         self.__dict__["coef_"] = coef
 
+    @coef_.deleter
+    def coef_(self) -> None:
+        del self.__dict__["coef_"]
+
     @property
     def feature_importances_(self) -> Array:
         """For each column of X, the length of its coefficients in the units of the radius.
@@ -237,7 +241,10 @@ class LinearDRO(TabularEstimator, ABC):
         return scoring_rule(layout, self.coef_, self.intercept_, self.loss_, self._class_list())
 
     def to_json(self) -> str:
-        """The whole scoring rule, with its encoding, for serving without this package."""
+        """The whole scoring rule, with its encoding, for serving without this package.
+
+        Of a `DROQuantileRegressor`, export each of `estimators_`, here and for `to_sql`.
+        """
         return json.dumps(self._rule(), allow_nan=False)
 
     def to_sql(

@@ -20,6 +20,9 @@ QUANTILES = 0.05, 0.5, 0.95
 CONFIDENCES = np.array([*range(50, 500, 50), *range(500, 980, 10), 975, 980, 990, 995, 999]) / 1000
 # Each side has at least this share of its mean width, since a fitted width can vanish.
 FLOOR = 0.3
+# Many responses may lie right on a fitted quantile. This keeps the solver's rounding from putting
+# them outside.
+TIE_MARGIN = 1e-3
 # The misses are kept as the upper ends of this many cells of equal weight.
 CELLS = 32
 # A fold is fitted on at most the larger of these, and scored on about the first.
@@ -78,12 +81,13 @@ class Calibration:
             for k, confidence in zip(places, confidences, strict=True)
         ]
         low, middle, high = lines[0]
+        thresholds = scores[places] * (1 + TIE_MARGIN) + TIE_MARGIN**2
         rates = [
             max(penalty(middle), *(penalty(middle + t * (end - middle)) for end in (low, high)))
-            for t in scores[places]
+            for t in thresholds
         ]
         by_level = np.reshape(misses, (-1, CELLS)), data.target_scale * np.array(rates)
-        return cls(*lines, floors, confidences, scores[places], *by_level)
+        return cls(*lines, floors, confidences, thresholds, *by_level)
 
     def level(self, confidence: float) -> int:
         """The position of the next confidence up."""
@@ -121,7 +125,7 @@ def _floors(data: Dataset, lines: Lines) -> Array:
     residual = some.y - fitted[:, 1]
     # Where most of y is one value, the quantiles coincide and only the residuals have a size.
     widths = np.maximum(some.weight @ sides(fitted, np.zeros(2)), some.mean_of(abs(residual)) / 4)
-    return np.where(widths > 0, FLOOR * widths, 1.0)
+    return np.where(widths > 0, FLOOR * widths, abs(some.y[0]) or 1.0)
 
 
 def _some_rows(data: Dataset, rows: IndexArray) -> Dataset:

@@ -13,7 +13,7 @@ from wdro_fw.contracts.divergences import compiled_ball, level_of
 from wdro_fw.contracts.forms import DecisionRisk, StagedProgram, Statement
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.data.arrays import Array
-from wdro_fw.losses.of_samples import AffinePieces, MaxAffine, SumOfMaxAffine
+from wdro_fw.losses.of_samples import AffinePieces, ConvexLoss, MaxAffine, SumOfMaxAffine
 from wdro_fw.solvers.conic.atoms import SHORTFALL, Atoms, worst_distribution
 from wdro_fw.solvers.conic.divergences import worst_mean
 from wdro_fw.solvers.conic.separable import line_pieces, on_a_line, rejoined
@@ -89,6 +89,11 @@ def check_growth_rate(form: DecisionRisk) -> None:
         rate = float(_rate(task, form.norm).value)
         with np.errstate(all="ignore"):
             reached = _steepest_direction(task, space, rate, tries=4)[1]
+            # The search may miss the steepest direction, so only a plugin is held to it.
+            if reached < 0.9 * rate and not isinstance(task.loss, ConvexLoss):
+                reached = _steepest_direction(task, space, rate, tries=30)[1]
+                if reached < 0.9 * rate:
+                    raise _rate_error(rate, reached)
         if (
             reached
             > rate * (1 + 1e-4) + 1e-9 * np.abs(task.loss.value(task.samples)).max() / space.unit

@@ -1,5 +1,6 @@
 """A scoring rule as one SQL expression. sqlglot quotes every name and level."""
 
+import unicodedata
 from itertools import pairwise
 from typing import Any
 
@@ -11,12 +12,13 @@ from wdro_fw.estimators.linear.export.rule import Node
 Sql = Any
 METHODS = "predict", "decision_function", "predict_proba"
 JULIAN_DAY_OF_1970 = 2440587.5
+OTHER_SPACES = "\t\N{NO-BREAK SPACE}"
 
 
 def as_sql(rule: Node, dialect: str, method: str) -> str:
     method, classes, link = check_choice("method", method, METHODS), rule["classes"], rule["link"]
     engine = Dialect.get_or_raise(dialect)
-    scores = [_score(score, engine == "sqlite") for score in rule["scores"]]
+    scores = [_score(score, engine) for score in rule["scores"]]
     if method == "predict" and classes:
         return str(_label(scores, classes).sql(engine))
     if len(classes or []) > 2:
@@ -48,12 +50,11 @@ def _sum(parts: list[Sql]) -> Sql:
     return exp.Paren(this=exp.Add(this=_sum(parts[:half]), expression=_sum(parts[half:])))
 
 
-def _score(score: Node, is_sqlite: bool) -> Sql:
+def _score(score: Node, engine: Dialect) -> Sql:
     parts = [_number(score["intercept"])]
     for term in score["terms"]:
         first, *others = (
-            _lookup(factor) if factor["type"] == "category" else _line(factor, is_sqlite)
-            for factor in term
+            (_lookup if factor["type"] == "category" else _line)(factor, engine) for factor in term
         )
         parts.append(exp.Mul(this=first, expression=others[0]) if others else first)
     return _sum(parts)
@@ -62,9 +63,8 @@ def _score(score: Node, is_sqlite: bool) -> Sql:
 def _label(scores: list[Sql], classes: list[Any]) -> Sql:
     labels = [exp.convert(label) for label in classes]
     if len(scores) == 1:
-        is_second = exp.GT(this=scores[0], expression=_number(0))
-        cases = [(exp.true(), labels[1]), (exp.false(), labels[0])]
-        return _case(exp.Paren(this=is_second), cases, None)
+        cases = [(_number(sign), labels[sign > 0]) for sign in (1, 0, -1)]
+        return _case(exp.Sign(this=scores[0]), cases, None)
     largest = exp.Greatest(this=scores[0].copy(), expressions=[s.copy() for s in scores[1:]])
     return _case(largest, list(zip(scores, labels, strict=True)), None)
 
@@ -85,13 +85,19 @@ def _clipped(x: Sql, low: float | None, high: float | None) -> Sql:
     return _case(None, cases, x.copy()) if cases else x.copy()
 
 
-def _line(factor: Node, is_sqlite: bool) -> Sql:
+def _line(factor: Node, engine: Dialect) -> Sql:
+    is_sqlite = engine == "sqlite"
     x: Sql = exp.column(factor["column"], quoted=True)
     if factor["type"] == "date" and is_sqlite:
         x = exp.paren(
             exp.Anonymous(this="JULIANDAY", expressions=[x]) - _number(JULIAN_DAY_OF_1970)
         )
     elif factor["type"] == "date":
+        if "TIME_TO_UNIX" in exp.TimeToUnix(this=exp.null()).sql(engine):  # left untranslated
+            raise ValueError(
+                f"This dialect has no form for the date column {factor['column']!r}. Fit on its "
+                "number of days instead."
+            )
         x = exp.paren(exp.TimeToUnix(this=x) * _number(1 / 86400))
     elif is_sqlite:  # its import of a CSV file stores an empty cell as empty text
         x = exp.Nullif(this=x, expression=exp.Literal.string(""))
@@ -106,13 +112,23 @@ def _line(factor: Node, is_sqlite: bool) -> Sql:
     return exp.Coalesce(this=_sum(pieces), expressions=[_number(factor["empty"])])
 
 
-def _lookup(factor: Node) -> Sql:
+def _lookup(factor: Node, engine: Dialect) -> Sql:
     x: Sql = exp.column(factor["column"], quoted=True)
     levels, empty, other = factor["levels"], _number(factor["empty"]), _number(factor["other"])
+    blank = exp.Literal.string("")
     if any(isinstance(level, str) for level, _ in levels) or not levels:
-        text = exp.Trim(this=exp.cast(x, "text"))
-        cases = [(exp.Literal.string(str(level)), _number(value)) for level, value in levels]
-        subject = exp.Coalesce(this=text, expressions=[exp.Literal.string("")])
-        return _case(subject, [(exp.Literal.string(""), empty), *cases], other)
+        text: Sql = exp.cast(x, "text")
+        for space in OTHER_SPACES:
+            text = exp.func("REPLACE", text, exp.Literal.string(space), exp.Literal.string(" "))
+        spelt = {
+            unicodedata.normalize(form, str(level).replace("\t", " ")): value
+            for form in ("NFD", "NFC")
+            for level, value in levels
+        }
+        cases = [(exp.Literal.string(level), _number(value)) for level, value in spelt.items()]
+        subject = exp.Coalesce(this=exp.Trim(this=text), expressions=[blank.copy()])
+        return _case(subject, [(blank, empty), *cases], other)
+    if engine == "sqlite":  # where a code may be stored as text
+        x = exp.paren(exp.Nullif(this=x, expression=blank) + 0)
     known = _case(x, [(exp.convert(level), _number(value)) for level, value in levels], other)
     return _case(None, [(x.is_(exp.null()), empty)], known)

@@ -45,6 +45,7 @@ def analyse(
     n_scores = len(classes) - 1 if classes else 1
     notes, order = _references(whole, layout)
     _check_size(whole, order.size - len(notes), n_scores)
+    _check_levels(whole, layout)
     kept = independent_columns(whole.gram, order)
     if kept.size == 0:
         raise ValueError("Every column of X is constant, so there is no coefficient to test.")
@@ -88,6 +89,7 @@ def analyse(
         design.n_clusters or None,
         classes,
         {"logit": "odds ratio", "log": "mean ratio"}.get(link_of(whole.task.loss) or ""),
+        _remarks(design, bool(is_discrete.any())),
     )
 
 
@@ -126,6 +128,35 @@ def _check_size(design: Design, n_columns: int, n_scores: int) -> None:
             f"{MOST_COEFFICIENTS:,}. Merge rare levels, or see how often GWGL keeps each group, "
             "with selection_frequency(X, y)."
         )
+
+
+def _check_levels(design: Design, layout: Layout) -> None:
+    """With a log link, a level on which y is always zero has no finite coefficient."""
+    data = design.task.data
+    if link_of(design.task.loss) == "log":
+        is_positive = 1.0 * (data.y > 0)
+        totals = data.rows.multiply_transposed(0 * data.mean, is_positive, data.n_threads)
+        if (zero := np.flatnonzero((totals == 0) & _is_indicator(data) & (data.variance > 0))).size:
+            raise ValueError(
+                f"y is always zero for {some_of([layout.coef_names[k] for k in zero])}, so with no "
+                "penalty that coefficient is infinite. Merge that level, or leave its rows out."
+            )
+
+
+def _is_indicator(data: Dataset) -> Mask:
+    return np.isclose(data.variance, data.mean * (1 - data.mean), rtol=1e-9, atol=0)
+
+
+def _remarks(design: Design, has_ties: bool) -> list[str]:
+    repeats = (
+        "Whole-number weights count as repeated rows. For survey weights, pass each row's number "
+        "as groups."
+    )
+    ties = (
+        "Ties in y make some coefficients move in jumps. An interval of one point says that this "
+        "quantile does not move, and nothing of the mean."
+    )
+    return [repeats] * bool(design.counts.max() > 1 and not design.n_clusters) + [ties] * has_ties
 
 
 def _with_columns(design: Design, columns: IndexArray) -> Design:
@@ -182,8 +213,7 @@ def _coefficients(
     group_of = {k: label for label, own in reversed(groups.items()) for k in own}
     against = _reference_names(layout, [k for k in references if place[k] < 0])
     spread = data.spread(design.task.fit_intercept)
-    is_indicator = np.isclose(data.variance, data.mean * (1 - data.mean), rtol=1e-9, atol=0)
-    steps = np.where(is_indicator, 1, [float(f"{v:.0e}") for v in np.sqrt(data.variance)])
+    steps = np.where(_is_indicator(data), 1, [float(f"{v:.0e}") for v in np.sqrt(data.variance)])
     fixed, unknown = (0.0, 0.0, 0.0, 0.0, 1.0, np.inf), (np.nan,) * 6
 
     def row(label: Any, table: Array | None, k: int | None) -> Coefficient:

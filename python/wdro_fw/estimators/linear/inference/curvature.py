@@ -1,11 +1,12 @@
 """The slopes of the rows' losses at a fit, and the Hessian H of the expected loss."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from wdro_fw.contracts.loss import LinkedLoss
+from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.estimators.linear.inference.design import Design
@@ -50,7 +51,10 @@ def curvature(design: Design, theta: Array) -> Curvature | None:
             slopes[is_on_kink] = derivatives_of(loss, knots)[0] + jumps / 2
     elif loss.provides("derivative"):
         given = (data.y, a) if isinstance(loss, LinkedLoss) else (a,)
-        slopes, bends = loss.derivative(*given), np.maximum(loss.second_derivative(*given), 0)
+        # By differences, since nothing else relies on a plugin's own second derivative.
+        contract: Any = LinkedLoss if isinstance(loss, LinkedLoss) else Loss
+        slopes = loss.derivative(*given)
+        bends = np.maximum(contract.second_derivative(loss, *given), 0)
     else:
         return None
     slopes = (task.target.signs(data.y) * slopes * data.target_scale)[:, None]

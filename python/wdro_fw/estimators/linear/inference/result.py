@@ -63,6 +63,7 @@ class Inference(Report):
     classes: list[Any] | None
     #: What the exponential of a coefficient is called, if it has a meaning.
     ratio: str | None
+    remarks: list[str]
 
     def _column(self, name: str) -> Array:
         return np.array([getattr(row, name) for row in self.coefficients if row.step])
@@ -124,7 +125,7 @@ class Inference(Report):
             for name, test in self.tests.items()
             if test.size > 1
         ]
-        return Page(title, [*heads, ""], rows, tests)
+        return Page(title, [*heads, ""], rows, tests + self.remarks)
 
     def _cells(self, row: Coefficient) -> list[str]:
         values = [row.estimate, row.standard_error, row.lower, row.upper]
