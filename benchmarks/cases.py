@@ -17,6 +17,7 @@ import peers
 import wdro_fw as wdro
 import workloads
 from backtest import backtest
+from corners import corners, sweep
 from flights import load_flights
 from measure import Fit, compare_times, extra_bytes, print_row, seconds
 from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
@@ -407,6 +408,8 @@ CASES = [
     own_divergence,
     poisson,
     embedding,
+    corners,
+    sweep,
     decisions,
     chance,
     items,

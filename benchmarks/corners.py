@@ -1,7 +1,10 @@
 """Shapes that could be slow, each beside a fit that is at least as large."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import product
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -26,7 +29,9 @@ def words(n: int, p: int, per_row: int = 30, signal: float = 1) -> tuple[Any, np
     rng = np.random.default_rng(0)
     places = np.repeat(np.arange(n), per_row), rng.integers(p, size=n * per_row)
     X = sparse.csr_array((rng.lognormal(size=n * per_row), places), (n, p))
-    return X, signal * (X @ (rng.standard_normal(p) * (rng.random(p) < 0.1))) + rng.standard_normal(n)
+    return X, signal * (X @ (rng.standard_normal(p) * (rng.random(p) < 0.1))) + rng.standard_normal(
+        n
+    )
 
 
 def classes(n: int, p: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +46,9 @@ def certified(model: Any, X: Any, y: np.ndarray) -> None:
 
 
 def pairs() -> dict[str, tuple[Call, str, Call]]:
-    plain, grouped = (partial(certified, kind()) for kind in (wdro.DRORegressor, wdro.GWGLRegressor))
+    plain, grouped = (
+        partial(certified, kind()) for kind in (wdro.DRORegressor, wdro.GWGLRegressor)
+    )
     hashed, y = words(1000, 2**20)
     noise, many = words(1000, 27_000, signal=0), classes(5000, 20, 100)
     wide = np.random.default_rng(0).standard_normal((200, 5000))
@@ -87,5 +94,44 @@ def pairs() -> dict[str, tuple[Call, str, Call]]:
 
 
 def corners() -> None:
+    warnings.simplefilter("ignore", wdro.LevelWarning)
     for name, (ours, beside, theirs) in pairs().items():
         compare_times(name, seconds(ours), beside, seconds(theirs), 2 if "table" in name else 3)
+
+
+def sweep() -> None:
+    """On each grid, the point that is slowest beside a neighbour that is larger in one way."""
+
+    def coded(kind: Any, n: int, levels: int) -> Call:
+        return partial(certified, kind(), *codes(n, levels))
+
+    def worded(kind: Any, n: int, p: int, per_row: int) -> Call:
+        return partial(certified, kind(), *words(n, p, per_row))
+
+    def labelled(n: int, p: int, count: int) -> Call:
+        return partial(certified, wdro.DROClassifier(), *classes(n, p, count))
+
+    def grouped(n: int, p: int, size: int) -> Call:
+        X = np.random.default_rng(0).standard_normal((n, p))
+        y = X[:, :10].sum(axis=1) + X[::-1, 0]
+        return partial(certified, wdro.GWGLRegressor(np.arange(p) // size), X, y)
+
+    levels = (5000, 25_000), (100, 400, 1500, 5000)
+    sparse_shapes = (500, 2000, 8000), (300, 1200, 5000, 20_000), (5, 30)
+    grids: dict[str, tuple[Callable[..., Call], tuple[tuple[int, ...], ...]]] = {
+        "rows, levels": (partial(coded, wdro.DRORegressor), levels),
+        "GWGL: rows, levels": (partial(coded, wdro.GWGLRegressor), levels),
+        "rows, columns, nonzeros per row": (partial(worded, wdro.DRORegressor), sparse_shapes),
+        "rows, columns, classes": (labelled, ((1000, 5000), (5, 20), (3, 10, 30, 60))),
+        "GWGL: rows, columns, group size": (grouped, ((200, 1000), (100, 600, 3000), (1, 10))),
+    }
+    for name, (make, axes) in grids.items():
+        times = {point: timeit(make(*point), number=1) for point in product(*axes)}
+        neighbours = [
+            (point, (*point[:k], axis[axis.index(point[k]) + 1], *point[k + 1 :]))
+            for point in times
+            for k, axis in enumerate(axes)
+            if point[k] != axis[-1] and not (k == 2 and "group size" in name)
+        ]
+        point, larger = max(neighbours, key=lambda pair: times[pair[0]] / times[pair[1]])
+        compare_times(f"Sweep of {name}: {point}", times[point], str(larger), times[larger], 3)

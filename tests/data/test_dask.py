@@ -232,7 +232,16 @@ LAZY = split(DOSE.X), split(DOSE.y)
             r"partition \d: .*NaN in column",
         ),
         (lambda: wdro.DRORegressor().fit(LAZY[0], LAZY[1][1:]), "40000 and 39999"),
-        (lambda: wdro.DRORegressor().fit(dd.from_dict({"a": ["x"]}, 1), [1]), "numeric.*'a'"),
+        (
+            lambda: wdro.DRORegressor().fit(
+                dd.from_dict({"a": [f"p{k}" for k in range(3000)]}, 3), [1]
+            ),
+            "'a' has over 2,000 distinct",
+        ),
+        (
+            lambda: wdro.DRORegressor().fit(dd.from_dict({"a": ["1,5", "2,5"] * 9}, 3), [1] * 18),
+            "'a' is text, yet nearly all of it looks like numbers",
+        ),
         (lambda: wdro.DRORegressor(solver="cvxpy").fit(*LAZY), "rows in memory"),
         (lambda: wdro.DRORegressor(ambiguity="kl").fit(*LAZY), "no divergence ball"),
         (lambda: wdro.DRORegressor(radius="cv").fit(*LAZY), "compute"),

@@ -27,7 +27,7 @@ BOOSTED = HistGradientBoostingRegressor(max_iter=15).fit(TABLE, Y)
 
 @pytest.mark.parametrize("ball", ["kl", "chi2", "tv"])
 def test_the_curve_is_that_of_the_primal_problem(ball):
-    w = RNG.dirichlet(np.full(400, 5.0))
+    w = np.random.default_rng(1).dirichlet(np.full(400, 5.0))
     result = wdro.stress_test(BOOSTED, TABLE, Y, w, ambiguity=ball, radii=[0.3, 0, 0.02])
     losses, q = np.abs(Y - BOOSTED.predict(TABLE)), cp.Variable(400, nonneg=True)
     divergence = {

@@ -86,6 +86,16 @@ struct Tuning {
 
   struct {
     Index largest_dense = 6000;  // the largest that is written out: its matrix takes 290 MB
+    // Costs are counted in reads of an entry of a dense X. A blocked product does this many flops
+    // in that time, and an iteration's vector operations cost this much per row and per unknown.
+    double flops_per_read = 10, work_per_row = 20, work_per_unknown = 40;
+    double work_per_gram_entry = 6;  // to copy and scale it, before the product
+    double steps_per_solve = 20;     // over which the matrix that is stored for wide data is spread
+    double work_per_cell = 20;       // to clear, fill and copy an entry of the Hessian
+    // Conjugate gradients go first if a direct step costs this many iterations. They give way once
+    // they have cost this many direct steps, in one step or in all.
+    double iterations_per_direct = 25, most_directs_per_step = 4, most_directs_spent = 15;
+    double least_step_share = 0.1;  // of a direct step, which each of theirs counts for at least
     // Woodbury's identity has overheads, so it needs this many unknowns, and this many per row.
     Index least_wide = 150;
     double wide_ratio = 1.5;

@@ -5,45 +5,83 @@
 
 namespace wdro {
 
+NewtonSystem::Costs NewtonSystem::costs(Index unknowns) const {
+  const auto& tuning = kTuning.newton_system;
+  const Sample& sample = risk_.sample();
+  const double rows = sample.size(), size = unknowns, entries = sample.entries_per_row();
+  const double outputs = risk_.argument().cols();
+  const double iteration =
+      outputs * rows * (2 * entries + tuning.work_per_row) + tuning.work_per_unknown * size;
+  if (outputs == 1 && is_wide(sample.size(), unknowns)) {
+    // The stored matrix serves many steps. Each corrects it by about as many columns as rows.
+    const double flops = rows * rows * (4 * rows / 3 + size / tuning.steps_per_solve);
+    return {iteration, rows > tuning.largest_dense ? kInfinity : flops / tuning.flops_per_read};
+  }
+  // One Gram matrix is kept up to date, but each pair of classes needs its own at every step.
+  const double gram = entries * (tuning.work_per_gram_entry + entries / tuning.flops_per_read);
+  const double direct = size * size * (size / 3 / tuning.flops_per_read + tuning.work_per_cell) +
+                        outputs * (outputs - 1) / 2 * rows * gram;
+  return {iteration, size > tuning.largest_dense ? kInfinity : direct};
+}
+
+// Conjugate gradients go first where a factorisation costs many of their iterations. They may need
+// any number, so once they have cost as much as a good part of a direct solve, that takes over.
 Vector NewtonSystem::solve(const Vector& gradient, double damping, double scale) {
   const auto& tuning = kTuning.newton_system;
   const Sample& sample = risk_.sample();
   const Index unknowns = gradient.size();
+  const Costs cost = costs(unknowns);
+  const bool is_direct = cost.direct < tuning.iterations_per_direct * cost.iteration ||
+                         iterative_work_ > tuning.most_directs_spent * cost.direct;
   const bool is_wide = NewtonSystem::is_wide(sample.size(), unknowns);
-  if (!is_wide && unknowns <= tuning.largest_dense) {
-    return solve_on_unknowns(-gradient, std::max(damping, tuning.least_dense_damping * scale));
-  }
+  const double dense_damping = std::max(damping, tuning.least_dense_damping * scale);
+  if (is_direct && !is_wide) return solve_on_unknowns(-gradient, dense_damping);
 
   Outline outline;
   outline.unknowns.reset(unknowns, 0);
   risk_.add_outline(outline);
   penalty_.add_outline(outline);
   constraints_.add_outline(outline);
-  if (outline.is_diagonal && unknowns <= tuning.largest_dense) {
-    return solve_on_unknowns(-gradient, std::max(damping, tuning.least_dense_damping * scale));
+  // Only a Hessian with the outline's form can be solved on the rows.
+  const bool is_dense_only = outline.is_diagonal && (is_direct || risk_.argument().cols() == 1);
+  if (is_dense_only && unknowns <= tuning.largest_dense) {
+    return solve_on_unknowns(-gradient, dense_damping);
   }
 
   damping = std::max(damping, tuning.least_wide_damping * scale);
-  const Vector diagonal = outline.unknowns.diagonal;
-  if (is_wide && !outline.is_diagonal && sample.size() <= tuning.largest_dense) {
-    if (!wide_) wide_.emplace(sample, penalty_.penalised(), unknowns);
-    for (int attempt = 0; attempt < tuning.tries;
-         ++attempt, damping *= tuning.wide_damping_growth) {
-      const Vector added = damping * wide_->damping_weights() + tuning.wide_ridge * diagonal;
-      outline.unknowns.diagonal = diagonal + added;
-      if (!wide_->factorise(outline)) continue;
-      if (outline.is_exact) return wide_->solve(-gradient);
-      return solve_iteratively(-gradient, added, tuning.refined_tolerance, tuning.refined_steps,
-                               [&](const Vector& v) { return wide_->solve(v); });
-    }
-    return -gradient;
-  }
+  if (is_direct && !outline.is_diagonal) return solve_on_rows(-gradient, damping, outline);
 
-  Vector total = diagonal.array() + damping;
+  Vector total = outline.unknowns.diagonal.array() + damping;
   if (outline.rows.size() > 0) total.head(sample.width()) += sample.gram_diagonal(outline.rows);
-  return solve_iteratively(-gradient, Vector::Constant(unknowns, damping), tuning.rough_tolerance,
-                           tuning.rough_steps,
-                           [&](const Vector& v) -> Vector { return v.cwiseQuotient(total); });
+  const double affordable = tuning.most_directs_per_step * cost.direct / cost.iteration;
+  int iterations = 0;
+  const Vector direction = solve_iteratively(
+      -gradient, Vector::Constant(unknowns, damping), tuning.rough_tolerance,
+      int(std::min<double>(tuning.rough_steps, affordable + 1)), [&](const Vector& v) -> Vector {
+        ++iterations;
+        return v.cwiseQuotient(total);
+      });
+  // A rough direction may also be a poor one, so each counts for a share of a direct step.
+  if (std::isfinite(cost.direct)) {
+    const double work = iterations * cost.iteration + tuning.least_step_share * cost.direct;
+    iterative_work_ += iterations > affordable ? kInfinity : work;
+  }
+  return direction;
+}
+
+Vector NewtonSystem::solve_on_rows(const Vector& right_side, double damping, Outline& outline) {
+  const auto& tuning = kTuning.newton_system;
+  const Vector diagonal = outline.unknowns.diagonal;
+  if (!wide_) wide_.emplace(risk_.sample(), penalty_.penalised(), right_side.size());
+  for (int attempt = 0; attempt < tuning.tries; ++attempt, damping *= tuning.wide_damping_growth) {
+    const Vector added = damping * wide_->damping_weights() + tuning.wide_ridge * diagonal;
+    outline.unknowns.diagonal = diagonal + added;
+    if (!wide_->factorise(outline)) continue;
+    if (outline.is_exact) return wide_->solve(right_side);
+    return solve_iteratively(right_side, added, tuning.refined_tolerance, tuning.refined_steps,
+                             [&](const Vector& v) { return wide_->solve(v); });
+  }
+  return right_side;
 }
 
 Vector NewtonSystem::solve_on_unknowns(const Vector& right_side, double damping) {

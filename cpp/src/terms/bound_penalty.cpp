@@ -1,3 +1,5 @@
+#include <tuple>
+
 #include "wdro/root.hpp"
 #include "wdro/terms/penalty.hpp"
 #include "wdro/tuning.hpp"
@@ -123,9 +125,11 @@ class BoundPenalty final : public Penalty {
     for (Index b = 0; b < length(parts_); ++b) {
       if (points_[b].edge_size == 0) continue;
       add_part_hessian(parts_[b], lower);
-      const Vector e = edge(b);
-      for (Index j = 0; j <= last_; ++j) {
-        if (e[j] != 0) lower.col(j).tail(e.size() - j) += e[j] * e.tail(e.size() - j);
+      const auto [places, e] = edge(b);
+      for (Index j = 0; j < e.size(); ++j) {
+        for (Index i = 0; i < e.size() && e[j] != 0; ++i) {
+          if (places[i] >= places[j]) lower(places[i], places[j]) += e[j] * e[i];
+        }
       }
     }
   }
@@ -133,19 +137,22 @@ class BoundPenalty final : public Penalty {
   Vector hessian_times(const Vector& v) const override {
     Vector out = Vector::Zero(v.size());
     for (Index b = 0; b < length(parts_); ++b) {
-      const Part& part = parts_[b];
-      penalised_.scatter(part, part.jacobian * penalised_.extract(part, v, false),
-                         weight_ * sharpness_, out);
-      const Vector e = edge(b);
-      out += e.dot(v) * e;
+      const auto& [part, point] = std::tie(parts_[b], points_[b]);
+      if (point.edge_size == 0) continue;
+      const Vector z = penalised_.extract(part, v, false);
+      const double along = point.edge.dot(z) - point.edge_size * bound(v);
+      penalised_.scatter(part, part.jacobian * z + along * point.edge, weight_ * sharpness_, out);
+      out[last_] -= weight_ * sharpness_ * along * point.edge_size * unit_;
     }
     return out;
   }
 
   void add_outline(Outline& outline) const override {
     for (Index b = 0; b < length(parts_); ++b) {
+      if (b > 0 && points_[b].edge_size == 0) continue;
       add_part_outline(parts_[b], outline);
-      outline.unknowns.diagonal[last_] += std::pow(edge(b)[last_], 2);
+      outline.unknowns.diagonal[last_] +=
+          weight_ * sharpness_ * std::pow(points_[b].edge_size * unit_, 2);
     }
     outline.is_exact = false;
   }
@@ -170,13 +177,21 @@ class BoundPenalty final : public Penalty {
     return largest;
   }
 
-  // The rank-one term of a part's Hessian, over the unknowns.
-  Vector edge(Index b) const {
-    const double scale = std::sqrt(weight_ * sharpness_);
-    Vector e = Vector::Zero(last_ + 1);
-    penalised_.scatter(parts_[b], points_[b].edge, scale, e);
-    e[last_] = -scale * points_[b].edge_size * unit_;
-    return e;
+  // The rank-one term of a part's Hessian: the unknowns that it touches, and its entries there.
+  std::pair<Indices, Vector> edge(Index b) const {
+    const Part& part = parts_[b];
+    const Index count = length(penalised_.unknown), blocks = part.minus < 0 ? 1 : 2;
+    Indices places;
+    for (Index block = 0; block < blocks; ++block) {
+      for (const Index j : penalised_.unknown)
+        places.push_back((block ? part.minus : part.plus) + j);
+    }
+    places.push_back(last_);
+    Vector e(blocks * count + 1);
+    e.head(count) = points_[b].edge.head(count).cwiseProduct(penalised_.multiplier);
+    if (blocks == 2) e.segment(count, count) = -e.head(count);
+    e[blocks * count] = -points_[b].edge_size * unit_;
+    return {places, std::sqrt(weight_ * sharpness_) * e};
   }
 
   double price_, unit_;

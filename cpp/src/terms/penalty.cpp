@@ -62,7 +62,12 @@ void Penalty::set_sharpness(double sharpness) {
 }
 
 Vector Penalty::shifted(const Part& part, double step) const {
-  return part.anchor + sharpness_ * penalised_.extract(part, x_ + step * direction_, true);
+  if (parts_.size() == 1) {
+    return part.anchor + sharpness_ * penalised_.extract(part, x_ + step * direction_, true);
+  }
+  // Each of many pairs reads only its own two blocks.
+  return part.anchor + sharpness_ * (penalised_.extract(part, x_, true) +
+                                     step * penalised_.extract(part, direction_, false));
 }
 
 Vector Penalty::pull(const Vector& risk_gradient) const {

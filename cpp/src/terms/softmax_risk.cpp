@@ -60,9 +60,13 @@ class SoftmaxRisk final : public Risk {
   }
 
   Vector hessian_times(const Vector& v) const override {
-    const Matrix change = arguments(v, false);
-    const Vector mean = change.cwiseProduct(probability_).rowwise().sum();
-    return to_unknowns((change.colwise() - mean).cwiseProduct(probability_));
+    Matrix change = arguments(v, false);
+    Vector mean = Vector::Zero(change.rows());
+    for (Index k = 0; k < outputs_; ++k) mean += change.col(k).cwiseProduct(probability_.col(k));
+    for (Index k = 0; k < outputs_; ++k) {
+      change.col(k) = (change.col(k) - mean).cwiseProduct(probability_.col(k));
+    }
+    return to_unknowns(change);
   }
 
   void add_outline(Outline& outline) const override {

@@ -1,6 +1,6 @@
 """Reads X for every estimator: an array, a sparse matrix or a raw table."""
 
-import math
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +11,11 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.dates import in_days, is_temporal
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.lazy_tables import encoded_lazily, learn_lazily
 from wdro_fw.data.matrix import as_dense, as_matrix
 from wdro_fw.data.partitioned.blocks import check_collection, is_dask, read_together
 from wdro_fw.data.rounding import SINGLE_ROUNDING, is_rounding, with_constants
@@ -28,8 +29,8 @@ from wdro_fw.data.weights import check_sample_weight
 from wdro_fw.plugins.workers import with_plugins
 
 NO_DASK = (
-    "A Dask collection can be used only to fit and predict with a linear estimator, on numeric "
-    'columns, and without radius="cv" or groups="cluster". For this, compute() a sample of it.'
+    "A Dask collection can be used only to fit and predict with a linear estimator, "
+    'without radius="cv" or groups="cluster". For this, compute() a sample of it.'
 )
 
 
@@ -54,11 +55,14 @@ class TabularEstimator(BaseEstimator):
     def _read_features(self, X: Any, sample_weight: Any = None) -> Features:
         """For a fit. It changes nothing until `_remember`, so a failed fit leaves no trace."""
         if is_dask(X):
-            if not self._takes_dask or self.categorical is not None:
+            if not self._takes_dask:
                 raise ValueError(NO_DASK)
+            if hasattr(X, "columns"):
+                encoding = learn_lazily(X, self.categorical, sample_weight)
+                return Features(
+                    X if _is_plain(encoding, X) else encoded_lazily(encoding, X), encoding
+                )
             check_collection(X)
-            columns = [NumberColumn(name, math.nan, 0) for name in getattr(X, "columns", [])]
-            return Features(X, Encoding(list(columns)) if columns else None)
         with FILTER_LOCK:
             if (table := as_table(X)) is not None:
                 weight = _weight_or_none(sample_weight, len(table))
@@ -66,6 +70,8 @@ class TabularEstimator(BaseEstimator):
                 return Features(_level_singles(table, encoding, matrix, weight), encoding)
         if self.categorical is not None:
             raise ValueError("categorical names columns, so X must be a pandas or Polars table.")
+        if is_dask(X):
+            return Features(X, None)
         if is_temporal(X):
             X = np.ma.masked_invalid(in_days(X))
         if not is_masked(X):
@@ -127,8 +133,8 @@ class TabularEstimator(BaseEstimator):
             encode_row(encoding, row) if encoding and row and is_typeless(encoding, row) else None
         )
 
-    def _matrix(self, X: Any) -> Any:
-        """New rows, encoded as in the fit."""
+    def _matrix(self, X: Any, unknown: dict[int, Mask] | None = None) -> Any:
+        """New rows, encoded as in the fit. `unknown` is that of `Encoding.apply`."""
         check_is_fitted(self)
         if is_record(X):
             return self._one_row(X)
@@ -141,7 +147,7 @@ class TabularEstimator(BaseEstimator):
         if encoding and self._fitted_on_table:
             with FILTER_LOCK:
                 if (table := as_table(X)) is not None:
-                    return encoding.apply(table)
+                    return encoding.apply(table, unknown)
             is_numeric = all(isinstance(column, NumberColumn) for column in encoding.columns)
             if not (encoding.is_identity or (is_numeric and is_masked(X))):
                 raise ValueError(
@@ -165,11 +171,11 @@ class TabularEstimator(BaseEstimator):
     def _blocks(self, X: Any) -> Any:
         """New rows in a Dask collection, with the columns of the fit."""
         check_is_fitted(self)
-        if self.encoding_ and not self.encoding_.is_identity:
-            raise ValueError("The fit encoded a table: use X.map_partitions(model.predict).")
         if self.encoding_ and self._fitted_on_table and hasattr(X, "columns"):
             check_columns(X.columns, self.encoding_.names)
-            X = X[self.encoding_.names]
+            return encoded_lazily(self.encoding_, X)
+        if self.encoding_ and not self.encoding_.is_identity:
+            raise ValueError("The fit encoded a table, so X must be a Dask DataFrame.")
         check_collection(X)
         if X.shape[1] != self.n_features_in_:
             raise ValueError(f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_}.")
@@ -183,7 +189,9 @@ class TabularEstimator(BaseEstimator):
         import dask
 
         X, y, weight = read_together(self._blocks(X), y, weight)
-        return dask.compute(self.predict(X), y, weight)
+        on_encoded = copy(self)
+        on_encoded.encoding_, on_encoded.n_features_in_ = None, X.shape[1]
+        return dask.compute(on_encoded.predict(X), y, weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -200,6 +208,10 @@ class TabularRegressor(RegressorMixin, TabularEstimator):
             return float(r2_score(y, predicted, sample_weight=weight))
 
 
+def _is_plain(encoding: Encoding, X: Any) -> bool:
+    return encoding.is_identity and all(dtype.kind in "biuf" for dtype in X.dtypes)
+
+
 def _weight_or_none(sample_weight: Any, n_rows: int) -> Array | None:
     return None if sample_weight is None else check_sample_weight(sample_weight, n_rows)
 
@@ -210,20 +222,20 @@ def _are_texts(names: list[Any]) -> bool:
 
 def _level_singles(table: Any, encoding: Encoding, matrix: Any, weight: Array | None) -> Any:
     """The matrix is of float64, where the rounding of a float32 column would pass for data."""
-    singles = [
-        j
-        for j, (dtype, column) in enumerate(
-            zip(table.schema.dtypes(), encoding.columns, strict=True)
-        )
-        if dtype == nw.Float32 and isinstance(column, NumberColumn)
-    ]
-    if not singles:
-        return matrix
-    columns = np.searchsorted(encoding.source, singles)
+    numbers = np.flatnonzero([isinstance(column, NumberColumn) for column in encoding.columns])
+    columns = np.searchsorted(encoding.source, numbers)
     rows = np.arange(len(table)) if weight is None else np.flatnonzero(weight)
     for chosen in (rows[:16], rows):  # the first few clear nearly every column
         values = as_dense(matrix[np.ix_(chosen, columns)])
         low, high = values.min(axis=0), values.max(axis=0)
         is_level = is_rounding(low, high, SINGLE_ROUNDING)
-        columns, is_varied = columns[is_level], (low < high)[is_level]
-    return with_constants(matrix, columns[is_varied], rows)
+        is_level &= (low < high) | (chosen.size < rows.size)
+        pairs = zip(numbers.tolist(), is_level.tolist(), strict=True)
+        is_single = [
+            flag and table.get_column(encoding.columns[j].name).dtype == nw.Float32
+            for j, flag in pairs
+        ]
+        numbers, columns = numbers[is_single], columns[is_single]
+        if columns.size == 0:
+            return matrix
+    return with_constants(matrix, columns, rows)

@@ -36,6 +36,7 @@ from wdro_fw.data.samples import in_columns
 from wdro_fw.exceptions import ConstantModelWarning, SolverError
 from wdro_fw.modelling.cross_validation import Split, folds_of
 from wdro_fw.modelling.dispatch import solve_forms
+from wdro_fw.modelling.empty_columns import Narrowed
 from wdro_fw.modelling.posed import Evaluation, Fold, PosedTask, Solve
 
 GRID_SIZE = 30
@@ -164,7 +165,10 @@ class Prediction(PosedTask):
     ) -> list[Self]:
         """Solved at `radius`, or else at the automatic one, if the native solver takes that."""
         posed = [replace(self, task=replace(self.task, loss=loss), known={}) for loss in losses]
-        if solver not in ("auto", "native") or not isinstance(ambiguity, Wasserstein):
+        is_whole = Narrowed.of(self.task, ambiguity).columns is None
+        if solver not in ("auto", "native") or not (
+            is_whole and isinstance(ambiguity, Wasserstein)
+        ):
             return posed
         radii = [ambiguity.auto_radius(p.task) if radius is None else radius for p in posed]
         forms = [ambiguity.form(p.task, own) for p, own in zip(posed, radii, strict=True)]
@@ -181,18 +185,22 @@ class Prediction(PosedTask):
     ) -> list[Solution]:
         if radii.size == 1 and radii[0] in self.known:
             return [self.known[radii[0]]]
-        return solve_forms(
-            [ambiguity.form(self.task, radius) for radius in radii], solver, settings
-        )
+        narrow = Narrowed.of(self.task, ambiguity)
+        forms = [narrow.ambiguity.form(narrow.task, radius) for radius in radii]
+        return [*map(narrow.widened, solve_forms(forms, solver, settings))]
 
     def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
-        radius = next(iter(self.known)) if self.known else ambiguity.auto_radius(self.task)
-        if isinstance(ambiguity, Wasserstein):
-            return relieved(radius, partial(ambiguity.form, self.task), solve)
-        return radius, solve(radius)
+        narrow = Narrowed.of(self.task, ambiguity)
+        task, ambiguity = narrow.task, narrow.ambiguity
+        radius = next(iter(self.known)) if self.known else ambiguity.auto_radius(task)
+        if not isinstance(ambiguity, Wasserstein):
+            return radius, solve(radius)
+        radius, found = relieved(radius, partial(ambiguity.form, task), narrow.narrowing(solve))
+        return radius, narrow.widened(found)
 
     def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
-        return ambiguity.path_ends(self.task, solve)
+        narrow = Narrowed.of(self.task, ambiguity)
+        return narrow.ambiguity.path_ends(narrow.task, narrow.narrowing(solve))
 
     def publish(self, solution: Solution, radius: float, solve: Solve) -> None:
         if solution.status != "optimal":

@@ -101,6 +101,14 @@ class GroupNorm(Builtin, Norm):
         is_used = np.abs(np.atleast_2d(coef)).max(axis=0)[self._norm.column] > 0
         return [self._kept[g] for g in np.unique(self._norm.group[is_used])]
 
+    def _on_columns(self, columns: IndexArray) -> Norm:
+        """For the vectors that are zero elsewhere. Each group keeps its weight."""
+        norm = self._norm
+        is_kept = np.isin(norm.column, columns)
+        used, group = np.unique(norm.group[is_kept], return_inverse=True)
+        column = np.searchsorted(columns, norm.column[is_kept])
+        return _Groups(column, group, norm.weights[used], columns.size)
+
     def sized(self, n_features: int, with_target: bool) -> Norm:
         return self._norm.sized(n_features, with_target)
 

@@ -16,7 +16,6 @@ from python_parts import DerivativeHuber
 
 X, Y, CLUSTER = intervals.draw("50 clusters", False, 1500, 0)
 LABELS = intervals.draw("50 clusters", True, 1500, 0).y
-RNG = np.random.default_rng(0)
 WARD = np.array(["b", "a", "c", "d"])[(X[:, 4:] @ [1, 2, 3]).astype(int)]
 TABLE = pd.DataFrame({"age": X[:, 0], "sex": np.where(X[:, 3], "m", "f"), "ward": WARD})
 
@@ -124,9 +123,11 @@ def test_levels_are_stated_against_the_commonest():
 
 
 def test_a_curve_has_one_test():
-    x = RNG.uniform(-2, 2, (1000, 2))
+    x = np.random.default_rng(1).uniform(-2, 2, (1000, 2))
     model = wdro.DRORegressor("squared", smooth=True)
-    tests = inferred(model, x, np.abs(x[:, 0]) + RNG.standard_normal(1000) / 2).tests
+    tests = inferred(
+        model, x, np.abs(x[:, 0]) + np.random.default_rng(2).standard_normal(1000) / 2
+    ).tests
     assert tests["x0"].size > 1
     assert tests["x0"].p_value < 1e-30
 
@@ -165,7 +166,7 @@ def test_whole_weights_are_repeated_rows(has_labels, groups):
 
 
 def test_other_weights_are_sampling_weights():
-    weight = RNG.lognormal(size=1500)
+    weight = np.random.default_rng(1).lognormal(size=1500)
     known = sm.WLS(Y, sm.add_constant(X), weight).fit(cov_type="HC2")
     result = inferred(wdro.DRORegressor("squared"), X, Y, 1e-9 * weight)
     assert_allclose(result.standard_error, known.bse[1:], rtol=0.03)
@@ -264,7 +265,7 @@ def test_reports_count_rows_make_tables_and_keep_text_as_text():
 
 
 def test_survey_weights_in_whole_numbers_count_once_as_groups():
-    weight, model = RNG.integers(50, 500, 1500), wdro.DRORegressor("squared")
+    weight, model = np.random.default_rng(1).integers(50, 500, 1500), wdro.DRORegressor("squared")
     assert "For survey weights" in repr(inferred(model, X, Y, weight))
     once = inferred(model, X, Y, weight, groups=np.arange(1500))
     assert_allclose(

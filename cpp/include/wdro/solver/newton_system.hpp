@@ -9,9 +9,8 @@
 
 namespace wdro {
 
-// Solves (Hessian + damping I) direction = -gradient by the route that suits the shape: Cholesky on
-// the unknowns for tall data, Cholesky on the rows for wide data, and otherwise conjugate
-// gradients.
+// Solves (Hessian + damping I) direction = -gradient by the route that should cost least: Cholesky
+// on the unknowns for tall data, Cholesky on the rows for wide data, or conjugate gradients.
 class NewtonSystem {
  public:
   NewtonSystem(Risk& risk, Penalty& penalty, ConstraintTerm& constraints)
@@ -27,6 +26,12 @@ class NewtonSystem {
   }
 
  private:
+  // In reads of an entry of a dense X. `direct` is infinite if its matrix would be too large.
+  struct Costs {
+    double iteration, direct;
+  };
+  Costs costs(Index unknowns) const;
+  Vector solve_on_rows(const Vector& right_side, double damping, Outline& outline);
   Vector solve_on_unknowns(const Vector& right_side, double damping);
   Vector solve_with_constraints(const Matrix& hessian, const Vector& right_side, double damping);
   Vector solve_dense(const Matrix& hessian, const Vector& right_side, double damping) const;
@@ -38,6 +43,7 @@ class NewtonSystem {
   Penalty& penalty_;
   ConstraintTerm& constraints_;
   std::optional<WideSystem> wide_;
+  double iterative_work_ = 0;
 };
 
 }  // namespace wdro

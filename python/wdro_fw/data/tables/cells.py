@@ -103,10 +103,13 @@ class Cells:
         except OverflowError as error:
             raise ValueError(f"Column {self.name!r} has numbers beyond 1e308.") from error
 
-    def check_is_category(self, rows: Mask | slice) -> None:
-        """Refuse text that is more likely to be numbers, dates or identifiers."""
+    def check_is_category(self, counts: IndexArray) -> None:
+        """Refuse text that is more likely to be numbers, dates or identifiers.
+
+        `counts` says how many rows hold each distinct value.
+        """
         is_filled = np.array([value is not None for value in self.distinct])
-        counts = np.bincount(self.codes[rows], minlength=is_filled.size)[is_filled]
+        counts = counts[is_filled]
         texts = [level_name(value) for value in self.distinct if value is not None]
 
         def nearly_all(pattern: re.Pattern[str]) -> bool:

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import some_of
 from wdro_fw.data.dates import Unit, days_of, in_days, unit_of
 from wdro_fw.data.matrix import MOST_DENSE_ENTRIES
@@ -83,7 +83,8 @@ class NumberColumn:
         is_empty = np.isnan(values)
         if np.isnan(self.fill) and is_empty.any():
             raise ValueError(
-                f"Column {self.name!r} has empty cells, which a fit on Dask cannot fill."
+                f"Column {self.name!r} has empty cells, but the model kept no median to fill them "
+                "with. Fit it again."
             )
         filled = np.where(is_empty, self.fill, values) if is_empty.any() else values
         return np.column_stack([filled, is_empty]) if self.empty_cells else filled[:, None]
@@ -160,8 +161,13 @@ class CategoryColumn:
             )
         return positions
 
-    def encode(self, cells: Cells) -> Any:
-        """A row of an unknown level gets the mean of the training rows."""
+    @property
+    def average(self) -> Array:
+        """The mean of the training rows, which a row of an unknown level gets."""
+        return self.shares[self._dropped :]
+
+    def encode_known(self, cells: Cells) -> tuple[Any, Mask]:
+        """The indicators, and the rows of an unknown level, which have none."""
         positions = self._positions(cells.distinct)
         pairs = zip(cells.distinct, positions, strict=True)
         if unseen := {level_name(value) for value, k in pairs if k < 0 and value is not None}:
@@ -171,17 +177,20 @@ class CategoryColumn:
             )
         # The last row, which -1 picks, is all zero.
         indicators = sparse.eye_array(len(self.levels) + 1, len(self.levels), format="csr")
-        codes = positions[cells.codes, None]
-        encoded = indicators[codes[:, 0]]
-        if (unknown := int((codes < 0).sum())) * len(self.levels) > MOST_DENSE_ENTRIES:
+        encoded = indicators[codes := positions[cells.codes]]
+        return encoded[:, 1:] if self._dropped else encoded, codes < 0
+
+    def encode(self, cells: Cells) -> Any:
+        encoded, is_unknown = self.encode_known(cells)
+        if (unknown := int(is_unknown.sum())) * len(self.levels) > MOST_DENSE_ENTRIES:
             raise ValueError(
                 f"Column {self.name!r} has {unknown:,} cells of unknown level. Their averages over "
                 f"{len(self.levels):,} levels pass the limit of {MOST_DENSE_ENTRIES:,} entries: "
                 "predict fewer rows at a time."
             )
         if unknown:
-            encoded += sparse.csr_array(codes < 0) @ sparse.csr_array(self.shares[None])
-        return encoded[:, 1:] if self._dropped else encoded
+            encoded += sparse.csr_array(is_unknown[:, None]) @ sparse.csr_array(self.average[None])
+        return encoded
 
 
 Column = NumberColumn | CategoryColumn

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from itertools import compress, count
+from itertools import compress, count, repeat
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import some_of
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.tables.cells import Cells
@@ -22,6 +22,7 @@ from wdro_fw.data.tables.columns import (
     read_numbers,
 )
 from wdro_fw.data.tables.median import RowWeights
+from wdro_fw.data.tables.plain import plain_columns
 
 # A larger encoding is sparse if most of it is zero.
 MOST_SMALL_ENTRIES = 1_000_000
@@ -39,8 +40,8 @@ def as_table(X: Any) -> Any:
     with FILTER_LOCK:
         # pandas holds big-endian columns, as from a FITS file, but cannot work on them.
         swapped = {
-            name: dtype.newbyteorder("=")
-            for name, dtype in X.dtypes.items()
+            X.columns[j]: dtype.newbyteorder("=")
+            for j, dtype in enumerate(X.dtypes.tolist())
             if isinstance(dtype, np.dtype) and not dtype.isnative
         }
         return nw.from_native(X.astype(swapped), eager_only=True) if swapped else table
@@ -110,41 +111,67 @@ class Encoding:
             for c in self.columns
         )
 
-    def apply(self, table: Any) -> Any:
-        """Columns that the fit did not use are ignored."""
-        check_columns(table.columns, self.names)
+    def apply(self, table: Any, unknown: dict[int, Mask] | None = None) -> Any:
+        """Columns that the fit did not use are ignored.
+
+        With `unknown`, cells of an unknown level stay zero, and it gets their rows by column.
+        """
+        names = table.columns
+        check_columns(names, self.names)
         _check_size(table)
-        blocks = []
+        plain, blocks = plain_columns(table), []
+        places = {_key(names[j]): k for k, j in enumerate(plain.positions.tolist())}
         column: Any
-        for column in self.columns:
-            series = table.get_column(column.name)
-            blocks.append(column.encode(column.read(series)))
+        for j, column in enumerate(self.columns):
+            is_number = isinstance(column, NumberColumn)
+            if is_number and column.unit == "number" and _key(column.name) in places:
+                values = plain.values[:, places[_key(column.name)]]
+                blocks.append(column.encode(values) if column.empty_cells else values[:, None])
+            elif is_number or unknown is None:
+                blocks.append(column.encode(column.read(table.get_column(column.name))))
+            else:
+                block, unknown[j] = column.encode_known(column.read(table.get_column(column.name)))
+                blocks.append(block)
         return _side_by_side(blocks)
 
 
 def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[Encoding, Any]:
     """The encoding, and the table as a matrix. Rows of weight 0 leave no trace in the encoding."""
     _check_size(table)
-    marked, weights = _marked(categorical, table.columns), RowWeights(len(table), weight)
+    names, plain = table.columns, plain_columns(table)
+    marked, weights = marked_columns(categorical, names), RowWeights(len(table), weight)
+    fills = weights.medians(plain.values).tolist()
+    places = {j: k for k, j in enumerate(plain.positions.tolist()) if _key(names[j]) not in marked}
+    if len(places) == len(names):
+        return Encoding([*map(NumberColumn, names, fills, repeat(0))]), plain.values
+
     columns: list[Column] = []
     blocks = []
-    is_unchanged = True
-    for series in table.iter_columns():
-        is_category = _key(series.name) in marked or series.dtype in (nw.Categorical, nw.Enum)
+    is_unchanged = not places
+    others = (
+        table[:, [j for j in range(len(names)) if j not in places]] if places else table
+    ).iter_columns()
+    for j, name in enumerate(names):
+        if j in places:
+            columns.append(NumberColumn(name, fills[places[j]], 0))
+            blocks.append(plain.values[:, places[j], None])
+            continue
+        series = next(others)
+        is_category = _key(name) in marked or series.dtype in (nw.Categorical, nw.Enum)
         found = Cells.of(series) if is_category else read_numbers(series)
         if isinstance(found, Cells) and not isinstance(weights.counted, slice):
             found = found.only_in(weights.counted)
             found = found if is_category else numbers_if_all(found)
         if isinstance(found, Cells):
             if not is_category:
-                found.check_is_category(weights.counted)
+                found.check_is_category(
+                    np.bincount(found.codes[weights.counted], minlength=len(found.distinct))
+                )
             columns.append(category := CategoryColumn.learn(found, weights))
             blocks.append(category.encode(found))
             is_unchanged = False
         else:
-            columns.append(
-                number := NumberColumn.learn(series.name, found.values, weights, found.unit)
-            )
+            columns.append(number := NumberColumn.learn(name, found.values, weights, found.unit))
             blocks.append(block := number.encode(found.values))
             is_unchanged &= series.dtype == nw.Float64 and np.may_share_memory(block, found.values)
     if is_unchanged:
@@ -152,7 +179,7 @@ def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[
     return Encoding(columns), _side_by_side(blocks)
 
 
-def _marked(categorical: Any, names: list[Any]) -> set[Any]:
+def marked_columns(categorical: Any, names: list[Any]) -> set[Any]:
     """`categorical` is a name or several. A tuple is one name where the columns have two levels."""
     if categorical is None:
         return set()

@@ -44,6 +44,15 @@ class RowWeights:
         middle = np.searchsorted(reached, reached[-1] / 2 * np.array([1 - 1e-11, 1 + 1e-11]))
         return float(values[order[middle]].mean())
 
+    def medians(self, columns: Array) -> Array:
+        """Of each column of a matrix that has no empty cell."""
+        if self.weight is None and columns.size:
+            ordered = np.sort(columns.T, axis=1)
+            return np.asarray(
+                (ordered[:, (self.n_rows - 1) // 2] + ordered[:, self.n_rows // 2]) / 2
+            )
+        return np.array([self.median(values) for values in columns.T])
+
     def quick_median(self, values: Array) -> float:
         """The same for a column with no empty cell, from evenly spread rows if there are many."""
         if self._spread_rows is None:

@@ -15,7 +15,7 @@ from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.basis import Basis
 from wdro_fw.data.checks import check_number
 from wdro_fw.data.dataset import Dataset, thread_count
@@ -378,8 +378,16 @@ class LinearDRO(TabularEstimator, ABC):
         model = model or (self.coef_, self.intercept_)
         if is_dask(X):
             return map_rows(partial(_predict_block, layout.basis, *model, finish), self._blocks(X))
-        rows = view_rows(layout.expand(self._matrix(X)))
-        return finish(linear_scores(rows, *model, thread_count(self.n_threads)))
+        # An unknown level adds one number to a score, unless it has interactions. As a row of X it
+        # would take one for each level.
+        unknown: dict[int, Mask] = {}
+        rows = view_rows(layout.expand(self._matrix(X, None if layout.products else unknown)))
+        scores = linear_scores(rows, *model, thread_count(self.n_threads))
+        for j, is_unknown in unknown.items():
+            if is_unknown.any() and (category := layout.category(j)):
+                own = model[0][..., layout.starts[layout.value_features(j)]]
+                scores[is_unknown] += own @ category.average
+        return finish(scores)
 
 
 def _predict_block(
