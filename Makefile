@@ -46,7 +46,7 @@ lint: $(VENV)/extra-lint
 	$(BIN)/stubtest --mypy-config-file pyproject.toml --allowlist tools/stubtest_allowlist.txt \
 		wdro_fw._native._core_baseline wdro_fw._native._cpu
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(filter cpp/%,$(SOURCES))
+	$(BIN)/clang-format --dry-run --Werror $(filter %pp,$(SOURCES))
 
 # The peers get an environment of their own.
 bench:
