@@ -14,6 +14,7 @@ namespace wdro::bindings {
 namespace py = pybind11;
 
 void bind_rows(py::module_& module);
+void bind_distant_rows(py::module_& module);
 void bind_losses(py::module_& module);
 void bind_norms(py::module_& module);
 void bind_solver(py::module_& module);

@@ -2,6 +2,7 @@
 
 PYBIND11_MODULE(_core, module) {
   wdro::bindings::bind_rows(module);
+  wdro::bindings::bind_distant_rows(module);
   wdro::bindings::bind_losses(module);
   wdro::bindings::bind_norms(module);
   wdro::bindings::bind_solver(module);

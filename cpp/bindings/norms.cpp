@@ -43,6 +43,8 @@ void bind_norms(py::module_& module) {
       .def("dual_prox", &Norm::dual_prox, py::arg("x"), py::arg("step"));
   module.def("lp_norm", lp_norm, py::arg("p"));
   module.def("group_norm", group_norm, py::arg("labels"), py::arg("weights"));
+  module.def("overlapping_norm", overlapping_norm, py::arg("members"), py::arg("weights"),
+             py::arg("size"));
   module.def("ellipsoid_norm", ellipsoid_norm, py::arg("axes"), py::arg("eigenvalues"));
   module.def(
       "callback_norm",

@@ -73,6 +73,7 @@ inline std::vector<std::shared_ptr<Norm>> all_norms() {
           lp_norm(3),
           lp_norm(kInfinity),
           group_norm({1, 0, 1, 2}, vector_of({0.5, 1, 2})),
+          overlapping_norm({{0, 1}, {1, 2}, {0, 2, 3}}, vector_of({0.5, 1, 0.8}), 4),
           ellipsoid_norm(reflection, vector_of({0.2, 1, 3, 7}))};
 }
 

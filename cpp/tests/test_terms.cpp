@@ -106,6 +106,10 @@ TEST_CASE_FIXTURE(Table, "the multiclass log-loss has the right derivatives and 
   const auto risk = softmax_risk(rows, 3);
   CHECK(std::abs(risk->value_at(Vector::Zero(3 * kWidth)) - std::log(3)) < 1e-14);
   check_risk(*risk, 3 * kWidth, random);
+  for (const auto divergence :
+       {Divergence::kKullbackLeibler, Divergence::kChiSquare, Divergence::kTotalVariation}) {
+    check_risk(*softmax_risk(rows, 3, {divergence, 0.1}), 3 * kWidth, random);
+  }
 }
 
 TEST_CASE("penalties have the right derivatives") {

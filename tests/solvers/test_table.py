@@ -48,8 +48,7 @@ def test_optimum_and_worst_case(loss_name, order, cost, norm_name):
     expected = optimum(loss, norm, X, y, RADIUS, order, cost)
 
     solution = problem.solve()
-    is_conic = (loss_name, norm_name) == ("multiclass", "overlapping")
-    assert solution.solver == ("cvxpy" if is_conic else "native")
+    assert solution.solver == "native"
     assert_certified(solution, expected)
     assert problem.solve("cvxpy").objective == pytest.approx(expected, rel=1e-6)
 

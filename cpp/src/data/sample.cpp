@@ -78,9 +78,10 @@ Vector Sample::multiply_transposed(ConstSpan v) const {
 Vector Sample::sum_rows(const std::function<void(Index, Span)>& fill) const {
   const Index cols = rows_->cols();
   const Vector sum = workers_->sum(rows_->chunks(), [&](Index first, Index n) {
-    Vector part = Vector::Zero(cols + 1), buffer(std::min(kBlock, n));
-    for (Index start = first; start < first + n; start += kBlock) {
-      auto v = buffer.head(std::min(kBlock, first + n - start));
+    const Index block = rows_->is_distant() ? n : std::min(kBlock, n);
+    Vector part = Vector::Zero(cols + 1), buffer(block);
+    for (Index start = first; start < first + n; start += block) {
+      auto v = buffer.head(std::min(block, first + n - start));
       fill(start, v);
       if (has_signs()) v.array() *= sign_.segment(start, v.size()).array();
       rows_->accumulate(start, v, part.head(cols));

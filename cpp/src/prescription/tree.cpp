@@ -26,8 +26,8 @@ std::pair<Vector, Vector> sampled_moments(RowsView reference, const Indices& col
 
 }  // namespace
 
-Tree::Tree(RowsView reference, const Vector& weight, Workers& workers)
-    : workers_(workers), order_(reference.rows()) {
+Tree::Tree(RowsView reference, const Vector& weight, Workers& workers, Seeder seeder)
+    : workers_(workers), seeder_(std::move(seeder)), order_(reference.rows()) {
   std::iota(order_.begin(), order_.end(), 0);
   for (Index j = 0; j < weight.size(); ++j) {
     if (weight[j] > 0) columns_.push_back(j);
@@ -118,6 +118,12 @@ struct Tree::Query {
   Neighbors found;
   double limit = kInfinity;  // no row beyond this squared distance is wanted
   Index capacity;
+  Seeds seeds;
+
+  bool is_seed(Index row) const {
+    const auto by_row = [](const Neighbor& a, const Neighbor& b) { return a.row < b.row; };
+    return std::binary_search(seeds.rows.begin(), seeds.rows.end(), Neighbor{0, row}, by_row);
+  }
 };
 
 // Nearby queries walk the tree together, so that each leaf is fetched from memory once for them.
@@ -158,7 +164,8 @@ class Tree::Batch {
     const auto outside =
         (tree_.low_.col(node).array() - point).max(point - tree_.high_.col(node).array()).max(0.0);
     // The allowance covers the other order of summation.
-    return (outside.square() * tree_.weight_.array()).sum() * (1 - 1e-10) <= query.limit;
+    return ((outside.square() * tree_.weight_.array()).sum() + query.seeds.offset) * (1 - 1e-10) <=
+           query.limit;
   }
 
   void scan(const Node& leaf, Query& query) const {
@@ -167,7 +174,7 @@ class Tree::Batch {
     const double *tile = tree_.values_.data() + leaf.first_value, *weight = tree_.weight_.data(),
                  *point = query.point.data();
     for (Index first = leaf.begin; first < leaf.end; first += kTile, tile += kTile * width) {
-      Tile squared = Tile::Zero();
+      Tile squared = Tile::Constant(query.seeds.offset);
       bool is_near = true;
       for (Index j = 0; j < width && is_near; is_near = squared.minCoeff() <= query.limit) {
         for (const Index stop = std::min(j + kStretch, width); j < stop; ++j) {
@@ -180,6 +187,10 @@ class Tree::Batch {
       for (Index i = 0; i < std::min(kTile, leaf.end - first); ++i) {
         near[count] = {squared[i], tree_.order_[first + i]};
         count += squared[i] <= query.limit;
+      }
+      if (!query.seeds.rows.empty()) {
+        const auto is_known = [&](const Neighbor& other) { return query.is_seed(other.row); };
+        count = std::remove_if(near, near + count, is_known) - near;
       }
       query.found.insert(query.found.end(), near, near + count);
       if (length(query.found) >= query.capacity) shrink(query);
@@ -205,7 +216,11 @@ void Tree::search(RowsView queries, Index k, bool keep_ties,
     std::vector<Query> own;
     for (Index i = task * size; i < std::min((task + 1) * size, queries.rows()); ++i) {
       const Index q = by_leaf[i].second;
-      own.push_back({q, queries.row(q)(columns_).transpose(), {}, kInfinity, k + k / 2});
+      own.push_back({q, queries.row(q)(columns_).transpose(), {}, kInfinity, k + k / 2, {}});
+      if (!seeder_) continue;
+      Query& query = own.back();
+      query.found = (query.seeds = seeder_(q)).rows;
+      if (length(query.found) >= k) batch.shrink(query);
     }
     std::vector<Query*> active;
     for (Query& query : own) active.push_back(&query);

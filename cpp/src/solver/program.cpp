@@ -47,7 +47,7 @@ std::unique_ptr<Risk> Program::risk(const Sample& sample, const Scales& scales) 
     case Objective::kRootMean:
       return root_mean_square_risk(sample);
     case Objective::kSoftmax:
-      return softmax_risk(sample, classes);
+      return softmax_risk(sample, classes, ball);
     case Objective::kLabelFlip:
       return worst_move_risk(sample, *loss, {1, 0, 0}, {-1, 0, flip_price * unit}, scales.slope);
     case Objective::kWorstShift:

@@ -1,6 +1,7 @@
 #include <optional>
 
 #include "wdro/terms/risk.hpp"
+#include "wdro/terms/tilts.hpp"
 
 namespace wdro {
 namespace {
@@ -12,18 +13,15 @@ class ReweightedRisk final : public Risk {
   ReweightedRisk(const Sample& sample, const Loss& loss, Ball ball, double typical_slope)
       : Risk(sample, 1),
         loss_(loss),
-        ball_(ball),
         typical_slope_(typical_slope),
-        tilts_(make_tilts(ball, sample.weight(), sample.width(), sample.workers())),
+        tilts_(ball, sample.weight(), sample.width(), sample.workers()),
         anchor_(Vector::Zero(sample.size())),
         slope_(sample.size()),
         value_(sample.size()),
         curvature_(sample.size()) {}
 
   double value_at(const Vector& x) const override {
-    const Vector values = losses(arguments(x, true).col(0));
-    if (!values.allFinite()) return kInfinity;
-    return worst_mean(ball_, values, sample_.weight(), sample_.workers());
+    return tilts_.worst_mean(losses(arguments(x, true).col(0)));
   }
 
   Minorant minorant() const override {
@@ -31,40 +29,36 @@ class ReweightedRisk final : public Risk {
       Vector slope(n), tangent(n);
       loss_.smooth(argument_.col(0).segment(first, n), anchor_.segment(first, n), sharpness_,
                    {slope.data(), nullptr, nullptr, tangent.data(), nullptr, responses(first)});
-      const auto mass = mass_.segment(first, n);
+      const auto mass = tilts_.mass.segment(first, n);
       return Eigen::Array2d(mass.dot(tangent), mass.dot(slope.cwiseAbs2()));
     });
-    // Not `worst_mean`, whose slack for a table no round could close.
-    const Vector values = losses(argument_.col(0));
-    const double reached =
-        values.allFinite()
-            ? worst_weights(ball_, values, sample_.weight(), sample_.workers()).dot(values)
-            : kInfinity;
-    return {sums[0], reached - sums[0], std::sqrt(sums[1])};
+    return {sums[0], tilts_.reached(losses(argument_.col(0))) - sums[0], std::sqrt(sums[1])};
   }
 
   double slope(double step) override {
-    respond(step, false);
-    double total = 0;
-    for (const auto& tilt : tilts_) total += tilt->mass.cwiseProduct(slope_).dot(change_.col(0));
-    return total;
+    smooth(step, false);
+    slope_.array() *= change_.col(0).array();
+    return tilts_.slope(value_, tilt_sharpness(), slope_);
   }
 
   Vector gradient() override {
-    respond(0, true);
-    mass_ = tilts_[0]->mass;
-    if (tilts_.size() > 1) mass_ += tilts_[1]->mass;
-    if (!tilts_[0]->is_inside) pull_into_ball(ball_, sample_.weight(), mass_);
-    curvature_.array() *= mass_.array();
-    for (const auto& tilt : tilts_) curvature_ += tilt->curvature.cwiseProduct(slope_.cwiseAbs2());
+    smooth(0, true);
+    tilts_.respond(value_, tilt_sharpness());
     flat_.reset();
-    return sample_.multiply_transposed(mass_.cwiseProduct(slope_));
+    return sample_.sum_rows([&](Index first, Span v) {
+      const auto mass = tilts_.mass.segment(first, v.size()).array();
+      const auto slope = slope_.segment(first, v.size()).array();
+      auto curvature = curvature_.segment(first, v.size()).array();
+      curvature =
+          curvature * mass + tilts_.curvature.segment(first, v.size()).array() * slope.square();
+      v = mass * slope;
+    });
   }
 
   double movement() const override {
-    double total = loss_.has_kinks() ? mass_.dot((slope_ - anchor_).cwiseAbs2()) / sharpness_ : 0;
-    for (const auto& tilt : tilts_) total += tilt->movement(tilt_sharpness());
-    return total;
+    const double of_slopes =
+        loss_.has_kinks() ? tilts_.mass.dot((slope_ - anchor_).cwiseAbs2()) : 0;
+    return of_slopes / sharpness_ + tilts_.movement(tilt_sharpness());
   }
 
   void add_hessian(Matrix& lower) override {
@@ -85,7 +79,7 @@ class ReweightedRisk final : public Risk {
 
   void reanchor() override {
     anchor_ = slope_;
-    for (const auto& tilt : tilts_) tilt->reanchor();
+    tilts_.reanchor();
   }
 
  private:
@@ -100,7 +94,7 @@ class ReweightedRisk final : public Risk {
     return values;
   }
 
-  void respond(double step, bool with_curvature) {
+  void smooth(double step, bool with_curvature) {
     sum_blocks(loss_.is_native(), [&](Index first, Index n) {
       Vector trial = argument_.col(0).segment(first, n);
       if (step != 0) trial += step * change_.col(0).segment(first, n);
@@ -109,32 +103,22 @@ class ReweightedRisk final : public Risk {
                     nullptr, nullptr, responses(first)});
       return 0;
     });
-    for (const auto& tilt : tilts_) tilt->respond(value_, tilt_sharpness(), with_curvature);
   }
 
   // The Hessian is A' diag(curvature_) A less v v' for each of these, one per constraint on q.
   const std::vector<Vector>& flat() const {
     if (flat_) return *flat_;
     flat_.emplace();
-    const auto remove = [&](const Vector& weighted, double size) {
-      if (!(size > 0)) return;
-      flat_->push_back(sample_.multiply_transposed(weighted.cwiseProduct(slope_)) /
-                       std::sqrt(size));
-    };
-    for (const auto& tilt : tilts_) {
-      remove(tilt->curvature, tilt->curvature.sum());
-      if (tilt->edge.size() == 0) continue;
-      const Vector weighted = tilt->curvature.cwiseProduct(tilt->edge);
-      remove(weighted, weighted.dot(tilt->edge));
+    for (const Vector& f : tilts_.flat()) {
+      flat_->push_back(sample_.multiply_transposed(f.cwiseProduct(slope_)));
     }
     return *flat_;
   }
 
   const Loss& loss_;
-  Ball ball_;
   double typical_slope_;
-  std::vector<std::unique_ptr<Tilt>> tilts_;
-  Vector anchor_, slope_, value_, curvature_, mass_;
+  Tilts tilts_;
+  Vector anchor_, slope_, value_, curvature_;
   mutable std::optional<std::vector<Vector>> flat_;
 };
 

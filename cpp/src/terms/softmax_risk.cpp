@@ -1,14 +1,22 @@
+#include <optional>
+
+#include "wdro/linalg.hpp"
 #include "wdro/terms/risk.hpp"
+#include "wdro/terms/tilts.hpp"
 
 namespace wdro {
 namespace {
 
-// The sample's offset holds each row's class. The loss is smooth, so there is nothing to anchor.
+// The sample's offset holds each row's class. The loss is smooth, so only a ball's tilts have
+// anchors.
 class SoftmaxRisk final : public Risk {
  public:
-  SoftmaxRisk(const Sample& sample, Index classes)
+  SoftmaxRisk(const Sample& sample, Index classes, Ball ball)
       : Risk(sample, classes), probability_(sample.size(), classes), error_(probability_) {
     row_cost_ = 40.0 * classes;
+    if (ball.radius > 0) {
+      tilts_.emplace(ball, sample.weight(), sample.width() * (classes - 1), sample.workers());
+    }
   }
 
   void move_to(const Vector& x) override {
@@ -16,19 +24,28 @@ class SoftmaxRisk final : public Risk {
     unknowns_ = x.size();
   }
 
-  double value_at(const Vector& x) const override { return mean_loss(arguments(x, true)); }
+  double value_at(const Vector& x) const override {
+    const Vector values = losses(arguments(x, true));
+    return tilts_ ? tilts_->worst_mean(values) : values.dot(mass());
+  }
 
   Minorant minorant() const override {
-    return {mean_loss(argument_), 0,
-            std::sqrt(error_.rowwise().squaredNorm().dot(sample_.weight()))};
+    const Vector values = losses(argument_);
+    const double value = values.dot(mass());
+    return {value, tilts_ ? tilts_->reached(values) - value : 0,
+            std::sqrt(error_.rowwise().squaredNorm().dot(mass()))};
   }
 
   double slope(double step) override {
-    return sum_blocks(true, [&](Index first, Index n) {
+    Vector slopes(sample_.size());
+    sum_blocks(true, [&](Index first, Index n) {
       const auto change = change_.middleRows(first, n);
       const Matrix error = errors(first, softmax(argument_.middleRows(first, n) + step * change));
-      return error.cwiseProduct(change).rowwise().sum().dot(sample_.weight().segment(first, n));
+      slopes.segment(first, n) = row_products(error, change);
+      return 0;
     });
+    if (!tilts_) return slopes.dot(mass());
+    return tilts_->slope(losses(argument_ + step * change_), sharpness_, slopes);
   }
 
   Vector gradient() override {
@@ -37,12 +54,18 @@ class SoftmaxRisk final : public Risk {
       error_.middleRows(first, n) = errors(first, probability_.middleRows(first, n));
       return 0;
     });
-    return to_unknowns(error_);
+    if (tilts_) {
+      tilts_->respond(losses(argument_), sharpness_);
+      flat_.clear();
+      for (const Vector& f : tilts_->flat()) flat_.push_back(to_unknowns(f.asDiagonal() * error_));
+    }
+    return to_unknowns(mass().asDiagonal() * error_);
   }
 
-  double movement() const override { return 0; }
+  double movement() const override { return tilts_ ? tilts_->movement(sharpness_) : 0; }
 
-  // Block (j, k) has the row weights -p_j p_k, and each row of blocks sums to zero.
+  // Block (j, k) has the row weights c e_j e_k - q p_j p_k, for the errors e and the curvature c of
+  // the weights q. Each row of blocks sums to zero.
   void add_hessian(Matrix& lower) override {
     const Index width = sample_.width();
     const auto block = [&](Index j, Index k) {
@@ -50,39 +73,63 @@ class SoftmaxRisk final : public Risk {
     };
     for (Index k = 0; k < outputs_; ++k) {
       for (Index j = k + 1; j < outputs_; ++j) {
-        const Vector both = probability_.col(j).cwiseProduct(probability_.col(k));
-        const Matrix gram = sample_.gram(both.cwiseProduct(sample_.weight()));
+        Vector both = probability_.col(j).cwiseProduct(probability_.col(k)).cwiseProduct(mass());
+        if (tilts_)
+          both -= error_.col(j).cwiseProduct(error_.col(k)).cwiseProduct(tilts_->curvature);
+        const Matrix gram = sample_.gram(both);
         block(j, k) -= Matrix(gram.selfadjointView<Eigen::Lower>());
         block(j, j) += gram;
         block(k, k) += gram;
       }
     }
+    for (const Vector& f : flat_) add_outer(lower, f, -1);
   }
 
   Vector hessian_times(const Vector& v) const override {
     Matrix change = arguments(v, false);
-    Vector mean = Vector::Zero(change.rows());
-    for (Index k = 0; k < outputs_; ++k) mean += change.col(k).cwiseProduct(probability_.col(k));
-    for (Index k = 0; k < outputs_; ++k) {
-      change.col(k) = (change.col(k) - mean).cwiseProduct(probability_.col(k));
-    }
-    return to_unknowns(change);
+    sum_blocks(true, [&](Index first, Index n) {
+      auto own = change.middleRows(first, n);
+      const auto p = probability_.middleRows(first, n), e = error_.middleRows(first, n);
+      const Vector mean = row_products(own, p), along = tilts_ ? row_products(own, e) : Vector();
+      for (Index k = 0; k < outputs_; ++k) {
+        own.col(k) =
+            (own.col(k) - mean).cwiseProduct(p.col(k)).cwiseProduct(mass().segment(first, n));
+        if (!tilts_) continue;
+        own.col(k) +=
+            along.cwiseProduct(e.col(k)).cwiseProduct(tilts_->curvature.segment(first, n));
+      }
+      return 0;
+    });
+    Vector out = to_unknowns(change);
+    for (const Vector& f : flat_) out -= f.dot(v) * f;
+    return out;
   }
 
   void add_outline(Outline& outline) const override {
     const Index width = sample_.width();
     for (Index k = 0; k < outputs_; ++k) {
       const auto p = probability_.col(k).array();
-      const Vector curvature = p * (1 - p) * sample_.weight().array();
+      Vector curvature = p * (1 - p) * mass().array();
+      if (tilts_) curvature += error_.col(k).cwiseAbs2().cwiseProduct(tilts_->curvature);
       outline.unknowns.diagonal.segment(k * width, width) += sample_.gram_diagonal(curvature);
     }
     outline.is_diagonal = true;
   }
 
-  void reanchor() override {}
+  void reanchor() override {
+    if (tilts_) tilts_->reanchor();
+  }
 
  private:
   Index label(Index i) const { return static_cast<Index>(sample_.offset()[i]); }
+
+  const Vector& mass() const { return tilts_ ? tilts_->mass : sample_.weight(); }
+
+  static Vector row_products(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) {
+    Vector sums = Vector::Zero(a.rows());
+    for (Index k = 0; k < a.cols(); ++k) sums += a.col(k).cwiseProduct(b.col(k));
+    return sums;
+  }
 
   static Matrix softmax(const Matrix& scores) {
     const Vector top = scores.rowwise().maxCoeff();
@@ -100,38 +147,40 @@ class SoftmaxRisk final : public Risk {
     return probability;
   }
 
-  double mean_loss(const Matrix& scores) const {
-    return sum_blocks(true, [&](Index first, Index n) {
-      double sum = 0;
+  Vector losses(const Eigen::Ref<const Matrix>& scores) const {
+    Vector values(scores.rows());
+    sum_blocks(true, [&](Index first, Index n) {
       for (Index i = first; i < first + n; ++i) {
         Index best = 0;
         const double top = scores.row(i).maxCoeff(&best);
         double rest = 0;
         for (Index k = 0; k < outputs_; ++k) rest += k == best ? 0 : std::exp(scores(i, k) - top);
-        sum += sample_.weight()[i] * (top - scores(i, label(i)) + std::log1p(rest));
+        values[i] = top - scores(i, label(i)) + std::log1p(rest);
       }
-      return sum;
+      return 0;
     });
+    return values;
   }
 
   Vector to_unknowns(const Matrix& by_row) const {
     const Index width = sample_.width();
     Vector out = Vector::Zero(unknowns_);
     for (Index k = 0; k < outputs_; ++k) {
-      out.segment(k * width, width) =
-          sample_.multiply_transposed(by_row.col(k).cwiseProduct(sample_.weight()));
+      out.segment(k * width, width) = sample_.multiply_transposed(by_row.col(k));
     }
     return out;
   }
 
   Index unknowns_ = 0;
   Matrix probability_, error_;
+  std::optional<Tilts> tilts_;
+  std::vector<Vector> flat_;  // the Hessian lacks f f' for each
 };
 
 }  // namespace
 
-std::unique_ptr<Risk> softmax_risk(const Sample& sample, Index classes) {
-  return std::make_unique<SoftmaxRisk>(sample, classes);
+std::unique_ptr<Risk> softmax_risk(const Sample& sample, Index classes, Ball ball) {
+  return std::make_unique<SoftmaxRisk>(sample, classes, ball);
 }
 
 }  // namespace wdro

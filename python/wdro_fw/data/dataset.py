@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from joblib import cpu_count
+from numpy.typing import NDArray
 from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
@@ -43,9 +45,13 @@ def spread_rows(first: int, count: int, share: float) -> Mask:
     """
     if share >= 1:
         return np.ones(count, bool)
-    # Multiples of the golden ratio, modulo one, are evenly spread and have no period.
+    return evenly_spread(first, count) < share * 2**32
+
+
+def evenly_spread(first: int, count: int) -> NDArray[np.uint32]:
+    """Multiples of the golden ratio, modulo one, in units of 2^-32. They have no period."""
     numbers = np.arange(count, dtype=np.uint32) + np.uint32(first % 2**32)
-    return numbers * np.uint32(2654435769) < share * 2**32
+    return numbers * np.uint32(2654435769)
 
 
 def scatter_share(n_rows: int, n_features: int) -> float:
@@ -74,6 +80,8 @@ class Dataset:
 
     #: Set where `y` and `weight` cannot show them: with class weights, or for a Dask collection.
     class_sizes: ClassSizes | None = None
+    #: Whether the weights were whole numbers, which count repeated rows.
+    has_counts = True
 
     def __init__(
         self,
@@ -125,10 +133,9 @@ class Dataset:
     def _set_weight(self, weight: Array) -> None:
         relative = weight / weight.max()
         self.weight = relative / relative.sum()
-        # Whole numbers count repeated rows. Other weights get Kish's effective sample size.
-        self.effective_rows = float(
-            weight.sum() if are_counts(weight) else 1 / np.sum(self.weight**2)
-        )
+        self.has_counts = are_counts(weight)
+        # Other weights get Kish's effective sample size.
+        self.effective_rows = float(weight.sum() if self.has_counts else 1 / np.sum(self.weight**2))
 
     def _check_range(self, feature_names: Sequence[str] | None) -> None:
         if max(self.y.max(), -self.y.min()) > LARGEST_VALUE:
@@ -217,6 +224,35 @@ class Dataset:
         other = Dataset(self.X, self.y, sample_weight, n_threads=self.n_threads)
         other.feature_scale, other.target_scale = self.feature_scale, self.target_scale
         return other
+
+    def with_columns(self, columns: IndexArray) -> "Dataset":
+        other = Dataset(self.X[:, columns], self.y, self.weight, n_threads=self.n_threads)
+        other.feature_scale, other.target_scale = self.feature_scale[columns], self.target_scale
+        other.effective_rows, other.class_sizes = self.effective_rows, self.class_sizes
+        return other
+
+    def part(self, weight: Array) -> "Dataset":
+        """The rows that have some of this weight, with the moments and units of all.
+
+        The weights are not rescaled, so that sums over several parts add up.
+        """
+        other, is_used = copy(self), weight > 0
+        other.X = self.X if is_used.all() else self.X[is_used]
+        other.y, other.weight, other.n_rows = self.y[is_used], weight[is_used], int(is_used.sum())
+        other.memory = {}
+        return other
+
+    def even_rows(self, most: float, by_class: bool) -> tuple[Any, Array, Array]:
+        """X, y and the weights of about `most` evenly spread rows. Classes get equal shares."""
+        rows = np.flatnonzero(self.weight)
+        if rows.size > most:
+            y = self.y[rows]
+            parts = [rows[y == code] for code in np.unique(y)] if by_class else [rows]
+            kept = [
+                part[spread_rows(0, part.size, most / len(parts) / part.size)] for part in parts
+            ]
+            rows = np.sort(np.concatenate(kept))
+        return self.X[rows], self.y[rows], self.weight[rows]
 
     def mean_of(self, values: Array) -> float:
         # Not a BLAS call: its threads would spin on the cores that the solver needs next.

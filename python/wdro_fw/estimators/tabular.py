@@ -18,6 +18,7 @@ from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.lazy_tables import encoded_lazily, learn_lazily
 from wdro_fw.data.matrix import as_dense, as_matrix
 from wdro_fw.data.partitioned.blocks import check_collection, is_dask, read_together
+from wdro_fw.data.partitioned.sample import sampled_cases
 from wdro_fw.data.rounding import SINGLE_ROUNDING, is_rounding, with_constants
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.columns import NumberColumn
@@ -29,8 +30,8 @@ from wdro_fw.data.weights import check_sample_weight
 from wdro_fw.plugins.workers import with_plugins
 
 NO_DASK = (
-    "A Dask collection can be used only to fit and predict with a linear estimator, "
-    'without radius="cv" or groups="cluster". For this, compute() a sample of it.'
+    "This needs the rows in memory, not in a Dask collection: compute() a sample of it. Dask "
+    "serves to fit, predict and score, for inference, and to flag outliers."
 )
 
 
@@ -83,10 +84,14 @@ class TabularEstimator(BaseEstimator):
     def _read_cases(self, X: Any, y: Any) -> tuple[Features, Array]:
         """The same with responses, all checked here so that errors name the table's columns.
 
-        A column that is constant apart from rounding comes back constant.
+        A column that is constant apart from rounding comes back constant. A large Dask collection
+        gives a sample.
         """
         check_rows(X=X, y=y)
         features = self._read_features(X)
+        if is_dask(X):
+            matrix, y = sampled_cases(features.matrix, y, features.names)
+            features = replace(features, matrix=matrix)
         y = check_responses(y, features.matrix.shape[0])
         data = Dataset(features.matrix, y, n_threads=self.n_threads, feature_names=features.names)
         return replace(features, matrix=with_constants(features.matrix, data.rounded)), y

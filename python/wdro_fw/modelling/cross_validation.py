@@ -14,6 +14,7 @@ from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_count, check_floats, check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.labels import check_labels
+from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.modelling.posed import Fold
 from wdro_fw.plugins.workers import in_parallel
 
@@ -111,7 +112,7 @@ def folds_of(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) 
         groups = check_labels(groups, n_rows, role="groups")
     with FILTER_LOCK:
         if isinstance(cv, Integral):
-            cv = _folds(check_count("cv, as a number of folds,", cv), n_rows, y, groups, stratify)
+            cv = _folds(_fold_count(cv), n_rows, y, groups, stratify)
         rows = np.arange(n_rows)
         splits = [(rows[a], rows[b]) for a, b in check_cv(cv).split(rows[:, None], y, groups)]
     if not splits:
@@ -119,9 +120,21 @@ def folds_of(cv: Any, n_rows: int, y: Any, groups: Any, stratify: bool = False) 
     return splits
 
 
-def _folds(count: int, n_rows: int, y: Any, groups: Any, stratify: bool) -> Any:
-    if count < 2:
+def lazy_folds(cv: Any, data: PartitionedDataset, groups: Any) -> list[Split]:
+    """Each is a pair of lazy weights. Every class is dealt out evenly."""
+    if groups is not None or not isinstance(cv, Integral):
+        raise ValueError("groups and a splitter as cv need the rows in memory, not in Dask.")
+    count = _fold_count(cv)
+    return [data.numbering.fold(data.blocks, fold, count) for fold in range(count)]
+
+
+def _fold_count(cv: Any) -> int:
+    if (count := check_count("cv, as a number of folds,", cv)) < 2:
         raise ValueError(f"cv must be at least 2 folds; got {count}.")
+    return count
+
+
+def _folds(count: int, n_rows: int, y: Any, groups: Any, stratify: bool) -> Any:
     if groups is not None:
         if (n_groups := np.unique(groups).size) < 2:
             raise ValueError(

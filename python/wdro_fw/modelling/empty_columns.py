@@ -12,7 +12,6 @@ from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import IndexArray
-from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.modelling.posed import Solve
 from wdro_fw.norms.groups import GroupNorm
@@ -52,9 +51,7 @@ class Narrowed:
                 return whole
         elif not isinstance(ambiguity, Divergence):
             return whole
-        fewer = Dataset(data.X[:, columns], data.y, data.weight, n_threads=data.n_threads)
-        fewer.feature_scale, fewer.target_scale = data.feature_scale[columns], data.target_scale
-        fewer.effective_rows, fewer.class_sizes = data.effective_rows, data.class_sizes
+        fewer = data.with_columns(columns)
         return cls(replace(task, data=fewer), ambiguity, columns, data.n_features)
 
     def widened(self, solution: Solution) -> Solution:

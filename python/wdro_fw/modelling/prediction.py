@@ -15,26 +15,20 @@ from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.checks.first_use import admit_loss
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.loss import Loss, target_of
-from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.solver import Coefficients, Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
 from wdro_fw.data.checks import check_flag
 from wdro_fw.data.dataset import Dataset
-from wdro_fw.data.labels import (
-    find_classes,
-)
+from wdro_fw.data.labels import find_classes
 from wdro_fw.data.matrix import as_matrix
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
-from wdro_fw.data.partitioned.dataset import (
-    BlockReader,
-    PartitionedDataset,
-    read_classes,
-    read_partitions,
-)
+from wdro_fw.data.partitioned.dataset import PartitionedDataset, read_partitions
+from wdro_fw.data.partitioned.reader import BlockReader, read_classes
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import in_columns
 from wdro_fw.exceptions import ConstantModelWarning, SolverError
-from wdro_fw.modelling.cross_validation import Split, folds_of
+from wdro_fw.modelling.cross_validation import Split, folds_of, lazy_folds
 from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.modelling.empty_columns import Narrowed
 from wdro_fw.modelling.posed import Evaluation, Fold, PosedTask, Solve
@@ -109,7 +103,7 @@ class Prediction(PosedTask):
 
     def splits(self, cv: object, groups: object) -> list[Split]:
         if isinstance(data := self.task.data, PartitionedDataset):
-            raise ValueError('radius="cv" needs the rows in memory, not in a Dask collection.')
+            return lazy_folds(cv, data, groups)
         splits = folds_of(cv, data.n_rows, data.y, groups, self.classes is not None)
         # A fold whose held-out rows all have no weight, such as a site left out, tells nothing.
         return [(train, test) for train, test in splits if data.weight[test].any()] or splits
@@ -128,6 +122,14 @@ class Prediction(PosedTask):
     ) -> Fold:
         # Held-out rows get the weight zero. X is then not copied, and the radius keeps its units.
         (train, test), task, data = split, self.task, self.task.data
+        if isinstance(data, PartitionedDataset):  # whose split is a pair of lazy weights
+            solutions = self.reweighted(train).solve_along(ambiguity, radii, solver, settings)
+            models = [solution.linear_model for solution in solutions]
+            total, sums = data.summed(partial(_loss_sums, task.loss, models), test)
+            losses = task.loss_unit * sums / total
+            return [
+                (s, Evaluation(loss, [], [])) for s, loss in zip(solutions, losses, strict=True)
+            ]
         weight = data.weight * np.bincount(train, minlength=data.n_rows)
         if not (weight.any() and data.weight[test].any()):
             raise ValueError(
@@ -218,6 +220,12 @@ class Prediction(PosedTask):
         solution, radius = solved()
         found = ambiguity.worst_case(self.task, radius, *solution.linear_model)
         return replace(found, classes=self.classes)
+
+
+def _loss_sums(loss: Loss, models: list[Coefficients], rows: Dataset) -> tuple[float, Array]:
+    task = Task(loss, rows)
+    sums = [rows.mean_of(task.losses(task.arguments(*model))) for model in models]
+    return rows.weight.sum(), np.array(sums)
 
 
 def _as_pair(data: object) -> tuple[Any, Any]:

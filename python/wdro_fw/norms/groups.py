@@ -237,5 +237,29 @@ class _Groups(Norm):
         )
 
     def kernel(self) -> Any:
-        """For the base of a factoring: disjoint groups of positive weight, in column order."""
+        """For the base of a factoring: groups of positive weight, if disjoint in column order."""
+        if self.overlaps:
+            members = [self.column[self.group == g].tolist() for g in range(self.weights.size)]
+            return core.overlapping_norm(members, self.weights, self.size)
         return core.group_norm(self.group.tolist(), self.weights)
+
+
+def without_copies(factoring: Factoring) -> Factoring:
+    """The same dual norm with each entry once, and a base whose groups overlap.
+
+    Each pair of classes may share an entry out among its groups in another way, so a multiclass
+    model cannot have a coefficient for each copy. A plugin's factoring comes back as it is.
+    """
+    base, (source, entry) = factoring.base, np.unique(factoring.source, return_inverse=True)
+    if source.size == entry.size or (factoring.penalised.size and not isinstance(base, _Groups)):
+        return factoring
+    # An entry with one free copy is free.
+    owners = entry[factoring.penalised]
+    is_priced = ~np.isin(owners, np.delete(entry, factoring.penalised))
+    penalised, first, column = np.unique(owners[is_priced], return_index=True, return_inverse=True)
+    if isinstance(base, _Groups) and penalised.size:
+        used, group = np.unique(base.group[is_priced], return_inverse=True)
+        order = np.argsort(column, kind="stable")
+        base = _Groups(column[order], group[order], base.weights[used], penalised.size)
+    multiplier = factoring.multiplier[is_priced][first]
+    return Factoring(base if penalised.size else Lp(2), source, penalised, multiplier)

@@ -39,7 +39,7 @@ from wdro_fw.estimators.prescription.learning.terms import Terms
 from wdro_fw.estimators.prescription.outcomes import OutcomeModel
 from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber
-from wdro_fw.estimators.prescription.reference import Reference
+from wdro_fw.estimators.prescription.reference import RareEntries, Reference
 from wdro_fw.estimators.prescription.support import Support
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
 from wdro_fw.losses.deviances import Tweedie
@@ -157,6 +157,7 @@ CLASSES = {
     "spread": Binding(Spread, {"features": "columns"}),
     "training_rows": Binding(Reference, {"responses": "y"}),
     "outcome_model": Binding(OutcomeModel, {"refits": "halves"}),
+    "rare_entries": Binding(RareEntries),
     "trend": Binding(Trend),
     "scaling": Binding(Scaling),
     "terms": Binding(Terms),

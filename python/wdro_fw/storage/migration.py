@@ -138,6 +138,8 @@ def _from_1(node: Any) -> Any:
         fields |= NEW_PARAMETERS_1.get(name, {})
     elif name == "number_column":
         fields["unit"] = "number"
+    elif name == "training_rows":
+        fields["rare"] = None
     elif name == "linear_solution":
         del fields["decisions"]  # always null
         fields["violation"] = 0.0

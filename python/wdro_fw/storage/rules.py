@@ -177,11 +177,22 @@ def knn(fit: Record, place: Place) -> None:
     place.bind("coordinates", place.sizes["features"] + len(products))
     place.require(all(item["left"].size == 1 for item in products), "have products of numbers")
     place.require(1 <= fit["n_neighbors"] <= place.sizes["rows"], "have from 1 to all rows as K")
+    width, rare = place.sizes["features"], fit["training_rows"]["rare"]
+    if rare:
+        place.require((rare["columns"] < width).all(), "have features as its rare columns")
+        width -= rare["columns"].size - 1
+    if fit["trend"]:
+        place.require(
+            fit["trend"]["scaling"]["low"].size == width, f"have a trend in {width:,} columns"
+        )
 
 
 def training_rows(record: Record, place: Place) -> None:
     counts = np.bincount(record["point_of_row"], minlength=place.sizes["points"])
     place.require(counts.all(), "have a row for each point")
+    rare = record["rare"]["columns"] if record["rare"] else np.empty(0)
+    place.require((np.diff(rare) > 0).all(), "have its rare columns in ascending order")
+    place.bind("common coordinates", place.sizes["coordinates"] - rare.size)
 
 
 def outcome_model(record: Record, place: Place) -> None:

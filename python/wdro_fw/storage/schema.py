@@ -209,7 +209,7 @@ FITS = {
             **INPUT_FIT,
             "regressor": Fitted("regressor", sharing=FEATURES),
             "training_rows": One("training_rows", sharing=("rows", "coordinates")),
-            "trend": Maybe(One("trend", sharing=("rows", "features"))),
+            "trend": Maybe(One("trend", sharing=("rows",))),
             "n_neighbors": COUNT,
             "noise": AMOUNT,
         },
@@ -363,12 +363,21 @@ PIECES = {
     ),
     "training_rows": Layout(
         {
-            "points": Floats("points", "coordinates"),
+            "points": Floats("points", "common coordinates"),
             "point_of_row": Indices("rows", into="points"),
             "responses": Floats("rows"),
             "metric": Floats("coordinates", low=0),
+            "rare": Maybe(One("rare_entries", sharing=("points", "coordinates"))),
         },
         rules.training_rows,
+    ),
+    "rare_entries": Layout(
+        {
+            "columns": Indices("rare coordinates", into="coordinates"),
+            "points": Indices("entries", into="points"),
+            "places": Indices("entries", into="rare coordinates"),
+            "values": Floats("entries"),
+        }
     ),
     "outcome_model": Layout(
         {"model": OUTCOME_MODEL, "noise": AMOUNT, "refits": ListOf("refits", OUTCOME_MODEL)},

@@ -48,7 +48,9 @@ class Rows {
   virtual std::shared_ptr<const Rows> gather(const Indices& chosen, const RowMatrix& extra,
                                              Workers& workers) const = 0;
 
-  Chunks chunks() const { return {rows(), entries_per_row() + 4}; }
+  // Distant rows are read only all at once.
+  virtual bool is_distant() const { return false; }
+  Chunks chunks() const { return {rows(), entries_per_row() + 4, is_distant() ? 1 : 64}; }
 
   // The methods above, over all rows.
   Moments all_moments(ConstSpan weight, Workers& workers) const;

@@ -22,7 +22,15 @@ using Neighbors = std::vector<Neighbor>;
 // anything is rounded, so a far origin costs no digits. Columns of weight zero are never read.
 class Tree {
  public:
-  Tree(RowsView reference, const Vector& weight, Workers& workers);
+  // For one query: the `rows` whose squared distances are known, in the order of their numbers, and
+  // what is added to those of all others.
+  struct Seeds {
+    Neighbors rows;
+    double offset = 0;
+  };
+  using Seeder = std::function<Seeds(Index query)>;
+
+  Tree(RowsView reference, const Vector& weight, Workers& workers, Seeder seeder = nullptr);
 
   // Passes `use` each query's k nearest rows, nearest first, followed with `keep_ties` by those
   // tied with the last. It is called from several threads.
@@ -45,6 +53,7 @@ class Tree {
   Index leaf_position(RowsView queries, Index query) const;
 
   Workers& workers_;
+  Seeder seeder_;
   Indices columns_;  // those in use, the most telling first
   Vector weight_;
   Indices order_;

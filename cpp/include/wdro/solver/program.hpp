@@ -11,7 +11,7 @@ enum class Objective {
   kLabelFlip,   // min over t >= P of weight t + mean max(loss(a), loss(-a) - flip_price t)
   kWorstShift,  // mean max(loss(a - weight P), loss(a + weight P))
   kReweighted,  // the largest mean loss(a) over a divergence ball, with no penalty
-  kSoftmax,     // mean multiclass log-loss + weight max_jk P(class j - class k)
+  kSoftmax,     // mean multiclass log-loss + weight max_jk P(class j - class k), or in a ball
 };
 
 struct Program {
@@ -38,7 +38,7 @@ struct Program {
 
   bool has_same_risk(const Program& other) const {
     return !has_new_loss && objective == other.objective && objective != Objective::kLabelFlip &&
-           objective != Objective::kWorstShift && objective != Objective::kReweighted;
+           objective != Objective::kWorstShift && ball.radius == 0 && other.ball.radius == 0;
   }
 
   Scales scales(double typical_argument) const;

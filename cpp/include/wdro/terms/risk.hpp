@@ -100,8 +100,8 @@ class RunningGram {
 std::unique_ptr<Risk> root_mean_square_risk(const Sample& sample);
 
 // mean [log sum_k exp(a_k) - a_class], with a_k = A x_k.
-// The unknowns are one block of coefficients per class.
-std::unique_ptr<Risk> softmax_risk(const Sample& sample, Index classes);
+// The unknowns are one block of coefficients per class. With a ball, the mean is the largest in it.
+std::unique_ptr<Risk> softmax_risk(const Sample& sample, Index classes, Ball ball = {});
 
 // max over q in the ball of sum_i q_i loss(a_i)
 std::unique_ptr<Risk> reweighted_risk(const Sample& sample, const Loss& loss, Ball ball,

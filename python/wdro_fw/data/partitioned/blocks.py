@@ -138,23 +138,32 @@ class Blocks:
         The tree has a fixed shape, so the result does not depend on which worker ran what.
         """
         import dask
+
+        boxes = self._by_block(partial(_boxed, of_block), with_X, object)
+        parts, merged = list(boxes.to_delayed()), dask.delayed(partial(_merged, merge))
+        while len(parts) > 1:
+            parts = [merged(*parts[k : k + FAN_IN]) for k in range(0, len(parts), FAN_IN)]
+        return parts[0].compute()[0]
+
+    def map(self, of_block: Callable[..., Any], with_X: bool = True) -> Any:
+        """A lazy array with a number for each row, from `of_block(k, X, y, weight)`."""
+        return self._by_block(partial(_numbers, of_block), with_X, np.float64)
+
+    def _by_block(self, function: Callable[..., Any], with_X: bool, dtype: type) -> Any:
         import dask.array as da
 
         inputs = [(self.X if with_X else None, "ij"), (self.y, "i"), (self.weight, "i")]
-        results = da.blockwise(
-            partial(_boxed, of_block),
+        return da.blockwise(
+            function,
             "i",
             *(da.arange(self.X.numblocks[0], chunks=1), "i"),
             *(item for array, axes in inputs for item in (array, None if array is None else axes)),
             concatenate=True,
             align_arrays=False,
-            meta=np.empty(0, object),
+            adjust_chunks={"i": self.X.chunks[0]},
+            meta=np.empty(0, dtype),
             name=f"wdro-pass-{uuid4().hex}",
         )
-        parts, merged = list(results.to_delayed()), dask.delayed(partial(_merged, merge))
-        while len(parts) > 1:
-            parts = [merged(*parts[k : k + FAN_IN]) for k in range(0, len(parts), FAN_IN)]
-        return parts[0].compute()[0]
 
 
 def _boxed(of_block: Callable[..., Any], number: Any, X: Any, y: Any, weight: Any) -> list[Any]:
@@ -164,6 +173,11 @@ def _boxed(of_block: Callable[..., Any], number: Any, X: Any, y: Any, weight: An
         return [of_block(int(number[0]), X, y, weight)]
     except ValueError as error:
         raise ValueError(f"In partition {number[0]}: {error}") from error
+
+
+def _numbers(of_block: Callable[..., Any], number: Any, X: Any, y: Any, weight: Any) -> Any:
+    is_empty = len(y) == 0 and (X is None or len(X) == 0)
+    return np.empty(0) if is_empty else _boxed(of_block, number, X, y, weight)[0]
 
 
 def _merged(merge: Callable[[list[Any]], Any], *boxes: list[Any]) -> list[Any]:
@@ -177,7 +191,7 @@ def joined(lists: list[list[Any]]) -> list[Any]:
 def map_rows(function: Callable[[Any], Any], X: Any) -> Any:
     """A lazy array with `function` of each block of rows."""
     X = as_row_blocks(X)
-    meta = function(np.zeros((1, X.shape[1])))[:0]
+    meta = function(np.zeros((1, X.shape[1]), X.dtype))[:0]
     shape = {"drop_axis": 1} if meta.ndim == 1 else {"chunks": (X.chunks[0], meta.shape[1:])}
     return X.map_blocks(partial(_unless_empty, function, meta), meta=meta, **shape)
 

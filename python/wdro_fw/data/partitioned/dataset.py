@@ -1,62 +1,26 @@
 """What the client holds of partitioned rows: their moments and a subsample."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 
-from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import MEDIAN_TARGETS, Dataset, scatter_share, spread_rows
-from wdro_fw.data.labels import check_labels, find_classes, listed, sorted_labels
-from wdro_fw.data.matrix import as_dense, as_matrix, view_rows
+from wdro_fw.data.matrix import as_dense, view_rows
 from wdro_fw.data.partitioned.blocks import Blocks, joined
+from wdro_fw.data.partitioned.reader import BlockReader, read_classes
+from wdro_fw.data.partitioned.selection import Numbering
 from wdro_fw.data.rounding import is_rounding, rounding_of
-from wdro_fw.data.targets import Target
-from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
+from wdro_fw.data.weights import are_counts
+
+Sums = tuple[Any, ...]
 
 MOST_UNKNOWNS = 2000
 MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
-
-
-def read_classes(blocks: Blocks) -> tuple[Any, ClassSizes]:
-    """The sorted labels, and the size of each. It reads y and the weights alone."""
-    labels, sums = zip(*blocks.reduce(_label_sums, joined, with_X=False), strict=True)
-    tidy = check_labels(np.fromiter(labels, object), len(labels))
-    classes = find_classes(tidy, None)
-    pooled = np.zeros((len(classes), 3))
-    np.add.at(pooled, np.searchsorted(classes, tidy), sums)
-    return classes, ClassSizes.of(pooled)
-
-
-def _is_weightless(y: Any, weight: Any) -> bool:
-    return len(y) == 0 or (weight is not None and bool(np.all(unmasked(weight) == 0)))
-
-
-def _label_sums(_: int, __: None, y: Any, weight: Any) -> list[tuple[Any, Array]]:
-    if _is_weightless(y, weight):
-        return []
-    labels, codes = sorted_labels(check_labels(y, len(y)), "y", return_inverse=True)
-    sums = class_sums(codes, check_sample_weight(weight, len(y)), len(labels))
-    return [pair for pair in zip(listed(labels), sums, strict=True) if pair[1][0] > 0]
-
-
-@dataclass(frozen=True)
-class BlockReader:
-    """Checks and encodes one block, on its worker."""
-
-    target: Target
-    classes: Any
-    names: Sequence[str] | None
-
-    def __call__(self, X: Any, y: Any, weight: Any) -> tuple[Any, Array, Array] | None:
-        """None if the block has no row of any weight."""
-        if _is_weightless(y, weight):
-            return None
-        y = self.target.encode(self.target.check(y, len(y), self.classes), self.classes)
-        return as_matrix(X), y, check_sample_weight(weight, len(y))
 
 
 class Survey(NamedTuple):
@@ -169,8 +133,15 @@ class PartitionedDataset(Dataset):
     X = y = weight = n_rows = rows = rounded = cast(Any, property(_not_at_hand))
 
     def __init__(
-        self, blocks: Blocks, read: BlockReader, whole: Survey, drawn: Draw, n_threads: int | None
+        self,
+        blocks: Blocks,
+        read: BlockReader,
+        whole: Survey,
+        drawn: Draw,
+        centered: bool,
+        n_threads: int | None,
     ) -> None:
+        self._centered, self.has_counts = centered, whole.are_counts
         self._subsample = Dataset(*drawn[:3], n_threads=n_threads)
         self.n_features, self.n_threads = self._subsample.n_features, self._subsample.n_threads
         self.feature_scale, self.target_scale = np.ones(self.n_features), 1.0
@@ -203,7 +174,42 @@ class PartitionedDataset(Dataset):
         return np.asarray(self._drawn.scatter)
 
     def reweighted(self, sample_weight: Any) -> Dataset:
-        raise ValueError("The rows of a Dask collection cannot be reweighted.")
+        other = self._reread(Blocks.of(self.blocks.X, self.blocks.y, sample_weight))
+        other.feature_scale = self.feature_scale
+        return other
+
+    def with_columns(self, columns: IndexArray) -> Dataset:
+        other = self._reread(replace(self.blocks, X=self.blocks.X[:, columns]))
+        other.feature_scale, other.effective_rows = self.feature_scale[columns], self.effective_rows
+        return other
+
+    def _reread(self, blocks: Blocks) -> Dataset:
+        other = read_partitions(blocks, self.read, self._centered, self.n_threads)
+        other.target_scale = self.target_scale
+        if self.read.target.has_labels:
+            other.class_sizes = read_classes(blocks)[1]
+        return other
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return Numbering.of(self.blocks, self.read)
+
+    def even_rows(self, most: float, by_class: bool) -> tuple[Any, Array, Array]:
+        share = np.inf if self.rows_used <= most else most / self.numbering.starts.shape[1]
+        X, y, weight = self.numbering.fetch(self.blocks, lambda _, sizes: share / sizes.clip(1))
+        return X, y, weight / self.whole.total
+
+    def summed(self, function: Callable[[Dataset], Sums], weight: Any = None) -> Sums:
+        """One pass that adds up `function` of each partition.
+
+        A partition is a `part`, whose weights are shares of the
+        total. `weight` holds other lazy weights than their own.
+        """
+        blocks = self.blocks if weight is None else replace(self.blocks, weight=weight)
+        of_block = partial(_of_partition, function, self.read, self.whole, self.target_scale)
+        if not (sums := blocks.reduce(of_block, _added)):
+            raise ValueError("sample_weight is zero for every row; at least one must be positive.")
+        return tuple(sums)
 
     def with_the_same_squares(self) -> Dataset:
         """A few rows on which every linear model has the mean squared error that it has on all."""
@@ -212,6 +218,25 @@ class PartitionedDataset(Dataset):
         small = Dataset(points[:, :-1], points[:, -1], n_threads=self.n_threads)
         small.feature_scale, small.target_scale = self.feature_scale, self.target_scale
         return small
+
+
+def _of_partition(
+    function: Callable[[Dataset], Sums],
+    read: BlockReader,
+    whole: Survey,
+    target_scale: float,
+    _: int,
+    *given: Any,
+) -> Sums:
+    if (block := read(*given)) is None:
+        return ()
+    rows = Dataset(*block, n_threads=1)
+    rows.mean, rows.variance, rows.target_scale = whole.mean[:-1], whole.variance[:-1], target_scale
+    return function(rows.part(block[2] / whole.total))
+
+
+def _added(parts: list[Sums]) -> Sums:
+    return tuple(map(sum, zip(*filter(None, parts), strict=True)))
 
 
 def _triangle(read: BlockReader, whole: Survey, _: int, X: Any, y: Any, weight: Any) -> Array:
@@ -258,4 +283,4 @@ def read_partitions(
         fetched = Dataset(*drawn[:3], n_threads=n_threads)
         fetched.variance[whole.variance[:-1] == 0] = 0  # the copy no longer shows if X was float32
         return fetched
-    return PartitionedDataset(blocks, read, whole, drawn, n_threads)
+    return PartitionedDataset(blocks, read, whole, drawn, centered, n_threads)

@@ -21,7 +21,9 @@ from wdro_fw.data.checks import check_number
 from wdro_fw.data.dataset import Dataset, thread_count
 from wdro_fw.data.labels import check_labels, listed
 from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
-from wdro_fw.data.partitioned.blocks import is_dask, map_rows, read_together
+from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows, read_together
+from wdro_fw.data.partitioned.dataset import read_partitions
+from wdro_fw.data.partitioned.reader import BlockReader
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -29,6 +31,7 @@ from wdro_fw.estimators.linear.additive.terms import Terms
 from wdro_fw.estimators.linear.export.rule import Node, scoring_rule
 from wdro_fw.estimators.linear.inference.analysis import analyse, design_of, terms_of
 from wdro_fw.estimators.linear.inference.design import Design
+from wdro_fw.estimators.linear.inference.partitioned import lazy_design
 from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.estimators.linear.inference.selection import selection_frequency
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
@@ -53,6 +56,7 @@ class LinearDRO(TabularEstimator, ABC):
     verbose: bool
     cv: Any
     n_jobs: int | None
+    _takes_dask = True
 
     @abstractmethod
     def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
@@ -77,10 +81,6 @@ class LinearDRO(TabularEstimator, ABC):
 
     def _encode(self, y: Any) -> Array:
         return np.asarray(y)
-
-    @property
-    def _takes_dask(self) -> bool:  # type: ignore[override]
-        return not searches_radius(self.radius)
 
     def _problem(self, features: Features, y: Any, sample_weight: Any) -> tuple[Problem, Layout]:
         loss, *others = self._losses()
@@ -297,7 +297,8 @@ class LinearDRO(TabularEstimator, ABC):
         such as by patient or site.
         """
         confidence = check_number("confidence", confidence, 0, 1, "()")
-        design = self._design(X, y, sample_weight, groups)
+        read = self._lazy_design if is_dask(X) else self._design
+        design = read(X, y, sample_weight, groups)
         return analyse(design, self._layout, self._groups(), self._class_list(), confidence)
 
     def selection_frequency(
@@ -336,7 +337,23 @@ class LinearDRO(TabularEstimator, ABC):
         if isinstance(task.loss, LinkedLoss):
             task.data.effective_rows, weight = float(np.count_nonzero(weight)), np.ones(n_rows)
         counts = weight if are_counts(weight) else np.ones(n_rows)
-        return design_of(task, counts, labels, self._class_list())
+        return design_of(task, counts, labels)
+
+    def _lazy_design(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Design:
+        has_class_weights = getattr(self, "class_weight", None) is not None
+        if groups is not None or (has_class_weights and sample_weight is not None):
+            raise ValueError(
+                "Inference with groups, or with both class_weight and sample_weight, needs the "
+                "rows in memory, not in a Dask collection: compute() a sample of it."
+            )
+        check_rows(X=X, y=y, sample_weight=sample_weight)
+        X, y, weight = read_together(self._blocks(X), y, sample_weight)
+        X, classes = self._layout.expand(X), getattr(self, "classes_", None)
+        blocks = Blocks.of(X, y, self._row_weights(X, y, weight, classes)[0])
+        read = BlockReader(target_of(self.loss_), classes, self.coef_names_)
+        data = read_partitions(blocks, read, self.fit_intercept, self.n_threads)
+        data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
+        return lazy_design(Task(self.loss_, data, self.fit_intercept), sample_weight is not None)
 
     def worst_case(
         self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None

@@ -18,7 +18,7 @@ from wdro_fw.data.arrays import Array, LabelArray
 from wdro_fw.data.checks import check_floats, some_of
 from wdro_fw.data.labels import check_labels, find_classes, listed, respelt
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
-from wdro_fw.data.partitioned.dataset import read_classes
+from wdro_fw.data.partitioned.reader import read_classes
 from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.additive.layout import Layout

@@ -128,8 +128,9 @@ class DROQuantileRegressor(WithAmbiguity):
         levels = sorted({*asked, *QUANTILES})
         found = problem._for_losses([*map(Pinball, levels)], self.solver, self._settings())
         problems = dict(zip(levels, found, strict=True))
+        cv = self.cv if is_dask(X) else splits
         models = {
-            q: DRORegressor(Pinball(q), **shared)._solve(own, features, layout, splits, None, False)
+            q: DRORegressor(Pinball(q), **shared)._solve(own, features, layout, cv, None, False)
             for q, own in problems.items()
         }
         liveliest = max(models, key=lambda q: np.abs(models[q].coef_) @ task.data.spread(True))

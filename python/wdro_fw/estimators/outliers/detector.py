@@ -11,6 +11,8 @@ from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_choice, check_count, check_flag, check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.matrix import as_matrix
+from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import check_responses
@@ -62,6 +64,8 @@ class OutlierDetector(TabularRegressor):
     power_ : the power of y that was chosen: 1, 0.5, or 0 for the logarithm.
     scale_ : the robust standard deviation of the residuals over all rows, in the units of y.
     """
+
+    _takes_dask = True
 
     def __init__(
         self,
@@ -120,15 +124,25 @@ class OutlierDetector(TabularRegressor):
         check_is_fitted(self)
         return self.band_.transformation.power
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Any:
         """The expected response, in the units of y. It stays near the range that the fit met."""
-        matrix = self._matrix(X)
+        if is_dask(X):
+            return map_rows(self._expected, self._blocks(X))
+        return self._expected(self._matrix(X))
+
+    def _expected(self, matrix: Any) -> Array:
         return self.band_.transformation.invert(self.band_.center(self.regressor_.predict(matrix)))
 
-    def outlier_scores(self, X: Any, y: Any) -> Array:
+    def outlier_scores(self, X: Any, y: Any) -> Any:
         """Observed less expected, both transformed, in units of the row's width on that side."""
-        bands = self._bands(self._matrix(X))
+        matrix = self._blocks(X) if is_dask(X) else self._matrix(X)
         check_rows(X=X, y=y)
+        if is_dask(X):
+            return Blocks.of(matrix, y, None).map(lambda _, X, y, __: self._scores(as_matrix(X), y))
+        return self._scores(matrix, y)
+
+    def _scores(self, matrix: Any, y: Any) -> Array:
+        bands = self._bands(matrix)
         return self.band_.scores(bands, check_responses(y, bands.center.size))
 
     def flag(self, X: Any, y: Any) -> Any:
@@ -213,8 +227,8 @@ class OutlierDetector(TabularRegressor):
         layout = Layout(self.n_features_in_, self.encoding_)
         return name_drivers(limit, matrix[rows], typical, layout)
 
-    def _excess(self, score: Array) -> Array:
+    def _excess(self, score: Any) -> Any:
         """How far each score lies past the threshold."""
         side = check_choice("side", self.side, ("both", "upper", "lower"))
         size = np.abs(score) if side == "both" else score if side == "upper" else -score
-        return np.asarray(size - check_number("threshold", self.threshold, closed="()"))
+        return size - check_number("threshold", self.threshold, closed="()")

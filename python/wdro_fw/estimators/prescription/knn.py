@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
+from scipy import sparse
 
 from wdro_fw.ambiguity.column_order import in_column_order
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count, check_flag
 from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.matrix import as_dense
@@ -21,7 +22,12 @@ from wdro_fw.estimators.parameters import (
 from wdro_fw.estimators.prescription.learning.scaling import Scaling, shuffled_rows
 from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
 from wdro_fw.estimators.prescription.learning.terms import clear_products
-from wdro_fw.estimators.prescription.reference import Neighbors, Reference
+from wdro_fw.estimators.prescription.reference import (
+    Neighbors,
+    Reference,
+    common_part,
+    rare_columns,
+)
 from wdro_fw.estimators.tabular import TabularRegressor
 from wdro_fw.modelling.cross_validation import Radius
 
@@ -101,15 +107,16 @@ class DROKNNRegressor(TabularRegressor):
         else:
             given = check_count('n_neighbors, unless "auto",', self.n_neighbors)
             tried = np.array([min(given, y.size)])
-        matrix, ambiguity = (
-            as_dense(features.matrix),
+        matrix, rare = features.matrix, rare_columns(features.matrix)
+        common, ambiguity = (
+            common_part(matrix, rare),
             in_column_order(self.ambiguity, features.names),
         )
+        matrix = matrix if rare.size else common
         smooth = (
             takes_basis(ambiguity) if self.smooth is None else check_flag("smooth", self.smooth)
         )
-        scaling = Scaling.of(matrix)
-        Z, some = scaling(matrix), shuffled_rows(matrix, y)[:MOST_TREND_ROWS]
+        some = shuffled_rows(common, y)[:MOST_TREND_ROWS]
 
         regressor = DRORegressor(
             without_link(self.loss, self),
@@ -120,17 +127,24 @@ class DROKNNRegressor(TabularRegressor):
         )
         regressor._fit(features.matrix, y, advise=advise and not smooth)
         if smooth:
-            pairs = clear_products(Z[some], y[some] - regressor.predict(matrix[some]))
+            Z, columns = (
+                Scaling.of(common)(common[some]),
+                np.delete(np.arange(matrix.shape[1]), rare),
+            )
+            found = clear_products(Z, y[some] - regressor.predict(matrix[some]))
+            pairs = [(int(columns[a]), int(columns[b])) for a, b in found]
             # Only a model that stays constant with the products is worth a warning.
             if pairs or (advise and not regressor.coef_.any()):
                 regressor.set_params(interactions=pairs or None)
                 regressor._fit(features.matrix, y, advise=advise)
 
-        points, metric = _coordinates(regressor, matrix)
-        reference = Reference.of(points, y, metric)
+        points, slopes = _coordinates(regressor, matrix)
+        reference = Reference.of(points, y, slopes**2, rare)
         errors = reference.left_out_errors(tried, thread_count(self.n_threads))
         best = np.flatnonzero(errors <= errors.min() * (1 + 1e-9))[-1]
-        trend = _fit_trend(scaling, Z, y - reference.center, some, errors[best])
+        trend = _fit_trend(
+            _trend_columns(matrix, points, slopes, rare), y - reference.center, some, errors[best]
+        )
         self._remember(features)
         self.regressor_, self.reference_ = regressor, reference
         self.trend_: Trend | None = trend
@@ -139,9 +153,9 @@ class DROKNNRegressor(TabularRegressor):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The standard error covers the noise of the neighbours' mean and the bias of smoothing."""
-        matrix, reference, trend = as_dense(self._matrix(X)), self.reference_, self.trend_
+        matrix, reference, trend = self._queries(X), self.reference_, self.trend_
         y = reference.y - reference.center
-        queries, _ = _coordinates(self.regressor_, matrix)
+        queries, slopes = _coordinates(self.regressor_, matrix)
         summands = [y, y**2, trend.at_rows if trend else y]
         found = reference.averages(
             summands, queries, [self.n_neighbors_], thread_count(self.n_threads)
@@ -153,35 +167,54 @@ class DROKNNRegressor(TabularRegressor):
         scatter = count * np.maximum(square - mean**2, 0) + PRIOR_NEIGHBORS * self.noise_**2
         variance = scatter / (count - 1 + PRIOR_NEIGHBORS) / count
         if trend:  # a model saved in format 1 has none
-            bias = smoothed - trend.surface(trend.scaling.unclipped(matrix))[:, 0]
+            columns = _trend_columns(matrix, queries, slopes, reference.rare_columns)
+            bias = smoothed - trend.surface(trend.scaling.unclipped(columns))[:, 0]
             variance += bias**2 + trend.error**2
         return mean + reference.center, np.sqrt(variance)
 
     def neighbors(self, X: Any) -> list[Neighbors]:
         """For each row of X, the training rows that its prediction averages."""
-        matrix = as_dense(self._matrix(X))
-        queries, _ = _coordinates(self.regressor_, matrix)
+        queries, _ = _coordinates(self.regressor_, self._queries(X))
         return self.reference_.neighbors(queries, self.n_neighbors_, thread_count(self.n_threads))
 
+    def _queries(self, X: Any) -> Any:
+        matrix = self._matrix(X)
+        return (
+            sparse.csr_array(matrix, dtype=np.float64) if self.reference_.rare else as_dense(matrix)
+        )
 
-def _coordinates(regressor: DRORegressor, X: Array) -> tuple[Array, Array]:
-    """One for each feature and each product, and their weights in the squared distance.
 
-    A straight feature stays as it is, so that its differences lose no digits.
+def _coordinates(regressor: DRORegressor, X: Any) -> tuple[Any, Array]:
+    """One for each feature and each product, and the slope of the fit in each.
+
+    A straight feature stays as it is, so that its differences lose no digits. A curve is summed row
+    by row, so that equal rows stay tied.
     """
     basis, coef = regressor.basis_, regressor.coef_
     if basis is None:
-        return X, coef**2
-    wide, starts = basis.expand(X), basis.starts
-    points, metric = wide[:, starts[:-1]], coef[starts[:-1]] ** 2
-    for j in (curve.feature for curve in basis.curves):
+        return X, coef
+    wide, starts, curved = basis.expand(X), basis.starts, [curve.feature for curve in basis.curves]
+    slopes = coef[starts[:-1]]
+    slopes[curved] = 1
+    if sparse.issparse(X):
+        owner = np.repeat(np.arange(slopes.size), np.diff(starts))
+        factors = np.where(np.isin(owner, curved), coef, 1)
+        return wide @ sparse.csr_array((factors, (np.arange(owner.size), owner))), slopes
+    points = wide[:, starts[:-1]]
+    for j in curved:
         pieces = slice(starts[j], starts[j + 1])
-        # Summed row by row, so that equal rows stay tied.
-        points[:, j], metric[j] = (wide[:, pieces] * coef[pieces]).sum(axis=1), 1
-    return points, metric
+        points[:, j] = (wide[:, pieces] * coef[pieces]).sum(axis=1)
+    return points, slopes
 
 
-def _fit_trend(scaling: Scaling, Z: Array, y: Array, some: Any, neighbors_error: float) -> Trend:
+def _trend_columns(X: Any, points: Any, slopes: Array, rare: IndexArray) -> Array:
+    """The rare columns count as one: what they add to the robust fit."""
+    common = common_part(X, rare)
+    return np.column_stack([common, points[:, rare] @ slopes[rare]]) if rare.size else common
+
+
+def _fit_trend(X: Array, y: Array, some: Any, neighbors_error: float) -> Trend:
+    Z = (scaling := Scaling.of(X))(X)
     unit = float(y.std()) or 1.0
     found = fit_surfaces(Z[some], y[some] / unit, np.zeros(some.size, np.intp), 1)[-1]
     surface = Surface(found.terms, unit * found.coef, unit * found.intercept)

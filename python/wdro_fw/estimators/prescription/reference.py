@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.matrix import as_dense
 
 MOST_LEFT_OUT = 5000
+# A query is compared with every row that shares a rare column, so those must be few.
+RARE_SHARE, FEWEST_RARE = 0.02, 50
 
 
 @dataclass(frozen=True)
@@ -22,20 +26,87 @@ class Neighbors:
 
 
 @dataclass(frozen=True)
+class RareEntries:
+    """The points' values in `columns`, which are zero in nearly every row.
+
+    Entry k belongs to the point `points[k]` and to the column `columns[places[k]]`.
+    """
+
+    columns: IndexArray
+    points: IndexArray
+    places: IndexArray
+    values: Array
+
+
+def rare_columns(X: Any) -> IndexArray:
+    """Those that are better left sparse. There are none unless there are many."""
+    if not sparse.issparse(X):
+        return np.empty(0, np.intp)
+    rare = np.flatnonzero(np.bincount(X.indices, minlength=X.shape[1]) <= RARE_SHARE * X.shape[0])
+    return rare if rare.size >= FEWEST_RARE else rare[:0]
+
+
+def common_part(X: Any, rare: IndexArray) -> Array:
+    return as_dense(X[:, np.delete(np.arange(X.shape[1]), rare)] if rare.size else X)
+
+
+@dataclass(frozen=True)
 class Reference:
-    """The training rows. Equal rows are searched as one point, so heavy ties cost nothing."""
+    """The training rows. Equal rows are searched as one point, so heavy ties cost nothing.
+
+    `points` lacks the columns of `rare`.
+    """
 
     points: Array
     point_of_row: IndexArray
     y: Array
     metric: Array
+    rare: RareEntries | None
 
     @classmethod
-    def of(cls, X: Array, y: Array, metric: Array) -> "Reference":
-        used = np.where(metric > 0, X, 0)
-        as_bytes = np.ascontiguousarray(used).view(f"V{8 * X.shape[1]}").ravel()
+    def of(cls, X: Any, y: Array, metric: Array, rare: IndexArray) -> "Reference":
+        keys = used = np.where(np.delete(metric, rare) > 0, common_part(X, rare), 0)
+        if rare.size:
+            entries = _entries(X, rare, metric)
+            rows = zip(
+                np.split(entries.indices, ends := entries.indptr[1:-1]),
+                np.split(entries.data, ends),
+                strict=True,
+            )
+            known: dict[bytes, int] = {}
+            kinds = [known.setdefault(j.tobytes() + x.tobytes(), len(known)) for j, x in rows]
+            keys = np.column_stack([used, entries @ np.sqrt(metric[rare]), kinds])
+        as_bytes = np.ascontiguousarray(keys).view(f"V{8 * keys.shape[1]}").ravel()
         _, first, point_of_row = np.unique(as_bytes, return_index=True, return_inverse=True)
-        return cls(used[first], point_of_row, y.copy(), metric)
+        if not rare.size:
+            return cls(used[first], point_of_row, y.copy(), metric, None)
+        kept = entries[first].tocoo()
+        stored = RareEntries(rare, kept.row.astype(np.intp), kept.col.astype(np.intp), kept.data)
+        return cls(used[first], point_of_row, y.copy(), metric, stored)
+
+    @property
+    def rare_columns(self) -> IndexArray:
+        return self.rare.columns if self.rare else np.empty(0, np.intp)
+
+    def _search(self, queries: Any, is_own: bool = False) -> tuple[Array, Array, Array, Any]:
+        """What the core takes: points, queries, metric and rare columns.
+
+        With `is_own`, the queries are the numbers of points.
+        """
+        columns = self.rare_columns
+        dense = self.points[queries] if is_own else common_part(queries, columns)
+        if (rare := self.rare) is None:
+            return self.points, dense, self.metric, None
+        shape, weight = (len(self.points), columns.size), self.metric[columns]
+        entries = sparse.csr_array((rare.values, (rare.points, rare.places)), shape)
+        asked = entries[queries] if is_own else _entries(queries, columns, self.metric)
+        fields = [(M.indptr.tolist(), M.indices.tolist(), M.data) for M in (entries, asked)]
+        return (
+            np.column_stack([self.points, np.sqrt(entries.power(2) @ weight)]),
+            np.pad(dense, [(0, 0), (0, 1)]),
+            np.append(np.delete(self.metric, columns), 1),
+            core.RareColumns(*fields, weight),
+        )
 
     @property
     def center(self) -> float:
@@ -43,16 +114,18 @@ class Reference:
         return float(np.median(self.y))
 
     def averages(
-        self, summands: list[Array], queries: Array, ks: Any, n_threads: int, own: Any = None
+        self, summands: list[Array], queries: Any, ks: Any, n_threads: int, own: Any = None
     ) -> Array:
-        """By query and K: the sum of squared weights, and the neighbours' mean of each summand."""
+        """By query and K: the sum of squared weights, and the neighbours' mean of each summand.
+
+        With `own`, each query is the number of a point, whose totals lack that row of it.
+        """
         totals: Any = np.column_stack(
             [np.bincount(self.point_of_row, v) for v in [None, *summands]]
         )
+        points, queries, metric, rare = self._search(queries, own is not None)
         own = np.empty((0, totals.shape[1])) if own is None else own
-        found = core.neighbor_averages(
-            self.points, queries, self.metric, totals, ks, own, n_threads
-        )
+        found = core.neighbor_averages(points, queries, metric, totals, ks, own, rare, n_threads)
         return np.asarray(found.reshape(len(queries), len(ks), totals.shape[1]))
 
     def left_out_errors(self, ks: IndexArray, n_threads: int) -> Array:
@@ -60,18 +133,26 @@ class Reference:
         if self.y.size == 1:
             return np.zeros(1)
         rows = np.lexsort([self.y, self.point_of_row])[:: self.y.size // MOST_LEFT_OUT + 1]
-        y, queries = self.y - self.center, self.points[self.point_of_row[rows]]
+        y, queries = self.y - self.center, self.point_of_row[rows]
         own = np.column_stack([np.ones(rows.size), y[rows]])
         means = self.averages([y], queries, ks.clip(max=y.size - 1).tolist(), n_threads, own)
         return np.asarray(np.mean((means[..., 1] - own[:, 1:]) ** 2, axis=0))
 
-    def neighbors(self, queries: Array, k: int, n_threads: int) -> list[Neighbors]:
+    def neighbors(self, queries: Any, k: int, n_threads: int) -> list[Neighbors]:
         counts = np.bincount(self.point_of_row)
         by_point, starts = np.argsort(self.point_of_row, kind="stable"), np.cumsum(counts) - counts
-        lists = []
-        for found in core.tied_neighbors(self.points, queries, self.metric, counts, k, n_threads):
+        (known, queries, metric, rare), lists = self._search(queries), []
+        for found in core.tied_neighbors(known, queries, metric, counts, k, rare, n_threads):
             points = found[:, 0].astype(np.intp)
             rows = np.concatenate([by_point[starts[p] : starts[p] + counts[p]] for p in points])
             _, distances, weights = np.repeat(found, counts[points], axis=0).T
             lists.append(Neighbors(rows, distances, weights, self.y[rows]))
         return lists
+
+
+def _entries(X: Any, columns: IndexArray, metric: Array) -> Any:
+    """In ascending order, and without those that count for nothing."""
+    entries = sparse.csr_array(X[:, columns], dtype=np.float64)
+    entries.data *= metric[columns][entries.indices] > 0
+    entries.eliminate_zeros()
+    return entries.sorted_indices()

@@ -23,9 +23,11 @@ from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.contracts.task import link_scales
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.norms.groups import without_copies
 from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.native.callbacks import loss_kernel, norm_kernel
+from wdro_fw.solvers.native.distant import distant_rows
 from wdro_fw.solvers.native.remote import ask_partitions
 
 OBJECTIVES = {
@@ -45,6 +47,11 @@ def by_gap(solution: Solution, settings: Settings) -> Solution:
     return replace(solution, status="iteration_limit" if is_spent else "inaccurate")
 
 
+def factoring_of(form: PenalisedForm) -> Factoring:
+    factoring = form.penalty.norm.factoring(form.penalty.size)
+    return without_copies(factoring) if form.task.target.scores_each_class else factoring
+
+
 def solve_compiled(
     forms: Sequence[PenalisedForm],
     balls: Sequence[Any],
@@ -52,8 +59,8 @@ def solve_compiled(
     settings: Settings,
     strict: bool = False,
 ) -> list[Solution]:
-    task, penalty = forms[0].task, forms[0].penalty
-    data, factoring = task.data, penalty.norm.factoring(penalty.size)
+    task = forms[0].task
+    data, factoring = task.data, factoring_of(forms[0])
     features = factoring.source[factoring.source < data.n_features]
     is_root, remote = isinstance(forms[0], RootRisk), None
     if is_root and isinstance(data, PartitionedDataset):
@@ -78,11 +85,14 @@ def solve_compiled(
         )
         for form, before, ball in zip(forms, [forms[0], *forms], balls, strict=False)
     ]
-    if isinstance(data, PartitionedDataset):
-        remote = ask_partitions(data, describe, programs)
     some = data.subsample  # the start, if the other rows are remote
+    rows = some.rows, some.y, some.weight
+    if isinstance(data, PartitionedDataset) and any(balls):
+        rows = distant_rows(data)
+    elif isinstance(data, PartitionedDataset):
+        remote = ask_partitions(data, describe, programs)
     results = core.solve(
-        data=describe(some.rows, some.y, some.weight),
+        data=describe(*rows),
         programs=[make() for make in programs],
         remote=remote,
         check_minimiser=[_may_lack_minimiser(form, factoring) for form in forms],
@@ -109,13 +119,13 @@ def _program(
 ) -> Callable[..., Any]:
     """What makes the compiled program. It holds no rows, so it can be sent to a worker."""
     task, loss = form.task, form.task.loss
-    objective = "softmax" if task.target.scores_each_class else OBJECTIVES[type(form)]
+    objective = "reweighted" if ball else OBJECTIVES[type(form)]
     is_feature = (factoring.penalised < features.size) & (form.weight > 0)
     penalised = factoring.penalised[is_feature]
     scale = form.penalty.scale[features[penalised]] * task.data.target_scale
     return partial(
         _compiled_program,
-        "reweighted" if ball else objective,
+        "softmax" if task.target.scores_each_class else objective,
         loss,
         factoring.base if form.weight > 0 else Lp(2),
         lipschitz=loss.lipschitz,

@@ -9,7 +9,8 @@ import numpy as np
 from wdro_fw._native import core
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.matrix import view_rows
-from wdro_fw.data.partitioned.dataset import BlockReader, PartitionedDataset
+from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.data.partitioned.reader import BlockReader
 
 
 def ask_partitions(

@@ -22,11 +22,12 @@ from wdro_fw.solvers.conditioning import is_resolved, unpenalised
 from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.models.routing import has_pieces
 from wdro_fw.solvers.native.collinear import objective_floor, solve_with_care
-from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, solve_compiled
+from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, factoring_of, solve_compiled
 from wdro_fw.solvers.native.decisions import solve_decisions
+from wdro_fw.solvers.native.distant import MOST_ROWS
 
-# The solver writes out a plugin norm's Jacobian, which has this many rows and columns at most.
-MOST_PLUGIN_NORM_FEATURES = 6000
+# The solver writes out the Jacobian of some norms, with this many rows and columns at most.
+MOST_DENSE_NORM_FEATURES = 6000
 
 
 class NativeSolver(Solver):
@@ -47,29 +48,31 @@ class NativeSolver(Solver):
                 return f"the norm {type(form.norm).__name__} has no dual_to_cvxpy method"
             return None
         if isinstance(form, ReweightedRisk):
-            if isinstance(form.task.data, PartitionedDataset):
-                return "it takes no divergence ball on a Dask collection"
-            if form.task.target.scores_each_class:
-                return "it takes no divergence ball with the multiclass loss"
+            data = form.task.data
+            if isinstance(data, PartitionedDataset) and data.whole.n_rows > MOST_ROWS:
+                return f"on Dask, it takes a divergence ball on at most {MOST_ROWS:,} rows"
             form = unpenalised(form)
         if type(form) not in OBJECTIVES:
             return f"it has no kernel for a {type(form).__name__}"
         assert isinstance(form, PenalisedForm)
-        factoring = form.penalty.norm.factoring(form.penalty.size)
+        factoring = factoring_of(form)
         loss, norm, by_class = form.task.loss, factoring.base, form.task.target.scores_each_class
         if by_class and np.bincount(factoring.source).max(initial=0) > 1:
-            # Each pair of classes may share out a column differently; the kernel shares it once.
-            return "it takes no overlapping groups with the multiclass loss"
+            return "with the multiclass loss, it takes no plugin norm that copies entries"
         if by_class and not loss.provides("kernel"):
             return "of the multiclass losses it takes only the built-in log-loss"
         if isinstance(loss, LinkedLoss) and not any(map(loss.provides, ("kernel", "derivative"))):
             return f"the loss {type(loss).__name__} has no derivative method"
         if not any(map(loss.provides, ("kernel", "derivative", "prox"))):
             return f"the loss {type(loss).__name__} has neither derivative nor prox"
-        if not norm.provides("project"):
+        if not any(map(norm.provides, ("kernel", "project"))):
             return f"the norm {type(norm).__name__} has no project method"
-        if not norm.provides("kernel") and form.penalty.size > MOST_PLUGIN_NORM_FEATURES:
-            return f"a norm written in Python may have at most {MOST_PLUGIN_NORM_FEATURES} features"
+        has_dense_jacobian = not (norm.provides("kernel") and norm.provides("project"))
+        if has_dense_jacobian and form.penalty.size > MOST_DENSE_NORM_FEATURES:
+            return (
+                "a norm written in Python, or overlapping groups for several classes, may have at "
+                f"most {MOST_DENSE_NORM_FEATURES} features"
+            )
         return None
 
     def solve(self, form: Form, settings: Settings) -> Solution:

@@ -16,7 +16,6 @@ from scipy import sparse
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.basis import Basis, Curve, Product
-from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.rounding import rounding_of
 from wdro_fw.data.weights import are_counts
@@ -114,17 +113,12 @@ def _some_rows(task: Task, n_curves: int) -> tuple[Any, Array, Array]:
 
     Only common classes are thinned, which moves a logistic model's intercept and nothing else.
     """
-    data, rows = task.data, np.flatnonzero(task.data.weight)
     most = min(max(MOST_ENTRIES / (MOST_KNOTS * n_curves), FEWEST_ROWS), MOST_ROWS)
-    if rows.size > most:
-        is_split = task.target.has_labels
-        parts = [rows[data.y[rows] == c] for c in np.unique(data.y[rows])] if is_split else [rows]
-        kept = [part[spread_rows(0, part.size, most / len(parts) / part.size)] for part in parts]
-        rows = np.sort(np.concatenate(kept))
-    weight = data.weight[rows] * data.effective_rows
+    X, y, share = task.data.even_rows(most, task.target.has_labels)
+    weight = share * task.data.effective_rows
     if are_counts(whole := weight.round()) and np.allclose(weight, whole, 1e-12, 0):
         weight = whole
-    return data.X[rows], data.y[rows], weight
+    return X, y, weight
 
 
 def _candidates(X: Any, weight: Array, features: IndexArray) -> tuple[_Candidates, Mask]:

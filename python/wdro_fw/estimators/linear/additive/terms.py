@@ -37,9 +37,9 @@ class Terms:
         encoding = features.encoding
         layout = Layout(len(encoding.columns) if encoding else features.matrix.shape[1], encoding)
         curved, pairs = smooth_columns(smooth, layout), interacting_columns(interactions, layout)
-        if (curved or pairs) and is_dask(features.matrix):
+        if pairs and is_dask(features.matrix):
             raise ValueError(
-                "smooth and interactions need the rows in memory, not in a Dask collection. Fit "
+                "interactions need the rows in memory, not in a Dask collection. Fit "
                 "on a computed sample of it; that model can predict on the whole collection."
             )
         return cls(layout, curved, pairs, column_signs(monotonic, layout))

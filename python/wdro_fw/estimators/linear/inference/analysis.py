@@ -57,7 +57,7 @@ def analyse(
     sets = {name: np.unique(own[own >= 0]) for name, own in named.items() if (own >= 0).any()}
     several = [name for name, own in sets.items() if own.size > 1]
     known = information(design, [sets[name] for name in several])
-    found = sampling(design, known, n_scores + 1)
+    found = sampling(design, known, classes or [])
 
     error = np.sqrt(np.diag(found.covariance))
     further = found.noise + (np.asarray(found.seen) ** -0.5 - 1) / STUDENT_EXCESS
@@ -85,7 +85,7 @@ def analyse(
         tests,
         confidence,
         found.method,
-        round(design.counts.sum()),
+        round(design.n_counted),
         design.n_clusters or None,
         classes,
         {"logit": "odds ratio", "log": "mean ratio"}.get(link_of(whole.task.loss) or ""),
@@ -134,13 +134,17 @@ def _check_levels(design: Design, layout: Layout) -> None:
     """With a log link, a level on which y is always zero has no finite coefficient."""
     data = design.task.data
     if link_of(design.task.loss) == "log":
-        is_positive = 1.0 * (data.y > 0)
-        totals = data.rows.multiply_transposed(0 * data.mean, is_positive, data.n_threads)
+        (totals,) = design.summed(_totals_where_positive)
         if (zero := np.flatnonzero((totals == 0) & _is_indicator(data) & (data.variance > 0))).size:
             raise ValueError(
                 f"y is always zero for {some_of([layout.coef_names[k] for k in zero])}, so with no "
                 "penalty that coefficient is infinite. Merge that level, or leave its rows out."
             )
+
+
+def _totals_where_positive(design: Design) -> tuple[Array]:
+    data = design.task.data
+    return (data.rows.multiply_transposed(0 * data.mean, 1.0 * (data.y > 0), data.n_threads),)
 
 
 def _is_indicator(data: Dataset) -> Mask:
@@ -156,14 +160,13 @@ def _remarks(design: Design, has_ties: bool) -> list[str]:
         "Ties in y make some coefficients move in jumps. An interval of one point says that this "
         "quantile does not move, and nothing of the mean."
     )
-    return [repeats] * bool(design.counts.max() > 1 and not design.n_clusters) + [ties] * has_ties
+    has_repeats = design.n_counted > design.task.data.rows_used and not design.n_clusters
+    return [repeats] * has_repeats + [ties] * has_ties
 
 
 def _with_columns(design: Design, columns: IndexArray) -> Design:
-    data = design.task.data
-    fewer = Dataset(data.X[:, columns], data.y, data.weight, n_threads=data.n_threads)
-    fewer.target_scale, fewer.effective_rows = data.target_scale, data.effective_rows
-    return replace(design, task=replace(design.task, data=fewer))
+    task = replace(design.task, data=design.task.data.with_columns(columns))
+    return replace(design, task=task)
 
 
 def _widen_for_ties(
@@ -249,7 +252,7 @@ def _reference_names(layout: Layout, references: list[int]) -> dict[int | None, 
     return notes
 
 
-def design_of(task: Task, counts: Array, groups: Any, classes: list[Any] | None) -> Design:
+def design_of(task: Task, counts: Array, groups: Any) -> Design:
     """Without the rows of no weight. `groups` are checked labels."""
     data, used = task.data, task.data.weight > 0
     if not used.all():
@@ -258,9 +261,6 @@ def design_of(task: Task, counts: Array, groups: Any, classes: list[Any] | None)
         some.effective_rows = data.effective_rows
         task, counts = replace(task, data=some), counts[used]
         groups = None if groups is None else groups[used]
-    present = set(task.data.y.clip(0).astype(int).tolist()) if classes else set()
-    if absent := [label for k, label in enumerate(classes or []) if k not in present]:
-        raise ValueError(f"y has no row of the classes {some_of(absent)}.")
     if groups is None:
         return Design(task, counts, None)
     labels, clusters = sorted_labels(groups, "groups", return_inverse=True)

@@ -3,8 +3,8 @@
 Below, z is a row of centred columns followed by a 1 for the intercept, and G = sum_i w_i z_i z_i'.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -13,7 +13,8 @@ from scipy import sparse
 
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.matrix import as_dense
+from wdro_fw.data.matrix import as_dense, linear_scores
+from wdro_fw.data.partitioned.dataset import Sums
 
 # A column is collinear if the earlier ones leave less than this share of its variance.
 COLLINEAR = 1e-11
@@ -21,11 +22,16 @@ BLOCK_ENTRIES = 120_000
 
 Rows = slice | IndexArray
 Block = tuple[Rows, IndexArray | None]
+#: Gives a number for each row of a design in memory. It holds no rows, as it may go to a worker.
+ByRow = Callable[["Design"], Array]
 
 
 @dataclass(frozen=True)
 class Design:
-    """Row i stands for `counts[i]` independent rows. `clusters` are numbered from 0."""
+    """Row i stands for `counts[i]` independent rows. `clusters` are numbered from 0.
+
+    What must also work on Dask reaches the rows only through `summed`.
+    """
 
     task: Task
     counts: Array
@@ -38,6 +44,41 @@ class Design:
     @property
     def n_clusters(self) -> int:
         return 0 if self.clusters is None else int(self.clusters.max()) + 1
+
+    @property
+    def n_counted(self) -> float:
+        return float(self.counts.sum())
+
+    def summed(self, function: Callable[["Design"], Sums]) -> Sums:
+        """The sums of `function` over the parts in which the rows lie."""
+        return function(self)
+
+    def weighted(self, factors: ByRow) -> "Design":
+        """Each row's weight times its factor, without the clusters."""
+        weight = self.task.data.weight * factors(self)
+        task = replace(self.task, data=self.task.data.part(weight))
+        return Design(task, self.counts[weight > 0], None)
+
+    def kth_smallest(self, sizes: ByRow, k: int, mean: float) -> float:
+        return float(np.partition(sizes(self), k)[k])
+
+    def check_refits(self, reason: str) -> None:
+        """Raises if the many fits that stand in for the sandwich cannot be had."""
+
+    def arguments(self, theta: Array) -> Array:
+        """What the loss takes at these coefficients of z, for a model with one score."""
+        task, memory = self.task, self.task.data.memory
+        if (key := theta.tobytes()) not in memory:
+            scores = self.scores(theta)[:, 0]
+            memory[key] = task.target.arguments(task.data.y, scores, task.data.target_scale)
+        return memory[key]
+
+    def scores(self, theta: Array) -> Array:
+        data, given = self.task.data, theta @ self.uncentering.T
+        intercept = given[:, -1] if self.task.fit_intercept else 0.0
+        return linear_scores(
+            data.rows, given[:, : data.n_features].copy(), intercept, data.n_threads
+        )
 
     @cached_property
     def center(self) -> Array:
@@ -53,6 +94,14 @@ class Design:
         return self.scatter(self.task.data.weight)
 
     @cached_property
+    def noise_gram(self) -> Array:
+        """sum_i w_i u_i z_i z_i', for the unit weights u."""
+        unit = self.unit_weight
+        return (
+            unit[0] * self.gram if np.ptp(unit) == 0 else self.scatter(self.task.data.weight * unit)
+        )
+
+    @cached_property
     def uncentering(self) -> Array:
         """Maps the coefficients of z to those of the columns as they were given."""
         matrix = np.eye(self.size)
@@ -60,7 +109,7 @@ class Design:
             matrix[-1, :-1] = -self.center
         return matrix
 
-    def total(self, factors: Array) -> Array:
+    def weighted_sum(self, factors: Array) -> Array:
         """sum_i factors_i z_i"""
         data = self.task.data
         sums = data.rows.multiply_transposed(self.center, factors, data.n_threads)
@@ -72,7 +121,7 @@ class Design:
         width = data.n_features
         matrix[:width, :width] = data.rows.scatter_matrix(self.center, factors, data.n_threads)
         if self.task.fit_intercept:
-            matrix[-1] = matrix[:, -1] = self.total(factors)
+            matrix[-1] = matrix[:, -1] = self.weighted_sum(factors)
         return matrix
 
     def z(self, rows: Rows) -> Array:

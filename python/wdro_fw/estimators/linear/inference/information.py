@@ -8,7 +8,7 @@ of freedom are Satterthwaite's: (sum a^2)^2 / sum a^4 for one coefficient.
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +50,31 @@ class Sums(NamedTuple):
 
 
 def information(design: Design, sets: list[IndexArray]) -> Information:
-    weight, unit = design.task.data.weight, design.unit_weight
     inverted = inverse(design.gram)
     reported = design.uncentering @ inverted
-    plain = unit[0] * design.gram if np.ptp(unit) == 0 else design.scatter(weight * unit)
-    covariance = reported @ plain @ reported.T
-    whitenings = [np.linalg.cholesky(inverse(covariance[np.ix_(own, own)])) for own in sets]
+    covariance = reported @ design.noise_gram @ reported.T
+    blocks = [inverse(covariance[np.ix_(own, own)]) for own in sets]
+    whitenings = [np.linalg.cholesky(block).astype(np.float64) for block in blocks]
+    sums = design.summed(partial(_sums, inverted, sets, whitenings))
+    second, fourth, joint, hidden, by_leverage = sums
 
+    missed = reported @ by_leverage @ reported.T
+    variances, sizes = np.diag(covariance), np.array([own.size for own in sets])
+    freedom = second**2 / fourth
+    return Information(
+        variances,
+        np.clip(1 - (np.diag(missed) + hidden) / variances, 0, 1),
+        missed,
+        np.maximum(freedom, 2) if design.clusters is None else np.maximum(freedom - 1, 1),
+        sizes * (sizes + 1) / (2 * np.maximum(joint, 1e-300)),
+    )
+
+
+def _sums(
+    inverted: Array, sets: list[IndexArray], whitenings: list[Array], design: Design
+) -> tuple[Array, ...]:
+    """The `Sums`, and then sum h_i w_i u_i z_i z_i'."""
+    weight, unit = design.task.data.weight, design.unit_weight
     leverage = np.empty(weight.size)
 
     def sums_of(block: Block) -> Sums:
@@ -74,18 +92,8 @@ def information(design: Design, sets: list[IndexArray]) -> Information:
         return _by_clusters(a, shares, h, count, u, starts, z, inverted)
 
     with ThreadPoolExecutor(design.task.data.n_threads) as threads:
-        second, fourth, joint, hidden = reduce(_added, threads.map(sums_of, design.blocks()))
-
-    missed = reported @ design.scatter(weight * unit * leverage) @ reported.T
-    variances, sizes = np.diag(covariance), np.array([own.size for own in sets])
-    freedom = second**2 / fourth
-    return Information(
-        variances,
-        np.clip(1 - (np.diag(missed) + hidden) / variances, 0, 1),
-        missed,
-        np.maximum(freedom, 2) if design.clusters is None else np.maximum(freedom - 1, 1),
-        sizes * (sizes + 1) / (2 * np.maximum(joint, 1e-300)),
-    )
+        sums = reduce(_added, threads.map(sums_of, design.blocks()))
+    return *sums, design.scatter(weight * unit * leverage)
 
 
 def _added(one: Sums, other: Sums) -> Sums:

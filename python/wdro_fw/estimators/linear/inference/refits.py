@@ -9,7 +9,6 @@ from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Coefficients, Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
-from wdro_fw.data.matrix import linear_scores
 from wdro_fw.estimators.linear.inference.design import Design, inverse
 from wdro_fw.exceptions import SolverError
 from wdro_fw.modelling.dispatch import solve_forms
@@ -29,16 +28,10 @@ def centred(design: Design, model: Coefficients) -> Array:
     return rows[1:] - rows[0] if len(rows) > 1 else rows
 
 
-def scores_at(design: Design, theta: Array) -> Array:
-    data, given = design.task.data, theta @ design.uncentering.T
-    intercept = given[:, -1] if design.task.fit_intercept else 0.0
-    return linear_scores(data.rows, given[:, : data.n_features].copy(), intercept, data.n_threads)
-
-
 def plain_fit(design: Design, task: Task | None = None) -> Array | None:
     """None if no minimiser exists. `task` may give the design's rows other weights."""
     form = unpenalised(Form(task or design.task))
-    tol = float(np.clip(GAP_PER_ROW / design.counts.sum(), 1e-10, Settings.tol))
+    tol = float(np.clip(GAP_PER_ROW / design.n_counted, 1e-10, Settings.tol))
     native = NativeSolver()
     if native.refusal(form) is None:
         solution = native.solve(form, Settings(tol))
@@ -70,7 +63,7 @@ def resampled_fits(design: Design) -> Array:
 
 
 def probabilities(design: Design, theta: Array) -> Array:
-    return np.asarray(softmax(np.pad(scores_at(design, theta), [(0, 0), (1, 0)]), axis=1))
+    return np.asarray(softmax(np.pad(design.scores(theta), [(0, 0), (1, 0)]), axis=1))
 
 
 def indicators(design: Design, n_classes: int) -> Array:
@@ -104,12 +97,12 @@ def firth_fit(design: Design, n_classes: int) -> tuple[Array, Array]:
         added = weight[:, None] * p * _variances_of_logs(design, p, covariance) / 2
         total = weight + added.sum(axis=1)
         excess = weight[:, None] * own + added - total[:, None] * p
-        gradient = np.concatenate([design.total(column.copy()) for column in excess.T[1:]])
+        gradient = np.concatenate([design.weighted_sum(column.copy()) for column in excess.T[1:]])
         step = inverse(log_loss_curvature(design, p, total)) @ gradient
         if gradient @ step * n_rows < 1e-9:
             return theta, added
         step = step.reshape(theta.shape)
-        theta += step / max(1, np.abs(scores_at(design, step)).max() / LONGEST_STEP)
+        theta += step / max(1, np.abs(design.scores(step)).max() / LONGEST_STEP)
     raise SolverError("Firth's fit did not converge. Merge rare levels or classes.")
 
 

@@ -1,15 +1,19 @@
 """The estimates with no penalty, and how they would vary from one sample to the next."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import some_of
 from wdro_fw.estimators.linear.inference import refits
 from wdro_fw.estimators.linear.inference.curvature import Curvature, curvature
 from wdro_fw.estimators.linear.inference.design import Design, inverse
 from wdro_fw.estimators.linear.inference.information import Information
+from wdro_fw.estimators.linear.inference.scatter import gradient_scatter, row_scatter
 from wdro_fw.losses.classification import Logistic, Multinomial
 
 # With fewer rows of a class for each coefficient, the plain log-loss overstates the effects.
@@ -39,18 +43,26 @@ class Sampling:
     seen: Array | float = 1.0
 
 
-def sampling(design: Design, known: Information, n_classes: int) -> Sampling:
+def sampling(design: Design, known: Information, classes: list[Any]) -> Sampling:
     task, data = design.task, design.task.data
     is_log_loss = isinstance(task.loss, Logistic | Multinomial)
     theta = None
-    if not is_log_loss or _rarest_class(design) >= FEWEST_EVENTS * design.size:
+    if task.target.has_labels:
+        (sizes,) = design.summed(partial(_class_counts, len(classes)))
+        if absent := [label for label, size in zip(classes, sizes, strict=True) if size == 0]:
+            raise ValueError(f"y has no row of the classes {some_of(absent)}.")
+    if not is_log_loss or sizes.min() >= FEWEST_EVENTS * design.size:
         theta = refits.plain_fit(design)
-    if theta is not None:
-        found = _of_log_loss(design, theta) if is_log_loss else curvature(design, theta)
+    if theta is not None and is_log_loss:
+        sums = design.summed(partial(_log_loss_sums, theta))
+        result = _sandwich(design, theta, Curvature(*sums), "sandwich")
+    elif theta is not None:
+        found = curvature(design, theta)
         result = _sandwich(design, theta, found, "sandwich") if found else _bootstrap(design, theta)
     elif is_log_loss:
-        theta, added = refits.firth_fit(design, n_classes)
-        result = _sandwich(design, theta, _of_log_loss(design, theta, added), "Firth")
+        design.check_refits("A class is rare, or separable from the others.")
+        theta, added = refits.firth_fit(design, len(classes))
+        result = _sandwich(design, theta, Curvature(*_log_loss_sums(theta, design, added)), "Firth")
     elif not task.target.has_labels:
         raise ValueError(
             "y is zero for a whole level, so with no penalty its coefficient is infinite. Merge "
@@ -66,69 +78,41 @@ def sampling(design: Design, known: Information, n_classes: int) -> Sampling:
         result = _for_clusters(result, design, known)
     elif result.method != "Firth":
         result = _with_missed_part(result, known)
-    spread = (
-        (data.target_spread(True) or abs(data.y[0]) or 1.0) if task.target.has_residuals else 1.0
-    )
+    spread = 1.0
+    if task.target.has_residuals:
+        spread = data.target_spread(True) or data.target_spread(False) or 1.0
     least = np.tile((RESOLUTION * spread) ** 2 * known.variances * data.effective_rows, len(theta))
     shortfall = np.maximum(least - np.diag(result.covariance), 0)
     return replace(result, covariance=result.covariance + np.diag(shortfall))
 
 
-def _rarest_class(design: Design) -> float:
-    codes = design.task.data.y.clip(0).astype(np.intp)
-    return float(np.bincount(codes, design.counts).min())
+def _class_counts(n_classes: int, design: Design) -> tuple[Array]:
+    labels = design.task.data.y.clip(0).astype(np.intp)
+    return (np.bincount(labels, design.counts, n_classes).astype(np.float64),)
 
 
-def _of_log_loss(design: Design, theta: Array, added: Array | None = None) -> Curvature:
+def _log_loss_sums(theta: Array, design: Design, added: Array | None = None) -> tuple[Array, Array]:
+    """The scatter of the gradients, and the Hessian."""
     p, weight = refits.probabilities(design, theta), design.task.data.weight
-    slopes = (p - refits.indicators(design, p.shape[1]))[:, 1:]
-    hessian = refits.log_loss_curvature(design, p, weight)
-    if added is None:
-        return Curvature(slopes, hessian)
-    # A level with no event has almost no residual. Firth's added rows stand in for it.
-    scatter = np.zeros_like(hessian)
-    for k, own in enumerate(np.eye(p.shape[1])):
-        scatter += _scatter(design, (p - own)[:, 1:], added[:, k] * design.unit_weight)
-    return Curvature(slopes, hessian, added=scatter)
-
-
-def _scatter(design: Design, slopes: Array, factors: Array) -> Array:
-    """sum_i factors_i (s_i s_i') ⊗ (z_i z_i')"""
-
-    def block(k: int, other: int) -> Array:
-        product = factors * slopes[:, k] * slopes[:, other]
-        positive = design.scatter(product.clip(0))
-        return positive if k == other else positive - design.scatter((-product).clip(0))
-
-    scores = range(slopes.shape[1])
-    blocks = {(k, other): block(k, other) for k in scores for other in scores[: k + 1]}
-    return np.block([[blocks[max(k, other), min(k, other)] for other in scores] for k in scores])
-
-
-def _cluster_scatter(design: Design, slopes: Array) -> Array:
-    """The same after the weighted s_i ⊗ z_i are summed within each cluster."""
-    weighted = slopes * design.task.data.weight[:, None]
-    scatter = np.zeros((slopes.shape[1] * design.size,) * 2)
-    for rows, starts in design.blocks():
-        assert starts is not None
-        z = design.z(rows)
-        sums = np.hstack([np.add.reduceat(z * own[:, None], starts) for own in weighted[rows].T])
-        scatter += sums.T @ sums
-    return scatter
+    scatter = gradient_scatter(design, (p - refits.indicators(design, p.shape[1]))[:, 1:])
+    if added is not None:
+        # A level with no event has almost no residual. Firth's added rows stand in for it.
+        for k, own in enumerate(np.eye(p.shape[1])):
+            scatter += row_scatter(design, (p - own)[:, 1:], added[:, k] * design.unit_weight)
+    return scatter, refits.log_loss_curvature(design, p, weight)
 
 
 def _sandwich(design: Design, theta: Array, found: Curvature, method: str) -> Sampling:
     """H^-1 J H^-1, for the scatter J of the rows' gradients."""
-    if design.clusters is None:
-        meat = _scatter(design, found.slopes, design.task.data.weight * design.unit_weight)
-    else:
-        meat = _cluster_scatter(design, found.slopes)
     bread = np.kron(np.eye(len(theta)), design.uncentering) @ inverse(found.hessian)
-    covariance = bread @ (meat + found.added) @ bread.T
+    covariance = bread @ found.scatter @ bread.T
     return Sampling((theta @ design.uncentering.T).ravel(), covariance, method, 2 / found.rows)
 
 
 def _bootstrap(design: Design, theta: Array) -> Sampling:
+    design.check_refits(
+        "The loss has several kinks, or y has ties, or too few rows lie near a kink."
+    )
     draws = refits.resampled_fits(design)[:, 0] @ design.uncentering.T
     estimate, covariance = design.uncentering @ theta[0], np.atleast_2d(np.cov(draws.T))
     return Sampling(estimate, covariance, "bootstrap", 1 / (len(draws) - 1), draws)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "wdro/terms/reweighting.hpp"
+
+namespace wdro {
+
+// The adversary of a divergence ball as a risk sees it: the sum q of its tilts, with the derivative
+//   dq / dloss = diag(curvature) - sum of f f' over the `flat` vectors f.
+class Tilts {
+ public:
+  Tilts(Ball ball, const Vector& weight, Index unknowns, Workers& workers)
+      : ball_(ball),
+        weight_(weight),
+        workers_(workers),
+        tilts_(make_tilts(ball, weight, unknowns, workers)) {}
+
+  // q'change, at these losses.
+  double slope(const Vector& loss, double sharpness, const Vector& change);
+  // Sets `mass` to a q that is in the ball, and `curvature`.
+  void respond(const Vector& loss, double sharpness);
+  // One for each constraint on q.
+  std::vector<Vector> flat() const;
+  double movement(double sharpness) const;
+  void reanchor();
+
+  // The exact risk. For a table it is a bound from above.
+  double worst_mean(const Vector& loss) const;
+  // The same without a table's slack, which no round could close.
+  double reached(const Vector& loss) const;
+
+  Vector mass, curvature;
+
+ private:
+  Ball ball_;
+  const Vector& weight_;
+  Workers& workers_;
+  std::vector<std::unique_ptr<Tilt>> tilts_;
+};
+
+}  // namespace wdro
