@@ -2,6 +2,7 @@ import io
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -30,6 +31,20 @@ def test_the_path_shows_each_coefficient_under_its_own_name():
         plain.coef_[0] * X.iloc[:, 0].std(ddof=0), rel=1e-3
     )
     assert all(f">{name}<" in texts_of(display) for name in (r"$\age$", "_weight"))
+
+
+def test_a_few_empty_cells_do_not_take_the_labels_of_the_path():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.standard_normal((400, 10)), columns=list("abcdefghij"))
+    y = rows.sum(axis=1) + 4 * (rows.index < 4)
+    rows.loc[:3, "a"] = np.nan
+    model = wdro.DRORegressor().fit(rows, y)
+    display = plots.CoefficientPathDisplay.from_estimator(model, rows, y, ax=Figure().subplots())
+    labels = {text.get_text() for text in display.ax_.get_legend().get_texts()}
+    assert labels == {*rows, "fitted radius"}
+    empty = model.coef_names_.index("a (empty)")
+    coefs = model.path(rows, y).coefs[:, empty]
+    assert display.coefs[:, empty] == pytest.approx(coefs * rows["a"].isna().std(ddof=0))
 
 
 def test_the_validation_curve_marks_the_chosen_radius():
@@ -65,6 +80,41 @@ def test_the_worst_case_is_drawn_at_the_scale_of_the_data(model, y, entry):
     )
     assert entry in texts_of(display)
     assert -200 < min(display.ax_.get_xlim()) < 20 < 89 < max(display.ax_.get_xlim()) < 300
+
+
+@pytest.mark.parametrize("loss", ["absolute", "poisson"])
+def test_the_worst_case_of_a_table_shows_the_predictions_and_the_columns_that_move(loss):
+    y = Y.clip(0).rename("$stay$")
+    model, axes = wdro.DRORegressor(loss).fit(X, y), Figure().subplots(1, 2)
+    display = plots.WorstCaseDisplay.from_estimator(model, X, y, radius=0.2, ax=axes)
+    assert display.data == pytest.approx(np.column_stack([model.predict(X), y]))
+    if loss == "absolute":
+        errors = np.abs(np.subtract(*display.worst.T))
+        assert errors.mean() == pytest.approx(model.worst_case(X, y, radius=0.2).expected_loss)
+    longest = max(display.moves, key=display.moves.get)
+    assert axes[1].get_yticklabels()[0].get_text() == longest
+    assert axes[1].patches[0].get_width() == display.moves[longest] < 0.2
+    assert all(f">{text}<" in texts_of(display) for text in ("Predicted $stay$", r"$\age$"))
+
+
+@pytest.mark.parametrize("cuts", [[13], [11, 15]])
+def test_the_worst_case_of_indicators_shows_every_row_by_its_margin(cuts):
+    rows = X[["smoker"]].assign(old=X[r"$\age$"] > 55)
+    labels = np.array(["$a$", "_b", "c"])[np.digitize(Y, cuts)]
+    model, axes = wdro.DROClassifier().fit(rows, labels), Figure().subplots(1, 2)
+    display = plots.WorstCaseDisplay.from_estimator(model, rows, labels, ax=axes)
+    margins, heights = display.data.T
+    assert np.array_equal(margins > 0, model.predict(rows) == labels)
+    assert np.array_equal(model.classes_[heights.round().astype(int)], labels)
+    assert len(np.unique(display.data, axis=0)) == len(rows)
+    assert np.hypot(*display.moves.values()) == pytest.approx(model.radius_, rel=1e-3)
+    assert ">$a$<" in texts_of(display)
+
+    display = plots.WorstCaseDisplay.from_estimator(
+        model, rows, labels, features=["smoker", "old"], ax=Figure().subplots()
+    )
+    assert np.array_equal(display.data.round(), rows)
+    assert len(np.unique(display.data, axis=0)) == len(rows)
 
 
 def test_the_policy_plot_has_a_row_for_each_rule():

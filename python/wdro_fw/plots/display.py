@@ -6,12 +6,27 @@ from typing import Any, Self
 # A name such as "$ paid" is shown as it is, not read as mathematics.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 QUIET, ACCENT, MAIN = "0.6", "#D55E00", "#0072B2"
+# A legend inside a scatter plot would hide the most extreme cases.
+ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 3, "frameon": False}
+MOST_POINTS = 2000
 
 
 class Display(ABC):
     """After `plot`, `ax_` and `figure_` are matplotlib's axes and figure."""
 
     def plot(self, ax: Any = None) -> Self:
+        """Draw the plot.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a figure is made.
+
+        Returns
+        -------
+        Display
+            The display itself.
+        """
         if ax is None:
             ax = pyplot().subplots(layout="constrained")[1]
         self.ax_, self.figure_ = ax, ax.figure

@@ -13,10 +13,22 @@ MOST_LINES, LINE_INCHES = 60, 0.26
 
 @dataclass(eq=False)
 class ForestDisplay(Display):
-    """From `inference`: each coefficient's interval, or its odds ratio's. Call `plot` to draw it.
+    """Each coefficient's interval, or that of its odds ratio.
 
     A number's effect is shown for a round step near its standard deviation, so that columns in
     different units share an axis. Of over 60 coefficients, those of least p-value are shown.
+
+    Parameters
+    ----------
+    result : Inference
+        What an estimator's `inference` returned. Call `plot` to draw it.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The axes of the plot.
+    figure_ : matplotlib.figure.Figure
+        The figure that holds them.
     """
 
     result: Inference
@@ -25,7 +37,26 @@ class ForestDisplay(Display):
     def from_estimator(
         cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
     ) -> Self:
-        """`options` are those of the estimator's `inference`."""
+        """Find the intervals of a linear estimator and draw them.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted linear estimator of this package.
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        y : array-like of shape (n_rows,)
+            The responses or labels.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a figure is made.
+        **options : dict
+            Passed to the estimator's `inference`, such as `groups` and `confidence`.
+
+        Returns
+        -------
+        ForestDisplay
+            The display, already drawn.
+        """
         return cls(estimator.inference(X, y, **options)).plot(ax)
 
     def _shown(self) -> list[Coefficient]:
@@ -36,6 +67,18 @@ class ForestDisplay(Display):
         return [rows[k] for k in np.sort(np.argsort([row.p_value for row in rows])[:MOST_LINES])]
 
     def plot(self, ax: Any = None) -> Self:
+        """Draw the intervals.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a figure is made, tall enough for all lines.
+
+        Returns
+        -------
+        ForestDisplay
+            The display itself.
+        """
         if ax is None:
             height = 1.2 + LINE_INCHES * len(self._shown())
             ax = pyplot().subplots(figsize=(7, height), layout="constrained")[1]

@@ -22,16 +22,42 @@ from wdro_fw.plots.display import (
 
 @dataclass(eq=False)
 class PolicyValueDisplay(Display):
-    """From `evaluate_policy`: each rule's value, the paired differences, and gain against capacity.
+    """Each rule's value, the policy's paired differences, and the gain against capacity.
 
-    `action` is that of `PolicyEvaluation.gain_curve`. Call `plot` to draw it.
+    Parameters
+    ----------
+    evaluation : PolicyEvaluation
+        What `evaluate_policy` returned. Call `plot` to draw it.
+    action : label, optional
+        The action whose gain curve is drawn. By default `PolicyEvaluation.gain_curve` picks it.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The first panel.
+    axes_ : list of matplotlib.axes.Axes
+        All panels.
+    figure_ : matplotlib.figure.Figure
+        The figure that holds them.
     """
 
     evaluation: PolicyEvaluation
     action: Any = None
 
     def plot(self, ax: Any = None) -> Self:
-        """`ax` holds three axes, which become `axes_`. Fewer get only the first panels."""
+        """Draw the values, the differences and the gain curve.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or list of them, optional
+            Three axes get all three panels, in that order, and fewer get only the first ones. By
+            default a figure is made.
+
+        Returns
+        -------
+        PolicyValueDisplay
+            The display itself.
+        """
         if ax is None:
             height = max(5.0, 0.5 * len(self.evaluation.actions) + 3)
             figure = pyplot().figure(figsize=(11, height), layout="constrained")
@@ -70,8 +96,8 @@ class PolicyValueDisplay(Display):
         gain = "Gain" if result.goal else "Rise in the outcome"
         label_axes(
             ax,
-            f"Capacity: share of patients given {curve.action}",
-            f"{gain} per patient over giving it to no one",
+            f"Capacity: share given {curve.action}",
+            f"{gain} per person over giving it to no one",
         )
 
     def _quantity(self, name: str) -> str:

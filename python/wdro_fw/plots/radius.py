@@ -15,7 +15,30 @@ MOST_NAMED, MOST_DRAWN = 10, 200
 
 @dataclass(eq=False)
 class CoefficientPathDisplay(Display):
-    """`coefs[k, j]` is coefficient j at `radii[k]`, times the scale of its column."""
+    """How the coefficients shrink as the radius grows.
+
+    The ten that are largest along the whole path are named, and the others are grey.
+
+    Parameters
+    ----------
+    radii : ndarray of shape (n_radii,)
+        The radii. The axis is logarithmic, so 0 is not drawn.
+    coefs : ndarray of shape (n_radii, n_coefs)
+        Each coefficient at each radius, times the scale of its column.
+    names : list of str
+        The name of each coefficient.
+    radius : float, optional
+        The fitted radius, which is marked.
+    quantity : str, default="Coefficient"
+        The label of the vertical axis.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The axes of the plot.
+    figure_ : matplotlib.figure.Figure
+        The figure that holds them.
+    """
 
     radii: Array
     coefs: Array
@@ -27,9 +50,28 @@ class CoefficientPathDisplay(Display):
     def from_estimator(
         cls, estimator: Any, X: Any, y: Any, *, radii: Any = 30, ax: Any = None
     ) -> Self:
-        """Solve the path of a fitted linear estimator on its training data."""
+        """Solve the path of a linear estimator and draw it.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted linear estimator of this package.
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of its fit.
+        y : array-like of shape (n_rows,)
+            The responses or labels of its fit.
+        radii : int or array-like, default=30
+            The radii, or how many to choose.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a figure is made.
+
+        Returns
+        -------
+        CoefficientPathDisplay
+            The display, already drawn.
+        """
         names, path = estimator.coef_names_, estimator.path(X, y, radii=radii)
-        coefs = path.coefs * estimator.feature_scale_
+        coefs = path.coefs * _column_scales(estimator)
         if coefs.ndim == 3:
             names = [f"{name} ({label})" for label in estimator.classes_ for name in names]
         quantity = "Coefficient" + " per standard deviation" * bool(estimator.standardize)
@@ -40,7 +82,8 @@ class CoefficientPathDisplay(Display):
         shown = np.flatnonzero(self.radii > 0)
         shown = shown[np.argsort(self.radii[shown])]
         radii, coefs = self.radii[shown], self.coefs[shown]
-        by_size = np.argsort(-np.abs(coefs).max(axis=0), kind="stable")
+        # By the whole path, since a coefficient that only fits noise is large only at its end.
+        by_size = np.argsort(-np.abs(coefs).sum(axis=0), kind="stable")
         if by_size.size > MOST_NAMED:
             ax.plot(radii, coefs[:, by_size[MOST_NAMED:MOST_DRAWN]], color="0.8", linewidth=0.8)
         entries = [(ax.plot(radii, coefs[:, j])[0], self.names[j]) for j in by_size[:MOST_NAMED]]
@@ -51,14 +94,54 @@ class CoefficientPathDisplay(Display):
         add_legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
 
 
+def _column_scales(estimator: Any) -> Array:
+    """The units of the fit, but an indicator of empty cells gets its own standard deviation.
+
+    The fit scales it as if half the cells were empty, which would make a few look important.
+    """
+    scales, encoding = np.array(estimator.feature_scale_), estimator.encoding_
+    if encoding and estimator.standardize and estimator.n_rows_:
+        shares = np.array([c.empty_cells for c in encoding.columns if c.empty_cells])
+        shares = np.minimum(shares / estimator.n_rows_, 1)
+        scales[estimator._layout.starts[encoding.empty_indicators]] = np.sqrt(shares * (1 - shares))
+    return scales
+
+
 @dataclass(eq=False)
 class ValidationCurveDisplay(Display):
-    """The held-out loss of each fold, and their mean."""
+    """The held-out loss of each fold against the radius, and their mean.
+
+    Parameters
+    ----------
+    search : RadiusSearch
+        The result of a search for the radius.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The axes of the plot.
+    figure_ : matplotlib.figure.Figure
+        The figure that holds them.
+    """
 
     search: RadiusSearch
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Any = None) -> Self:
+        """Draw the search by which an estimator chose its radius.
+
+        Parameters
+        ----------
+        estimator : estimator
+            An estimator that was fitted with ``radius="cv"`` or a list of radii.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a figure is made.
+
+        Returns
+        -------
+        ValidationCurveDisplay
+            The display, already drawn.
+        """
         check_is_fitted(estimator)
         if estimator.radius_search_ is None:
             raise ValueError('A validation curve needs an estimator fitted with radius="cv".')
@@ -79,13 +162,39 @@ class ValidationCurveDisplay(Display):
 
 @dataclass(eq=False)
 class ReliabilityDisplay(Display):
-    """The held-out cost of each radius, against how often its least reliable constraint held."""
+    """The held-out cost of each radius, against how often its weakest constraint held.
+
+    Parameters
+    ----------
+    search : RadiusSearch
+        The result of a search for the radius, on a problem with a chance constraint.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The axes of the plot.
+    figure_ : matplotlib.figure.Figure
+        The figure that holds them.
+    """
 
     search: RadiusSearch
 
     @classmethod
     def from_problem(cls, problem: Any, *, ax: Any = None) -> Self:
-        """Of a problem with a chance constraint. Unless it has a search already, one is run."""
+        """Draw what each step in reliability costs.
+
+        Parameters
+        ----------
+        problem : Problem
+            A problem with a chance constraint. If it has not searched for a radius, it does so.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a figure is made.
+
+        Returns
+        -------
+        ReliabilityDisplay
+            The display, already drawn.
+        """
         return cls(problem.radius_search or problem.search_radius()).plot(ax)
 
     def _draw(self, ax: Any) -> None:

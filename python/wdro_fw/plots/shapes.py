@@ -37,17 +37,43 @@ class Shape(NamedTuple):
 class ShapeDisplay(Display):
     """What each column and each interaction adds to a linear estimator's score.
 
-    After `plot`, `axes_` has the axes of each of `shapes`, and `ax_` is the first.
+    Parameters
+    ----------
+    shapes : list of Shape
+        The terms, one for each panel, as `from_estimator` computes them.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The first panel.
+    axes_ : list of matplotlib.axes.Axes
+        All panels.
+    figure_ : matplotlib.figure.Figure
+        The figure that holds them.
     """
 
     shapes: list[Shape]
 
     @classmethod
     def from_estimator(cls, estimator: Any, X: Any, *, terms: Any = None, ax: Any = None) -> Self:
-        """Draw the terms over the density of X. A column's effect has the mean 0 on those rows.
+        """Draw the terms of a model over the density of X.
 
-        `terms` names columns, or interactions as "age:sex". By default all are drawn, or the 36
-        with the most effect. `ax` is one axes to divide, or one for each term.
+        Parameters
+        ----------
+        estimator : estimator
+            A fitted linear estimator of this package.
+        X : array-like or table of shape (n_rows, n_columns)
+            The rows whose density is shown. A column's effect has the mean 0 on them.
+        terms : str or list, optional
+            Columns, or interactions such as "age:sex". By default all are drawn, or the 36 with the
+            most effect.
+        ax : matplotlib.axes.Axes or list of them, optional
+            Where to draw, as in `plot`.
+
+        Returns
+        -------
+        ShapeDisplay
+            The display, already drawn.
         """
         layout, features = estimator._layout, estimator._matrix(X)
         coef = np.atleast_2d(estimator.coef_)
@@ -63,6 +89,18 @@ class ShapeDisplay(Display):
         return cls([_shape(layout, features, mean, lines, term) for term in chosen]).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
+        """Draw a panel for each term.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or list of them, optional
+            One axes to divide, or one for each term. By default a figure is made.
+
+        Returns
+        -------
+        ShapeDisplay
+            The display itself.
+        """
         count = len(self.shapes)
         columns = min(count, 3 if count < 10 else math.ceil(math.sqrt(count)))
         rows = math.ceil(count / columns)

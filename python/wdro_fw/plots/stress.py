@@ -22,7 +22,22 @@ MOST_COLUMNS = 8
 
 @dataclass(eq=False)
 class StressDisplay(Display):
-    """From `stress_test`. Call `plot` to draw it."""
+    """The worst loss against the radius, and the columns along which the data shift.
+
+    Parameters
+    ----------
+    result : StressTest
+        What `stress_test` returned. Call `plot` to draw it.
+
+    Attributes
+    ----------
+    ax_ : matplotlib.axes.Axes
+        The first panel.
+    axes_ : list of matplotlib.axes.Axes
+        All panels.
+    figure_ : matplotlib.figure.Figure
+        The figure that holds them.
+    """
 
     result: StressTest
 
@@ -30,11 +45,41 @@ class StressDisplay(Display):
     def from_estimator(
         cls, estimator: Any, X: Any, y: Any, *, ax: Any = None, **options: Any
     ) -> Self:
-        """`options` are those of `stress_test`."""
+        """Run a stress test and draw it.
+
+        Parameters
+        ----------
+        estimator : estimator
+            Any fitted scikit-learn model.
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of rows that the fit did not see.
+        y : array-like of shape (n_rows,)
+            The responses or labels.
+        ax : matplotlib.axes.Axes or list of them, optional
+            Where to draw, as in `plot`.
+        **options : dict
+            Passed to `stress_test`, such as `ambiguity` and `radius`.
+
+        Returns
+        -------
+        StressDisplay
+            The display, already drawn.
+        """
         return cls(stress_test(estimator, X, y, **options)).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
-        """`ax` holds two axes, which become `axes_`. One gets only the curve."""
+        """Draw the curve and the columns.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes or list of them, optional
+            Two axes get both panels, and one gets only the curve. By default a figure is made.
+
+        Returns
+        -------
+        StressDisplay
+            The display itself.
+        """
         if ax is None:
             panels = 1 + bool(self.result.columns)
             ax = pyplot().subplots(1, panels, figsize=(5.5 * panels, 4), layout="constrained")[1]
