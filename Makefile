@@ -13,11 +13,17 @@ TORCH := torch==2.13.0
 WITH_TOOLS := PATH="$(abspath $(BIN)):$$PATH"
 CONFIGURE_TESTS := $(WITH_TOOLS) cmake -G Ninja -DWDRO_TESTS=ON -DWDRO_WERROR=ON
 
-.PHONY: demo test test-cpp test-clang test-torch lint bench run-bench clean
+.PHONY: demo docs test test-cpp test-clang test-torch lint bench run-bench clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/extra-demo
 	$(BIN)/python examples/flights_demo.py
+
+# Always from scratch, so that no warning is skipped and the gallery runs on the present code.
+docs: $(VENV)/extra-docs $(VENV)/prices
+	rm -rf build/site docs/gallery docs/reference
+	$(BIN)/python -m sphinx --quiet --fail-on-warning docs build/site
+	@echo "The site is in build/site/index.html."
 
 test: $(VENV)/extra-test $(VENV)/plugins $(VENV)/prices
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4

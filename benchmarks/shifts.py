@@ -84,7 +84,8 @@ def fit_models(train: Rows, loss: str) -> dict[str, Any]:
             boosting, {"max_depth": [2, 4, 8], "learning_rate": [0.03, 0.1]}, **search
         ),
     }
-    return {"default": wdro.DRORegressor(loss).fit(train.X, train.y)} | {
+    plain = {"default": wdro.DRORegressor(loss), "radius 0": wdro.DRORegressor(loss, radius=0)}
+    return {name: model.fit(train.X, train.y) for name, model in plain.items()} | {
         name: model.fit(train.X, train.y, groups=train.groups) for name, model in tuned.items()
     }
 

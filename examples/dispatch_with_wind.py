@@ -1,11 +1,21 @@
-"""Dispatch of the IEEE 30-bus network with three wind farms, reserves and line limits.
+"""
+A dispatch with uncertain wind
+==============================
 
-The generators take up the wind's forecast error in shares that are part of the decision. All
-reserves and all lines must hold together, 95% of the time. The network is PYPOWER's case30, with
-flows by the DC approximation. The errors are simulated.
+A grid operator sets each generator's output and reserves before the wind is known. The generators
+take up the forecast error in shares that are part of the decision. All reserves and all lines must
+hold together, 95% of the time, and only 20 past errors are on record.
+
+A plan that fits just those 20 samples fails too often on new ones. A larger radius buys
+reliability at a higher cost, and ``radius="cv"`` picks the least one that meets the target on
+held-out samples. :doc:`/uncertain-constraints` explains the constraint.
+
+The network is the IEEE 30-bus case from PYPOWER, with three wind farms added and flows by the DC
+approximation. The errors are simulated, so that each plan can be tested on 20,000 new ones.
 """
 
 import cvxpy as cp
+import matplotlib.pyplot as plt
 import numpy as np
 from pypower.case30 import case30
 
@@ -52,19 +62,30 @@ def dispatch(errors: np.ndarray) -> wdro.Problem:
     return wdro.Problem(cost, errors, radius="cv", constraints=constraints)
 
 
-def outcomes(seed: int) -> np.ndarray:
-    """The radius, the cost and the share of failures, at 0 and at the cross-validated radius."""
+def outcomes(seed: int, multiples: tuple[float, ...] = (0, 1)) -> np.ndarray:
+    """The radius, the cost and the share of failures, at multiples of the chosen radius."""
     problem, held_out = dispatch(forecast_errors(20, seed)), forecast_errors(20_000, 99)
-    path = problem.path([0, problem.radius])
+    path = problem.path(problem.radius * np.array(multiples))
     rates = [problem.evaluate(solution, held_out).failure_rates[0] for solution in path.solutions]
     return np.column_stack([path.radii, path.objectives, rates])
 
 
 def main() -> None:
+    rows = outcomes(5, (0, 0.25, 0.5, 1, 1.5))
+    marked = {"sample average": rows[0], "cross-validated": rows[3]}
     print(f"From 20 samples, with {RISK:.0%} of failures allowed:")
     print(f"{'':16}{'radius':>8}{'cost per hour':>15}{'held-out failures':>19}")
-    for name, row in zip(("sample average", "cross-validated"), outcomes(5), strict=True):
+    for name, row in marked.items():
         print("{:16}{:8.3f}{:15.1f}{:19.1%}".format(name, *row))
+
+    _, ax = plt.subplots(figsize=(7, 4.5), layout="constrained")
+    ax.plot(rows[:, 1], 100 * rows[:, 2], "o-", color="0.6", label="other radii")
+    for name, (radius, cost, failures) in marked.items():
+        ax.plot(cost, 100 * failures, "o", markersize=10, label=f"{name}: radius {radius:.2g}")
+    ax.axhline(100 * RISK, color="black", linestyle=":", label="allowed")
+    ax.set(xlabel="Cost per hour", ylabel="Failures on new samples (%)", ylim=(0, None))
+    ax.legend()
+    plt.show()
 
 
 if __name__ == "__main__":

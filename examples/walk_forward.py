@@ -1,8 +1,18 @@
-"""A monthly backtest of `Portfolio` from 2003 to 2022, on the 20 stocks that ship with skfolio.
+"""
+A backtest of a portfolio
+=========================
 
-Install the prices with `pip install --no-deps skfolio`: its dependencies would overwrite cvxpy.
-Each month is traded on the 250 daily returns before it. The stocks were picked in hindsight, so
-every strategy's return is flattered.
+Does a robust portfolio do better on real prices? This trades 20 stocks monthly from 2003 to 2022.
+Each month, :class:`~wdro_fw.Portfolio` sees only the 250 daily returns before it, and pays 0.1% of
+each trade.
+
+It minimises the mean loss plus ten times the mean of the worst fifth of the losses. On that
+criterion the cross-validated radius **ties** with the plain sample average. Both swing less than
+equal weights, and both earn less. :doc:`/portfolio` explains the parameters.
+
+The prices ship with skfolio. Install it with ``pip install --no-deps skfolio``, because its
+dependencies would overwrite cvxpy. The stocks were picked in hindsight, which flatters every
+strategy's return.
 """
 
 from collections.abc import Callable
@@ -10,6 +20,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 
@@ -63,6 +74,18 @@ def criterion(daily: np.ndarray) -> float:
     return -float(daily.mean() + AVERSION * np.sort(daily)[: round(TAIL * daily.size)].mean())
 
 
+def draw(days: pd.Index, daily: dict[str, np.ndarray]) -> None:
+    _, (top, bottom) = plt.subplots(2, figsize=(8, 6), sharex=True, layout="constrained")
+    for name, returns in daily.items():
+        wealth = np.cumprod(1 + returns)
+        top.semilogy(days, wealth, linewidth=1, label=name)
+        bottom.plot(days, 100 * (wealth / np.maximum.accumulate(wealth) - 1), linewidth=0.7)
+    top.set_yticks([1, 2, 5, 10], ["1", "2", "5", "10"])
+    top.set_ylabel("Wealth after costs")
+    top.legend()
+    bottom.set_ylabel("Fall from the peak (%)")
+
+
 def main() -> None:
     returns = load_returns()
     strategies: dict[str, Strategy] = {
@@ -85,6 +108,8 @@ def main() -> None:
     ratios = [criterion(robust[days]) / criterion(plain[days]) for days in draws]
     ratio, (low, high) = criterion(robust) / criterion(plain), np.quantile(ratios, [0.025, 0.975])
     print(f"Cross-validated over sample average: {ratio:.3f} (95%: {low:.3f} to {high:.3f}).")
+    draw(returns.index[-plain.size :], {name: daily for name, (daily, _) in results.items()})
+    plt.show()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Every snippet of the manual and every example runs."""
+"""Every snippet of the manual runs, and every example that `make docs` does not run."""
 
 import re
 import runpy
+from importlib import import_module
 from pathlib import Path
 
 import matplotlib
@@ -11,6 +12,8 @@ from wdro_fw.plugins import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STUDIES = (ROOT / "docs" / "site" / "studies.txt").read_text(encoding="utf-8").split()
+EXAMPLES = [file for file in sorted(ROOT.glob("examples/*.py")) if file.name not in STUDIES]
 
 
 def cases(files, marker):
@@ -40,7 +43,7 @@ def test_the_snippets_of_a_page_run_in_order(page, text):
     assert len(names) > 2
 
 
-@pytest.mark.parametrize(("file", "text"), cases(sorted(ROOT.glob("examples/*.py")), "def main"))
+@pytest.mark.parametrize(("file", "text"), cases(EXAMPLES, "def main"))
 def test_an_example_runs(file, text, capsys):
     if "import torch" in text:
         pytest.importorskip("torch")
@@ -56,7 +59,12 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_reference_with_its_torch_part_is_up_to_date():
-    pytest.importorskip("torch")
-    tool = runpy.run_path(str(ROOT / "tools" / "api_reference.py"))
-    assert tool["PAGE"].read_text(encoding="utf-8") == tool["page"](), "run tools/api_reference.py"
+@pytest.mark.parametrize("module", ["", "guarantees", "kernels", "plots", "testing", "torch"])
+def test_the_reference_lists_every_public_name(module):
+    if module == "torch":
+        pytest.importorskip("torch")
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    listed = set(re.findall(r"^(?:   |\.\. decorator:: )([\w.]+)$", page, re.M))
+    names = import_module(f"wdro_fw.{module}".rstrip(".")).__all__
+    public = {f"{module}.{name}".lstrip(".") for name in names}
+    assert public - listed <= {"guarantees", "kernels", "plots"}

@@ -113,4 +113,5 @@ def _draw_intervals(ax: Any, rows: list[tuple[str, Estimate]], colors: list[str]
         ax.errorbar(value, k, xerr=value - low, fmt="o", color=[*colors, QUIET][k], capsize=3)
         names.append(name + " (poor overlap)" * (rare > MOST_RARE_SHARE))
     ax.set_yticks(range(len(rows)), names, **PLAIN_TEXT)
+    ax.locator_params(axis="x", nbins=5)
     ax.set_ylim(len(rows) - 0.5, -0.5)
