@@ -29,9 +29,8 @@ def words(n: int, p: int, per_row: int = 30, signal: float = 1) -> tuple[Any, np
     rng = np.random.default_rng(0)
     places = np.repeat(np.arange(n), per_row), rng.integers(p, size=n * per_row)
     X = sparse.csr_array((rng.lognormal(size=n * per_row), places), (n, p))
-    return X, signal * (X @ (rng.standard_normal(p) * (rng.random(p) < 0.1))) + rng.standard_normal(
-        n
-    )
+    coef = signal * rng.standard_normal(p) * (rng.random(p) < 0.1)
+    return X, X @ coef + rng.standard_normal(n)
 
 
 def classes(n: int, p: int, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -84,6 +83,16 @@ def pairs() -> dict[str, tuple[Call, str, Call]]:
             partial(plain, pd.DataFrame(wide).add_prefix("x"), wide[:, 0] + wide[::-1, 1]),
             "the array",
             partial(plain, wide, wide[:, 0] + wide[::-1, 1]),
+        ),
+        "kNN, 25,000 rows, 1,000 levels": (
+            partial(wdro.DROKNNRegressor().fit, *codes(25_000, 1000)),
+            "20 levels",
+            partial(wdro.DROKNNRegressor().fit, *codes(25_000, 20)),
+        ),
+        "kNN, 25,000 rows, 10,000 levels": (
+            partial(wdro.DROKNNRegressor().fit, *codes(25_000, 10_000)),
+            "20 levels",
+            partial(wdro.DROKNNRegressor().fit, *codes(25_000, 20)),
         ),
         "10,000 rows of an unseen level among 8,000": (
             partial(model.predict, new.assign(code=-1)),

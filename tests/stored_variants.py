@@ -130,6 +130,11 @@ SINCE_2 = {
         np.exp(BENT / 10 + (RECORDS["age"] > 60) * np.random.default_rng(0).normal(0, 2, 150)),
     ),
     "knn_additive": (wdro.DROKNNRegressor(5), CROSSED, CROSSED.prod(axis=1) + abs(CROSSED[:, 0])),
+    "knn_rare_levels": (
+        wdro.DROKNNRegressor(4, radius=1e-4, categorical="code"),
+        RECORDS[["age"]].assign(code=np.arange(150) % 60),
+        BENT,
+    ),
     "pooled_forest": (
         wdro.Prescriber("maximize", costs={"new": 0.1}),
         CROSSED,

@@ -150,7 +150,8 @@ std::shared_ptr<DivergenceTable> make_table(const Vector& score, const Vector& d
 
 Vector pulled_inside(Ball ball, Vector q, const Vector& weight) {
   require(q.size() == weight.size(), "one share per weight needed");
-  pull_into_ball(ball, weight, q);
+  Workers alone(1, [] {});
+  pull_into_ball(ball, weight, q, alone);
   return q;
 }
 

@@ -47,10 +47,23 @@ def test_the_objective_is_the_worst_mean_and_both_solvers_agree(name, loss_name,
     worst = problem.worst_case(solution)
     assert_inside(name, worst, weight, radius)
     assert worst.weights @ losses == pytest.approx(solution.objective, rel=1e-9)
-    if loss.kind != "multiclass":
-        assert (solution.solver, solution.status) == ("native", "optimal")
-        other = problem.solve("cvxpy").objective
-        assert solution.lower_bound - 1e-9 <= other == pytest.approx(solution.objective, rel=2e-6)
+    assert (solution.solver, solution.status) == ("native", "optimal")
+    other = problem.solve("cvxpy").objective
+    assert solution.lower_bound - 1e-9 <= other == pytest.approx(solution.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("weights", ["even", "heavy on small losses"])
+@pytest.mark.parametrize("radius", [0.001, 0.3])
+def test_total_variation_on_many_rows_against_a_sort(radius, weights):
+    X, y, *_ = workloads.dose(30_000)
+    model = wdro.DRORegressor(ambiguity="tv", radius=radius)
+    losses = abs(y - model.fit(X, y).predict(X))
+    weight = np.ones(y.size) if weights == "even" else 1 + 50.0 * (losses < 0.2)
+    losses = abs(y - model.fit(X, y, weight).predict(X))
+    order = np.argsort(losses)
+    kept = np.diff((weight[order].cumsum() / weight.sum()).clip(radius), prepend=radius)
+    assert model.solution_.status == "optimal"
+    assert model.solution_.objective == pytest.approx(kept @ losses[order] + radius * losses.max())
 
 
 @pytest.mark.parametrize("name", PHI)

@@ -110,8 +110,15 @@ def test_wrong_maths_is_refused(ball, message):
         wdro.DRORegressor(ambiguity=ball, radius=0.1).fit(X, Y)
 
 
+def test_several_classes_have_the_optimum_of_the_built_in_ball():
+    own, built_in = (
+        wdro.DROClassifier(ambiguity=ball, radius=0.1).fit(X, np.digitize(Y, [-1, 1])).solution_
+        for ball in (COPIES["kl"], "kl")
+    )
+    assert own.status == "optimal"
+    assert own.objective == pytest.approx(built_in.objective, rel=2e-6)
+
+
 def test_what_needs_cvxpy_names_the_method():
-    with pytest.raises(ValueError, match="worst_mean_to_cvxpy"):
-        wdro.DROClassifier(ambiguity=COPIES["kl"]).fit(X, np.digitize(Y, [-1, 1]))
     with pytest.raises(ValueError, match="worst_mean_to_cvxpy"):
         wdro.Portfolio(0.1, ambiguity=COPIES["kl"]).fit(X / 100)

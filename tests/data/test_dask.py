@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from sklearn.base import clone
+from sklearn.model_selection import KFold
 
 import wdro_fw as wdro
 import workloads
@@ -243,9 +244,9 @@ LAZY = split(DOSE.X), split(DOSE.y)
             "'a' is text, yet nearly all of it looks like numbers",
         ),
         (lambda: wdro.DRORegressor(solver="cvxpy").fit(*LAZY), "rows in memory"),
-        (lambda: wdro.DRORegressor(ambiguity="kl").fit(*LAZY), "no divergence ball"),
-        (lambda: wdro.DRORegressor(radius="cv").fit(*LAZY), "compute"),
-        (lambda: wdro.OutlierDetector().fit(*LAZY), "compute"),
+        (lambda: wdro.DRORegressor(interactions=[(0, 1)]).fit(*LAZY), "interactions"),
+        (lambda: wdro.DRORegressor(radius="cv", cv=KFold(3)).fit(*LAZY), "Dask"),
+        (lambda: wdro.OutlierDetector().fit(DOSE.X, DOSE.y).rank(*LAZY), "compute"),
         (lambda: wdro.DRORegressor().fit(DOSE.X, DOSE.y).worst_case(*LAZY), "compute"),
         (lambda: wdro.DRORegressor().fit(da.ones((10**6, 3000)), da.ones(10**6)), "limit .* 2,000"),
     ],

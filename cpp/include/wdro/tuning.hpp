@@ -131,6 +131,11 @@ struct Tuning {
     double curvature_shrinkage = 0.02, trace_shrinkage = 1e-4;
     double same_curvature = 1e-12;    // a smaller relative change is not worth reading the row
     double most_changed_share = 0.8;  // with more, an update costs as much as a fresh sum
+    // A tilt curves every row, but slowly. With this many rows, its part is overstated by about
+    // this share and then held, so that most rows need no update.
+    Index lag_rows_per_unknown = 1000;
+    double tilt_slack = 0.01;
+    double light_mass = 5;  // times the mean. Heavier rows shape the Hessian, and stay exact.
   } running_sums;
 
   struct {

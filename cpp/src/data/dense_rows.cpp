@@ -35,6 +35,20 @@ class DenseRows final : public Rows {
     layout_.template accumulate<false>(first, weight, sum.data(), nullptr);
   }
 
+  void multiply_many(Index first, const Matrix& coef, Eigen::Ref<Matrix> out) const override {
+    if (coef.cols() < kFewestForTiles) return Rows::multiply_many(first, coef, out);
+    for_tiles(first, out.rows(), [&](Index done, const auto& tile) {
+      out.middleRows(done, tile.cols()).noalias() = tile.transpose() * coef;
+    });
+  }
+
+  void accumulate_many(Index first, const Matrix& weight, Eigen::Ref<Matrix> sum) const override {
+    if (weight.cols() < kFewestForTiles) return Rows::accumulate_many(first, weight, sum);
+    for_tiles(first, weight.rows(), [&](Index done, const auto& tile) {
+      sum.noalias() += tile * weight.middleRows(done, tile.cols());
+    });
+  }
+
   Moments moments(Index first, ConstSpan weight) const override {
     // Sums are taken about the heaviest row, which lies within sqrt(n) deviations of the mean.
     Index heaviest = 0;
@@ -118,6 +132,20 @@ class DenseRows final : public Rows {
 
  private:
   static constexpr Index kTileRows = 192;
+  static constexpr Index kFewestForTiles = 6;  // vectors, to repay the copy
+
+  // Passes `use` the number of rows done, and the next few rows as columns.
+  template <class Use>
+  void for_tiles(Index first, Index count, Use use) const {
+    Matrix tile(cols(), std::min(kTileRows, count));
+    Indices rows(tile.cols());
+    for (Index done = 0; done < count; done += kTileRows) {
+      const Index n = std::min(kTileRows, count - done);
+      std::iota(rows.begin(), rows.end(), first + done);
+      layout_.copy(rows.data(), n, [](Index) { return 1.0; }, tile.data(), cols());
+      use(done, tile.leftCols(n));
+    }
+  }
 
   // Passes `use` a few rows at a time, as the columns sqrt|weight_i| (x_i, 1).
   template <class Use>

@@ -16,6 +16,14 @@ Moments& Moments::operator+=(const Moments& other) {
   return *this;
 }
 
+void Rows::multiply_many(Index first, const Matrix& coef, Eigen::Ref<Matrix> out) const {
+  for (Index k = 0; k < coef.cols(); ++k) multiply(first, coef.col(k), out.col(k));
+}
+
+void Rows::accumulate_many(Index first, const Matrix& weight, Eigen::Ref<Matrix> sum) const {
+  for (Index k = 0; k < weight.cols(); ++k) accumulate(first, weight.col(k), sum.col(k));
+}
+
 Moments Rows::all_moments(ConstSpan weight, Workers& workers) const {
   return workers.sum(
       chunks(), [&](Index first, Index n) { return moments(first, weight.segment(first, n)); });

@@ -92,6 +92,49 @@ Vector Sample::sum_rows(const std::function<void(Index, Span)>& fill) const {
   return to_unknowns(sum, sum[cols], columns_.scale);
 }
 
+void Sample::multiply_many(const Eigen::Ref<const Matrix>& theta, Eigen::Ref<Matrix> out) const {
+  Matrix coef(rows_->cols(), theta.cols());
+  for (Index k = 0; k < coef.cols(); ++k) coef.col(k) = to_columns(theta.col(k), columns_.scale);
+  workers_->each(rows_->chunks(coef.cols()), [&](Index first, Index n) {
+    auto part = out.middleRows(first, n);
+    rows_->multiply_many(first, coef, part);
+    for (Index k = 0; k < coef.cols(); ++k) {
+      if (columns_.intercept) part.col(k).array() += theta(width() - 1, k);
+      if (has_signs()) part.col(k).array() *= sign_.segment(first, n).array();
+    }
+  });
+}
+
+Matrix Sample::sum_rows(Index vectors, const std::function<void(Index, Matrix&)>& fill) const {
+  const Index cols = rows_->cols();
+  const Matrix sums = workers_->sum(rows_->chunks(vectors), [&](Index first, Index n) {
+    const Index block = rows_->is_distant() ? n : kBlock / 4;
+    Matrix part = Matrix::Zero(cols + 1, vectors), v;
+    for (Index start = first; start < first + n; start += block) {
+      v.resize(std::min(block, first + n - start), vectors);
+      fill(start, v);
+      if (has_signs()) v.array().colwise() *= sign_.segment(start, v.rows()).array();
+      rows_->accumulate_many(start, v, part.topRows(cols));
+      for (Index k = 0; k < vectors; ++k) part(cols, k) += v.col(k).sum();
+    }
+    return part;
+  });
+  Matrix out(width(), vectors);
+  for (Index k = 0; k < vectors; ++k) {
+    out.col(k) = to_unknowns(sums.col(k), sums(cols, k), columns_.scale);
+  }
+  return out;
+}
+
+void Sample::add_thin_columns(const Indices& rows, Vector& weight, Matrix& lower) const {
+  Vector by_column = to_columns(weight, columns_.scale.cwiseAbs2());
+  const Vector sign = has_signs() ? Vector(sign_(rows)) : Vector::Ones(length(rows));
+  rows_->add_thin_columns(rows, sign, by_column, lower);
+  for (Index j = 0; j < features(); ++j) {
+    if (by_column[columns_.source[j]] == 0 || is_zeroed(j)) weight[j] = 0;
+  }
+}
+
 Matrix Sample::gram(ConstSpan d) const {
   const Matrix raw = rows_->gram(d, *workers_);
 

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "wdro/data/rows.hpp"
 
 namespace wdro {
@@ -123,6 +125,35 @@ class SparseRows final : public Rows {
     }
     lower.row(last).head(last) = centered_sum;
     return lower;
+  }
+
+  // With the stored entries s_j, the column is s_j - deferred_j sign.
+  void add_thin_columns(const Indices& chosen, const Vector& sign, Vector& weight,
+                        Matrix& lower) const override {
+    constexpr Index kRowsPerEntry = 8;  // with fewer, a blocked product is faster
+    std::vector<std::vector<std::pair<Index, double>>> entries(cols());
+    for (Index k = 0; k < length(chosen); ++k) {
+      for_row(chosen[k], [&](Index j, double x) {
+        if (weight[j] != 0) entries[j].emplace_back(k, sign[k] * x);
+      });
+    }
+    Vector shift = Vector::Zero(sign.size());
+    double squares = 0;
+    for (Index j = 0; j < cols(); ++j) {
+      if (kRowsPerEntry * length(entries[j]) > length(chosen)) continue;
+      const double w = std::exchange(weight[j], 0);
+      squares += w * deferred_[j] * deferred_[j];
+      for (auto a = entries[j].begin(); a != entries[j].end(); ++a) {
+        const double scaled = w * a->second;
+        shift[a->first] += scaled * deferred_[j];
+        for (auto b = a; b != entries[j].end(); ++b)
+          lower(b->first, a->first) += scaled * b->second;
+      }
+    }
+    shift -= squares / 2 * sign;
+    for (Index k = 0, n = sign.size(); n > 0; ++k, --n) {
+      lower.col(k).tail(n) -= shift[k] * sign.tail(n) + sign[k] * shift.tail(n);
+    }
   }
 
   void copy_columns(const Indices& chosen, Eigen::Ref<Matrix> out,

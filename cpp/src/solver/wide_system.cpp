@@ -1,6 +1,7 @@
 #include "wdro/solver/wide_system.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "wdro/linalg.hpp"
 #include "wdro/tuning.hpp"
@@ -19,10 +20,13 @@ WideSystem::WideSystem(const Sample& sample, const Penalised& penalised, Index u
     if (relative[k] > kTuning.newton_system.least_shape) shape_[penalised.unknown[k]] = relative[k];
   }
   stored_.setZero(sample.size(), sample.size());
-  const Vector weight = shape_.cwiseInverse();
+  curved_.resize(sample.size());
+  std::iota(curved_.begin(), curved_.end(), 0);
+  Vector weight = (shape_.array() > 0).select(shape_.cwiseInverse(), 0);
+  sample.add_thin_columns(curved_, weight, stored_);
   Indices chosen;
   for (Index j = 0; j < sample.width(); ++j) {
-    if (shape_[j] > 0 && !sample.is_zeroed(j)) chosen.push_back(j);
+    if (weight[j] != 0) chosen.push_back(j);
     if (length(chosen) < kTileColumns && j + 1 < sample.width()) continue;
     add_columns(chosen, weight, {}, stored_);
     chosen.clear();
@@ -34,18 +38,24 @@ void WideSystem::add_columns(const Indices& chosen, const Vector& weight,
   const Index count = length(chosen), total = count + length(added);
   if (tile_.cols() < total) tile_.resize(sample_.size(), total);
   sample_.copy_columns(chosen, tile_.leftCols(count));
+  auto tile = tile_.topRows(length(curved_));
+  sample_.workers().each(Chunks(count, 2.0 * tile.rows()), [&](Index first, Index n) {
+    for (Index k = first; k < first + n; ++k) {
+      for (Index i = 0; i < tile.rows(); ++i) tile(i, k) = tile_(curved_[i], k);
+    }
+  });
   for (Index k = 0, first = 0; k < length(added); first += added[k++]->values.size()) {
-    tile_.col(count + k).noalias() =
-        tile_.middleCols(first, added[k]->values.size()) * added[k]->values;
+    tile.col(count + k).noalias() =
+        tile.middleCols(first, added[k]->values.size()) * added[k]->values;
   }
   // Columns of negative weight go to the front, to be subtracted together.
   Index negative = 0;
   for (Index k = 0; k < count; ++k) {
-    tile_.col(k) *= std::sqrt(std::abs(weight[chosen[k]]));
-    if (weight[chosen[k]] < 0) tile_.col(negative++).swap(tile_.col(k));
+    tile.col(k) *= std::sqrt(std::abs(weight[chosen[k]]));
+    if (weight[chosen[k]] < 0) tile.col(negative++).swap(tile.col(k));
   }
-  add_outer(lower, tile_.leftCols(negative), -1, sample_.workers());
-  add_outer(lower, tile_.middleCols(negative, total - negative), 1, sample_.workers());
+  add_outer(lower, tile.leftCols(negative), -1, sample_.workers());
+  add_outer(lower, tile.middleCols(negative, total - negative), 1, sample_.workers());
 }
 
 bool WideSystem::factorise(const Outline& outline) {
@@ -56,7 +66,10 @@ bool WideSystem::factorise(const Outline& outline) {
     const Vector scaled = values.cwiseProduct(inverse_diagonal_(support));
     values =
         scaled / std::sqrt(std::max(1 - values.dot(scaled), kTuning.newton_system.least_pivot));
+    if (length(support) == 1) inverse_diagonal_[support[0]] += values[0] * values[0];
   }
+  const auto is_single = [](const Jacobian::RankOne& term) { return length(term.support) == 1; };
+  added_.erase(std::remove_if(added_.begin(), added_.end(), is_single), added_.end());
 
   std::vector<double> levels;
   for (Index j = 0; j < width; ++j) {
@@ -64,7 +77,16 @@ bool WideSystem::factorise(const Outline& outline) {
   }
   std::nth_element(levels.begin(), levels.begin() + length(levels) / 2, levels.end());
   const double level = levels[levels.size() / 2];
-  factor_ = level * stored_;
+  curved_.clear();
+  for (Index i = 0; i < sample_.size(); ++i) {
+    if (outline.rows[i] > 0) curved_.push_back(i);
+  }
+  if (curved_.empty()) curved_.push_back(0);
+  const Index size = length(curved_);
+  factor_.resize(size, size);
+  for (Index k = 0; k < size; ++k) {
+    for (Index i = k; i < size; ++i) factor_(i, k) = level * stored_(curved_[i], curved_[k]);
+  }
 
   Vector excess = inverse_diagonal_.head(width);
   for (Index j = 0; j < width; ++j) {
@@ -86,7 +108,7 @@ bool WideSystem::factorise(const Outline& outline) {
       Vector w = Vector::Zero(width), column(sample_.size());
       w(term.support) = term.values;
       sample_.multiply(w, column);
-      add_outer(factor_, column, 1);
+      add_outer(factor_, Vector(column(curved_)), 1);
     } else {
       chosen.insert(chosen.end(), term.support.begin(), term.support.end());
       batch.push_back(&term);
@@ -94,14 +116,17 @@ bool WideSystem::factorise(const Outline& outline) {
     }
   }
   flush(1);
+  sample_.add_thin_columns(curved_, excess, factor_);
   for (Index j = 0; j < width; ++j) {
-    if (excess[j] != 0 && !sample_.is_zeroed(j)) chosen.push_back(j);
+    if (excess[j] != 0) chosen.push_back(j);
     flush(kTileColumns);
   }
   flush(1);
 
-  root_rows_ = outline.rows.cwiseSqrt();
-  factor_ = root_rows_.asDiagonal() * factor_ * root_rows_.asDiagonal();
+  root_rows_ = Vector(outline.rows(curved_)).cwiseSqrt();
+  for (Index k = 0; k < size; ++k) {
+    factor_.col(k).tail(size - k).array() *= root_rows_[k] * root_rows_.tail(size - k).array();
+  }
   factor_.diagonal().array() += 1;
   return cholesky(factor_, sample_.workers());
 }
@@ -116,7 +141,9 @@ Vector WideSystem::solve(const Vector& right_side) const {
   const Index width = sample_.width();
   Vector by_row(sample_.size());
   sample_.multiply(apply_inverse(right_side).head(width), by_row);
-  by_row = root_rows_.cwiseProduct(cholesky_solve(factor_, root_rows_.cwiseProduct(by_row)));
+  const Vector solved = cholesky_solve(factor_, root_rows_.cwiseProduct(Vector(by_row(curved_))));
+  by_row.setZero();
+  for (Index k = 0; k < solved.size(); ++k) by_row[curved_[k]] = root_rows_[k] * solved[k];
   Vector rest = right_side;
   rest.head(width) -= sample_.multiply_transposed(by_row);
   return apply_inverse(rest);

@@ -1,7 +1,9 @@
 #include <optional>
 
+#include "wdro/linalg.hpp"
 #include "wdro/terms/risk.hpp"
 #include "wdro/terms/tilts.hpp"
+#include "wdro/tuning.hpp"
 
 namespace wdro {
 namespace {
@@ -11,14 +13,20 @@ namespace {
 class ReweightedRisk final : public Risk {
  public:
   ReweightedRisk(const Sample& sample, const Loss& loss, Ball ball, double typical_slope)
-      : Risk(sample, 1),
+      : Risk(sample, 1, 6),
         loss_(loss),
         typical_slope_(typical_slope),
+        may_lag_(loss.has_kinks() && ball.divergence != Divergence::kTotalVariation &&
+                 sample.size() > kTuning.running_sums.lag_rows_per_unknown * sample.width()),
         tilts_(ball, sample.weight(), sample.width(), sample.workers()),
-        anchor_(Vector::Zero(sample.size())),
-        slope_(sample.size()),
-        value_(sample.size()),
-        curvature_(sample.size()) {}
+        anchor_(slab_.take_vector()),
+        slope_(slab_.take_vector()),
+        value_(slab_.take_vector()),
+        curvature_(slab_.take_vector()),
+        of_tilt_(slab_.take_vector()),
+        gram_(slab_) {
+    anchor_.setZero(), of_tilt_.setZero();
+  }
 
   double value_at(const Vector& x) const override {
     return tilts_.worst_mean(losses(arguments(x, true).col(0)));
@@ -35,40 +43,55 @@ class ReweightedRisk final : public Risk {
     return {sums[0], tilts_.reached(losses(argument_.col(0))) - sums[0], std::sqrt(sums[1])};
   }
 
+  void forget_passes() override {
+    Risk::forget_passes();
+    gram_.forget();
+  }
+
   double slope(double step) override {
-    smooth(step, false);
-    slope_.array() *= change_.col(0).array();
+    smooth(step, true);
     return tilts_.slope(value_, tilt_sharpness(), slope_);
   }
 
   Vector gradient() override {
-    smooth(0, true);
+    smooth(0, false);
     tilts_.respond(value_, tilt_sharpness());
     flat_.reset();
+    const double light = may_lag_ ? kTuning.running_sums.light_mass / double(sample_.size()) : 0;
     return sample_.sum_rows([&](Index first, Span v) {
       const auto mass = tilts_.mass.segment(first, v.size()).array();
       const auto slope = slope_.segment(first, v.size()).array();
+      const double *bend = &tilts_.curvature[first], *u = slope.data(), *q = mass.data(),
+                   limit = light;
+      double* __restrict held = &of_tilt_[first];
+      for (Index i = 0; i < v.size(); ++i) {
+        const double exact = bend[i] * u[i] * u[i];
+        const double above = q[i] < limit ? 1 + kTuning.running_sums.tilt_slack : 1;
+        const bool is_close = (held[i] >= exact) & (held[i] <= above * above * exact);
+        held[i] = is_close ? held[i] : above * exact;
+      }
       auto curvature = curvature_.segment(first, v.size()).array();
-      curvature =
-          curvature * mass + tilts_.curvature.segment(first, v.size()).array() * slope.square();
+      curvature = curvature * mass + of_tilt_.segment(first, v.size()).array();
       v = mass * slope;
     });
   }
 
   double movement() const override {
-    const double of_slopes =
-        loss_.has_kinks() ? tilts_.mass.dot((slope_ - anchor_).cwiseAbs2()) : 0;
+    const auto part = [&](Index first, Index n) {
+      return tilts_.mass.segment(first, n).dot((slope_ - anchor_).segment(first, n).cwiseAbs2());
+    };
+    const double of_slopes = loss_.has_kinks() ? sum_blocks(true, part) : 0;
     return of_slopes / sharpness_ + tilts_.movement(tilt_sharpness());
   }
 
   void add_hessian(Matrix& lower) override {
-    lower += sample_.gram(curvature_);
-    for (const Vector& v : flat()) lower -= v * v.transpose();
+    lower += gram_.update(sample_, curvature_);
+    add_outer(lower, flat(), -1);
   }
 
   Vector hessian_times(const Vector& v) const override {
     Vector out = sample_.multiply_transposed(arguments(v, false).col(0).cwiseProduct(curvature_));
-    for (const Vector& removed : flat()) out -= removed.dot(v) * removed;
+    for (Index k = 0; k < flat().cols(); ++k) out -= flat().col(k).dot(v) * flat().col(k);
     return out;
   }
 
@@ -94,32 +117,37 @@ class ReweightedRisk final : public Risk {
     return values;
   }
 
-  void smooth(double step, bool with_curvature) {
+  // For a trial step, `slope_` is along the direction.
+  void smooth(double step, bool is_trial) {
     sum_blocks(loss_.is_native(), [&](Index first, Index n) {
       Vector trial = argument_.col(0).segment(first, n);
       if (step != 0) trial += step * change_.col(0).segment(first, n);
       loss_.smooth(trial, anchor_.segment(first, n), sharpness_,
-                   {&slope_[first], with_curvature ? &curvature_[first] : nullptr, &value_[first],
+                   {&slope_[first], is_trial ? nullptr : &curvature_[first], &value_[first],
                     nullptr, nullptr, responses(first)});
+      if (is_trial) slope_.segment(first, n).array() *= change_.col(0).segment(first, n).array();
       return 0;
     });
   }
 
-  // The Hessian is A' diag(curvature_) A less v v' for each of these, one per constraint on q.
-  const std::vector<Vector>& flat() const {
+  // The Hessian is A' diag(curvature_) A less v v' for each column, one per constraint on q.
+  const Matrix& flat() const {
     if (flat_) return *flat_;
-    flat_.emplace();
-    for (const Vector& f : tilts_.flat()) {
-      flat_->push_back(sample_.multiply_transposed(f.cwiseProduct(slope_)));
-    }
+    const Matrix& by_row = tilts_.flat();
+    flat_ = sample_.sum_rows(by_row.cols(), [&](Index first, Matrix& v) {
+      v = slope_.segment(first, v.rows()).asDiagonal() * by_row.middleRows(first, v.rows());
+    });
     return *flat_;
   }
 
   const Loss& loss_;
   double typical_slope_;
+  bool may_lag_;
   Tilts tilts_;
-  Vector anchor_, slope_, value_, curvature_;
-  mutable std::optional<std::vector<Vector>> flat_;
+  Eigen::Map<Vector> anchor_, slope_, value_, curvature_;
+  Eigen::Map<Vector> of_tilt_;  // the weights' part of the curvature, or a little more
+  RunningGram gram_;
+  mutable std::optional<Matrix> flat_;
 };
 
 }  // namespace

@@ -5,19 +5,20 @@
 
 namespace wdro {
 
-double Tilt::set_score(const Vector& loss, double sharpness, bool from_top) {
-  score_ = loss + anchor_ * (1 / sharpness);
-  double top = -kInfinity, bottom = kInfinity;
-  if (weight_.minCoeff() > 0) {
-    top = score_.maxCoeff(), bottom = score_.minCoeff();
-  } else {
-    top = (weight_.array() > 0).select(score_, top).maxCoeff();
-    bottom = (weight_.array() > 0).select(score_, bottom).minCoeff();
-    score_ = (weight_.array() > 0).select(score_, bottom);
-  }
-  top_ = top;
-  if (from_top) score_.array() -= top;
-  return std::max(top - bottom, 1e-100);
+double Tilt::set_score(ConstSpan loss, double sharpness, bool from_top) {
+  score_.resizeLike(loss);
+  const Range range = workers_.sum(row_chunks(weight_), [&](Index first, Index n) {
+    auto score = score_.segment(first, n);
+    score = loss.segment(first, n) + anchor_.segment(first, n) * (1 / sharpness);
+    if (!has_empty_rows_) return Range{score.minCoeff(), score.maxCoeff()};
+    const auto is_used = weight_.segment(first, n).array() > 0;
+    return Range{is_used.select(score, kInfinity).minCoeff(),
+                 is_used.select(score, -kInfinity).maxCoeff()};
+  });
+  top_ = range.top, bottom_ = range.bottom;
+  if (has_empty_rows_) score_ = (weight_.array() > 0).select(score_, bottom_);
+  if (from_top) each([&](Index first, Index n) { score_.segment(first, n).array() -= top_; });
+  return std::max(top_ - bottom_, 1e-100);
 }
 
 namespace {
@@ -39,12 +40,12 @@ class ExponentialTilt final : public Tilt {
     root_ = -kInfinity;
   }
 
-  void respond(const Vector& loss, double sharpness, bool with_curvature) override {
+  void respond(ConstSpan loss, double sharpness, bool with_curvature) override {
     const double range = set_score(loss, sharpness);
     // Well below the cut in the exponent, so that the rate cannot magnify what that cut leaves.
     const double high = std::min(std::log(sharpness), kLargestExponent / 3 - std::log(range));
     const double low = std::min(std::log(std::sqrt(radius_) / range), high);
-    double total = 1, mean = 0;
+    double total = 1, mean = 0, used = 0;
     const auto excess = [&](double log_rate) -> ValueAndSlope {
       const double rate = std::exp(log_rate);
       const Eigen::Array3d sums = sum([&](Index first, Index n) {
@@ -54,19 +55,27 @@ class ExponentialTilt final : public Tilt {
         return Eigen::Array3d(q.sum(), (q * z).sum(), (q * z * z).sum());
       });
       total = sums[0], mean = sums[1] / total;
-      const double used = std::max(rate * mean - std::log(total), 1e-300);
+      used = std::max(rate * mean - std::log(total), 1e-300);
       return {std::log(used / radius_), rate * rate * (sums[2] / total - mean * mean) / used};
     };
     root_ = newton_root(excess, root_, low, high, root_tolerance(radius_));
-    mass *= 1 / total;
-    if (!with_curvature) return;
-    curvature = std::exp(root_) * mass;
-    edge = root_ < high ? Vector(score_.array() - mean) : Vector();
+    is_inside = is_in_ball(used, radius_);
+    const double rate = std::exp(root_);
+    curvature.resizeLike(mass);
+    if (with_curvature) edge.resize(root_ < high ? mass.size() : 0);
+    each([&](Index first, Index n) {
+      mass.segment(first, n) *= 1 / total;
+      if (!with_curvature) return;
+      curvature.segment(first, n) = rate * mass.segment(first, n);
+      if (edge.size() > 0) edge.segment(first, n) = score_.segment(first, n).array() - mean;
+    });
   }
 
   double movement(double sharpness) const override {
-    const auto larger = mass.cwiseMax(anchor_mass_).array() + 1e-300;
-    return ((mass - anchor_mass_).array().square() / larger).sum() / sharpness;
+    return workers_.sum(row_chunks(weight_), [&](Index first, Index n) {
+      const auto now = mass.segment(first, n).array(), old = anchor_mass_.segment(first, n).array();
+      return ((now - old).square() / (now.max(old) + 1e-300)).sum() / sharpness;
+    });
   }
 
   void reanchor() override {
@@ -84,9 +93,13 @@ class EuclideanTilt : public Tilt {
  public:
   EuclideanTilt(const Vector& weight, double density, Workers& workers) : Tilt(weight, workers) {
     anchor_.setConstant(weight.size(), density);
+    density_ = mass = curvature = Vector::Zero(weight.size());
   }
   double movement(double sharpness) const override {
-    return weight_.dot((density_ - anchor_).cwiseAbs2()) / sharpness;
+    return workers_.sum(row_chunks(weight_), [&](Index first, Index n) {
+      return weight_.segment(first, n).dot((density_ - anchor_).segment(first, n).cwiseAbs2()) /
+             sharpness;
+    });
   }
   void reanchor() override { anchor_ = density_; }
 
@@ -101,7 +114,7 @@ class LinearTilt final : public EuclideanTilt {
   LinearTilt(double radius, const Vector& weight, Workers& workers)
       : EuclideanTilt(weight, 1, workers), radius_(radius) {}
 
-  void respond(const Vector& loss, double sharpness, bool with_curvature) override {
+  void respond(ConstSpan loss, double sharpness, bool with_curvature) override {
     const double deepest =
         set_score(loss, sharpness) * (1 + 1 / std::sqrt(radius_)) + 2 / sharpness;
     Eigen::Array3d sums;
@@ -110,11 +123,11 @@ class LinearTilt final : public EuclideanTilt {
       const double depth = std::exp(-minus_log_depth);
       // In units of the depth, so that nothing underflows.
       sums = sum([&](Index first, Index n) {
-        const double *z = &score_[first], *w = &weight_[first];
+        const double *z = &score_[first], *w = &weight_[first], lowest = -depth;
         const auto height = (score_.segment(first, n).array() * (1 / depth) + 1).max(0.0);
         const auto weight = weight_.segment(first, n).array();
         Eigen::ArrayXd above(n);
-        for (Index i = 0; i < n; ++i) above[i] = z[i] > -depth ? w[i] : 0;
+        for (Index i = 0; i < n; ++i) above[i] = w[i] * (z[i] > lowest);
         return Eigen::Array3d(above.sum(), (weight * height).sum(),
                               (weight * height.square()).sum());
       });
@@ -128,101 +141,94 @@ class LinearTilt final : public EuclideanTilt {
     const double high = std::min(std::log(sharpness), kLargestExponent);
     root_ = newton_root(excess, root_, -std::log(deepest), high, root_tolerance(radius_));
     const double depth = std::exp(-root_), rate = 1 / (depth * sums[1]);
-    density_ = rate * (score_.array() + depth).max(0.0);
-    mass = weight_.cwiseProduct(density_);
-    if (!with_curvature) return;
-    curvature = (density_.array() > 0).select(rate * weight_, 0);
-    edge = is_on_edge ? Vector(density_.array() - 1 / sums[0]) : Vector();
+    if (with_curvature) edge.resize(is_on_edge ? mass.size() : 0);
+    each([&](Index first, Index n) {
+      auto density = density_.segment(first, n);
+      density = rate * (score_.segment(first, n).array() + depth).max(0.0);
+      mass.segment(first, n) = weight_.segment(first, n).cwiseProduct(density);
+      if (!with_curvature) return;
+      const double *height = density.data(), *w = &weight_[first], slope = rate;
+      double* __restrict bend = &curvature[first];
+      for (Index i = 0; i < n; ++i) bend[i] = slope * w[i] * (height[i] > 0);
+      if (is_on_edge) edge.segment(first, n) = density.array() - 1 / sums[0];
+    });
   }
 
  private:
   double radius_;
 };
 
-// The density is clamp(sharpness (score - level), 0, cap), with the level that gives this total.
-class LevelTilt : public EuclideanTilt {
+// Total variation takes the mass `radius` from the smallest losses and puts it on the largest. What
+// stays has the density clamp(sharpness (score - level), 0, 1), at the level that gives its total.
+class LevelTilt final : public EuclideanTilt {
  public:
-  LevelTilt(const Vector& weight, double total, double cap, Workers& workers)
-      : EuclideanTilt(weight, std::isinf(cap) ? 0 : total, workers), total_(total), cap_(cap) {}
+  LevelTilt(const Vector& weight, double total, Workers& workers)
+      : EuclideanTilt(weight, total, workers), total_(total) {}
 
-  void respond(const Vector& loss, double sharpness, bool /*with_curvature*/) override {
-    set_score(loss, sharpness, std::isinf(cap_));
-    density_.resizeLike(loss);
-    curvature.resizeLike(loss);
-    const auto shortfall = [&](double level) -> ValueAndSlope {
+  void respond(ConstSpan loss, double sharpness, bool /*with_curvature*/) override {
+    set_score(loss, sharpness, false);
+    const auto shortfall = [&](double trial) -> ValueAndSlope {
       const Eigen::Array3d sums = sum([&](Index first, Index n) {
-        const double *z = &score_[first], *w = &weight_[first], cap = cap_, rate = sharpness;
+        const double *z = &score_[first], *w = &weight_[first], rate = sharpness, level = trial;
         double* __restrict density = &density_[first], * __restrict bend = &curvature[first];
         for (Index i = 0; i < n; ++i) {
-          const double height = rate * (z[i] - level);
-          density[i] = std::min(std::max(height, 0.0), cap);
-          const bool is_free = (height > 0) & (height < cap);
-          bend[i] = is_free ? rate * w[i] : 0;
+          const double height = rate * (z[i] - level), slope = rate * w[i];
+          density[i] = std::min(std::max(height, 0.0), 1.0);
+          bend[i] = (height > 0) & (height < 1) ? slope : 0;
         }
-        return Eigen::Array3d(weight_.segment(first, n).dot(density_.segment(first, n)),
-                              curvature.segment(first, n).sum(), 0);
+        mass.segment(first, n) = weight_.cwiseProduct(density_).segment(first, n);
+        return Eigen::Array3d(mass.segment(first, n).sum(), curvature.segment(first, n).sum(), 0);
       });
       return {total_ - sums[0], sums[1]};
     };
-    const double low = std::isinf(cap_) ? -total_ / (sharpness * weight_.maxCoeff())
-                                        : score_.minCoeff() - cap_ / sharpness;
-    root_ = newton_root(shortfall, root_, low, score_.maxCoeff(), 1e-14 * total_);
-    mass = weight_.cwiseProduct(density_);
+    root_ = newton_root(shortfall, root_, bottom_ - 1 / sharpness, top_, 1e-14 * total_);
   }
 
  private:
-  double total_, cap_;
+  double total_;
 };
 
-struct OwnWeight {
-  Vector own_weight;
-};
-
-// Total variation takes the mass `radius` from the smallest losses and puts it on the largest. Here
-// every row counts alike, whatever its weight.
-class PeakTilt final : private OwnWeight, public LevelTilt {
+// What is moved has the density sharpness (score - level)+, which sums to `ties`. Here every row
+// counts alike, whatever its weight.
+class PeakTilt final : public EuclideanTilt {
  public:
-  PeakTilt(const Vector& weight, double radius, Index unknowns, Workers& workers)
-      : OwnWeight{(weight.array() > 0).cast<double>() * (radius / double(unknowns))},
-        LevelTilt(own_weight, radius, kInfinity, workers) {}
-};
+  PeakTilt(const Vector& weight, double radius, Index ties, Workers& workers)
+      : EuclideanTilt(weight, 0, workers), ties_(double(ties)), share_(radius / ties_) {}
 
-double divergence_of(const Ball& ball, const Vector& weight, const Vector& q) {
-  const auto floored = weight.array().max(1e-300);
-  const auto term = [&](double share, double w) {
-    return w > 0 ? w * ball.table->phi_above(share / w) : 0;
-  };
-  switch (ball.divergence) {
-    case Divergence::kTabulated:
-      return q.binaryExpr(weight, term).sum();
-    case Divergence::kKullbackLeibler:
-      return (q.array() * (q.array() / floored).max(1e-300).log()).sum();
-    case Divergence::kChiSquare:
-      return ((q - weight).array().square() / floored).sum();
-    default:
-      return 0.5 * (q - weight).lpNorm<1>();
-  }
-}
-
-// The weights less the mass `amount`, taken from the smallest losses by repeated halving.
-Vector without_smallest(const Vector& loss, Vector weight, double amount) {
-  std::vector<std::pair<double, Index>> rows(loss.size());
-  for (Index i = 0; i < loss.size(); ++i) rows[i] = {loss[i], i};
-  auto begin = rows.begin(), end = rows.end();
-  while (end - begin > 1) {
-    const auto middle = begin + (end - begin) / 2;
-    std::nth_element(begin, middle, end);
-    double below = 0;
-    for (auto row = begin; row < middle; ++row) below += weight[row->second];
-    if (below >= amount) {
-      end = middle;
-    } else {
-      for (amount -= below; begin < middle; ++begin) weight[begin->second] = 0;
+  // The level that any set of rows would have alone is at most the true one. So the last set rules
+  // out most rows, and the rest are thinned until all lie above their own level.
+  void respond(ConstSpan loss, double sharpness, bool /*with_curvature*/) override {
+    set_score(loss, sharpness);
+    const auto own_level = [&] {
+      double total = -ties_ / sharpness;
+      for (const Index i : rows_) total += score_[i];
+      return total / double(rows_.size());
+    };
+    double level = std::max(-ties_ / sharpness, rows_.empty() ? -kInfinity : own_level());
+    for (const Index i : rows_) density_[i] = mass[i] = curvature[i] = 0;
+    rows_.clear();
+    for (Index i = 0; i < score_.size(); ++i) {
+      if (!(score_[i] < level) && weight_[i] > 0) rows_.push_back(i);
+    }
+    for (std::size_t before = 0; before != rows_.size();) {
+      before = rows_.size(), level = own_level();
+      const auto is_below = [&](Index i) { return score_[i] < level; };
+      rows_.erase(std::remove_if(rows_.begin(), rows_.end(), is_below), rows_.end());
+    }
+    for (const Index i : rows_) {
+      density_[i] = sharpness * (score_[i] - level);
+      mass[i] = share_ * density_[i], curvature[i] = share_ * sharpness;
     }
   }
-  weight[begin->second] = std::max(weight[begin->second] - amount, 0.0);
-  return weight;
-}
+
+  double movement(double sharpness) const override {
+    return share_ * (density_ - anchor_).squaredNorm() / sharpness;
+  }
+
+ private:
+  double ties_, share_;
+  Indices rows_;
+};
 
 }  // namespace
 
@@ -239,41 +245,10 @@ std::vector<std::unique_ptr<Tilt>> make_tilts(Ball ball, const Vector& weight, I
     tilts.push_back(
         std::make_unique<PeakTilt>(weight, std::min(ball.radius, 1.0), unknowns, workers));
     if (ball.radius < 1) {
-      tilts.push_back(std::make_unique<LevelTilt>(weight, 1 - ball.radius, 1, workers));
+      tilts.push_back(std::make_unique<LevelTilt>(weight, 1 - ball.radius, workers));
     }
   }
   return tilts;
-}
-
-void pull_into_ball(Ball ball, const Vector& weight, Vector& q) {
-  q *= 1 / q.sum();
-  // A table may start just above the density zero, where phi is infinite.
-  if (ball.table) q += 2 * ball.table->at(-kInfinity).density * (weight - q);
-  const double used = divergence_of(ball, weight, q);
-  if (used <= ball.radius * (1 + 1e-12) + 8 * kEpsilon) return;
-  q = std::isfinite(used) ? Vector(weight + ball.radius / used * (q - weight)) : weight;
-}
-
-Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Workers& workers) {
-  if (ball.radius == 0) return weight;
-  const double top = (weight.array() > 0).select(loss, -kInfinity).maxCoeff();
-  Vector peak = (loss.array() == top).select(weight, 0);
-  peak /= peak.sum();
-  if (divergence_of(ball, weight, peak) <= ball.radius) return peak;
-  if (ball.divergence == Divergence::kTotalVariation) {
-    return without_smallest(loss, weight, ball.radius) + ball.radius * peak;
-  }
-  const auto tilts = make_tilts(ball, weight, 1, workers);
-  tilts[0]->respond(loss, kInfinity, false);
-  if (!tilts[0]->is_inside) pull_into_ball(ball, weight, tilts[0]->mass);
-  return std::move(tilts[0]->mass);
-}
-
-double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers) {
-  if (!ball.table || ball.radius == 0) return worst_weights(ball, loss, weight, workers).dot(loss);
-  TableTilt tilt(*ball.table, ball.radius, weight, workers);
-  tilt.respond(loss, kInfinity, false);
-  return (weight.array() > 0).select(loss, -kInfinity).maxCoeff() + tilt.bound_below_top();
 }
 
 }  // namespace wdro

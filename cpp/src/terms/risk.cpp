@@ -15,9 +15,8 @@ Risk::Risk(const Sample& sample, Index outputs, Index spare)
 
 void Risk::multiply(const Vector& x, bool add_offset, Eigen::Ref<Matrix> out) const {
   const Index width = sample_.width();
-  for (Index k = 0; k < outputs_; ++k) {
-    sample_.multiply(x.segment(k * width, width), out.col(k), add_offset && outputs_ == 1);
-  }
+  if (outputs_ == 1) return sample_.multiply(x.head(width), out.col(0), add_offset);
+  sample_.multiply_many(Eigen::Map<const Matrix>(x.data(), width, outputs_), out);
 }
 
 Matrix Risk::arguments(const Vector& x, bool add_offset) const {

@@ -57,9 +57,10 @@ class SoftmaxRisk final : public Risk {
     if (tilts_) {
       tilts_->respond(losses(argument_), sharpness_);
       flat_.clear();
-      for (const Vector& f : tilts_->flat()) flat_.push_back(to_unknowns(f.asDiagonal() * error_));
+      const Matrix& flat = tilts_->flat();
+      for (Index k = 0; k < flat.cols(); ++k) flat_.push_back(weighted_errors(flat.col(k)));
     }
-    return to_unknowns(mass().asDiagonal() * error_);
+    return weighted_errors(mass());
   }
 
   double movement() const override { return tilts_ ? tilts_->movement(sharpness_) : 0; }
@@ -86,21 +87,20 @@ class SoftmaxRisk final : public Risk {
   }
 
   Vector hessian_times(const Vector& v) const override {
-    Matrix change = arguments(v, false);
-    sum_blocks(true, [&](Index first, Index n) {
-      auto own = change.middleRows(first, n);
+    const Matrix change = arguments(v, false);
+    Vector out = to_unknowns([&](Index first, Matrix& bent) {
+      const Index n = bent.rows();
+      const auto own = change.middleRows(first, n);
       const auto p = probability_.middleRows(first, n), e = error_.middleRows(first, n);
       const Vector mean = row_products(own, p), along = tilts_ ? row_products(own, e) : Vector();
       for (Index k = 0; k < outputs_; ++k) {
-        own.col(k) =
+        bent.col(k) =
             (own.col(k) - mean).cwiseProduct(p.col(k)).cwiseProduct(mass().segment(first, n));
         if (!tilts_) continue;
-        own.col(k) +=
+        bent.col(k) +=
             along.cwiseProduct(e.col(k)).cwiseProduct(tilts_->curvature.segment(first, n));
       }
-      return 0;
     });
-    Vector out = to_unknowns(change);
     for (const Vector& f : flat_) out -= f.dot(v) * f;
     return out;
   }
@@ -150,25 +150,35 @@ class SoftmaxRisk final : public Risk {
   Vector losses(const Eigen::Ref<const Matrix>& scores) const {
     Vector values(scores.rows());
     sum_blocks(true, [&](Index first, Index n) {
-      for (Index i = first; i < first + n; ++i) {
-        Index best = 0;
-        const double top = scores.row(i).maxCoeff(&best);
-        double rest = 0;
-        for (Index k = 0; k < outputs_; ++k) rest += k == best ? 0 : std::exp(scores(i, k) - top);
-        values[i] = top - scores(i, label(i)) + std::log1p(rest);
+      const auto own = scores.middleRows(first, n);
+      const Vector top = own.rowwise().maxCoeff();
+      // The largest odds are 1, which are left out so that a tiny rest keeps its digits.
+      Eigen::ArrayXd rest = Eigen::ArrayXd::Zero(n), ties = rest;
+      for (Index k = 0; k < outputs_; ++k) {
+        const Eigen::ArrayXd below = own.col(k) - top, odds = below.max(-700.0).exp();
+        for (Index i = 0; i < n; ++i) {
+          rest[i] += below[i] < 0 ? odds[i] : 0;
+          ties[i] += below[i] < 0 ? 0 : 1;
+        }
+      }
+      for (Index i = 0; i < n; ++i) {
+        values[first + i] = top[i] - own(i, label(first + i)) + std::log1p(rest[i] + (ties[i] - 1));
       }
       return 0;
     });
     return values;
   }
 
-  Vector to_unknowns(const Matrix& by_row) const {
-    const Index width = sample_.width();
+  Vector to_unknowns(const std::function<void(Index, Matrix&)>& fill) const {
     Vector out = Vector::Zero(unknowns_);
-    for (Index k = 0; k < outputs_; ++k) {
-      out.segment(k * width, width) = sample_.multiply_transposed(by_row.col(k));
-    }
+    out.head(outputs_ * sample_.width()) = sample_.sum_rows(outputs_, fill).reshaped();
     return out;
+  }
+
+  Vector weighted_errors(ConstSpan weight) const {
+    return to_unknowns([&](Index first, Matrix& v) {
+      v = weight.segment(first, v.rows()).asDiagonal() * error_.middleRows(first, v.rows());
+    });
   }
 
   Index unknowns_ = 0;

@@ -86,7 +86,7 @@ void TableTilt::search_in_turn(double low, double high) {
   newton_root(excess, root_, low, high, 1e-12 + 16 * kEpsilon / radius_);
 }
 
-void TableTilt::respond(const Vector& loss, double sharpness, bool with_curvature) {
+void TableTilt::respond(ConstSpan loss, double sharpness, bool with_curvature) {
   const double old_top = top_, range = set_score(loss, sharpness);
   const double span = table_.highest() - table_.lowest();
   const double high = std::min(std::log(sharpness), std::log(span) + 30 - std::log(range));

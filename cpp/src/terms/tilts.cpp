@@ -2,35 +2,48 @@
 
 namespace wdro {
 
-double Tilts::slope(const Vector& loss, double sharpness, const Vector& change) {
+double Tilts::slope(ConstSpan loss, double sharpness, ConstSpan change) {
   double total = 0;
   for (const auto& tilt : tilts_) {
     tilt->respond(loss, sharpness, false);
-    total += tilt->mass.dot(change);
+    total += workers_.sum(row_chunks(weight_), [&](Index first, Index n) {
+      return tilt->mass.segment(first, n).dot(change.segment(first, n));
+    });
   }
   return total;
 }
 
-void Tilts::respond(const Vector& loss, double sharpness) {
+void Tilts::respond(ConstSpan loss, double sharpness) {
   for (const auto& tilt : tilts_) tilt->respond(loss, sharpness, true);
-  mass = tilts_[0]->mass;
-  curvature = tilts_[0]->curvature;
-  if (tilts_.size() > 1) mass += tilts_[1]->mass, curvature += tilts_[1]->curvature;
-  if (!tilts_[0]->is_inside) pull_into_ball(ball_, weight_, mass);
+  workers_.each(row_chunks(weight_), [&](Index first, Index n) {
+    mass.segment(first, n) = tilts_[0]->mass.segment(first, n);
+    curvature.segment(first, n) = tilts_[0]->curvature.segment(first, n);
+    if (tilts_.size() == 1) return;
+    mass.segment(first, n) += tilts_[1]->mass.segment(first, n);
+    curvature.segment(first, n) += tilts_[1]->curvature.segment(first, n);
+  });
+  if (!tilts_[0]->is_inside) pull_into_ball(ball_, weight_, mass, workers_);
 }
 
-std::vector<Vector> Tilts::flat() const {
-  std::vector<Vector> found;
-  const auto add = [&](const Vector& weighted, double size) {
-    if (size > 0) found.push_back(weighted / std::sqrt(size));
-  };
-  for (const auto& tilt : tilts_) {
-    add(tilt->curvature, tilt->curvature.sum());
-    if (tilt->edge.size() == 0) continue;
-    const Vector weighted = tilt->curvature.cwiseProduct(tilt->edge);
-    add(weighted, weighted.dot(tilt->edge));
-  }
-  return found;
+const Matrix& Tilts::flat() const {
+  const Tilt &one = *tilts_.front(), &other = *tilts_.back();
+  const bool has_edge = one.edge.size() > 0;
+  flat_.resize(weight_.size(), length(tilts_) + has_edge);
+  const Eigen::Array2d sizes = workers_.sum(row_chunks(weight_), [&](Index first, Index n) {
+    auto part = flat_.middleRows(first, n);
+    part.col(0) = one.curvature.segment(first, n);
+    if (part.cols() == 1) return Eigen::Array2d(part.sum(), 0);
+    part.col(1) = other.curvature.segment(first, n);
+    if (!has_edge) return Eigen::Array2d(part.col(0).sum(), part.col(1).sum());
+    part.col(1).array() *= one.edge.segment(first, n).array();
+    return Eigen::Array2d(part.col(0).sum(), part.col(1).dot(one.edge.segment(first, n)));
+  });
+  workers_.each(row_chunks(weight_), [&](Index first, Index n) {
+    for (Index k = 0; k < flat_.cols(); ++k) {
+      flat_.col(k).segment(first, n) *= sizes[k] > 0 ? 1 / std::sqrt(sizes[k]) : 0;
+    }
+  });
+  return flat_;
 }
 
 double Tilts::movement(double sharpness) const {
@@ -44,11 +57,13 @@ void Tilts::reanchor() {
 }
 
 double Tilts::worst_mean(const Vector& loss) const {
-  return loss.allFinite() ? wdro::worst_mean(ball_, loss, weight_, workers_) : kInfinity;
+  if (!ball_.table || !loss.allFinite()) return reached(loss);
+  return wdro::worst_mean(ball_, loss, weight_, workers_);
 }
 
 double Tilts::reached(const Vector& loss) const {
-  return loss.allFinite() ? worst_weights(ball_, loss, weight_, workers_).dot(loss) : kInfinity;
+  if (!std::isfinite(loss.sum())) return kInfinity;
+  return worst_weights(ball_, loss, weight_, workers_, exact_.get()).dot(loss);
 }
 
 }  // namespace wdro

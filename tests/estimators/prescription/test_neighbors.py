@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.special import softmax
 
 import wdro_fw as wdro
@@ -159,3 +160,20 @@ def test_a_norm_that_curves_cannot_take_keeps_the_metric_straight():
     rows = np.random.default_rng(0).standard_normal((300, 2))
     model = wdro.DROKNNRegressor(ambiguity=wdro.Wasserstein(wdro.Mahalanobis(np.eye(2))))
     assert model.fit(rows, rows[:, 0] ** 2 + rows[:, 1]).regressor_.coef_.size == 2
+
+
+@pytest.mark.parametrize("columns", [["code"], ["code", "age"], ["code", "age", "second"]])
+def test_rare_levels_stay_sparse_and_give_the_neighbours_of_a_brute_search(columns):
+    rng = np.random.default_rng(0)
+    code, second, age = rng.integers(120, size=1500), rng.integers(90, size=1500), rng.random(1500)
+    y = 3 * age + rng.standard_normal(120)[code] + rng.standard_normal(90)[second]
+    dense = {"code": np.eye(120)[code], "age": age[:, None], "second": np.eye(90)[second]}
+    X = np.hstack([dense[name] for name in columns])
+    queries = np.vstack([X[:40], X[40:60] * (np.arange(X.shape[1]) >= 120)])
+    model = wdro.DROKNNRegressor(20, radius=1e-4, smooth=False).fit(sparse.csr_array(X), y)
+    assert model.reference_.points.shape[1] <= 10
+
+    weights = shared_weights(squared_distances(X, queries, model.regressor_.coef_**2), 20)
+    assert_allclose(model.predict(queries), weights @ y, atol=1e-9)
+    for found, expected in zip(model.neighbors(queries), weights, strict=True):
+        assert_allclose(np.bincount(found.rows, found.weights, 1500), expected, atol=1e-12)

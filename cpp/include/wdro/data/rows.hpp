@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 
@@ -33,10 +34,18 @@ class Rows {
   virtual void multiply_squares(Index first, const Vector& factor, Span out) const = 0;
   // sum += sum_i weight_i x_i. Rows of weight zero need not be read.
   virtual void accumulate(Index first, ConstSpan weight, Span sum) const = 0;
+  // The same two for each column of `coef` or of `weight`.
+  virtual void multiply_many(Index first, const Matrix& coef, Eigen::Ref<Matrix> out) const;
+  virtual void accumulate_many(Index first, const Matrix& weight, Eigen::Ref<Matrix> sum) const;
   // A NaN or an infinity in any row, whatever its weight, makes that column's scatter non-finite.
   virtual Moments moments(Index first, ConstSpan weight) const = 0;
   // The lower triangle of sum_i weight_i (x_i, 1)(x_i, 1)'. Rows of weight zero are not read.
   virtual Matrix gram(ConstSpan weight, Workers& workers) const = 0;
+
+  // lower += weight_j c_j c_j' for each column with few entries, whose weight then becomes zero.
+  // c_j is the column on these rows, times their `sign`.
+  virtual void add_thin_columns(const Indices& /*rows*/, const Vector& /*sign*/, Vector& /*weight*/,
+                                Matrix& /*lower*/) const {}
 
   // The chosen columns, side by side.
   virtual void copy_columns(const Indices& chosen, Eigen::Ref<Matrix> out,
@@ -50,7 +59,11 @@ class Rows {
 
   // Distant rows are read only all at once.
   virtual bool is_distant() const { return false; }
-  Chunks chunks() const { return {rows(), entries_per_row() + 4, is_distant() ? 1 : 64}; }
+  // With many vectors, each chunk's own sums must stay small beside its rows.
+  Chunks chunks(Index vectors = 1) const {
+    const Index most = vectors == 1 ? 64 : std::clamp<Index>(rows() / cols() / 4, 2, 32);
+    return {rows(), (entries_per_row() + 4) * double(vectors), is_distant() ? 1 : most};
+  }
 
   // The methods above, over all rows.
   Moments all_moments(ConstSpan weight, Workers& workers) const;

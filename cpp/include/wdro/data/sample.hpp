@@ -55,6 +55,12 @@ class Sample {
   Vector multiply_transposed(ConstSpan v) const;
   // The same, for a v of which `fill` writes a stretch at a time, from row `first` on.
   Vector sum_rows(const std::function<void(Index first, Span v)>& fill) const;
+  // A theta and A' v for many vectors in one pass.
+  void multiply_many(const Eigen::Ref<const Matrix>& theta, Eigen::Ref<Matrix> out) const;
+  Matrix sum_rows(Index vectors, const std::function<void(Index first, Matrix& v)>& fill) const;
+  // lower += weight_j a_j a_j' on these rows of A, for each column that is sparse enough to gain
+  // by it. Their weights become zero.
+  void add_thin_columns(const Indices& rows, Vector& weight, Matrix& lower) const;
   // The lower triangle of A' diag(d) A, and its diagonal alone.
   Matrix gram(ConstSpan d) const;
   Vector gram_diagonal(ConstSpan d) const;

@@ -4,8 +4,8 @@
 
 namespace wdro {
 
-// Inverts A' D A + M, where M is the penalty's Hessian, through a system with one equation per row.
-// With S = D^1/2 A, Woodbury's identity is
+// Inverts A' D A + M, where M is the penalty's Hessian, through a system with one equation per
+// curved row. With S = D^1/2 A, Woodbury's identity is
 //   (S'S + M)^-1 = M^-1 - M^-1 S' (I + S M^-1 S')^-1 S M^-1.
 // On most unknowns M is one multiple of a fixed diagonal, the shape, so A M^-1 A' is a stored
 // matrix plus a correction from the few columns that differ.
@@ -30,6 +30,7 @@ class WideSystem {
   const Sample& sample_;
   Vector shape_;  // zero on unknowns that have no part in the stored matrix
   Matrix stored_, factor_, tile_;
+  Indices curved_;  // the rows of the system: D is zero on the others
   Vector root_rows_;
   Vector inverse_diagonal_;               // M^-1 is this diagonal
   std::vector<Jacobian::RankOne> added_;  // plus w w' for each of these

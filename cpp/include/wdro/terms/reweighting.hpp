@@ -16,6 +16,21 @@ struct Ball {
   std::shared_ptr<const DivergenceTable> table = nullptr;
 };
 
+// Up to rounding.
+inline bool is_in_ball(double divergence, double radius) {
+  return divergence <= radius * (1 + 1e-12) + 8 * kEpsilon;
+}
+
+// Of scores. Adding two gives the range of both.
+struct Range {
+  double bottom, top;
+  void operator+=(Range other) {
+    *this = {std::min(bottom, other.bottom), std::max(top, other.top)};
+  }
+};
+
+inline Chunks row_chunks(const Vector& weight) { return {weight.size(), 16}; }
+
 // One summand q of the adversary's weights, smoothed like a Term so that it is continuous in the
 // losses:
 //   q = argmax over its feasible set of  q'loss - distance(q, anchor) / sharpness.
@@ -23,11 +38,12 @@ struct Ball {
 // of squares. Total variation has two summands: the mass that is moved, and the mass that stays.
 class Tilt {
  public:
-  Tilt(const Vector& weight, Workers& workers) : weight_(weight), workers_(workers) {}
+  Tilt(const Vector& weight, Workers& workers)
+      : weight_(weight), workers_(workers), has_empty_rows_(!(weight.minCoeff() > 0)) {}
   virtual ~Tilt() = default;
 
   // Sets `mass` and, if asked, the two vectors below it.
-  virtual void respond(const Vector& loss, double sharpness, bool with_curvature) = 0;
+  virtual void respond(ConstSpan loss, double sharpness, bool with_curvature) = 0;
   virtual double movement(double sharpness) const = 0;
   virtual void reanchor() = 0;
 
@@ -40,17 +56,22 @@ class Tilt {
 
  protected:
   // score_ = loss + anchor_ / sharpness, less its largest entry of any weight. Returns its range.
-  double set_score(const Vector& loss, double sharpness, bool from_top = true);
+  double set_score(ConstSpan loss, double sharpness, bool from_top = true);
   template <class Part>
   Eigen::Array3d sum(Part part) const {
-    return workers_.sum(Chunks(weight_.size(), 16), part);
+    return workers_.sum(row_chunks(weight_), part);
+  }
+  template <class Part>
+  void each(Part part) const {
+    workers_.each(row_chunks(weight_), part);
   }
 
   const Vector& weight_;
   Workers& workers_;
+  bool has_empty_rows_;
   Vector anchor_, score_;
-  double top_ = 0;   // what the last `set_score` found
-  double root_ = 0;  // of the last response, from which the next starts
+  double top_ = 0, bottom_ = 0;  // what the last `set_score` found
+  double root_ = 0;              // of the last response, from which the next starts
 };
 
 // `unknowns` is about how many rows will tie for the largest loss.
@@ -58,10 +79,12 @@ std::vector<std::unique_ptr<Tilt>> make_tilts(Ball ball, const Vector& weight, I
                                               Workers& workers);
 
 // Scales q to sum to one, and mixes it with `weight` if rounding has left it outside the ball.
-void pull_into_ball(Ball ball, const Vector& weight, Vector& q);
+void pull_into_ball(Ball ball, const Vector& weight, Vector& q, Workers& workers);
 
-// The weights in the ball with the largest mean loss.
-Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Workers& workers);
+// The weights in the ball with the largest mean loss. A caller who asks again and again may keep
+// one of `make_tilts` for it, whose search then starts from its last result.
+Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Workers& workers,
+                     Tilt* warm = nullptr);
 
 // That mean. For a table it is a bound from above, within the table's accuracy.
 double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers);

@@ -12,7 +12,7 @@ class TableTilt final : public Tilt {
  public:
   TableTilt(const DivergenceTable& table, double radius, const Vector& weight, Workers& workers);
 
-  void respond(const Vector& loss, double sharpness, bool with_curvature) override;
+  void respond(ConstSpan loss, double sharpness, bool with_curvature) override;
   double movement(double sharpness) const override;
   void reanchor() override;
 

@@ -12,14 +12,18 @@ class Tilts {
       : ball_(ball),
         weight_(weight),
         workers_(workers),
-        tilts_(make_tilts(ball, weight, unknowns, workers)) {}
+        tilts_(make_tilts(ball, weight, unknowns, workers)) {
+    mass = curvature = weight;
+    if (tilts_.size() == 1 && !ball.table)
+      exact_ = std::move(make_tilts(ball, weight, 1, workers)[0]);
+  }
 
   // q'change, at these losses.
-  double slope(const Vector& loss, double sharpness, const Vector& change);
+  double slope(ConstSpan loss, double sharpness, ConstSpan change);
   // Sets `mass` to a q that is in the ball, and `curvature`.
-  void respond(const Vector& loss, double sharpness);
-  // One for each constraint on q.
-  std::vector<Vector> flat() const;
+  void respond(ConstSpan loss, double sharpness);
+  // A column for each constraint on q.
+  const Matrix& flat() const;
   double movement(double sharpness) const;
   void reanchor();
 
@@ -35,6 +39,8 @@ class Tilts {
   const Vector& weight_;
   Workers& workers_;
   std::vector<std::unique_ptr<Tilt>> tilts_;
+  std::unique_ptr<Tilt> exact_;  // unsmoothed, for the exact risk
+  mutable Matrix flat_;
 };
 
 }  // namespace wdro

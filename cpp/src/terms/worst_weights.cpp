@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "wdro/terms/reweighting.hpp"
+#include "wdro/terms/table_tilt.hpp"
+
+namespace wdro {
+namespace {
+
+double divergence_of(const Ball& ball, ConstSpan weight, ConstSpan q) {
+  const auto floored = weight.array().max(1e-300);
+  const auto term = [&](double share, double w) {
+    return w > 0 ? w * ball.table->phi_above(share / w) : 0;
+  };
+  switch (ball.divergence) {
+    case Divergence::kTabulated:
+      return q.binaryExpr(weight, term).sum();
+    case Divergence::kKullbackLeibler:
+      return (q.array() * (q.array() / floored).max(1e-300).log()).sum();
+    case Divergence::kChiSquare:
+      return ((q - weight).array().square() / floored).sum();
+    default:
+      return 0.5 * (q - weight).lpNorm<1>();
+  }
+}
+
+// Losses between which the smallest ones probably reach the mass `amount`, from a sample of rows.
+Range likely_levels(const Vector& loss, double amount) {
+  constexpr Index kSample = 2000;
+  if (loss.size() < 10 * kSample) return {-kInfinity, kInfinity};
+  Vector some(kSample);
+  for (Index k = 0; k < kSample; ++k) some[k] = loss[k * loss.size() / kSample];
+  std::sort(some.begin(), some.end());
+  const double middle = amount * kSample, margin = 4 * std::sqrt(middle) + 4;
+  return {middle > margin ? some[Index(middle - margin)] : -kInfinity,
+          middle + margin < kSample ? some[Index(middle + margin)] : kInfinity};
+}
+
+// The weights less the mass `amount`, taken from the smallest losses by repeated halving.
+Vector without_smallest(const Vector& loss, const Vector& own, double amount, Range levels) {
+  std::vector<std::pair<double, Index>> rows;
+  Vector weight(own.size());
+  for (Index i = 0; i < loss.size(); ++i) weight[i] = own[i] * !(loss[i] < levels.bottom);
+  double within = 0;
+  for (Index i = 0; i < loss.size(); ++i) {
+    if (!((loss[i] < levels.bottom) | (loss[i] > levels.top)))
+      rows.emplace_back(loss[i], i), within += own[i];
+  }
+  const double taken = (own - weight).sum();
+  if (length(rows) < loss.size() && !(taken <= amount && amount < taken + within)) {
+    return without_smallest(loss, own, amount, {-kInfinity, kInfinity});
+  }
+  amount -= taken;
+  auto begin = rows.begin(), end = rows.end();
+  while (end - begin > 1) {
+    const auto middle = begin + (end - begin) / 2;
+    std::nth_element(begin, middle, end);
+    double below = 0;
+    for (auto row = begin; row < middle; ++row) below += weight[row->second];
+    if (below >= amount) {
+      end = middle;
+    } else {
+      for (amount -= below; begin < middle; ++begin) weight[begin->second] = 0;
+    }
+  }
+  weight[begin->second] = std::max(weight[begin->second] - amount, 0.0);
+  return weight;
+}
+
+}  // namespace
+
+void pull_into_ball(Ball ball, const Vector& weight, Vector& q, Workers& workers) {
+  const Chunks chunks = row_chunks(weight);
+  const double total =
+      workers.sum(chunks, [&](Index first, Index n) { return q.segment(first, n).sum(); });
+  const double used = workers.sum(chunks, [&](Index first, Index n) {
+    auto part = q.segment(first, n);
+    const auto own = weight.segment(first, n);
+    part *= 1 / total;
+    // A table may start just above the density zero, where phi is infinite.
+    if (ball.table) part += 2 * ball.table->at(-kInfinity).density * (own - part);
+    return divergence_of(ball, own, part);
+  });
+  if (is_in_ball(used, ball.radius)) return;
+  q = std::isfinite(used) ? Vector(weight + ball.radius / used * (q - weight)) : weight;
+}
+
+Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Workers& workers,
+                     Tilt* warm) {
+  if (ball.radius == 0) return weight;
+  Indices peak;
+  double top = -kInfinity, on_peak = 0;
+  for (Index i = 0; i < loss.size(); ++i) {
+    if (loss[i] < top || !(weight[i] > 0)) continue;
+    if (loss[i] > top) top = loss[i], on_peak = 0, peak.clear();
+    peak.push_back(i), on_peak += weight[i];
+  }
+  const auto with_peak = [&](Vector q, double mass) {
+    for (const Index i : peak) q[i] += mass * (weight[i] / on_peak);
+    return q;
+  };
+  const double rest =
+      length(peak) == (weight.array() > 0).count() ? 0 : std::max(weight.sum() - on_peak, 1e-300);
+  if (divergence_of(ball, Eigen::Vector2d(on_peak, rest), Eigen::Vector2d(1, 0)) <= ball.radius) {
+    return with_peak(Vector::Zero(loss.size()), 1);
+  }
+  if (ball.divergence == Divergence::kTotalVariation) {
+    const Range levels = likely_levels(loss, ball.radius);
+    return with_peak(without_smallest(loss, weight, ball.radius, levels), ball.radius);
+  }
+  std::unique_ptr<Tilt> cold;
+  if (!warm) warm = (cold = std::move(make_tilts(ball, weight, 1, workers)[0])).get();
+  warm->respond(loss, kInfinity, false);
+  if (!warm->is_inside) pull_into_ball(ball, weight, warm->mass, workers);
+  return warm->mass;
+}
+
+double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers) {
+  if (!ball.table || ball.radius == 0) return worst_weights(ball, loss, weight, workers).dot(loss);
+  TableTilt tilt(*ball.table, ball.radius, weight, workers);
+  tilt.respond(loss, kInfinity, false);
+  return (weight.array() > 0).select(loss, -kInfinity).maxCoeff() + tilt.bound_below_top();
+}
+
+}  // namespace wdro
