@@ -127,7 +127,7 @@ class WorstCaseDisplay(Display):
             classes, own = list(map(str, worst.classes)), data.points[:, -1].clip(0).astype(int)
             before = _by_margin(estimator, data.X, own)
             after = _by_margin(estimator, worst.X, own[worst.origin])
-        has_levels = np.isin(before, [0, 1]).all(axis=0) | [False, classes is not None]
+        has_levels = np.isin(before, [0, 1]).all(axis=0) | np.array([False, classes is not None])
         offsets = SPREAD * has_levels * (np.random.default_rng(0).random(before.shape) - 0.5)
         before, after = before + offsets, after + offsets[worst.origin]
         return cls(
