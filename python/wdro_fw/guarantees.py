@@ -17,16 +17,28 @@ __all__ = ["grouping_bound", "prescription_bound", "risk_bound"]
 def risk_bound(
     training_loss: float, n_rows: int, data_bound: float, coef_bound: float, delta: float = 0.05
 ) -> float:
-    """With probability 1 - delta, the expected absolute error of a linear model is below this.
+    """Bound the expected absolute error of a linear model, with probability 1 - delta.
+
+    Both `data_bound` and `coef_bound` must be fixed before the data are seen, and in the l2 norm
+    whatever the transport norm. The statement is false for other norms.
 
     Parameters
     ----------
-    training_loss : the model's mean absolute error on its `n_rows` independent training rows.
-    data_bound : a bound on the l2 norm of (x, y) for every row that could be drawn.
-    coef_bound : a bound on the l2 norm of (-coef, 1). An intercept counts as a column of ones.
+    training_loss : float
+        The model's mean absolute error on its training rows.
+    n_rows : int
+        The number of those rows, which must be independent.
+    data_bound : float
+        A bound on the l2 norm of (x, y) for every row that could be drawn.
+    coef_bound : float
+        A bound on the l2 norm of (-coef, 1). An intercept counts as a column of ones.
+    delta : float, default=0.05
+        The probability with which the bound may fail.
 
-    Both bounds must be fixed before the data are seen, and in the l2 norm whatever the transport
-    norm. The statement is false for other norms.
+    Returns
+    -------
+    float
+        The bound.
     """
     n = check_count("n_rows", n_rows)
     size = check_number("data_bound", data_bound) * check_number("coef_bound", coef_bound, 1)
@@ -35,12 +47,24 @@ def risk_bound(
 
 
 def grouping_bound(correlation: Any, radius: float) -> Array | float:
-    """How far apart GWGL can put the coefficients of two columns with this correlation.
+    """Bound how far apart GWGL can put the coefficients of two correlated columns.
 
-    For columns i and j whose groups g and h are kept, it bounds
-    abs(w_g coef_i / norm2(coef_g) - w_h coef_j / norm2(coef_h)), where w is a group's weight. It is
-    for the absolute loss and columns of unit variance, as with `standardize=True`; the coefficients
-    are then `coef_ * feature_scale_`.
+    For columns i and j whose groups g and h are kept, it bounds `abs(w_g coef_i / norm2(coef_g) -
+    w_h coef_j / norm2(coef_h))`, where w is a group's weight. It is for the absolute loss and
+    columns of unit variance, as with `standardize=True`; the coefficients are then `coef_ *
+    feature_scale_`.
+
+    Parameters
+    ----------
+    correlation : float or array-like
+        The correlation of the two columns.
+    radius : float
+        The radius of the fit, above 0.
+
+    Returns
+    -------
+    float or ndarray
+        The bound, in the shape of `correlation`.
     """
     rho = check_floats("correlation", correlation, np.ndim(correlation))
     if (np.abs(rho) > 1 + 1e-9).any():
@@ -50,10 +74,21 @@ def grouping_bound(correlation: Any, radius: float) -> Array | float:
 
 
 def prescription_bound(predicted: Any, actual: Any, xi: float) -> Array:
-    """Bounds on the expected cost of the softmax policy, with one row per patient.
+    """Bound the expected cost of the softmax policy for each patient.
 
-    `predicted` and `actual` hold each patient's cost under each action, and must not be negative.
-    Column k is the bound by comparison with action k. Each holds, so the least is the best.
+    Parameters
+    ----------
+    predicted : array-like of shape (n_rows, n_actions)
+        Each patient's predicted cost under each action. It must not be negative.
+    actual : array-like of shape (n_rows, n_actions)
+        The true costs, which must not be negative either.
+    xi : float
+        The policy takes an action in proportion to `exp(-xi * predicted)`.
+
+    Returns
+    -------
+    ndarray of shape (n_rows, n_actions)
+        Column k is the bound by comparison with action k. Each holds, so the least is the best.
     """
     check_rows(predicted=predicted, actual=actual)
     actual = matched("actual", actual, predicted)

@@ -21,10 +21,24 @@ __all__ = ["dual_norm_prox", "group_soft_threshold", "softmax_prescription", "we
 
 
 def dual_norm_prox(x: Any, step: float, norm: Any = "l2") -> Array:
-    """The z that minimises step * dual(z) + norm2(z - x)^2 / 2.
+    """Evaluate the proximal map of a dual norm.
 
-    `norm` is the transport norm, so "linf" gives soft thresholding. For weighted and Mahalanobis
-    norms and overlapping groups, whose projection the solver never needs, cvxpy computes it.
+    For weighted and Mahalanobis norms and overlapping groups, whose projection the solver never
+    needs, cvxpy computes it.
+
+    Parameters
+    ----------
+    x : array-like of shape (size,)
+        The vector.
+    step : float
+        The factor of the dual norm.
+    norm : str or Norm, default="l2"
+        The transport norm, so "linf" gives soft thresholding.
+
+    Returns
+    -------
+    ndarray of shape (size,)
+        The z that minimises `step * dual(z) + norm2(z - x)^2 / 2`.
     """
     norm = in_column_order(norm, labels_of(x))
     x, step = check_floats("x", x), check_number("step", step)
@@ -42,9 +56,23 @@ def dual_norm_prox(x: Any, step: float, norm: Any = "l2") -> Array:
 
 
 def group_soft_threshold(x: Any, threshold: float, groups: Any, weights: Any = None) -> Array:
-    """Shorten each group of x by threshold * its weight, down to zero.
+    """Shorten each group of x by the threshold times its weight, down to zero.
 
-    `groups` and `weights` are as for `GroupNorm`: by default a weight is sqrt(group size).
+    Parameters
+    ----------
+    x : array-like of shape (size,)
+        The vector.
+    threshold : float
+        What a group of weight 1 loses in length.
+    groups : array-like or mapping
+        One label per entry, or a list of positions per group, as for `GroupNorm`.
+    weights : array-like or mapping, optional
+        The weight of each group, as for `GroupNorm`. By default it is the square root of its size.
+
+    Returns
+    -------
+    ndarray of shape (size,)
+        The shortened vector.
     """
     return dual_norm_prox(x, check_number("threshold", threshold), GroupNorm(groups, weights))
 
@@ -52,10 +80,31 @@ def group_soft_threshold(x: Any, threshold: float, groups: Any, weights: Any = N
 def weighted_knn(
     reference: Any, queries: Any, weights: Any, k: int, *, n_threads: int | None = None
 ) -> tuple[Array, IndexArray]:
-    """The distances and the indices of each query's k nearest reference rows, nearest first.
+    """Find each query's k nearest reference rows.
 
-    The distance is sqrt(sum_j weights_j * (x_j - q_j)^2), exact in float64. Of rows at the same
-    distance the lower index comes first. Columns of weight zero are not read.
+    The distance is `sqrt(sum_j weights_j * (x_j - q_j)^2)`, exact in float64. Of rows at the same
+    distance the lower index comes first.
+
+    Parameters
+    ----------
+    reference : array-like of shape (n_rows, n_columns)
+        The rows to search among.
+    queries : array-like of shape (n_queries, n_columns)
+        The rows whose neighbours are sought.
+    weights : array-like of shape (n_columns,)
+        The weight of each column. Columns of weight zero are not read.
+    k : int
+        The number of neighbours.
+    n_threads : int, optional
+        The threads of the compiled code. By default it takes the cores that the process may use,
+        capped by `OMP_NUM_THREADS`.
+
+    Returns
+    -------
+    distances : ndarray of shape (n_queries, k)
+        The distances, nearest first.
+    indices : ndarray of shape (n_queries, k)
+        The positions of those rows in `reference`.
     """
     distances, indices = core.nearest(
         as_floats("reference", reference, 2),
@@ -70,9 +119,24 @@ def weighted_knn(
 def softmax_prescription(
     outcomes: Any, xi: float, allowed: Any = None, *, n_threads: int | None = None
 ) -> Array:
-    """Probabilities in proportion to exp(-xi * outcomes), with one row per patient.
+    """Give each action a probability in proportion to `exp(-xi * outcomes)`.
 
-    Lower outcomes are better. `allowed` is a boolean mask; the other actions get exactly zero.
+    Parameters
+    ----------
+    outcomes : array-like of shape (n_rows, n_actions)
+        Each patient's outcome under each action. Lower is better.
+    xi : float
+        How strongly the best action is favoured, from 0 to inf.
+    allowed : array-like of bool, optional
+        A mask of the actions that each patient may get. The others get exactly zero.
+    n_threads : int, optional
+        The threads of the compiled code. By default it takes the cores that the process may use,
+        capped by `OMP_NUM_THREADS`.
+
+    Returns
+    -------
+    ndarray of shape (n_rows, n_actions)
+        The probabilities.
     """
     cost = check_floats("outcomes", outcomes, 2)
     if allowed is not None:

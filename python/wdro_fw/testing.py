@@ -26,7 +26,15 @@ __all__ = ["check_ambiguity", "check_loss", "check_norm"]
 
 
 def check_loss(loss: Loss | str) -> None:
-    """Check convexity, the constants, and every optional method that a loss provides."""
+    """Check convexity, the constants, and every optional method that a loss provides.
+
+    A failure raises an AssertionError that names the method at fault and a point where it fails.
+
+    Parameters
+    ----------
+    loss : Loss or str
+        The loss, or its registered name.
+    """
     part: Loss = registry().find(Loss, loss)
     with np.errstate(all="ignore"):
         losses.check_truth(part)
@@ -36,7 +44,17 @@ def check_loss(loss: Loss | str) -> None:
 
 
 def check_norm(norm: Norm | str, size: int = 7) -> None:
-    """Check the axioms, duality, and every optional method, on vectors with `size` entries."""
+    """Check the axioms, duality, and every optional method that a norm provides.
+
+    A failure raises an AssertionError that names the method at fault and a point where it fails.
+
+    Parameters
+    ----------
+    norm : Norm or str
+        The norm, or its registered name.
+    size : int, default=7
+        The number of entries in the vectors that are tried.
+    """
     part: Norm = registry().find(Norm, norm).sized(size, False)
     norms.check_truth(part, size, 30)
     norms.check_fitness(part, size)
@@ -50,11 +68,21 @@ def check_ambiguity(
     data: tuple[object, object] | None = None,
     radii: tuple[float, ...] = (0.01, 0.1, 0.5),
 ) -> None:
-    """Solve small problems over the set, and check what must hold of any.
+    """Solve small problems over an ambiguity set, and check what must hold of any.
 
     The objective is at least the mean loss and rises with the radius, every solver finds the same
-    one, and the worst case is a distribution that attains it. `data` is a pair (X, y), for a set
-    that needs rows of its own.
+    one, and the worst case is a distribution that attains it. A failure raises an AssertionError.
+
+    Parameters
+    ----------
+    ambiguity : AmbiguitySet or str
+        The set, or its registered name.
+    loss : Loss or str, default="absolute"
+        The loss of the problems.
+    data : tuple, optional
+        A pair (X, y), for a set that needs rows of its own. By default 60 rows are generated.
+    radii : tuple of float, default=(0.01, 0.1, 0.5)
+        The radii to try.
     """
     if data is None:
         rng = np.random.default_rng(0)

@@ -36,10 +36,13 @@ CONFIDENCE = 3.841458820694124
 
 
 class Divergence(AmbiguitySet):
-    """The reweightings q of the rows with sum_i w_i phi(q_i / w_i) <= radius, for their weights w.
+    """A ball that reweights the rows, and leaves them where they are.
 
-    Give `phi` and `conjugate`. The native solver, the automatic radius, paths and worst cases
-    follow. Decisions, several classes and nonlinear constraints also need `worst_mean_to_cvxpy`.
+    It holds the weights q with `sum_i w_i phi(q_i / w_i) <= radius`, for the rows' own weights w.
+
+    A subclass gives `phi` and `conjugate`. The native solver, the automatic radius, paths and worst
+    cases follow. What goes through cvxpy also needs `worst_mean_to_cvxpy`: decisions, and nonlinear
+    constraints.
     """
 
     #: The name of a kernel in the compiled core, which only built-in divergences have.
@@ -47,27 +50,78 @@ class Divergence(AmbiguitySet):
 
     @abstractmethod
     def phi(self, s: Array) -> Array:
-        """Finite and strictly convex for s > 0, with phi(1) = 0."""
+        """Evaluate the function that defines the divergence.
+
+        It must be finite and strictly convex for s > 0, with phi(1) = 0.
+
+        Parameters
+        ----------
+        s : ndarray
+            Ratios of new weights to old ones.
+
+        Returns
+        -------
+        ndarray
+            The value at each entry.
+        """
 
     @abstractmethod
     def conjugate(self, t: Array) -> Array:
-        """The largest s * t - phi(s) over s >= 0. It may be infinite."""
+        """Evaluate the convex conjugate of `phi`.
+
+        Parameters
+        ----------
+        t : ndarray
+            The slopes.
+
+        Returns
+        -------
+        ndarray
+            For each entry, the largest `s * t - phi(s)` over s >= 0. It may be infinite.
+        """
 
     @optional
     def worst_mean_to_cvxpy(self, losses: Any, weight: Array, radius: float) -> Any:
-        """The largest mean of a convex cvxpy vector. It may hold variables to minimise over."""
+        """State the largest mean loss over the ball in cvxpy.
+
+        Parameters
+        ----------
+        losses : cvxpy expression of shape (n_rows,)
+            The loss of each row, convex in the variables.
+        weight : ndarray of shape (n_rows,)
+            The weights at the centre of the ball, which sum to one.
+        radius : float
+            The size of the ball.
+
+        Returns
+        -------
+        cvxpy expression
+            The largest mean. It may hold further variables, to be minimised over.
+        """
         raise NotImplementedError
 
     def ball(self, radius: float) -> core.Ball:
-        """The form for the native solver, from a table that is checked and built once."""
+        """Make the form for the native solver, from a table that is checked and built once.
+
+        Parameters
+        ----------
+        radius : float
+            The size of the ball.
+
+        Returns
+        -------
+        object
+            The compiled ball.
+        """
         table = once(tabulate, self)
         return table.nodes.ball(radius / table.unit)
 
     @property
     def confidence_factor(self) -> float:
-        """The radius at which the worst mean is the 95% confidence bound, times N / CONFIDENCE.
+        """Half the curvature of `phi` at 1, which scales the automatic radius.
 
-        That is half the curvature of phi at 1.
+        For N rows, the worst mean is the 95% confidence bound at the radius `confidence_factor *
+        3.84 / N`.
         """
         once(tabulate, self)
         return float(self.phi(np.array([1 - 1e-3, 1 + 1e-3])).sum() / 2e-6)
@@ -106,7 +160,22 @@ class Divergence(AmbiguitySet):
         return 1.0, 0.01 / len(task.samples)
 
     def worst_weights(self, losses: Array, weight: Array, radius: float) -> Array:
-        """The weights in the ball around `weight` that give these losses the largest mean."""
+        """Find the weights in the ball that give these losses the largest mean.
+
+        Parameters
+        ----------
+        losses : ndarray of shape (n_rows,)
+            The loss of each row.
+        weight : ndarray of shape (n_rows,)
+            The weights at the centre of the ball, which sum to one.
+        radius : float
+            The size of the ball.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The adversary's weights.
+        """
         return compiled_ball(self.compiled or self, radius).worst_weights(losses, weight)
 
     def _case(self, points: Array, weight: Array, losses: Array, radius: float) -> WorstCase:
@@ -146,7 +215,7 @@ class Divergence(AmbiguitySet):
 
 @dataclass
 class KL(Builtin, Divergence):
-    """The Kullback-Leibler ball: phi(s) = s log s - s + 1."""
+    """The Kullback-Leibler ball, "kl": `phi(s) = s log s - s + 1`."""
 
     compiled, confidence_factor = "kullback_leibler", 0.5
 
@@ -159,7 +228,7 @@ class KL(Builtin, Divergence):
 
 @dataclass
 class ChiSquare(Builtin, Divergence):
-    """The chi-square ball: phi(s) = (s - 1)^2."""
+    """The chi-square ball, "chi2": `phi(s) = (s - 1)^2`."""
 
     compiled, confidence_factor = "chi_square", 1.0
 
@@ -172,7 +241,10 @@ class ChiSquare(Builtin, Divergence):
 
 @dataclass
 class TotalVariation(Builtin, Divergence):
-    """The total variation ball: phi(s) = abs(s - 1) / 2. The radius is the mass that may move."""
+    """The total variation ball, "tv": `phi(s) = abs(s - 1) / 2`.
+
+    The radius is the mass that may move.
+    """
 
     # With no curvature to go by, it takes the automatic radius of KL.
     compiled, confidence_factor = "total_variation", 0.5

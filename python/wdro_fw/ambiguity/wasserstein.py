@@ -37,13 +37,19 @@ class Wasserstein(Builtin, AmbiguitySet):
 
     Parameters
     ----------
-    norm : the transport norm, by name or as an object. The penalty is its dual.
-    order : 1, 2, inf, or "auto": 2 for the squared loss, inf for one with a link, and otherwise 1.
-    target_cost : the price of moving y. For regression the cost of a move is
-        norm((dx, target_cost * dy)); for labels it is norm(dx), plus `target_cost` for a flip.
-        None means 1 for regression, and inf for labels and for a loss with a link.
-    support : a `Box` or `Polyhedron` that the points cannot leave, in the data's units. For a
-        prediction it bounds the features, and also the response if it has one more coordinate.
+    norm : str or Norm, default="l2"
+        The transport norm, which measures a move: "l1", "l2", "linf", a plugin's name, or an
+        object. The penalty on the coefficients is its dual.
+    order : {1, 2, inf, "auto"}, default="auto"
+        The radius bounds the mean length of the moves at 1, their root mean square at 2, and the
+        longest at inf. "auto" is 2 for the squared loss, inf for one with a link, and otherwise 1.
+    target_cost : float, optional
+        The price of moving y. For regression the cost of a move is `norm((dx, target_cost * dy))`.
+        For labels it is `norm(dx)`, plus `target_cost` for a flip. By default it is 1 for
+        regression, and inf, which keeps y fixed, for labels and for a loss with a link.
+    support : Box or Polyhedron, optional
+        A region that the points cannot leave, in the data's units. For a prediction it bounds the
+        features, and also the response if it has one more coordinate.
     """
 
     norm: Any = "l2"
@@ -181,7 +187,20 @@ class Wasserstein(Builtin, AmbiguitySet):
         return DecisionRisk(task, radius, None, norm, order, self.support)
 
     def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
-        """From the mean distance of the samples to their centre."""
+        """Give the ends of a decision's default grid of radii.
+
+        Parameters
+        ----------
+        task : DecisionTask
+            The loss, the samples and the constraints.
+
+        Returns
+        -------
+        top : float
+            The mean distance of the samples to their centre.
+        bottom : float
+            A thousandth of that.
+        """
         norm = self.norm.sized(task.samples.shape[1], False)
         spread = float(task.weight @ norm.row_values(task.samples - task.weight @ task.samples))
         return spread or 1.0, (spread or 1.0) / 1000

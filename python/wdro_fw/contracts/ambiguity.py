@@ -19,12 +19,19 @@ class WorstCase:
 
     Attributes
     ----------
-    points : one atom per row. For a prediction it has the features, then the target; two classes
-        are coded -1 and +1, and more by their position in `classes`.
-    weights : the probability of each atom.
-    origin : the row of the data from which each atom was moved.
-    expected_loss : the model's mean loss on this distribution.
-    attained : False if the supremum is only approached, as ever less mass moves ever further.
+    points : ndarray of shape (n_atoms, size)
+        One atom per row. For a prediction it has the features, then the target. Two classes are
+        coded -1 and +1, and more by their position in `classes`.
+    weights : ndarray of shape (n_atoms,)
+        The probability of each atom.
+    origin : ndarray of shape (n_atoms,)
+        The row of the data from which each atom was moved.
+    expected_loss : float
+        The model's mean loss on this distribution.
+    attained : bool
+        False if the supremum is only approached, as ever less mass moves ever further.
+    classes : ndarray or None
+        The sorted labels of a classifier.
     """
 
     points: Array = field(repr=False)
@@ -36,6 +43,7 @@ class WorstCase:
 
     @property
     def X(self) -> Array:
+        """The features of each atom, for a prediction."""
         return self.points[:, :-1]
 
     @property
@@ -46,21 +54,64 @@ class WorstCase:
 
 
 class AmbiguitySet(Part, ABC):
-    """A family of distributions around the data. It states a form and never picks a solver."""
+    """A family of distributions around the data. It states a form and never picks a solver.
+
+    A subclass must give `form`. Each other method is optional, and enables one more feature.
+    """
 
     @abstractmethod
     def form(self, task: Task, radius: float) -> Form:
-        """The problem whose objective is the worst expected loss over the set."""
+        """Reduce a prediction to a finite problem.
+
+        Parameters
+        ----------
+        task : Task
+            The loss and the data.
+        radius : float
+            The size of the ball.
+
+        Returns
+        -------
+        Form
+            The problem whose objective is the worst expected loss over the set.
+        """
 
     @optional
     def auto_radius(self, task: Task) -> float:
+        """Choose the radius for `radius="auto"`.
+
+        Parameters
+        ----------
+        task : Task
+            The loss and the data.
+
+        Returns
+        -------
+        float
+            A radius that covers the sampling noise.
+        """
         raise ValueError(f"{type(self).__name__} has no automatic radius: pass a number or a list.")
 
     @optional
     def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
-        """The radius at which the coefficients vanish, and a small one to go down to.
+        """Give the ends of a prediction's default grid of radii.
 
-        By default they lie a hundred times above and below the automatic radius.
+        Unless a set has its own rule, they lie a hundred times above and below the automatic
+        radius.
+
+        Parameters
+        ----------
+        task : Task
+            The loss and the data.
+        solve : callable
+            A function from a radius to the `Solution` there.
+
+        Returns
+        -------
+        top : float
+            The radius at which the coefficients vanish.
+        bottom : float
+            A small one to go down to.
         """
         if not self.provides("auto_radius"):
             raise ValueError(self._no_grid())
@@ -77,31 +128,128 @@ class AmbiguitySet(Part, ABC):
     def worst_case(
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> WorstCase:
+        """Find the distribution in the set on which a linear model does worst.
+
+        Parameters
+        ----------
+        task : Task
+            The loss and the data.
+        radius : float
+            The size of the ball.
+        coef : ndarray of shape (n_features,) or (n_classes, n_features)
+            The coefficients, in the data's units.
+        intercept : float or ndarray of shape (n_classes,)
+            The intercept.
+
+        Returns
+        -------
+        WorstCase
+            The distribution, and the model's expected loss on it.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not construct its worst case.")
 
     @optional
     def error_bounds(
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> tuple[float, float]:
-        """The lowest and the highest error rate of a classifier over the set."""
+        """Bound the error rate of a linear classifier over the set.
+
+        Parameters
+        ----------
+        task : Task
+            The loss and the data.
+        radius : float
+            The size of the ball.
+        coef : ndarray of shape (n_features,) or (n_classes, n_features)
+            The coefficients, in the data's units.
+        intercept : float or ndarray of shape (n_classes,)
+            The intercept.
+
+        Returns
+        -------
+        best : float
+            The lowest error rate.
+        worst : float
+            The highest.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not bound the error rate.")
 
     @optional
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
+        """Reduce a decision to a finite problem.
+
+        Parameters
+        ----------
+        task : DecisionTask
+            The loss, the samples and the constraints.
+        radius : float
+            The size of the ball.
+
+        Returns
+        -------
+        Form
+            The problem whose objective is the worst expected loss over the set.
+        """
         raise ValueError(f"{type(self).__name__} takes only the losses of a prediction.")
 
     @optional
     def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
+        """Give the ends of a decision's default grid of radii.
+
+        Parameters
+        ----------
+        task : DecisionTask
+            The loss, the samples and the constraints.
+
+        Returns
+        -------
+        top : float
+            The largest radius.
+        bottom : float
+            The smallest positive one.
+        """
         raise ValueError(self._no_grid())
 
     @optional
     def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
-        """For the present values of the task's variables."""
+        """Find the worst distribution for the present values of the task's variables.
+
+        Parameters
+        ----------
+        task : DecisionTask
+            The loss, the samples and the constraints.
+        radius : float
+            The size of the ball.
+
+        Returns
+        -------
+        WorstCase
+            The distribution, and the decision's expected loss on it.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not construct its worst case.")
 
     @optional
     def event_cases(
         self, samples: Array, weight: Array, event: Any, radius: float
     ) -> tuple[WorstCase, WorstCase]:
-        """Where a `Box` or `Polyhedron` is least and most likely. The loss is its indicator."""
+        """Find the distributions in the set under which an event is least and most likely.
+
+        Parameters
+        ----------
+        samples : ndarray of shape (n_rows, size)
+            One value of the uncertain vector per row.
+        weight : ndarray of shape (n_rows,)
+            The weights of the samples, which sum to one.
+        event : Box or Polyhedron
+            The event.
+        radius : float
+            The size of the ball.
+
+        Returns
+        -------
+        least : WorstCase
+            Where it is least likely. The loss is its indicator, so `expected_loss` is that chance.
+        most : WorstCase
+            Where it is most likely.
+        """
         raise NotImplementedError(f"{type(self).__name__} does not bound probabilities.")

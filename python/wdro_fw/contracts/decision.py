@@ -22,27 +22,77 @@ class SampleLoss(Part, ABC):
 
     @abstractmethod
     def to_cvxpy(self, samples: Array) -> Any:
-        """The loss of each row."""
+        """State the loss in cvxpy.
+
+        Parameters
+        ----------
+        samples : ndarray of shape (n_rows, size)
+            One value of the uncertain vector per row.
+
+        Returns
+        -------
+        cvxpy expression of shape (n_rows,)
+            The loss of each row.
+        """
 
     def value(self, samples: Array) -> Array:
-        """The same at the variables' present values."""
+        """Evaluate the loss at the variables' present values.
+
+        Parameters
+        ----------
+        samples : ndarray of shape (n_rows, size)
+            One value of the uncertain vector per row.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The loss of each row.
+        """
         return np.asarray(self.to_cvxpy(samples).value, np.float64)
 
     @optional
     def steepest_slope(self, norm: Norm, size: int) -> Any:
-        """The most that the loss rises when a sample of this size moves by 1 in the norm.
+        """Give the most that the loss rises when a sample moves by 1.
 
-        It is a number, or a convex cvxpy expression of the variables. The loss must be convex in
-        the sample too.
+        The loss must be convex in the sample too.
+
+        Parameters
+        ----------
+        norm : Norm
+            The transport norm, which measures the move.
+        size : int
+            The number of entries in a sample.
+
+        Returns
+        -------
+        float or cvxpy expression
+            A number, or a convex expression of the variables.
         """
         raise NotImplementedError
 
     def expressions(self, samples: Array) -> list[Any]:
-        """Expressions that together hold all the variables."""
+        """List the expressions in which the loss's variables are found.
+
+        Parameters
+        ----------
+        samples : ndarray of shape (n_rows, size)
+            One value of the uncertain vector per row.
+
+        Returns
+        -------
+        list of cvxpy expressions
+            Together they hold all the variables.
+        """
         return [self.to_cvxpy(samples[:1])]
 
     def identified(self) -> list[Any]:
-        """Any further objects of cvxpy's that have an id."""
+        """List any further objects of cvxpy's that the loss holds and that have an id.
+
+        Returns
+        -------
+        list
+            By default it is empty.
+        """
         return []
 
 
@@ -69,7 +119,23 @@ class Compilation:
 
 @dataclass(frozen=True)
 class DecisionTask:
-    """`weight` sums to one. `constraints` are cvxpy constraints on the loss's variables."""
+    """A decision whose loss depends on an uncertain vector, before any ambiguity set is applied.
+
+    Parameters
+    ----------
+    loss : SampleLoss
+        The loss of a sample and of the variables.
+    samples : ndarray of shape (n_rows, size)
+        One value of the uncertain vector per row.
+    weight : ndarray of shape (n_rows,)
+        The weights of the samples, which sum to one.
+    constraints : tuple, default=()
+        The cvxpy constraints on the loss's variables.
+    n_threads : int, default=1
+        The threads that a solver may use.
+    compiled : object, optional
+        Where a solver keeps what it made of the expressions, for the next solve.
+    """
 
     loss: SampleLoss
     samples: Array
@@ -80,14 +146,25 @@ class DecisionTask:
 
     @cached_property
     def variables(self) -> list[Any]:
-        """In the order in which they were made."""
+        """The cvxpy variables of the loss and the constraints, in the order of their making."""
         parts = [*self.loss.expressions(self.samples), *self.constraints]
         found = {variable.id: variable for part in parts for variable in part.variables()}
         return [found[key] for key in sorted(found)]
 
     @contextmanager
     def deciding(self, decisions: dict[int, Array]) -> Iterator[None]:
-        """Give the variables these values, by id, for the length of a block."""
+        """Give the variables these values for the length of a `with` block.
+
+        Parameters
+        ----------
+        decisions : dict
+            The value of each variable by its id, as in `Solution.decisions`.
+
+        Yields
+        ------
+        None
+            After the block, the variables have their former values.
+        """
         with keeping_values(self.variables):
             for variable in self.variables:
                 if variable.id not in decisions:

@@ -20,7 +20,13 @@ from wdro_fw.data.arrays import Array
 
 @dataclass(frozen=True)
 class Form:
-    """`task` is a `Task`, or a `DecisionTask`."""
+    """A finite problem to which an ambiguity set reduces a task. Solvers take these.
+
+    Parameters
+    ----------
+    task : Task or DecisionTask
+        The loss, the data and the constraints.
+    """
 
     task: Task | DecisionTask
 
@@ -33,10 +39,24 @@ class PenalisedForm(Form, ABC):
 
     @property
     def level(self) -> float:
+        """The number that stands for the radius, which is `weight`."""
         return self.weight
 
     def objective(self, coef: Array, intercept: Array | float) -> float:
-        """The exact objective of a model, in the units of y."""
+        """Evaluate the exact objective of a linear model.
+
+        Parameters
+        ----------
+        coef : ndarray of shape (n_features,) or (n_classes, n_features)
+            The coefficients, in the data's units.
+        intercept : float or ndarray of shape (n_classes,)
+            The intercept.
+
+        Returns
+        -------
+        float
+            The objective, in the units of y.
+        """
         reach = self.weight * self.penalty(coef)
         return self.task.loss_unit * self._value(self.task.arguments(coef, intercept), reach)
 
@@ -45,21 +65,53 @@ class PenalisedForm(Form, ABC):
 
 
 class RegularisedRisk(PenalisedForm):
-    """mean loss(a) + weight P"""
+    """The form `mean loss(a) + weight * P`, for the residuals or margins a.
+
+    Parameters
+    ----------
+    task : Task
+        The loss and the data.
+    penalty : Penalty
+        The penalty P.
+    weight : float
+        The factor of the penalty.
+    """
 
     def _value(self, a: Array, reach: float) -> float:
         return self.task.data.mean_of(self.task.losses(a)) + reach
 
 
 class RootRisk(PenalisedForm):
-    """(sqrt(mean a^2) + weight P)^2"""
+    """The form `(sqrt(mean a^2) + weight * P)^2`, for the residuals a.
+
+    Parameters
+    ----------
+    task : Task
+        The loss and the data.
+    penalty : Penalty
+        The penalty P.
+    weight : float
+        The factor of the penalty.
+    """
 
     def _value(self, a: Array, reach: float) -> float:
         return float((np.sqrt(self.task.data.mean_of(a**2)) + reach) ** 2)
 
 
 class ShiftedRisk(PenalisedForm):
-    """mean max(loss(a - weight P), loss(a + weight P))"""
+    """The form `mean max(loss(a - weight * P), loss(a + weight * P))`.
+
+    Here a is the residual or margin of a row, or for a loss with a link, its score.
+
+    Parameters
+    ----------
+    task : Task
+        The loss and the data.
+    penalty : Penalty
+        The penalty P.
+    weight : float
+        The factor of the penalty.
+    """
 
     def _value(self, a: Array, reach: float) -> float:
         losses = self.task.losses
@@ -68,14 +120,41 @@ class ShiftedRisk(PenalisedForm):
 
 @dataclass(frozen=True)
 class LabelFlipRisk(PenalisedForm):
-    """min over t >= P of weight t + mean max(loss(a), loss(-a) - flip_price t)"""
+    """The form in which labels may flip.
+
+    For the margins a, it is the minimum over t >= P of `weight * t + mean max(loss(a), loss(-a) -
+    flip_price * t)`.
+
+    Parameters
+    ----------
+    task : Task
+        The loss and the data.
+    penalty : Penalty
+        The penalty P.
+    weight : float
+        The factor of the penalty.
+    flip_price : float
+        The cost of flipping a label, times the loss's Lipschitz constant.
+    """
 
     flip_price: float
 
     def flipped_mass(self, a: Array, reach: float) -> Array:
-        """How much of each row the adversary relabels, given `reach` = weight P.
+        """Find how much of each row the adversary relabels.
 
         Flips are bought in order of gain, while they gain more than moving features would.
+
+        Parameters
+        ----------
+        a : ndarray of shape (n_rows,)
+            The margins.
+        reach : float
+            What moving features would gain: `weight * P`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The part of each row's weight that is relabelled.
         """
         gain = self.task.loss.value(-a) - self.task.loss.value(a)
         budget = self.weight / self.flip_price
@@ -150,15 +229,42 @@ class ConicModel(Protocol):
     """A linear model in cvxpy. Its expressions are in the units of the objective."""
 
     def losses(self) -> Any:
-        """The loss of each row."""
+        """State the losses in cvxpy.
+
+        Returns
+        -------
+        cvxpy expression of shape (n_rows,)
+            The loss of each row.
+        """
 
     def penalty(self, penalty: Penalty, weight: float) -> Any:
-        """weight * penalty(coef)"""
+        """State a penalty on the coefficients in cvxpy.
+
+        Parameters
+        ----------
+        penalty : Penalty
+            The penalty P.
+        weight : float
+            The factor of the penalty.
+
+        Returns
+        -------
+        cvxpy expression
+            The product `weight * penalty(coef)`.
+        """
 
 
 @dataclass(frozen=True)
 class ConicProgram(Form):
-    """Any convex objective that `build` assembles from a model's losses and penalties."""
+    """Any convex objective that `build` assembles from a model's losses and penalties.
+
+    Parameters
+    ----------
+    task : Task
+        The loss and the data.
+    build : callable
+        A function from a `ConicModel` to the cvxpy expression to minimise.
+    """
 
     task: Task
     build: Callable[[ConicModel], Any]
@@ -166,11 +272,23 @@ class ConicProgram(Form):
 
 @dataclass(frozen=True)
 class Statement:
-    """A cvxpy objective, in units of `unit`, and the constraints that define it.
+    """A cvxpy objective, and the constraints that define it.
 
-    Once it is solved, `is_exact` says whether that answers the true problem. `value` gives the
-    objective of the decision alone, with the statement's own variables set as well as they can be.
-    Without it, `objective` is evaluated and `constraints` count towards the violation.
+    Parameters
+    ----------
+    objective : cvxpy expression
+        What to minimise, in units of `unit`.
+    constraints : list
+        The cvxpy constraints that define the objective.
+    unit : float, default=1.0
+        The unit of the objective.
+    is_exact : callable, optional
+        Once the statement is solved, it says whether that answers the true problem. By default it
+        always does.
+    value : callable, optional
+        It gives the objective of the decision alone, with the statement's own variables set as well
+        as they can be. Without it, `objective` is evaluated and `constraints` count towards the
+        violation.
     """
 
     objective: Any
@@ -184,9 +302,17 @@ class Statement:
 class StagedProgram(Form):
     """Statements that are tried in turn, the smallest first, until one is exact.
 
-    Each stage takes the model (None for a decision) and the level, which stands for the radius. On
-    a path the level is a cvxpy parameter, and one form's stages serve every positive level of the
-    same `unit`.
+    Parameters
+    ----------
+    task : Task or DecisionTask
+        The loss, the data and the constraints.
+    level : float
+        The number that stands for the radius.
+    stages : sequence of callable
+        Each takes the model (None for a decision) and the level, and returns a `Statement`. On a
+        path the level is a cvxpy parameter.
+    unit : float, default=1.0
+        On a path, one form's stages serve every positive level of the same `unit`.
     """
 
     level: float

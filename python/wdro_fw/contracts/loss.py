@@ -20,54 +20,145 @@ class Loss(Part, ABC):
 
     With `standardize=True`, the estimators' default, residuals arrive divided by the standard
     deviation of y. For a loss that has a width of its own, that is a robust deviation.
+
+    Attributes
+    ----------
+    kind : {"residual", "margin", "multiclass", "linked"}, default="residual"
+        What the loss is a function of.
+    lipschitz : float, default=inf
+        The smallest Lipschitz constant. The worst case is exact only if this is.
+    lower_bound : float or None, default=None
+        A value that the loss never falls below. Without one, no gap is claimed.
+    degree : int, default=1
+        Fitted on y / s, the loss is reported in the units of y as `s**degree * loss(r / s)`.
+    power : int or None, default=None
+        Set if the loss is exactly `abs(r)**power`, for which more orders have a closed form.
     """
 
     kind: Literal["residual", "margin", "multiclass", "linked"] = "residual"
-    #: The smallest Lipschitz constant. The worst case is exact only if this is.
     lipschitz: float = math.inf
-    #: A value that the loss never falls below. Without one, no gap is claimed.
     lower_bound: float | None = None
-    #: Fitted on y / s, the loss is reported in the units of y as s**degree * loss(r / s).
     degree: int = 1
-    #: Set if the loss is exactly abs(r)**power, for which more orders have a closed form.
     power: int | None = None
 
     @abstractmethod
-    def value(self, x: Array) -> Array: ...
+    def value(self, x: Array) -> Array:
+        """Evaluate the loss.
+
+        Parameters
+        ----------
+        x : ndarray
+            Residuals or margins. For a multiclass loss, a row of score differences per observation.
+
+        Returns
+        -------
+        ndarray
+            The loss of each observation.
+        """
 
     @optional
     def derivative(self, x: Array) -> Array:
+        """Evaluate the derivative, if the loss is differentiable.
+
+        Parameters
+        ----------
+        x : ndarray
+            Residuals or margins.
+
+        Returns
+        -------
+        ndarray
+            The derivative at each entry.
+        """
         raise NotImplementedError
 
     @optional
     def second_derivative(self, x: Array) -> Array:
-        """By default, a central difference of `derivative`."""
+        """Evaluate the second derivative. By default it is a central difference of `derivative`.
+
+        Parameters
+        ----------
+        x : ndarray
+            Residuals or margins.
+
+        Returns
+        -------
+        ndarray
+            The second derivative at each entry.
+        """
         step = 1e-5 * (1 + abs(x))
         return (self.derivative(x + step) - self.derivative(x - step)) / (2 * step)
 
     @optional
     def prox(self, x: Array, step: float) -> Array:
-        """The z that minimises step * loss(z) + (z - x)**2 / 2."""
+        """Evaluate the proximal map.
+
+        Parameters
+        ----------
+        x : ndarray
+            Residuals or margins.
+        step : float
+            The factor of the loss.
+
+        Returns
+        -------
+        ndarray
+            For each entry, the z that minimises `step * loss(z) + (z - x)**2 / 2`.
+        """
         raise NotImplementedError
 
     @optional
     def to_cvxpy(self, x: Any) -> Any:
-        """The loss of each entry of a cvxpy vector."""
+        """State the loss in cvxpy.
+
+        Parameters
+        ----------
+        x : cvxpy expression
+            The argument of the loss, as for `value`.
+
+        Returns
+        -------
+        cvxpy expression
+            The loss of each observation.
+        """
         raise NotImplementedError
 
     @optional
     def probability(self, score: Array) -> Array:
-        """For a log-loss, one column of probabilities per class."""
+        """Turn scores into probabilities, for a log-loss.
+
+        Parameters
+        ----------
+        score : ndarray of shape (n_rows,) or (n_rows, n_classes)
+            The score of the second of two classes, or that of each class.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            One column of probabilities per class.
+        """
         raise NotImplementedError
 
     @optional
     def multiclass(self) -> "Loss":
-        """The loss that takes this one's place when there are more than two classes."""
+        """Give the loss that takes this one's place when there are more than two classes.
+
+        Returns
+        -------
+        Loss
+            A loss of the kind "multiclass".
+        """
         raise NotImplementedError
 
     @optional
     def kernel(self) -> Any:
-        """The compiled form, which only built-in and piecewise losses have."""
+        """Give the compiled form, which only built-in and piecewise losses have.
+
+        Returns
+        -------
+        object
+            What the native solver takes in place of callbacks.
+        """
         raise NotImplementedError
 
 
@@ -82,32 +173,115 @@ class LinkedLoss(Loss):
     kind = "linked"
 
     @abstractmethod
-    def value(self, y: Array, score: Array) -> Array: ...  # type: ignore[override]
+    def value(self, y: Array, score: Array) -> Array:  # type: ignore[override]
+        """Evaluate the loss.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n_rows,)
+            The responses.
+        score : ndarray of shape (n_rows,)
+            The linear scores f(x).
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The loss of each row.
+        """
 
     @optional
     def derivative(self, y: Array, score: Array) -> Array:
-        """In the score."""
+        """Evaluate the derivative in the score.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n_rows,)
+            The responses.
+        score : ndarray of shape (n_rows,)
+            The linear scores f(x).
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The derivative for each row.
+        """
         raise NotImplementedError
 
     @optional
     def second_derivative(self, y: Array, score: Array) -> Array:
-        """By default, a central difference of `derivative`."""
+        """Evaluate the second derivative. By default it is a central difference of `derivative`.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n_rows,)
+            The responses.
+        score : ndarray of shape (n_rows,)
+            The linear scores f(x).
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The second derivative in the score, for each row.
+        """
         step = 1e-5 * (1 + abs(score))
         return (self.derivative(y, score + step) - self.derivative(y, score - step)) / (2 * step)
 
     @optional
     def to_cvxpy(self, y: Array, score: Any) -> Any:
+        """State the loss in cvxpy.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n_rows,)
+            The responses.
+        score : cvxpy expression of shape (n_rows,)
+            The linear scores f(x).
+
+        Returns
+        -------
+        cvxpy expression of shape (n_rows,)
+            The loss of each row.
+        """
         raise NotImplementedError
 
     def mean(self, score: Array) -> Array:
+        """Turn scores into predictions.
+
+        Parameters
+        ----------
+        score : ndarray of shape (n_rows,)
+            The linear scores f(x).
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The predicted means. By default they are `exp(score)`.
+        """
         return np.exp(score)
 
     def link(self, mean: Array) -> Array:
-        """The inverse of `mean`."""
+        """Turn predictions into scores, as the inverse of `mean`.
+
+        Parameters
+        ----------
+        mean : ndarray of shape (n_rows,)
+            The predicted means.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The scores. By default they are `log(mean)`.
+        """
         return np.log(mean)
 
     def check_responses(self, y: Array) -> None:
-        """Raise a ValueError for values that the loss does not take. By default, negative ones."""
+        """Raise a ValueError for values that the loss does not take. By default, negative ones.
+
+        Parameters
+        ----------
+        y : ndarray of shape (n_rows,)
+            The responses.
+        """
         if (y < 0).any():
             raise ValueError(
                 f"For the {type(self).__name__} loss y must not be negative; got {y.min():g}."

@@ -20,6 +20,18 @@ class Parameterised:
         return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)][1:]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the constructor's arguments, as for a scikit-learn estimator.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add those of nested parts, with names such as `norm__p`.
+
+        Returns
+        -------
+        dict
+            The arguments by name.
+        """
         params = {name: getattr(self, name) for name in self._arguments() if hasattr(self, name)}
         for name, value in list(params.items()):
             if deep and isinstance(value, Parameterised):
@@ -27,7 +39,20 @@ class Parameterised:
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """The constructor runs again, so whatever it derives or checks follows."""
+        """Change some of the constructor's arguments.
+
+        The constructor runs again, so whatever it derives or checks follows.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values by name.
+
+        Returns
+        -------
+        self
+            The object itself.
+        """
         known, arguments = self.get_params(), self.get_params(deep=False)
         for key, value in sorted(params.items()):
             name, _, rest = key.partition("__")
@@ -47,11 +72,33 @@ class Parameterised:
 
 class Part(Parameterised):
     def provides(self, method: str) -> bool:
-        """Whether this object implements an optional method of its contract."""
+        """Say whether this object implements an optional method of its contract.
+
+        Parameters
+        ----------
+        method : str
+            The name of the method.
+
+        Returns
+        -------
+        bool
+            False if it has only the contract's default.
+        """
         return not getattr(getattr(self, method), "is_optional", False)
 
     def resolved(self, find: Finder) -> Self:
-        """A copy in which the names of other parts are replaced by the parts themselves."""
+        """Replace the names of other parts, such as a norm's, by the parts themselves.
+
+        Parameters
+        ----------
+        find : callable
+            A function from a contract, such as `Norm`, and a registered name to the part.
+
+        Returns
+        -------
+        object
+            A copy that holds the parts, or the object itself if it names none.
+        """
         return self
 
 

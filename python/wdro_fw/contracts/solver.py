@@ -24,15 +24,33 @@ Status = Literal[
 
 @dataclass(frozen=True)
 class Settings:
-    """`report`, if given, takes the position of the current form and an estimate of its gap."""
+    """What a solver is to reach, and within which limits.
+
+    Parameters
+    ----------
+    tol : float, default=1e-6
+        The relative gap to reach.
+    max_iter : int, default=5000
+        The limit on the solver's iterations.
+    report : callable, optional
+        It is called with the position of the current form and an estimate of its gap.
+    deadline : float, default=inf
+        When to stop, on the clock of `time.monotonic`.
+    """
 
     tol: float = 1e-6
     max_iter: int = 5000
     report: Callable[[int, float], None] | None = None
-    #: When to stop, on the clock of `time.monotonic`.
     deadline: float = math.inf
 
     def seconds_left(self) -> float:
+        """Give the time until the deadline.
+
+        Returns
+        -------
+        float
+            The seconds, which are negative once it has passed.
+        """
         return self.deadline - time.monotonic()
 
 
@@ -46,10 +64,14 @@ class ConstraintReport(NamedTuple):
 
     Attributes
     ----------
-    position : in the list of constraints.
-    slack : how far its worst case stays within the limit, at least.
-    price : what the objective would fall by for each unit of further slack. NaN with integers.
-    probability : for a chance constraint, the least probability that it holds.
+    position : int
+        Its place in the list of constraints.
+    slack : float
+        How far its worst case stays within the limit, at least.
+    price : float
+        What the objective would fall by for each unit of further slack. NaN with integers.
+    probability : float or None
+        For a chance constraint, the least probability that it holds.
     """
 
     position: int
@@ -64,18 +86,33 @@ class Solution:
 
     Attributes
     ----------
-    coef, intercept : those of a linear model. For a decision they are None.
-    decisions : the values of a decision's variables, by their ids. `value` looks one up.
-    objective : the worst-case expected loss of the model or decision.
-    lower_bound : no model has a smaller objective. None if there is no certificate.
-    violation : the largest breach of a constraint, relative to that constraint's own terms.
-    status : "optimal" only if `violation` and `gap` are within `tol`. A plugin loss that states no
-        lower bound has no gap, and is "optimal" once the solver converges. "uncertified" means
-        that the constraints hold but no bound was found. "approximate" means that the worst case
-        has no exact form, so that `objective` is an upper bound on it.
-    constraints : a `ConstraintReport` for each uncertain constraint.
-    solver, reason : which solver ran, and why that one.
-    close_fit : an objective below this counts as an exact fit, and the gap is relative to this.
+    coef : ndarray or None
+        The coefficients of a linear model. None for a decision.
+    intercept : float, ndarray or None
+        Its intercept. None for a decision.
+    objective : float
+        The worst-case expected loss of the model or decision.
+    lower_bound : float or None
+        No model has a smaller objective. None if there is no certificate.
+    status : str
+        "optimal" only if `violation` and `gap` are within `tol`. A plugin loss that states no lower
+        bound has no gap, and is "optimal" once the solver converges. "iteration_limit",
+        "time_limit" and "inaccurate" mean that the solver stopped short. "uncertified" means that
+        the constraints hold but no bound was found. "approximate" means that the worst case has no
+        exact form, so that `objective` is an upper bound on it. "no_minimizer" means that the loss
+        keeps falling as a coefficient grows.
+    iterations : int
+        How many iterations the solver took.
+    solver, reason : str
+        Which solver ran, and why that one.
+    close_fit : float
+        An objective below this counts as an exact fit, and the gap is then relative to this.
+    decisions : dict or None
+        The values of a decision's variables, by their ids. `value` looks one up.
+    violation : float
+        The largest breach of a constraint, relative to that constraint's own terms.
+    constraints : tuple of ConstraintReport
+        A report for each uncertain constraint.
     """
 
     coef: Array | None = field(repr=False)
@@ -99,7 +136,18 @@ class Solution:
         return Coefficients(self.coef, self.intercept)
 
     def value(self, variable: Any) -> Array:
-        """The value of one of a decision problem's cvxpy variables."""
+        """Look up a variable of a decision.
+
+        Parameters
+        ----------
+        variable : cvxpy.Variable
+            One of the problem's variables.
+
+        Returns
+        -------
+        ndarray
+            Its value in this solution.
+        """
         if variable.id not in (self.decisions or {}):
             raise ValueError(f"{variable} is not a variable of the problem that was solved.")
         return (self.decisions or {})[variable.id]
@@ -117,19 +165,64 @@ class Solution:
 
 
 class Solver(Part, ABC):
-    #: With solver="auto", the highest priority that takes the form goes first.
+    """A method that solves forms. A subclass gives `refusal` and `solve`.
+
+    Attributes
+    ----------
+    priority : int, default=0
+        With `solver="auto"`, the highest priority that takes the form goes first.
+    certifies : bool, default=False
+        Whether its solutions carry a lower bound, which can then certify another solver's answer.
+    """
+
     priority: int = 0
-    #: Whether its solutions carry a lower bound, which can then certify another solver's answer.
     certifies: bool = False
 
     @abstractmethod
     def refusal(self, form: Form) -> str | None:
-        """Why this solver cannot take the form, or None if it can."""
+        """Say why this solver cannot take a form.
+
+        Parameters
+        ----------
+        form : Form
+            The problem.
+
+        Returns
+        -------
+        str or None
+            The reason, or None if it can take the form.
+        """
 
     @abstractmethod
     def solve(self, form: Form, settings: Settings) -> Solution:
-        """Raise `SolverError` if there are no coefficients to return."""
+        """Solve a form. Raise `SolverError` if there are no coefficients to return.
+
+        Parameters
+        ----------
+        form : Form
+            A problem that the solver does not refuse.
+        settings : Settings
+            The tolerance and the limits.
+
+        Returns
+        -------
+        Solution
+            The answer, with its status and any lower bound.
+        """
 
     def solve_path(self, forms: Sequence[Form], settings: Settings) -> list[Solution]:
-        """Solve forms of one task that differ in their radius."""
+        """Solve forms of one task that differ in their radius.
+
+        Parameters
+        ----------
+        forms : sequence of Form
+            The problems.
+        settings : Settings
+            The tolerance and the limits.
+
+        Returns
+        -------
+        list of Solution
+            One for each form, in the same order.
+        """
         return [self.solve(form, settings) for form in forms]

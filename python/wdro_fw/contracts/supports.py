@@ -15,7 +15,15 @@ MOST_COORDINATES = 2000
 
 @dataclass(eq=False)
 class Polyhedron(Builtin):
-    """The points with C @ xi <= d."""
+    """The points with `C @ xi <= d`, as a support or an event.
+
+    Parameters
+    ----------
+    C : array-like or table of shape (n_faces, size)
+        One row per inequality. A table's columns are matched to those of the data by name.
+    d : array-like of shape (n_faces,)
+        The right-hand sides. An infinite one bounds nothing.
+    """
 
     C: Any
     d: Any
@@ -35,10 +43,24 @@ class Polyhedron(Builtin):
 
     @property
     def size(self) -> int | None:
+        """The number of coordinates."""
         return self._C.shape[1]
 
     def faces(self, size: int) -> tuple[Array, Array]:
-        """C and d, without the rows that bound nothing."""
+        """Write the region as `C @ xi <= d`, without the rows that bound nothing.
+
+        Parameters
+        ----------
+        size : int
+            The number of coordinates.
+
+        Returns
+        -------
+        C : ndarray of shape (n_faces, size)
+            One row per inequality.
+        d : ndarray of shape (n_faces,)
+            The right-hand sides.
+        """
         _check_size(self, size)
         is_finite = np.isfinite(self._d)
         return self._C[is_finite], self._d[is_finite]
@@ -46,7 +68,15 @@ class Polyhedron(Builtin):
 
 @dataclass(eq=False)
 class Box(Builtin):
-    """The points with lower <= xi <= upper. A single number bounds every coordinate."""
+    """The points with `lower <= xi <= upper`, as a support or an event.
+
+    Parameters
+    ----------
+    lower : float or array-like, default=-inf
+        The lower bound of each coordinate. A single number bounds every coordinate.
+    upper : float or array-like, default=inf
+        The upper bound, in the same forms.
+    """
 
     lower: Any = -np.inf
     upper: Any = np.inf
@@ -68,15 +98,43 @@ class Box(Builtin):
 
     @property
     def size(self) -> int | None:
-        """None if it fits any number of coordinates."""
+        """The number of coordinates, or None if the box fits any number."""
         has_size = np.ndim(values_of(self.lower)) or np.ndim(values_of(self.upper))
         return self._bounds[0].size if has_size else None
 
     def bounds(self, size: int) -> list[Array]:
+        """Give the bounds of every coordinate.
+
+        Parameters
+        ----------
+        size : int
+            The number of coordinates.
+
+        Returns
+        -------
+        lower : ndarray of shape (size,)
+            The lower bounds.
+        upper : ndarray of shape (size,)
+            The upper bounds.
+        """
         _check_size(self, size)
         return [np.broadcast_to(bound, size) for bound in self._bounds]
 
     def faces(self, size: int) -> tuple[Array, Array]:
+        """Write the region as `C @ xi <= d`, without the rows that bound nothing.
+
+        Parameters
+        ----------
+        size : int
+            The number of coordinates.
+
+        Returns
+        -------
+        C : ndarray of shape (n_faces, size)
+            One row per inequality.
+        d : ndarray of shape (n_faces,)
+            The right-hand sides.
+        """
         if size > MOST_COORDINATES:
             raise ValueError(f"A Box may have {MOST_COORDINATES:,} coordinates; got {size:,}.")
         lower, upper = self.bounds(size)

@@ -16,7 +16,19 @@ from wdro_fw.data.targets import Target
 
 @dataclass(frozen=True)
 class Task:
-    """Each of `constraints` maps the cvxpy vector of coefficients to cvxpy constraints."""
+    """A linear prediction, before any ambiguity set is applied.
+
+    Parameters
+    ----------
+    loss : Loss
+        The loss of a row.
+    data : Dataset
+        The rows, their weights and their units.
+    fit_intercept : bool, default=True
+        Whether the model has an intercept.
+    constraints : tuple of callable, default=()
+        Each maps the cvxpy vector of coefficients to cvxpy constraints.
+    """
 
     loss: Loss
     data: Dataset
@@ -25,6 +37,7 @@ class Task:
 
     @property
     def target(self) -> Target:
+        """The kind of target that the loss takes, such as responses or labels."""
         return target_of(self.loss)
 
     @property
@@ -34,23 +47,62 @@ class Task:
 
     @property
     def loss_unit(self) -> float:
-        """Converts a loss of scaled residuals to the units of y."""
+        """The factor that converts a loss of scaled residuals to the units of y."""
         return self.data.target_scale**self.loss.degree
 
     def arguments(self, coef: Array, intercept: Array | float) -> Array:
-        """Scaled residuals, margins, class scores less the true class's, or for a link, scores."""
+        """Compute what the loss is applied to, for a linear model.
+
+        Parameters
+        ----------
+        coef : ndarray of shape (n_features,) or (n_classes, n_features)
+            The coefficients, in the data's units.
+        intercept : float or ndarray of shape (n_classes,)
+            The intercept.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            Scaled residuals, margins, class scores less the true class's, or for a link, scores.
+        """
         data = self.data
         scores = linear_scores(data.rows, coef, intercept, data.n_threads)
         return self.target.arguments(data.y, scores, data.target_scale)
 
     def losses(self, arguments: Array, rows: IndexArray | slice = slice(None)) -> Array:
-        """The loss at each of the arguments, which belong to these rows."""
+        """Evaluate the loss.
+
+        Parameters
+        ----------
+        arguments : ndarray
+            What `arguments` returns, or some rows of it.
+        rows : ndarray or slice, optional
+            The rows to which they belong. By default all.
+
+        Returns
+        -------
+        ndarray
+            The loss at each of the arguments.
+        """
         if isinstance(self.loss, LinkedLoss):
             return self.loss.value(self.data.y[rows], arguments)
         return self.loss.value(arguments)
 
     def rounding_error(self, coef: Array, intercept: Array | float) -> float:
-        """A generous estimate of how far rounding in the predictions moves the mean loss."""
+        """Estimate, generously, how far rounding in the predictions moves the mean loss.
+
+        Parameters
+        ----------
+        coef : ndarray of shape (n_features,) or (n_classes, n_features)
+            The coefficients, in the data's units.
+        intercept : float or ndarray of shape (n_classes,)
+            The intercept.
+
+        Returns
+        -------
+        float
+            The error, in the units of the objective.
+        """
         data, a = self.data.subsample, self.subsample.arguments(coef, intercept)
         squares = np.square(np.atleast_2d(coef)).sum(axis=0)
         terms = data.rows.multiply_squares(np.zeros(data.n_features), squares, data.n_threads)
@@ -92,10 +144,19 @@ def link_scales(task: Task) -> LinkScales:
 
 @dataclass(frozen=True)
 class Penalty:
-    """P(coef) = norm.dual((-scale * coef, fixed)); the last entry is left out if it is zero.
+    """The penalty `P(coef) = norm.dual((-scale * coef, fixed))`.
 
     It is the most by which a move of unit cost can change a residual or a margin. With one row of
     coefficients per class, it is the largest P of a difference of two rows.
+
+    Parameters
+    ----------
+    norm : Norm
+        The transport norm.
+    scale : ndarray of shape (n_features,)
+        The unit of each feature over that of the response.
+    fixed : float, default=0.0
+        The entry for the response. If it is zero, it is left out, and the response stays fixed.
     """
 
     norm: Norm
@@ -104,12 +165,37 @@ class Penalty:
 
     @property
     def size(self) -> int:
+        """The number of entries of `vector`."""
         return self.scale.size + (self.fixed != 0)
 
     def vector(self, coef: Array) -> Array:
+        """Build the vector whose dual norm is the penalty.
+
+        Parameters
+        ----------
+        coef : ndarray of shape (n_features,)
+            The coefficients, in the data's units.
+
+        Returns
+        -------
+        ndarray of shape (size,)
+            The entries of `-scale * coef`, and then `fixed` unless it is zero.
+        """
         return np.append(-self.scale * coef, self.fixed)[: self.size]
 
     def __call__(self, coef: Array) -> float:
+        """Evaluate the penalty.
+
+        Parameters
+        ----------
+        coef : ndarray of shape (n_features,) or (n_classes, n_features)
+            The coefficients, in the data's units.
+
+        Returns
+        -------
+        float
+            The value P(coef).
+        """
         if coef.ndim == 1:
             return self.norm.dual(self.vector(coef))
         return max(self(coef[j] - coef[k]) for j in range(len(coef)) for k in range(j))

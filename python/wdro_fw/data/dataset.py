@@ -68,14 +68,42 @@ def _median(values: Array, weight: Array) -> float:
 class Dataset:
     """Weighted rows, and the units in which distances between them are measured.
 
-    `X` is a float array or a CSR matrix. `y` holds responses, labels coded -1 and +1, or class
-    numbers from 0. Transport acts on `X / feature_scale` and `y / target_scale`.
+    For a large Dask collection, the moments and units are those of all rows, and whatever needs the
+    rows themselves raises a ValueError: `X`, `y`, `weight`, `n_rows` and `mean_of`.
 
-    On the rows that have weight, the columns in `rounded` are constant apart from rounding. Their
-    `variance` is exactly zero. A `y` of that kind is made constant.
+    Parameters
+    ----------
+    X : ndarray or CSR matrix of shape (n_rows, n_features)
+        The features, as floats.
+    y : ndarray of shape (n_rows,)
+        Responses, labels coded -1 and +1, or class numbers from 0. If it is constant apart from
+        rounding, it is made constant.
+    sample_weight : array-like of shape (n_rows,), optional
+        The weight of each row. Whole numbers count as repeated rows.
+    n_threads : int, optional
+        The threads of the compiled code. By default it takes the cores that the process may use,
+        capped by `OMP_NUM_THREADS`.
+    feature_names : list of str, optional
+        The names of the columns, for error messages.
 
-    For a large Dask collection, the moments and units are those of all rows, and whatever needs
-    the rows themselves raises a ValueError: `X`, `y`, `weight`, `n_rows` and `mean_of`.
+    Attributes
+    ----------
+    n_rows, n_features : int
+        The shape of X.
+    weight : ndarray of shape (n_rows,)
+        The weights of the rows, which sum to one.
+    effective_rows : float
+        The sum of the given weights if they are whole numbers, and otherwise Kish's effective
+        sample size.
+    mean, variance : ndarray of shape (n_features,)
+        The weighted moments of each column.
+    rounded : ndarray
+        The columns that are constant apart from rounding, on the rows that have weight. Their
+        `variance` is exactly zero.
+    feature_scale : ndarray of shape (n_features,)
+        Transport acts on `X / feature_scale`.
+    target_scale : float
+        Transport acts on `y / target_scale`.
     """
 
     #: Set where `y` and `weight` cannot show them: with class weights, or for a Dask collection.
@@ -111,11 +139,12 @@ class Dataset:
 
     @cached_property
     def rows(self) -> Any:
+        """The view of X that the compiled code reads in place."""
         return view_rows(self.X)
 
     @cached_property
     def memory(self) -> dict[Any, Array]:
-        """For what depends on the rows alone, and is asked for by several fits."""
+        """A cache for what depends on the rows alone, and is asked for by several fits."""
         return {}
 
     @property
@@ -125,6 +154,7 @@ class Dataset:
 
     @property
     def rows_used(self) -> int:
+        """How many rows have any weight."""
         return int(np.count_nonzero(self.weight))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -185,22 +215,64 @@ class Dataset:
             self.y = np.where(counted, typical, self.y)
 
     def spread(self, centered: bool) -> Array:
-        """Each column's root mean square, about its mean or about zero."""
+        """Compute each column's root mean square.
+
+        Parameters
+        ----------
+        centered : bool
+            Whether to measure it about the mean, and not about zero.
+
+        Returns
+        -------
+        ndarray of shape (n_features,)
+            The spread of each column.
+        """
         return np.asarray(np.sqrt(self.variance + (0 if centered else self.mean**2)))
 
     def target_spread(self, centered: bool) -> float:
+        """Compute the root mean square of y.
+
+        Parameters
+        ----------
+        centered : bool
+            Whether to measure it about the mean, and not about zero.
+
+        Returns
+        -------
+        float
+            The spread of y.
+        """
         deviations = self.y - self.y[self.weight.argmax()] * centered
         if centered:
             deviations -= self.mean_of(deviations)
         return float(np.sqrt(np.einsum("i,i,i", self.weight, deviations, deviations)))
 
     def sampled_targets(self) -> tuple[Array, Array]:
-        """Enough of the responses for a median, and their weights."""
+        """Pick enough of the responses for a median.
+
+        Returns
+        -------
+        y : ndarray
+            The responses.
+        weight : ndarray
+            Their weights.
+        """
         chosen = spread_rows(0, self.n_rows, MEDIAN_TARGETS / self.n_rows)
         return self.y[chosen], self.weight[chosen]
 
     def robust_target_spread(self, centered: bool) -> float:
-        """The same for normal responses, from the median of the deviations that are not zero."""
+        """Estimate the spread of y from the median of the deviations that are not zero.
+
+        Parameters
+        ----------
+        centered : bool
+            Whether to measure the deviations from the median, and not from zero.
+
+        Returns
+        -------
+        float
+            For normal responses, an estimate of `target_spread`.
+        """
         y, weight = self.sampled_targets()
         center = _median(y, weight) if centered and weight.any() else 0
         sizes = np.abs(y - center)
@@ -209,32 +281,80 @@ class Dataset:
         return _median(sizes, weight) / NORMAL_MAD
 
     def sampled_scatter(self, center: Array) -> Array:
-        """The weighted sum of (x - center)(x - center)', over a subset if the rows are many."""
+        """Compute the scatter matrix, over a subset of the rows if they are many.
+
+        Parameters
+        ----------
+        center : ndarray of shape (n_features,)
+            The point about which it is taken.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The weighted sum of `(x - center)(x - center)'`.
+        """
         share = scatter_share(self.n_rows, self.n_features)
         weight = self.weight * spread_rows(0, self.n_rows, share)
         return np.asarray(self.rows.scatter_matrix(center, weight, self.n_threads))
 
     def standardize(self, centered: bool) -> None:
-        """Measure distances in units of each column's spread."""
+        """Measure distances in units of each column's spread.
+
+        Parameters
+        ----------
+        centered : bool
+            Whether the spread is about the mean, and not about zero.
+        """
         spread = self.spread(centered)
         self.feature_scale = np.where(spread > 0, spread, 1)
 
     def reweighted(self, sample_weight: Any) -> "Dataset":
-        """The same rows and units, with other weights."""
+        """Put other weights on the rows.
+
+        Parameters
+        ----------
+        sample_weight : array-like of shape (n_rows,)
+            The new weight of each row.
+
+        Returns
+        -------
+        Dataset
+            The same rows and units, with those weights.
+        """
         other = Dataset(self.X, self.y, sample_weight, n_threads=self.n_threads)
         other.feature_scale, other.target_scale = self.feature_scale, self.target_scale
         return other
 
     def with_columns(self, columns: IndexArray) -> "Dataset":
+        """Select some of the columns.
+
+        Parameters
+        ----------
+        columns : ndarray
+            Their positions.
+
+        Returns
+        -------
+        Dataset
+            The same rows, weights and units, with only those columns.
+        """
         other = Dataset(self.X[:, columns], self.y, self.weight, n_threads=self.n_threads)
         other.feature_scale, other.target_scale = self.feature_scale[columns], self.target_scale
         other.effective_rows, other.class_sizes = self.effective_rows, self.class_sizes
         return other
 
     def part(self, weight: Array) -> "Dataset":
-        """The rows that have some of this weight, with the moments and units of all.
+        """Select the rows that have some of this weight.
 
-        The weights are not rescaled, so that sums over several parts add up.
+        Parameters
+        ----------
+        weight : ndarray of shape (n_rows,)
+            The weights. They are not rescaled, so that sums over several parts add up.
+
+        Returns
+        -------
+        Dataset
+            Those rows, with the moments and units of all.
         """
         other, is_used = copy(self), weight > 0
         other.X = self.X if is_used.all() else self.X[is_used]
@@ -243,7 +363,24 @@ class Dataset:
         return other
 
     def even_rows(self, most: float, by_class: bool) -> tuple[Any, Array, Array]:
-        """X, y and the weights of about `most` evenly spread rows. Classes get equal shares."""
+        """Pick evenly spread rows.
+
+        Parameters
+        ----------
+        most : float
+            About how many to pick.
+        by_class : bool
+            Whether the classes get equal shares.
+
+        Returns
+        -------
+        X : ndarray or CSR matrix
+            Their features.
+        y : ndarray
+            Their targets.
+        weight : ndarray
+            Their weights.
+        """
         rows = np.flatnonzero(self.weight)
         if rows.size > most:
             y = self.y[rows]
@@ -255,5 +392,17 @@ class Dataset:
         return self.X[rows], self.y[rows], self.weight[rows]
 
     def mean_of(self, values: Array) -> float:
+        """Average over the rows.
+
+        Parameters
+        ----------
+        values : ndarray of shape (n_rows,)
+            A number for each row.
+
+        Returns
+        -------
+        float
+            Their weighted mean.
+        """
         # Not a BLAS call: its threads would spin on the cores that the solver needs next.
         return float(np.einsum("i,i", self.weight, values))

@@ -206,7 +206,22 @@ class TabularEstimator(BaseEstimator):
 
 class TabularRegressor(RegressorMixin, TabularEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination."""
+        """Measure how much of the variance of y the predictions explain.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        y : array-like of shape (n_rows,)
+            The responses.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The coefficient of determination.
+        """
         predicted, y, weight = self._for_scoring(X, y, sample_weight)
         y, weight = check_responses(y, len(predicted)), _weight_or_none(weight, len(predicted))
         with FILTER_LOCK:

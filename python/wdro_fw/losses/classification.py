@@ -15,7 +15,7 @@ from wdro_fw.losses.piecewise import Pieces, PiecewiseLoss
 
 @dataclass
 class Hinge(Builtin, PiecewiseLoss):
-    """max(1 - m, 0)"""
+    """The loss `max(1 - m, 0)` of the margin m = y f(x), for labels -1 and +1."""
 
     kind = "margin"
 
@@ -25,7 +25,10 @@ class Hinge(Builtin, PiecewiseLoss):
 
 @dataclass
 class Logistic(Builtin, Loss):
-    """log(1 + exp(-m)). With more than two classes it becomes `Multinomial`."""
+    """The loss `log(1 + exp(-m))` of the margin m = y f(x), for labels -1 and +1.
+
+    With more than two classes it becomes `Multinomial`.
+    """
 
     kind = "margin"
     lipschitz = 1.0
@@ -54,7 +57,10 @@ class Logistic(Builtin, Loss):
 
 @dataclass
 class Multinomial(Builtin, Loss):
-    """log sum_k exp(f_k(x) - f_y(x)). Its argument is the matrix of those differences."""
+    """The multiclass log-loss, `log sum_k exp(f_k(x) - f_y(x))`.
+
+    Its argument is the matrix of those differences.
+    """
 
     kind = "multiclass"
     lipschitz = 1.0
@@ -72,4 +78,4 @@ class Multinomial(Builtin, Loss):
         return np.asarray(softmax(score, axis=1))
 
     def kernel(self) -> None:
-        """The native solver has an objective of its own for this loss."""
+        """Give nothing, since the native solver has an objective of its own for this loss."""

@@ -15,10 +15,14 @@ from wdro_fw.data.checks import check_number
 
 @dataclass
 class Tweedie(Builtin, LinkedLoss):
-    """The deviance of a response whose variance grows as its mean to this power, from 1 to 2.
+    """The deviance of a response whose variance grows as a power of its mean, with a log link.
 
-    "poisson" is 1, for counts and rates. "gamma" is 2, for positive amounts. Between them are
-    amounts that may be zero, such as costs. Outside, the deviance is not convex in the score.
+    Parameters
+    ----------
+    power : float, default=1.5
+        The power, from 1 to 2. "poisson" is 1, for counts and rates. "gamma" is 2, for positive
+        amounts. Between them are amounts that may be zero, such as costs. Outside, the deviance is
+        not convex in the score.
     """
 
     power: float = 1.5  # type: ignore[assignment]

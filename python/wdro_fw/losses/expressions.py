@@ -20,7 +20,13 @@ class Node(cp.Parameter):
     """A leaf whose value depends on the sample."""
 
     def parts(self) -> list[Any]:
-        """The expressions and constraints inside it."""
+        """List what this term is made of.
+
+        Returns
+        -------
+        list
+            The cvxpy expressions and constraints inside it.
+        """
         return []
 
 
@@ -37,7 +43,14 @@ def quoted(expression: Any) -> str:
 class Uncertain(Node):
     """The uncertain vector xi, with one entry for each column of the samples.
 
-    It behaves as a cvxpy expression. With no size it is a scalar.
+    It behaves as a cvxpy expression.
+
+    Parameters
+    ----------
+    size : int, optional
+        The number of entries. With no size it is a scalar.
+    name : str, default="xi"
+        How it is shown in expressions and errors.
     """
 
     def __init__(self, size: int | None = None, name: str = "xi") -> None:
@@ -76,15 +89,37 @@ class Mean(Node):
 
 
 def expectation(loss: Any) -> cp.Expression:
-    """The worst mean of a loss, for a constraint such as `expectation(loss) <= limit`.
+    """State the worst mean of a loss, for a constraint such as `expectation(loss) <= limit`.
 
-    For a vector, each entry is a constraint with an adversary of its own.
+    Parameters
+    ----------
+    loss : cvxpy expression
+        An expression of the variables and of an `Uncertain`. For a vector, each entry is a
+        constraint with an adversary of its own.
+
+    Returns
+    -------
+    cvxpy expression
+        The worst mean, in the shape of `loss`.
     """
     return Mean("expectation", loss)
 
 
 def cvar(loss: Any, tail: float = 0.05) -> cp.Expression:
-    """The mean of the loss over its worst `tail`: a term of the objective, or a constraint's."""
+    """State the conditional value at risk: the mean of a loss over its worst outcomes.
+
+    Parameters
+    ----------
+    loss : cvxpy expression
+        An expression of the variables and of an `Uncertain`.
+    tail : float, default=0.05
+        The share of the outcomes that count as the worst, above 0 and up to 1.
+
+    Returns
+    -------
+    cvxpy expression
+        A term for the objective or for a constraint, in the shape of `loss`.
+    """
     return Mean("cvar", loss, check_number("tail", tail, 0, 1, "(]"))
 
 
@@ -93,6 +128,15 @@ class Recourse(Node):
 
     The cost and the constraints are linear or piecewise linear in those variables, with certain
     coefficients. The first stage's variables and xi may appear on the right-hand side.
+
+    Parameters
+    ----------
+    cost : cvxpy expression
+        The cost of the second stage, a scalar.
+    constraints : list of cvxpy constraints
+        Its constraints, with `<=`, `>=` or `==`.
+    variables : cvxpy.Variable or list of them
+        Its variables, which must be continuous.
     """
 
     def __init__(self, cost: Any, constraints: Any, variables: Any) -> None:
@@ -162,10 +206,20 @@ class Probability:
 
 
 def probability(inequalities: Any, *, exact: bool = False) -> Probability:
-    """The least probability that an inequality, or a list of them, holds in all entries at once.
+    """State the least probability that some inequalities hold, for a chance constraint.
 
-    Compare it with a number: `probability(xi <= x) >= 0.95`. By default the constraint is met
-    through its CVaR, which is convex and safe. `exact` solves the mixed-integer form.
+    Parameters
+    ----------
+    inequalities : cvxpy inequality or list of them
+        The event: that they hold in all entries at once.
+    exact : bool, default=False
+        Whether to solve the mixed-integer form. By default the constraint is met through its CVaR,
+        which is convex and safe.
+
+    Returns
+    -------
+    object
+        Compare it with a number to get a constraint: `probability(xi <= x) >= 0.95`.
     """
     given = flat_list(inequalities)
     if not given or not all(isinstance(item, cp.constraints.Inequality) for item in given):

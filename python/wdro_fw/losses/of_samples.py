@@ -60,7 +60,18 @@ class AffinePieces(SampleLoss):
         return [_as_vector("slopes", by_label("A slope", a, columns)) for a in self.given_slopes]
 
     def in_column_order(self, columns: Any) -> Self:
-        """Slopes that have labels are matched to the columns, or without any, to each other."""
+        """Match slopes that have labels to the columns of the samples.
+
+        Parameters
+        ----------
+        columns : sequence or None
+            The names of the columns. Without any, the slopes are matched to each other.
+
+        Returns
+        -------
+        object
+            The same loss, with its slopes in that order.
+        """
         if columns is None or not any(map(labels_of, self.given_slopes)):
             return self
         other = object.__new__(type(self))
@@ -71,7 +82,18 @@ class AffinePieces(SampleLoss):
         return self.slopes + self.intercepts
 
     def levels(self, samples: Array) -> list[Any]:
-        """For each piece, its value on each row."""
+        """State each piece in cvxpy.
+
+        Parameters
+        ----------
+        samples : ndarray of shape (n_rows, size)
+            One value of the uncertain vector per row.
+
+        Returns
+        -------
+        list of cvxpy expressions
+            For each piece, its value on each row.
+        """
         if samples.shape[1] != self.slopes[0].size:
             raise ValueError(
                 f"The slopes have {self.slopes[0].size} entries, but the samples have "
@@ -81,11 +103,18 @@ class AffinePieces(SampleLoss):
 
 
 class MaxAffine(AffinePieces):
-    """max_k (slopes[k] @ xi + intercepts[k])
+    """The loss `max_k (slopes[k] @ xi + intercepts[k])`.
 
     Each slope and intercept is a number, an array or a cvxpy expression that is affine in the
-    decision variables. They may come as the rows of a matrix and the entries of a vector. It adds
-    to cvxpy expressions and to other losses.
+    decision variables. The loss adds to cvxpy expressions and to other losses.
+
+    Parameters
+    ----------
+    slopes : list or matrix
+        For each piece, a vector with one entry per column of the samples. They may come as the rows
+        of a matrix.
+    intercepts : list or vector
+        For each piece, a scalar. It may also be convex in the variables.
     """
 
     def __new__(cls, *arguments: Any, **named: Any) -> "MaxAffine":
@@ -101,7 +130,15 @@ class MaxAffine(AffinePieces):
 
 
 class MinAffine(AffinePieces):
-    """min_k (slopes[k] @ xi + intercepts[k]), for fixed pieces."""
+    """The loss `min_k (slopes[k] @ xi + intercepts[k])`, for pieces with no decision variables.
+
+    Parameters
+    ----------
+    slopes : array-like of shape (n_pieces, size)
+        For each piece, one number per column of the samples.
+    intercepts : array-like of shape (n_pieces,)
+        For each piece, a number.
+    """
 
     def __init__(self, slopes: Any, intercepts: Any) -> None:
         super().__init__(slopes, intercepts)
@@ -164,10 +201,12 @@ class ConvexLoss(SampleLoss):
 
     Parameters
     ----------
-    function : maps an (N, m) array to a cvxpy vector of N losses, convex in the variables. It must
-        make no variables of its own.
-    growth_rate : the steepest slope of the loss in xi, in the dual of the transport norm. It is a
-        number or a convex cvxpy expression. The answer is exact only if this is.
+    function : callable
+        It maps an (N, m) array to a cvxpy vector of N losses, convex in the variables. It must make
+        no variables of its own.
+    growth_rate : float or cvxpy expression
+        The steepest slope of the loss in xi, in the dual of the transport norm. An expression must
+        be convex. The answer is exact only if this is.
     """
 
     function: Callable[[Array], Any]

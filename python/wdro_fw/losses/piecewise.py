@@ -51,7 +51,15 @@ class PiecewiseLoss(Loss):
 
     @abstractmethod
     def pieces(self) -> Pieces:
-        """Increasing knots, and (a, b, c) for a x^2 + b x + c before, between and after them."""
+        """Describe the loss piece by piece.
+
+        Returns
+        -------
+        knots : sequence of float
+            The points at which the pieces meet, in increasing order.
+        pieces : sequence of (a, b, c)
+            The coefficients of `a x^2 + b x + c` before, between and after the knots.
+        """
 
     def _table(self) -> tuple[Array, Array, Array, Array]:
         """The knots, then the columns a, b and c."""
@@ -60,11 +68,13 @@ class PiecewiseLoss(Loss):
 
     @property
     def lipschitz(self) -> float:  # type: ignore[override]
+        """The steepest slope, which is infinite if an outer piece is curved."""
         _, a, b, _ = self._table()
         return math.inf if a[0] or a[-1] else float(max(abs(b[0]), abs(b[-1])))
 
     @property
     def lower_bound(self) -> float | None:  # type: ignore[override]
+        """The least value of the loss, or None if it has none."""
         knots, a, b, _ = self._table()
         if (a[0] == 0 and b[0] > 0) or (a[-1] == 0 and b[-1] < 0):
             return None
@@ -90,9 +100,23 @@ class PiecewiseLoss(Loss):
         return self.scaled_cvxpy(x, 1.0, 1.0)
 
     def scaled_cvxpy(self, x: Any, unit: float, loss_unit: float) -> Any:
-        """loss(unit * x) / loss_unit, with both units folded into the pieces.
+        """State the loss in cvxpy, with other units folded into the pieces.
 
         It is a line plus one term for each kink and curved piece to the right of the first knot.
+
+        Parameters
+        ----------
+        x : cvxpy expression
+            Residuals or margins, in units of `unit`.
+        unit : float
+            The unit of x.
+        loss_unit : float
+            The unit of the result.
+
+        Returns
+        -------
+        cvxpy expression
+            For each entry, `loss(unit * x) / loss_unit`.
         """
         import cvxpy as cp
 

@@ -9,7 +9,7 @@ from wdro_fw.losses.piecewise import Pieces, PiecewiseLoss
 
 @dataclass
 class Absolute(Builtin, PiecewiseLoss):
-    """abs(r), which fits the median."""
+    """The loss `abs(r)` of the residual r = y - f(x), which fits the median."""
 
     power = 1
 
@@ -19,7 +19,7 @@ class Absolute(Builtin, PiecewiseLoss):
 
 @dataclass
 class Squared(Builtin, PiecewiseLoss):
-    """r^2, which fits the mean."""
+    """The loss `r^2` of the residual r = y - f(x), which fits the mean."""
 
     power = 2
     degree = 2
@@ -30,7 +30,13 @@ class Squared(Builtin, PiecewiseLoss):
 
 @dataclass
 class Pinball(Builtin, PiecewiseLoss):
-    """max(quantile * r, (quantile - 1) * r), which fits that quantile."""
+    """The loss `max(quantile * r, (quantile - 1) * r)` of the residual r = y - f(x).
+
+    Parameters
+    ----------
+    quantile : float, default=0.5
+        The quantile that it fits, between 0 and 1.
+    """
 
     quantile: float = 0.5
 
@@ -43,9 +49,14 @@ class Pinball(Builtin, PiecewiseLoss):
 
 @dataclass
 class Huber(Builtin, PiecewiseLoss):
-    """r^2 / 2 up to abs(r) = delta, and delta * (abs(r) - delta / 2) beyond.
+    """A loss of the residual r = y - f(x) that is quadratic near zero and linear beyond.
 
-    With `standardize=True`, `delta` is in robust standard deviations of y.
+    It is `r^2 / 2` up to `abs(r) = delta`, and then `delta * (abs(r) - delta / 2)`.
+
+    Parameters
+    ----------
+    delta : float, default=1.0
+        Where it turns linear. With `standardize=True`, it is in robust standard deviations of y.
     """
 
     delta: float = 1.0
@@ -61,7 +72,14 @@ class Huber(Builtin, PiecewiseLoss):
 
 @dataclass
 class EpsilonInsensitive(Builtin, PiecewiseLoss):
-    """max(abs(r) - epsilon, 0). With `standardize=True`, `epsilon` is scaled as Huber's delta."""
+    """The loss `max(abs(r) - epsilon, 0)` of the residual r = y - f(x).
+
+    Parameters
+    ----------
+    epsilon : float, default=0.1
+        The largest residual that costs nothing. With `standardize=True`, it is in robust standard
+        deviations of y.
+    """
 
     epsilon: float = 0.1
 

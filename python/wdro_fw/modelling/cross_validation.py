@@ -27,10 +27,22 @@ LARGEST_RADIUS = 1e100
 
 @dataclass(frozen=True)
 class RadiusSearch:
-    """`losses[f, k]` is the mean loss on fold f's held-out rows at `radii[k]`.
+    """The held-out results of each radius that cross-validation tried.
 
-    It is infinite where that fold has no optimum. With uncertain constraints, `failure_rates` and
-    `excesses` have a further axis for those of `Evaluation`, and `risks` are the rates allowed.
+    `failure_rates`, `excesses` and `risks` are None unless the problem has uncertain constraints.
+
+    Attributes
+    ----------
+    radii : ndarray of shape (n_radii,)
+        The radii, in falling order.
+    losses : ndarray of shape (n_folds, n_radii)
+        The mean loss on each fold's held-out rows. It is infinite where that fold has no optimum.
+    failure_rates : ndarray of shape (n_folds, n_radii, n_chance_constraints) or None
+        The share of the held-out rows on which each chance constraint fails.
+    excesses : ndarray of shape (n_folds, n_radii, n_mean_constraints) or None
+        For each constraint on an expectation or a CVaR, its held-out left side less its right.
+    risks : ndarray of shape (n_chance_constraints,) or None
+        The failure rates that are allowed.
     """
 
     radii: Array
@@ -41,6 +53,23 @@ class RadiusSearch:
 
     @classmethod
     def of_folds(cls, radii: Array, folds: list[Fold], risks: list[float]) -> "RadiusSearch":
+        """Collect the results of the folds.
+
+        Parameters
+        ----------
+        radii : ndarray of shape (n_radii,)
+            The radii that were tried.
+        folds : list of list
+            For each fold and radius, a `Solution` and its held-out `Evaluation`, or None if the
+            fold has no optimum there.
+        risks : list of float
+            The failure rate that each chance constraint allows.
+
+        Returns
+        -------
+        RadiusSearch
+            The results as arrays.
+        """
         solved = [found[1] for fold in folds for found in fold if found]
         counts = (len(solved[0].failure_rates), len(solved[0].excesses)) if solved else (0, 0)
         values = np.full((len(folds), radii.size, 1 + sum(counts)), np.inf)
@@ -62,7 +91,7 @@ class RadiusSearch:
 
     @property
     def best_radius(self) -> float:
-        """The one of least loss, and of ties the largest.
+        """The radius of least mean loss, and of ties the largest.
 
         With uncertain constraints it is the least that is reliable, or else the largest feasible.
         """

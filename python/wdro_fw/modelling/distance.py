@@ -31,9 +31,31 @@ def wasserstein_distance(
     a_weight: Any = None,
     b_weight: Any = None,
 ) -> float:
-    """The least radius at which a Wasserstein ball around one sample holds the other.
+    """Find the least radius at which a Wasserstein ball around one sample holds the other.
 
-    `a` and `b` have one row per point, in the same units. Two tables are matched by column name.
+    Parameters
+    ----------
+    a, b : array-like or table of shape (n_points, n_columns)
+        The samples, with one row per point, in the same units. Two tables are matched by column
+        name. With several columns, there may be at most 25 million pairs of rows.
+    norm : str or Norm, default="l2"
+        The transport norm: "l1", "l2", "linf", a plugin's name, or an object.
+    order : float, default=1
+        How the moves are averaged, from 1 to inf: 1 takes their mean length, 2 their root mean
+        square, and inf the longest.
+    a_weight, b_weight : array-like of shape (n_points,), optional
+        The weight of each point. By default they are equal.
+
+    Returns
+    -------
+    float
+        The distance.
+
+    Examples
+    --------
+    >>> from wdro_fw import wasserstein_distance
+    >>> wasserstein_distance([[0], [1]], [[2], [3]])
+    2.0
     """
     order = check_number("order", order, 1, math.inf, "[]")
     check_rows(a=a, a_weight=a_weight)

@@ -16,7 +16,15 @@ from wdro_fw.plugins.registry import registry
 
 @dataclass(frozen=True)
 class ProbabilityBounds:
-    """The two probabilities, and the distributions that have them."""
+    """The range of an event's probability over a ball.
+
+    Attributes
+    ----------
+    smallest, largest : float
+        The two probabilities.
+    smallest_case, largest_case : WorstCase
+        The distributions that have them.
+    """
 
     smallest: float
     largest: float
@@ -32,7 +40,33 @@ def event_probability(
     radius: float,
     sample_weight: Any = None,
 ) -> ProbabilityBounds:
-    """The smallest and largest probability of a `Box` or `Polyhedron`, with its boundary."""
+    """Bound the probability of an event over the distributions near the samples.
+
+    Parameters
+    ----------
+    event : Box or Polyhedron
+        The event. It includes its boundary.
+    samples : array-like or table of shape (n_rows, size)
+        One value of the uncertain vector per row.
+    ambiguity : str or AmbiguitySet, default="wasserstein"
+        The ball: "wasserstein", "kl", "chi2", "tv", a plugin's name, or an object.
+    radius : float
+        The size of the ball.
+    sample_weight : array-like of shape (n_rows,), optional
+        The weight of each row.
+
+    Returns
+    -------
+    ProbabilityBounds
+        The smallest and the largest probability.
+
+    Examples
+    --------
+    >>> from wdro_fw import Box, event_probability
+    >>> bounds = event_probability(Box(upper=2.5), [1, 2, 3, 4], ambiguity="tv", radius=0.1)
+    >>> round(bounds.smallest, 3), round(bounds.largest, 3)
+    (0.4, 0.6)
+    """
     if not isinstance(event, Region):
         raise ValueError(f"event must be a Box or a Polyhedron; got {event!r}.")
     check_rows(samples=samples, sample_weight=sample_weight)

@@ -15,13 +15,16 @@ Solve = Callable[[float], Solution]
 
 
 class Evaluation(NamedTuple):
-    """A solution on other samples.
+    """How a solution does on other samples.
 
     Attributes
     ----------
-    loss : the mean loss. A CVaR is that of these samples.
-    failure_rates : for each chance constraint, the share of the samples on which it fails.
-    excesses : for each constraint on an expectation or a CVaR, its left side less its right.
+    loss : float
+        The mean loss. A CVaR is that of these samples.
+    failure_rates : list of float
+        For each chance constraint, the share of the samples on which it fails.
+    excesses : list of float
+        For each constraint on an expectation or a CVaR, its left side less its right.
     """
 
     loss: float

@@ -48,7 +48,12 @@ COUNT_NAME = "radii, unless a list,"
 class RadiusPath:
     """One solution per radius.
 
-    `objectives` stacks their objectives, and `coefs` and `intercepts` those of linear models.
+    Attributes
+    ----------
+    radii : ndarray of shape (n_radii,)
+        The radii.
+    solutions : list of Solution
+        The solution at each.
     """
 
     radii: Array
@@ -56,14 +61,17 @@ class RadiusPath:
 
     @property
     def coefs(self) -> Array:
+        """The coefficients of a linear model, stacked with one entry per radius."""
         return np.array([solution.linear_model.coef for solution in self.solutions])
 
     @property
     def intercepts(self) -> Array:
+        """The intercepts of a linear model, stacked with one entry per radius."""
         return np.array([solution.linear_model.intercept for solution in self.solutions])
 
     @property
     def objectives(self) -> Array:
+        """The worst-case expected loss at each radius."""
         return np.array([solution.objective for solution in self.solutions])
 
 
@@ -72,21 +80,55 @@ class Problem:
 
     Parameters
     ----------
-    loss : the name or object of a prediction loss; or for a decision a cvxpy expression, which may
-        hold an `Uncertain`, or a `SampleLoss` such as `MaxAffine`, or a plugin's name for one.
-    data : for a prediction, (X, y), where X is an array, a SciPy sparse matrix or a Dask
-        collection, and is read in place where possible. For a decision, an (N, m) array of samples.
-    ambiguity : a registered name or an object.
-    radius : a distance; or "cv", or a list of distances, to choose it on held-out rows. For a
-        prediction it may be "auto".
-    constraints : for a decision, cvxpy constraints on its variables, and bounds on an
-        `expectation`, a `cvar` or a `probability`. For a prediction, functions from the cvxpy
-        vector of coefficients to constraints, such as `lambda coef: coef >= 0`; with several
-        classes they get one row per class.
-    cv, groups : for "cv", a number of folds or any splitter, and each row's label for it.
-    standardize : measure distances in standard deviations of each column, and of a response.
-    n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
-    feature_names : for error messages; by default a table's own.
+    loss : str, Loss, cvxpy expression or SampleLoss
+        For a prediction, the name or object of its loss. For a decision, a cvxpy expression, which
+        may hold an `Uncertain`; or a `SampleLoss` such as `MaxAffine`, or a plugin's name for one.
+    data : tuple or array-like
+        For a prediction, (X, y), where X is an array, a SciPy sparse matrix or a Dask collection,
+        and is read in place where possible. For a decision, an (N, m) array of samples.
+    ambiguity : str or AmbiguitySet, default="wasserstein"
+        The ball: "wasserstein", "kl", "chi2", "tv", a plugin's name, or an object.
+    radius : float, {"auto", "cv"} or list of float, default="auto"
+        The size of the ball, as a distance. "cv", or a list of distances, chooses it on held-out
+        rows. "auto" is the level of sampling noise, and is only for a prediction.
+    constraints : constraint, callable or list of them, default=()
+        For a decision, cvxpy constraints on its variables, and bounds on an `expectation`, a `cvar`
+        or a `probability`. For a prediction, functions from the cvxpy vector of coefficients to
+        constraints, such as `lambda coef: coef >= 0`; with several classes they get one row per
+        class.
+    sample_weight : array-like of shape (n_rows,), optional
+        The weight of each row.
+    cv : int, splitter or list of splits, default=5
+        The folds that choose the radius, if it is "cv" or a list.
+    groups : array-like of shape (n_rows,), optional
+        Each row's label, such as its site, for the splitter of `radius="cv"`.
+    fit_intercept : bool, default=True
+        Whether a prediction has an intercept, which is never penalised.
+    standardize : bool, default=False
+        For a prediction, measure distances in standard deviations of each column, and of a
+        response.
+    n_threads : int, optional
+        The threads of the compiled code. By default it takes the cores that the process may use,
+        capped by `OMP_NUM_THREADS`.
+    feature_names : list of str, optional
+        The names of the columns, for error messages. By default a table's own.
+
+    Attributes
+    ----------
+    ambiguity : AmbiguitySet
+        The ball as an object.
+
+    Examples
+    --------
+    Order at 1 and sell at 3, before the demand is known.
+
+    >>> import cvxpy as cp
+    >>> from wdro_fw import Problem, Uncertain
+    >>> order, demand = cp.Variable(nonneg=True), Uncertain()
+    >>> loss = order - 3 * cp.minimum(order, demand)
+    >>> solution = Problem(loss, [[80], [90], [100], [110], [120]], radius=2).solve()
+    >>> round(float(solution.value(order))), round(solution.objective)
+    (110, -178)
     """
 
     def __init__(
@@ -137,6 +179,7 @@ class Problem:
 
     @property
     def task(self) -> Task | DecisionTask:
+        """The loss, the data and the constraints, as a `Task` or a `DecisionTask`."""
         return self._posed.task
 
     @property
@@ -178,9 +221,31 @@ class Problem:
         max_iter: int = Settings.max_iter,
         n_jobs: int | None = None,
     ) -> RadiusSearch:
-        """Cross-validate these radii, or the default ones, with one warm-started path per fold.
+        """Cross-validate the radius, with one warm-started path per fold.
 
-        A problem with radius="cv" then takes the best of them.
+        A problem with `radius="cv"` then takes the best one.
+
+        Parameters
+        ----------
+        cv : int, splitter or list of splits, default=5
+            The folds.
+        groups : array-like of shape (n_rows,), optional
+            Each row's label, such as its site, for the splitter.
+        solver : str or Solver, default="auto"
+            "auto", a solver, a registered name, or one of cvxpy's backends such as "SCS".
+        radii : array-like, optional
+            The radii to try. By default they are the problem's own list, or else a grid.
+        tol : float, default=1e-6
+            The relative gap to reach.
+        max_iter : int, default=5000
+            The limit on the solver's iterations.
+        n_jobs : int, optional
+            How many folds joblib runs at once.
+
+        Returns
+        -------
+        RadiusSearch
+            The held-out results of each radius.
         """
         posed, settings = self._posed, check_settings(tol, max_iter, None)
         splits, radii = posed.splits(cv, groups), self._listed if radii is None else radii
@@ -209,9 +274,24 @@ class Problem:
     def with_samples(
         self, data: object, sample_weight: object = None, groups: object = None
     ) -> Self:
-        """The same problem on other data. A decision's expressions are not compiled again.
+        """Pose the same problem on other data.
 
-        A table's columns are matched by name. A radius that was to be chosen is chosen anew.
+        A decision's expressions are not compiled again. A radius that was to be chosen is chosen
+        anew.
+
+        Parameters
+        ----------
+        data : tuple or array-like
+            The new data, in the form of the old. A table's columns are matched by name.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+        groups : array-like of shape (n_rows,), optional
+            Each row's label, such as its site, for the splitter of `radius="cv"`.
+
+        Returns
+        -------
+        Problem
+            A new problem.
         """
         other = self._with(self._posed.with_data(data, sample_weight))
         other._note_rows(other._posed.table_in(data), groups)
@@ -237,11 +317,39 @@ class Problem:
     def evaluate(
         self, solution: Solution, held_out: object, sample_weight: object = None
     ) -> Evaluation:
-        """The loss of a solution on other data, and how often each uncertain constraint fails."""
+        """Judge a solution on other data.
+
+        Parameters
+        ----------
+        solution : Solution
+            A solution of this problem.
+        held_out : tuple or array-like
+            Other data, in the form of `data`.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        Evaluation
+            The mean loss, and how often each uncertain constraint fails.
+        """
         return self._posed.evaluate(solution, held_out, sample_weight)
 
     def second_stage(self, solution: Solution, samples: object) -> dict[object, Array]:
-        """For each variable of a `Recourse`, its best value for each of these samples."""
+        """Find the best second-stage decisions for some samples.
+
+        Parameters
+        ----------
+        solution : Solution
+            The first-stage decision.
+        samples : array-like or table of shape (n_rows, size)
+            The values of the uncertain vector.
+
+        Returns
+        -------
+        dict
+            For each variable of a `Recourse`, its best value for each of the samples.
+        """
         if isinstance(posed := self._posed, Decision) and (
             actions := posed.second_stage(solution, posed.read(samples, None)[0])
         ):
@@ -249,7 +357,18 @@ class Problem:
         raise ValueError("The problem has no Recourse.")
 
     def reweighted(self, sample_weight: object) -> Self:
-        """The same problem in the same units, with other weights on its rows."""
+        """Pose the same problem in the same units, with other weights on its rows.
+
+        Parameters
+        ----------
+        sample_weight : array-like of shape (n_rows,)
+            The new weight of each row.
+
+        Returns
+        -------
+        Problem
+            A new problem.
+        """
         check_rows(X=self._labelled_rows, sample_weight=sample_weight)
         return self._with(self._posed.reweighted(sample_weight))
 
@@ -262,11 +381,28 @@ class Problem:
         time_limit: float | None = None,
         verbose: bool = False,
     ) -> Solution:
-        """Solve to a relative gap of `tol`. Any status but "optimal" comes with a warning.
+        """Solve the problem.
 
-        `solver` is "auto", a solver, a registered name, or one of cvxpy's backends such as "SCS".
-        After `time_limit` seconds, the best answer so far is returned with its gap. A decision's
-        variables are left with their values.
+        Any status but "optimal" comes with a warning. A decision's variables are left with their
+        values.
+
+        Parameters
+        ----------
+        solver : str or Solver, default="auto"
+            "auto", a solver, a registered name, or one of cvxpy's backends such as "SCS".
+        tol : float, default=1e-6
+            The relative gap to reach.
+        max_iter : int, default=5000
+            The limit on the solver's iterations.
+        time_limit : float, optional
+            After this many seconds, the best answer so far is returned with its gap.
+        verbose : bool, default=False
+            Show a progress bar.
+
+        Returns
+        -------
+        Solution
+            The model or decision, with its certificate.
         """
         if self._radius is None and self._is_searched and self._search is None:
             self.search_radius(self._cv, self._groups, solver, tol=tol, max_iter=max_iter)
@@ -291,7 +427,25 @@ class Problem:
     ) -> RadiusPath:
         """Solve for many radii, each started from its neighbour's solution.
 
-        A count gives the grid of `Problem.radii`. A list is answered in its own order.
+        Parameters
+        ----------
+        radii : int or array-like, default=30
+            A count gives the grid of `Problem.radii`. A list is answered in its own order.
+        solver : str or Solver, default="auto"
+            "auto", a solver, a registered name, or one of cvxpy's backends such as "SCS".
+        tol : float, default=1e-6
+            The relative gap to reach.
+        max_iter : int, default=5000
+            The limit on the solver's iterations.
+        time_limit : float, optional
+            After this many seconds, the best answer so far is returned with its gap.
+        verbose : bool, default=False
+            Show a progress bar.
+
+        Returns
+        -------
+        RadiusPath
+            A solution for each radius.
         """
         settings = check_settings(tol, max_iter, time_limit)
         grid = (
@@ -307,16 +461,39 @@ class Problem:
         return RadiusPath(grid, solutions)
 
     def worst_case(self, solution: Solution | None = None) -> WorstCase:
-        """The distribution on which a solution does worst. Without one, the problem is solved."""
+        """Find the distribution in the ball on which a solution does worst.
+
+        Parameters
+        ----------
+        solution : Solution, optional
+            A solution of this problem. Without one, the problem is solved.
+
+        Returns
+        -------
+        WorstCase
+            The distribution, and the solution's expected loss on it.
+        """
         return self._posed.worst_case(
             self.ambiguity, lambda: (solution or self.solve(), self.radius)
         )
 
     def radii(self, count: int = 30, solver: str | Solver = "auto") -> Array:
-        """A geometric grid down from the radius at which the coefficients vanish, and then 0.
+        """Make a geometric grid down from the radius at which the coefficients vanish, and then 0.
 
-        For a smooth penalty it starts where they nearly vanish, and for a decision at the spread
-        of the samples.
+        For a smooth penalty it starts where they nearly vanish, and for a decision at the spread of
+        the samples.
+
+        Parameters
+        ----------
+        count : int, default=30
+            The number of radii.
+        solver : str or Solver, default="auto"
+            The solver for the fits that find the top of the grid.
+
+        Returns
+        -------
+        ndarray of shape (count,)
+            The radii, in falling order.
         """
         count = check_count(COUNT_NAME, count)
         solve = partial(self._at, solver, Settings(), False)

@@ -61,15 +61,19 @@ def members_by_label(groups: Any) -> dict[Any, list[int]]:
 
 @dataclass(eq=False)
 class GroupNorm(Builtin, Norm):
-    """max_g norm2(x_g) / weights_g. The penalty is sum_g weights_g * norm2(coef_g).
+    """The norm `max_g norm2(x_g) / weights_g`, whose dual is the group lasso penalty.
+
+    That penalty is `sum_g weights_g * norm2(coef_g)`.
 
     Parameters
     ----------
-    groups : one label per column, or one list of column numbers per group, perhaps in a mapping
-        from labels. The lists may overlap, which gives the latent group lasso.
-    weights : a mapping from labels, or a sequence in the order of the sorted labels (or of the
-        lists). The default is the square root of a group's size. Weight 0 leaves it unpenalised,
-        and an infinite weight leaves it out of the model.
+    groups : array-like, list of lists or mapping
+        One label per column, or one list of column numbers per group, perhaps in a mapping from
+        labels. The lists may overlap, which gives the latent group lasso.
+    weights : mapping or array-like, optional
+        A mapping from labels, or a sequence in the order of the sorted labels (or of the lists).
+        The default is the square root of a group's size. Weight 0 leaves it unpenalised, and an
+        infinite weight leaves it out of the model.
     """
 
     groups: Any
@@ -97,7 +101,18 @@ class GroupNorm(Builtin, Norm):
         self._norm = _Groups(column[is_member], group, weights[kept], int(column.max()) + 1)
 
     def groups_in_use(self, coef: Array) -> list[Any]:
-        """The labels of the groups that have a nonzero coefficient."""
+        """List the groups that have a nonzero coefficient.
+
+        Parameters
+        ----------
+        coef : ndarray of shape (n_features,) or (n_classes, n_features)
+            The coefficients.
+
+        Returns
+        -------
+        list
+            The labels of those groups.
+        """
         is_used = np.abs(np.atleast_2d(coef)).max(axis=0)[self._norm.column] > 0
         return [self._kept[g] for g in np.unique(self._norm.group[is_used])]
 

@@ -21,7 +21,13 @@ def _lp(x: Array, p: float) -> Array:
 
 @dataclass
 class Lp(Builtin, Norm):
-    """(sum abs(x_j)^p)^(1/p), for 1 <= p <= inf. The penalty is the lq norm with 1/p + 1/q = 1."""
+    """The norm `(sum abs(x_j)^p)^(1/p)`. The penalty is the lq norm with 1/p + 1/q = 1.
+
+    Parameters
+    ----------
+    p : float, default=2.0
+        The exponent, from 1 to inf. The names "l1", "l2" and "linf" stand for 1, 2 and inf.
+    """
 
     p: float = 2.0
 
@@ -30,6 +36,7 @@ class Lp(Builtin, Norm):
 
     @property
     def selects_features(self) -> bool:  # type: ignore[override]
+        """Whether the penalty sets coefficients to zero, as it does for p = inf."""
         return self.p == math.inf
 
     @property

@@ -20,9 +20,15 @@ from wdro_fw.norms.lp import Lp
 
 @dataclass(eq=False)
 class Weighted(Builtin, Norm):
-    """norm(weights * x), with one positive weight per feature.
+    """The norm `norm(weights * x)`, which gives each feature a price of its own.
 
-    A feature of infinite weight cannot move, so its coefficient is not penalised.
+    Parameters
+    ----------
+    weights : array-like of shape (n_features,)
+        One positive weight per feature. A feature of infinite weight cannot move, so its
+        coefficient is not penalised.
+    norm : str or Norm, default="l2"
+        The norm of the weighted vector.
     """
 
     weights: Any
@@ -48,6 +54,7 @@ class Weighted(Builtin, Norm):
 
     @property
     def selects_features(self) -> bool:  # type: ignore[override]
+        """Whether the penalty sets coefficients to zero, as that of `norm` does."""
         return self._base.selects_features
 
     def sized(self, n_features: int, with_target: bool) -> Norm:
@@ -118,9 +125,13 @@ def square_by_label(name: str, matrix: Any, columns: Any) -> Any:
 
 @dataclass(eq=False)
 class Mahalanobis(Builtin, Norm):
-    """sqrt(x' matrix x), for a positive definite matrix such as an inverse covariance.
+    """The norm `sqrt(x' matrix x)`. The response moves independently of the features.
 
-    An infinite diagonal entry makes that feature immovable. The response moves independently.
+    Parameters
+    ----------
+    matrix : array-like of shape (n_features, n_features)
+        A positive definite matrix, such as an inverse covariance. An infinite diagonal entry makes
+        that feature immovable.
     """
 
     matrix: Any

@@ -137,7 +137,14 @@ def registry() -> Registry:
 def register_plugin(plugin: object, package: str) -> None:
     """Register the hooks of a module or object that is not installed as a package.
 
-    Calling it again for the same `package` replaces those parts. They reach joblib's workers.
+    Its parts reach joblib's workers too.
+
+    Parameters
+    ----------
+    plugin : module or object
+        It has functions that are marked with `hookimpl`, such as `wdro_losses`.
+    package : str
+        A name for the plugin. Calling again with the same name replaces those parts.
     """
     with _lock:
         registry().register(plugin, package, is_local=True)

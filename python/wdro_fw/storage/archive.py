@@ -21,7 +21,15 @@ DOCUMENT = "model.json"
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write an estimator, fitted or not. If that fails, a file already at `path` stays whole."""
+    """Write an estimator to a file.
+
+    Parameters
+    ----------
+    model : estimator
+        An estimator of this package, fitted or not.
+    path : str or path-like
+        The file. If the writing fails, a file that is already there stays whole.
+    """
     if not isinstance(model, TabularEstimator):
         raise ValueError(f"save takes an estimator of wdro_fw; got a {type(model).__name__}.")
     writer = Writer()
@@ -52,7 +60,18 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. The file holds data only: none of it is run."""
+    """Read what `save` wrote. The file holds data only: none of it is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    estimator
+        The estimator as it was saved.
+    """
     with open(path, "rb") as file:
         try:
             return _read(file, os.fstat(file.fileno()).st_size)

@@ -23,9 +23,20 @@ from wdro_fw.torch.proposal import Ball, propose
 
 
 class Adversary(NamedTuple):
-    """`x[i, j]` and `y[i, j]` are draw j for sample i. Each row of `weights` sums to one.
+    """The draws and the weights that make up the smoothed worst case of a batch.
 
-    `value` is the smoothed worst-case loss, and `price` is the dual's lambda.
+    Attributes
+    ----------
+    x : torch.Tensor
+        The inputs: `x[i, j]` is draw j for sample i.
+    y : torch.Tensor
+        The targets, in the same arrangement.
+    weights : torch.Tensor
+        The weight of each draw. Each row sums to one.
+    value : torch.Tensor
+        The smoothed worst-case loss.
+    price : torch.Tensor
+        The dual's lambda.
     """
 
     x: Tensor
@@ -36,26 +47,55 @@ class Adversary(NamedTuple):
 
 
 class SinkhornLoss(nn.Module):
-    """`robust(x, y)` is the smoothed worst mean loss within a Wasserstein distance of the batch.
+    """The smoothed worst mean loss of a network within a Wasserstein distance of the batch.
 
-    At the temperature T it is the minimum over lambda >= 0 of
-    lambda radius^order + T mean_i log E exp((loss(z) - lambda norm(z - x_i)^order) / T),
-    where z is normal about x_i with the deviation `width`. At radius 0 it is the loss's own value.
-    In `robust(x, y, sample_weight)`, a sample counts as if it were repeated that often.
+    Call it as `robust(x, y)` in place of the plain loss. At the temperature T it is the minimum
+    over lambda >= 0 of::
+
+        lambda radius^order + T mean_i log E exp((loss(z) - lambda norm(z - x_i)^order) / T)
+
+    where z is normal about `x_i` with the deviation `width`. At radius 0 it is the loss's own
+    value.
 
     Parameters
     ----------
-    model : a module that maps a batch of floating-point inputs, of any shape, to outputs.
-    loss : a torch loss, or a function of (outputs, targets) that gives one value per sample.
-    radius : a distance in the units of x.
-    norm, order : "l1", "l2", "linf", an `Lp`, or `Weighted` with a weight for each entry of x in
-        flattened order; and a finite order of at least 1.
-    support : a `Box` for the entries of x, in flattened order. Draws are clamped to it.
-    target_cost : lets a real-valued y move too, at this price. By default it stays fixed.
-    temperature, width : by default they follow from the radius, the dimension and the loss's slope.
-    n_samples : the draws for each sample.
-    importance : draw about the adversary's move, found by `steps` gradient steps, and not about x.
-    seed : of the module's own random numbers. The global generator is not used.
+    model : torch.nn.Module
+        It maps a batch of floating-point inputs, of any shape, to outputs.
+    loss : callable
+        A torch loss, or a function of (outputs, targets) that gives one value per sample.
+    radius : float
+        The size of the ball, as a distance in the units of x.
+    norm : str, Lp or Weighted, default="l2"
+        "l1", "l2", "linf", an `Lp`, or `Weighted` with a weight for each entry of x in flattened
+        order.
+    order : float, default=2
+        The order of the Wasserstein distance. It is finite, and at least 1.
+    support : Box, optional
+        Bounds on the entries of x, in flattened order. Draws are clamped to it.
+    target_cost : float, optional
+        It lets a real-valued y move too, at this price. By default y stays fixed.
+    temperature, width : float, optional
+        The smoothing T, and the deviation of the draws. By default they follow from the radius, the
+        dimension and the loss's slope.
+    n_samples : int, default=4
+        The number of draws for each sample.
+    importance : bool, default=True
+        Draw about the adversary's move, and not about x.
+    steps : int, default=3
+        The number of gradient steps that find that move.
+    seed : int, default=0
+        The seed of the module's own random numbers. The global generator is not used.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from wdro_fw.torch import SinkhornLoss
+    >>> model = torch.nn.Linear(3, 1)
+    >>> robust = SinkhornLoss(model, torch.nn.MSELoss(), radius=0.1)
+    >>> x, y = torch.randn(32, 3), torch.randn(32, 1)
+    >>> robust(x, y).backward()
+    >>> model.weight.grad.shape
+    torch.Size([1, 3])
     """
 
     def __init__(
@@ -102,12 +142,42 @@ class SinkhornLoss(nn.Module):
         self.seed, self.calls = int(check_number("seed", seed)), 0
 
     def get_extra_state(self) -> Tensor:
+        """Give the state of the random numbers, for `state_dict`.
+
+        Returns
+        -------
+        torch.Tensor
+            The seed, and the number of calls so far.
+        """
         return torch.tensor([self.seed, self.calls])
 
     def set_extra_state(self, state: Tensor) -> None:
+        """Restore the state of the random numbers, for `load_state_dict`.
+
+        Parameters
+        ----------
+        state : torch.Tensor
+            What `get_extra_state` returned.
+        """
         self.seed, self.calls = state.tolist()
 
     def forward(self, x: Tensor, y: Tensor, sample_weight: Any = None) -> Tensor:
+        """Compute the smoothed worst mean loss of a batch.
+
+        Parameters
+        ----------
+        x : torch.Tensor
+            A batch of floating-point inputs, whose first axis runs over the samples.
+        y : torch.Tensor
+            Their targets.
+        sample_weight : torch.Tensor, optional
+            A weight for each sample, which counts as if it were repeated that often.
+
+        Returns
+        -------
+        torch.Tensor
+            A scalar, whose gradient is that of the loss on the adversary's distribution.
+        """
         found, batch_loss = self._worst_case(x, y, self.radius, sample_weight)
         self.calls += 1
         if not (torch.is_grad_enabled() or self.model.training):
@@ -122,13 +192,47 @@ class SinkhornLoss(nn.Module):
     def evaluate(
         self, x: Tensor, y: Tensor, radii: Sequence[float], sample_weight: Any = None
     ) -> Tensor:
-        """The worst-case loss at each radius. It changes nothing and records no gradient."""
+        """Compute the worst-case loss at several radii. It changes nothing and records no gradient.
+
+        Parameters
+        ----------
+        x : torch.Tensor
+            A batch of floating-point inputs, whose first axis runs over the samples.
+        y : torch.Tensor
+            Their targets.
+        radii : sequence of float
+            The radii.
+        sample_weight : torch.Tensor, optional
+            A weight for each sample, which counts as if it were repeated that often.
+
+        Returns
+        -------
+        torch.Tensor
+            The loss at each radius.
+        """
         return torch.stack([self.adversary(x, y, float(r), sample_weight).value for r in radii])
 
     def adversary(
         self, x: Tensor, y: Tensor, radius: float | None = None, sample_weight: Any = None
     ) -> Adversary:
-        """The samples and weights that the next call will train on. It changes nothing."""
+        """Find the samples and weights that the next call will train on. It changes nothing.
+
+        Parameters
+        ----------
+        x : torch.Tensor
+            A batch of floating-point inputs, whose first axis runs over the samples.
+        y : torch.Tensor
+            Their targets.
+        radius : float, optional
+            The size of the ball. By default it is the module's own.
+        sample_weight : torch.Tensor, optional
+            A weight for each sample, which counts as if it were repeated that often.
+
+        Returns
+        -------
+        Adversary
+            The draws, their weights and the worst-case loss.
+        """
         return self._worst_case(x, y, self.radius if radius is None else radius, sample_weight)[0]
 
     def _worst_case(

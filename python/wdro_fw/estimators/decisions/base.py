@@ -87,7 +87,24 @@ class DecisionEstimator(TabularEstimator, ABC):
         return task
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """X has one row per observation. `groups` labels the rows for the splitter."""
+        """Find the decision with the least worst-case expected loss.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_items)
+            One row per observation, and one column per item.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+        groups : array-like of shape (n_rows,), optional
+            Each row's label, such as its site, for the splitter of `radius="cv"`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_rows(X=X, sample_weight=sample_weight, groups=groups)
         samples, table, search = check_samples(X, "X"), as_table(X), None
         weight, sizes = check_shares(sample_weight, len(samples)), _mean_sizes(samples)
@@ -144,7 +161,20 @@ class DecisionEstimator(TabularEstimator, ABC):
         return samples
 
     def worst_case(self, X: Any, sample_weight: Any = None) -> WorstCase:
-        """The distribution within `radius_` of these rows on which the decision does worst."""
+        """Find the distribution within `radius_` of these rows on which the decision does worst.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_items)
+            The observations. A table's columns are matched by name.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        WorstCase
+            The distribution, and the decision's expected loss on it.
+        """
         check_rows(X=X, sample_weight=sample_weight)
         samples = self._samples(X)
         weight = check_shares(sample_weight, len(samples))

@@ -10,6 +10,7 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import DecisionEstimator
 from wdro_fw.estimators.decisions.items import Items
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.parameters import (
     AmbiguityLike,
     Amounts,
@@ -21,25 +22,51 @@ from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 from wdro_fw.solvers.programs.program import Builder
 
 
+@with_shared_text
 class Newsvendor(DecisionEstimator):
-    """Order quantities that maximise the worst expected profit. X has a column of demand per item.
+    """Order quantities that maximise the worst expected profit.
+
+    X has a column of demand per item. Each price or cost is one number for all items, or one for
+    each by position or by name.
 
     Parameters
     ----------
-    price, cost : per unit sold and per unit ordered, for all items, or for each by position or
-        name.
-    radius : in the units of demand, or "cv".
-    salvage : what an unsold unit brings. It is negative if disposal costs money.
-    shortage_cost : the penalty per unit of unmet demand.
-    capacity : a limit on the total quantity.
-    ambiguity : by default the l1 Wasserstein ball, with no demand below 0.
-    cv, n_jobs : as for `DRORegressor`.
+    price : float, array-like or mapping
+        What a unit sells for.
+    cost : float, array-like or mapping
+        What a unit costs to order.
+    radius : float, "cv" or list of float, default="cv"
+        The size of the ball, in the units of demand. "cv" or a list chooses it on held-out rows.
+    salvage : float, array-like or mapping, default=0.0
+        What an unsold unit brings. It is negative if disposal costs money.
+    shortage_cost : float, array-like or mapping, default=0.0
+        The penalty per unit of unmet demand.
+    capacity : float, optional
+        A limit on the total quantity.
+    ambiguity : str or AmbiguitySet, optional
+        By default the l1 Wasserstein ball, with no demand below 0.
+    $cv
+    $n_jobs
 
     Attributes
     ----------
-    quantity_ : the order for each item.
-    solution_ : its objective is minus the worst expected profit.
-    radius_, radius_search_
+    quantity_ : ndarray of shape (n_items,)
+        The order for each item.
+    $fitted_radius
+    solution_ : Solution
+        The certificate. Its objective is minus the worst expected profit.
+    n_features_in_ : int
+        The number of items.
+
+    Examples
+    --------
+    >>> from wdro_fw import Newsvendor
+    >>> demand = [[80], [90], [100], [110], [120]]
+    >>> model = Newsvendor(price=3, cost=1, radius=2).fit(demand)
+    >>> model.quantity_.round()
+    array([110.])
+    >>> model.predict([[100]]).round()
+    array([190.])
     """
 
     def __init__(
@@ -94,7 +121,18 @@ class Newsvendor(DecisionEstimator):
         return decision
 
     def predict(self, X: Any) -> Array:
-        """The profit for each row of demand."""
+        """Compute the profit of the order for each row of demand.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_items)
+            The demand. A table's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The profit, over all items.
+        """
         demand = self._samples(X)
         price, cost, salvage, shortage = self._prices(self.items_)
         sold = np.minimum(demand, self.quantity_)
@@ -102,5 +140,18 @@ class Newsvendor(DecisionEstimator):
         return np.asarray(sold @ price + left @ salvage - unmet @ shortage - cost @ self.quantity_)
 
     def score(self, X: Any, y: None = None) -> float:
-        """The mean profit."""
+        """Compute the mean profit of the order.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_items)
+            The demand.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The mean of `predict`.
+        """
         return float(self.predict(X).mean())

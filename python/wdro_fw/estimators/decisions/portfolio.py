@@ -19,6 +19,7 @@ from wdro_fw.estimators.decisions.groups import GroupLimits
 from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.decisions.mean_cvar import MeanCVaR
 from wdro_fw.estimators.decisions.trading import Trading
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.parameters import (
     AmbiguityLike,
     Amounts,
@@ -46,6 +47,7 @@ GRID_ENDS = 1.1, 0.003
 LIMITS = ("min_group_weight", "max_group_weight", "max_turnover", "constraints")
 
 
+@with_shared_text
 class Portfolio(DecisionEstimator):
     """Weights that sum to one and minimise the worst mean loss + risk_aversion * CVaR.
 
@@ -53,35 +55,68 @@ class Portfolio(DecisionEstimator):
 
     Parameters
     ----------
-    radius : in the units of the returns, or "cv". The folds leave out `previous_weights`, and with
-        them the cost and the limit of trading.
-    tail : the share of worst outcomes whose mean loss is the CVaR.
-    min_weight, max_weight : limits for all assets, or for each by position or name. Negative
-        weights are short sales, and None is no limit.
-    asset_groups : each asset's group, such as its sector, or a list of its groups. By position or
-        name.
-    min_group_weight, max_group_weight : limits on the total weight of every group, or a mapping
-        from some of the groups to theirs.
-    constraints : functions from the cvxpy vector of weights to constraints, such as
-        `lambda w: w[0] >= w[1]`.
-    previous_weights : what is held now, by position or name; 0 is all cash. By name, an asset that
-        is left out is not held, and one that X lacks is sold.
-    transaction_cost : the fraction of each purchase or sale that is lost, for all assets or for
-        each.
-    max_turnover : a limit on the sum of all purchases and sales. Replacing everything takes 2.
-    holding_period : the number of rows for which the weights will be held, over which the cost is
-        spread: about 21 for daily returns and monthly trades.
-    ambiguity : by default the l1 Wasserstein ball, with no return below -1. If at most one
-        return in 10,000 is below that, as log returns can be, the lowest is the limit.
-    cv, n_jobs : as for `DRORegressor`.
+    radius : float, "cv" or list of float, default="cv"
+        The size of the ball, in the units of the returns. "cv" or a list chooses it on held-out
+        rows. The folds leave out `previous_weights`, and with them the cost and the limit of
+        trading.
+    tail : float, default=0.2
+        The share of worst outcomes whose mean loss is the CVaR.
+    risk_aversion : float, default=10.0
+        The weight of the CVaR beside the mean loss.
+    min_weight : float, array-like, mapping or None, default=0.0
+        The lower limit for all assets, or for each by position or name. Negative weights are short
+        sales, and None is no limit.
+    max_weight : float, array-like, mapping or None, default=1.0
+        The upper limit, in the same forms.
+    asset_groups : array-like or mapping, optional
+        Each asset's group, such as its sector, or a list of its groups. By position or name.
+    min_group_weight, max_group_weight : float or mapping, optional
+        Limits on the total weight of every group, or a mapping from some of the groups to theirs.
+    constraints : callable or list of them, optional
+        Functions from the cvxpy vector of weights to constraints, such as `lambda w: w[0] >= w[1]`.
+    previous_weights : float, array-like or mapping, optional
+        What is held now, by position or name; 0 is all cash. By name, an asset that is left out is
+        not held, and one that X lacks is sold.
+    transaction_cost : float, array-like or mapping, default=0.0
+        The fraction of each purchase or sale that is lost, for all assets or for each.
+    max_turnover : float, optional
+        A limit on the sum of all purchases and sales. Replacing everything takes 2.
+    holding_period : float, default=1
+        The number of rows for which the weights will be held, over which the cost is spread: about
+        21 for daily returns and monthly trades.
+    ambiguity : str or AmbiguitySet, optional
+        By default the l1 Wasserstein ball, with no return below -1. If at most one return in 10,000
+        is below that, as log returns can be, the lowest is the limit.
+    $cv
+    $n_jobs
 
     Attributes
     ----------
-    weights_ : an array, in the order of the columns.
-    weights_by_name_ : a dict, after a fit on a table.
-    turnover_, cost_ : of the trades, as fractions of the wealth. None and 0 with no
-        `previous_weights`.
-    radius_, radius_search_, solution_
+    weights_ : ndarray of shape (n_assets,)
+        The weights, in the order of the columns.
+    weights_by_name_ : dict
+        The weight of each column, after a fit on a table.
+    turnover_ : float or None
+        The sum of the trades, as a fraction of the wealth. None with no `previous_weights`.
+    cost_ : float
+        The cost of the trades, as a fraction of the wealth. 0 with no `previous_weights`.
+    $fitted_radius
+    solution_ : Solution
+        The worst-case objective and its certificate.
+    n_features_in_ : int
+        The number of assets.
+
+    Examples
+    --------
+    A larger radius spreads the wealth more evenly.
+
+    >>> import numpy as np
+    >>> from wdro_fw import Portfolio
+    >>> returns = np.random.default_rng(0).normal(0.001, [0.01, 0.03], (250, 2))
+    >>> Portfolio(radius=0).fit(returns).weights_.round(1)
+    array([0.9, 0.1])
+    >>> Portfolio(radius=0.05).fit(returns).weights_.round(1)
+    array([0.5, 0.5])
     """
 
     def __init__(
@@ -122,7 +157,24 @@ class Portfolio(DecisionEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """X has one row per observation. `groups` labels the rows for the splitter."""
+        """Find the weights.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_assets)
+            The returns as fractions, with one row per observation.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+        groups : array-like of shape (n_rows,), optional
+            Each row's label, such as its site, for the splitter of `radius="cv"`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         try:
             return super().fit(X, y, sample_weight, groups=groups)
         except InfeasibleError as error:
@@ -248,18 +300,42 @@ class Portfolio(DecisionEstimator):
 
     @property
     def weights_by_name_(self) -> dict[Any, float]:
-        """The weight of each column of the table."""
+        """The weight of each column, after a fit on a table."""
         check_is_fitted(self)
         if self.items_.names is None:
             raise AttributeError("weights_by_name_ needs a fit on a table. Use weights_.")
         return dict(zip(self.items_.names, self.weights_.tolist(), strict=True))
 
     def predict(self, X: Any) -> Array:
-        """The portfolio's return in each row, less `cost_ / holding_period`."""
+        """Compute the portfolio's return in each row.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_assets)
+            The returns of the assets. A table's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The return, less `cost_ / holding_period`.
+        """
         return self._samples(X) @ self.weights_ - self.cost_ * self._share_per_row()
 
     def score(self, X: Any, y: None = None) -> float:
-        """Minus (mean loss + risk_aversion * CVaR) of `predict`, so that higher is better."""
+        """Rate the portfolio on these returns. Higher is better.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_assets)
+            The returns of the assets.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            Minus `(mean loss + risk_aversion * CVaR)`, where the loss is minus `predict`.
+        """
         losses = -self.predict(X)
         return -float(
             self._criterion().value(losses[None], np.full(losses.size, 1 / losses.size))[0]

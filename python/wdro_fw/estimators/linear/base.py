@@ -126,9 +126,28 @@ class LinearDRO(TabularEstimator, ABC):
         return problem, layout
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Fit the model. A fit that raises leaves the estimator as it was.
+        """Fit the model.
 
-        `groups` labels the rows, such as by site, for the splitter of radius="cv".
+        A fit that raises leaves the estimator as it was.
+
+        A Dask collection works with curves, divergence balls and `radius="cv"` too. It needs a
+        number of folds as `cv`, and takes no `groups` of rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or table of shape (n_rows, n_columns)
+            The features. A table may have text, dates and empty cells. It may be a Dask collection.
+        y : array-like of shape (n_rows,)
+            The responses or labels.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row. Whole numbers count as repeated rows.
+        groups : array-like of shape (n_rows,), optional
+            Each row's label, such as its site, for the splitter of `radius="cv"`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self._fit(X, y, sample_weight, groups)
 
@@ -181,7 +200,26 @@ class LinearDRO(TabularEstimator, ABC):
         return self
 
     def path(self, X: Any, y: Any, sample_weight: Any = None, *, radii: Any = 30) -> RadiusPath:
-        """Solve for many radii with warm starts, as `Problem.path` does. This does not fit."""
+        """Solve for many radii with warm starts, as `Problem.path` does.
+
+        This does not fit the estimator.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        y : array-like of shape (n_rows,)
+            The responses or labels.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+        radii : int or array-like, default=30
+            The radii, or how many to take on a grid from the constant model down to 0.
+
+        Returns
+        -------
+        RadiusPath
+            A solution for each radius.
+        """
         check_rows(X=X, y=y, sample_weight=sample_weight)
         problem, _ = self._problem(self._read_features(X, sample_weight), y, sample_weight)
         return problem.path(
@@ -190,8 +228,9 @@ class LinearDRO(TabularEstimator, ABC):
 
     @property
     def coef_names_(self) -> list[str]:
-        """What each coefficient multiplies: a column, a level, an indicator of empty cells, a
-        piece of a curve, or a product.
+        """What each coefficient multiplies.
+
+        That is a column, a level, an indicator of empty cells, a piece of a curve, or a product.
         """
         return self._layout.coef_names
 
@@ -202,7 +241,7 @@ class LinearDRO(TabularEstimator, ABC):
 
     @property
     def coef_(self) -> Array:
-        """One entry for each of `coef_names_`."""
+        """The coefficients in the data's units, one for each of `coef_names_`."""
         if (coef := vars(self).get("coef_")) is None:
             raise AttributeError(f"This {type(self).__name__} has no coef_ until it is fitted.")
         # scikit-learn's selectors take coef_ for one number per column, and have no hook to learn
@@ -241,9 +280,14 @@ class LinearDRO(TabularEstimator, ABC):
         return scoring_rule(layout, self.coef_, self.intercept_, self.loss_, self._class_list())
 
     def to_json(self) -> str:
-        """The whole scoring rule, with its encoding, for serving without this package.
+        """Export the whole scoring rule, with its encoding, for serving without this package.
 
-        Of a `DROQuantileRegressor`, export each of `estimators_`, here and for `to_sql`.
+        Of a `DROQuantileRegressor`, export each of `estimators_`.
+
+        Returns
+        -------
+        str
+            A JSON document.
         """
         return json.dumps(self._rule(), allow_nan=False)
 
@@ -252,10 +296,22 @@ class LinearDRO(TabularEstimator, ABC):
         dialect: str = "sqlite",
         method: Literal["predict", "decision_function", "predict_proba"] = "predict",
     ) -> str:
-        """One SQL expression of the table's columns, in any dialect of sqlglot.
+        """Export the model as SQL.
 
-        "decision_function" gives the linear score, and "predict_proba" the probability of the
-        second of two classes. An array's columns are called x0, x1 and so on.
+        Of a `DROQuantileRegressor`, export each of `estimators_`.
+
+        Parameters
+        ----------
+        dialect : str, default="sqlite"
+            Any dialect of sqlglot.
+        method : {"predict", "decision_function", "predict_proba"}, default="predict"
+            What to compute. "decision_function" gives the linear score, and "predict_proba" the
+            probability of the second of two classes.
+
+        Returns
+        -------
+        str
+            One SQL expression of the table's columns. An array's are called x0, x1 and so on.
         """
         from wdro_fw.estimators.linear.export.sql import as_sql
 
@@ -266,7 +322,13 @@ class LinearDRO(TabularEstimator, ABC):
         return self._layout.contributions(self._matrix(X), self.coef_)
 
     def summary(self) -> Summary:
-        """The coefficients by name, what was imputed, and the certificate."""
+        """Describe the fitted model.
+
+        Returns
+        -------
+        Summary
+            The coefficients by name, what was imputed, and the certificate.
+        """
         names, solution = self.coef_names_, self.solution_
         columns = self.encoding_.columns if self.encoding_ else []
         return Summary(
@@ -290,11 +352,30 @@ class LinearDRO(TabularEstimator, ABC):
         groups: Any = None,
         confidence: float = 0.95,
     ) -> Inference:
-        """Estimates free of the radius's bias, with standard errors, intervals and tests.
+        """Estimate the coefficients free of the radius's bias, with intervals and tests.
 
         The model holds no rows, so it is given them. The estimates are those of its loss and its
-        terms with no penalty and no constraint. `groups` labels rows that are not independent,
-        such as by patient or site.
+        terms with no penalty and no constraint.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features. For a Dask collection, only the sandwich method is available.
+        y : array-like of shape (n_rows,)
+            The responses or labels.
+        sample_weight : array-like of shape (n_rows,), optional
+            Whole numbers count as repeated rows. Other weights count as sampling weights, and so do
+            the exposures of a loss with a link.
+        groups : array-like of shape (n_rows,), optional
+            Labels for rows that are not independent, such as their patient or site. They need the
+            rows in memory.
+        confidence : float, default=0.95
+            The level of the intervals.
+
+        Returns
+        -------
+        Inference
+            The estimates, their standard errors and intervals, and the tests.
         """
         confidence = check_number("confidence", confidence, 0, 1, "()")
         read = self._lazy_design if is_dask(X) else self._design
@@ -304,10 +385,25 @@ class LinearDRO(TabularEstimator, ABC):
     def selection_frequency(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
     ) -> dict[Any, float]:
-        """For each group of columns, the share of refits on half of the rows that keep it.
+        """Count how often each group of columns is kept in refits on half of the rows.
 
-        The commonest come first. It needs a penalty that drops columns, as GWGL's does. `groups`
-        labels rows that stay together.
+        It needs a penalty that drops columns, as GWGL's does.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        y : array-like of shape (n_rows,)
+            The responses or labels.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+        groups : array-like of shape (n_rows,), optional
+            Labels for rows that stay together.
+
+        Returns
+        -------
+        dict
+            For each group of columns, the share of refits that keep it. The commonest come first.
         """
         check_is_fitted(self)
         if not getattr(getattr(self.ambiguity_, "norm", None), "selects_features", False):
@@ -358,10 +454,24 @@ class LinearDRO(TabularEstimator, ABC):
     def worst_case(
         self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
     ) -> WorstCase:
-        """The distribution on which the fitted model does worst.
+        """Find the distribution near these rows on which the fitted model does worst.
 
-        It lies within `radius` (by default `radius_`) of these rows. Its features are those of
-        `coef_names_`: a table's encoded columns, and the pieces of any curves.
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        y : array-like of shape (n_rows,)
+            The responses or labels.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+        radius : float, optional
+            The size of the ball. By default it is `radius_`.
+
+        Returns
+        -------
+        WorstCase
+            The distribution. Its features are those of `coef_names_`: a table's encoded columns,
+            and the pieces of any curves.
         """
         task, solution = self._task(X, y, sample_weight), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)

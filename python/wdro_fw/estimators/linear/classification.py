@@ -20,6 +20,7 @@ from wdro_fw.data.labels import check_labels, find_classes, listed, respelt
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
 from wdro_fw.data.partitioned.reader import read_classes
 from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
@@ -136,18 +137,73 @@ class _Classifier(ClassifierMixin, LinearDRO):
         self.coef_, self.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)
 
     def decision_function(self, X: Any) -> Array:
-        """The score of the second class, or with more than two classes, one column each."""
+        """Compute the linear score of each row.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. A Dask collection gives a
+            lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            The score of the second class, or with more than two classes, one column each.
+        """
         return self._from_scores(X, _decisions)
 
     def predict(self, X: Any) -> LabelArray:
+        """Predict the label of each row.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. A Dask collection gives a
+            lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The class with the highest score.
+        """
         return self._from_scores(X, partial(_labels, vars(self).get("classes_")))
 
     @available_if(lambda self: self._loss_provides("probability"))
     def predict_proba(self, X: Any) -> Array:
+        """Predict the probability of each class.
+
+        Only a loss that gives probabilities, such as "logistic", has this method.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. A Dask collection gives a
+            lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
         return self._from_scores(X, partial(_probabilities, vars(self).get("loss_")))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted."""
+        """Measure the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        y : array-like of shape (n_rows,)
+            The true labels.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The share of rows whose label is predicted.
+        """
         predicted, y, weight = self._for_scoring(X, y, sample_weight)
         y = check_labels(y, len(predicted), self.classes_)
         if isinstance(y[0], str) != isinstance(self.classes_[0], str):
@@ -160,9 +216,27 @@ class _Classifier(ClassifierMixin, LinearDRO):
     def error_bounds(
         self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
     ) -> ErrorBounds:
-        """The best and the worst error rate within `radius` (by default `radius_`) of these rows.
+        """Bound the error rate over the ball around these rows.
 
-        `class_weight` plays no part: the rates count rows.
+        The rates count rows, and ignore `class_weight`.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        y : array-like of shape (n_rows,)
+            The true labels.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row.
+        radius : float, optional
+            The size of the ball. By default it is `radius_`.
+
+        Returns
+        -------
+        best : float
+            The lowest error rate of any distribution in the ball.
+        worst : float
+            The highest. The pair is a named tuple.
         """
         task, solution = self._task(X, y, sample_weight, by_class=False), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
@@ -176,21 +250,43 @@ class _Classifier(ClassifierMixin, LinearDRO):
         return tags
 
 
+@with_shared_text
 class DROClassifier(_Classifier):
     """A linear classifier that minimises the worst expected loss over distributions near the data.
 
+    With two classes, `ambiguity=Wasserstein(target_cost=k)` also lets labels flip, at the cost k.
+
     Parameters
     ----------
-    loss : "logistic" (multinomial with more than two classes), "hinge", a plugin's name, or a
-        `Loss`.
-    ambiguity : a name or an object. `Wasserstein(target_cost=k)` lets labels flip at the cost k.
-    class_weight : "balanced" or a mapping from labels to weights, as in scikit-learn.
-    The others are those of `DRORegressor`.
+    $classification_loss
+    $ambiguity
+    $radius
+    $class_weight
+    $terms
+    $categorical
+    $cv
+    $solving
+    $n_threads
+    $n_jobs
+    $verbose
 
     Attributes
     ----------
-    classes_ : the sorted labels.
-    coef_, intercept_ : one row for two classes, and otherwise one per class.
+    $classification_model
+    $fitted_radius
+    $linear_fit
+    $columns_seen
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from wdro_fw import DROClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = DROClassifier(radius=0.01).fit(X, y)
+    >>> model.predict(X[[0, 60, 120]]).tolist()
+    [0, 1, 2]
+    >>> model.predict_proba(X).shape
+    (150, 3)
     """
 
     def __init__(
@@ -236,19 +332,44 @@ class DROClassifier(_Classifier):
         return on_basis(in_column_order(self.ambiguity, features.names), layout)
 
 
+@with_shared_text
 class GWGLClassifier(Grouped, _Classifier):
-    """The groupwise Wasserstein grouped lasso for labels.
+    """The groupwise Wasserstein grouped lasso for labels, which keeps or drops whole groups.
 
     Parameters
     ----------
-    groups, group_weights, n_groups : as for `GWGLRegressor`.
-    target_cost : the cost of flipping a label. By default labels stay fixed.
-    The others are those of `DROClassifier`.
+    $groups
+    $radius
+    $classification_loss
+    $group_options
+    target_cost : float, optional
+        The cost of flipping a label, with two classes. By default labels stay fixed.
+    $class_weight
+    $terms
+    $categorical
+    $cv
+    $solving
+    $n_threads
+    $n_jobs
+    $verbose
 
     Attributes
     ----------
-    groups_ : the names of the coefficients in each group.
-    groups_kept_ : the labels of the groups with a nonzero coefficient.
+    $classification_model
+    $fitted_groups
+    $fitted_radius
+    $linear_fit
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import GWGLClassifier
+    >>> X = np.random.default_rng(0).normal(size=(300, 4))
+    >>> y = X[:, 0] + X[:, 1] > 0
+    >>> model = GWGLClassifier(["size", "size", "noise", "noise"], radius=0.05).fit(X, y)
+    >>> model.groups_kept_
+    ['size']
     """
 
     def __init__(

@@ -76,6 +76,14 @@ class Grouped(LinearDRO):
         return {label: [names[k] for k in columns] for label, columns in members.items()}
 
     def summary(self) -> Summary:
+        """Describe the fitted model.
+
+        Returns
+        -------
+        Summary
+            The coefficients by name, the groups kept and dropped, what was imputed, and the
+            certificate.
+        """
         summary, kept = super().summary(), set(self.groups_kept_)
         dropped = [label for label in self.groups_ if label not in kept]
         return replace(summary, groups_kept=self.groups_kept_, groups_dropped=dropped)

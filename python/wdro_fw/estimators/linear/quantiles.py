@@ -19,6 +19,7 @@ from wdro_fw.data.checks import check_floats, check_number
 from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.calibration import QUANTILES, Calibration, Lines, most_rows
 from wdro_fw.estimators.linear.export.rule import Node
 from wdro_fw.estimators.linear.regression import DRORegressor, WithAmbiguity
@@ -47,21 +48,51 @@ MOST_QUANTILES = 1000
 FOLD_TOLERANCE = 1e-4
 
 
+@with_shared_text
 class DROQuantileRegressor(WithAmbiguity):
     """Robust linear quantiles that never cross, and calibrated prediction intervals.
 
     As a linear estimator it is the model of the median: that is what `coef_`, `inference`, `path`
     and `worst_case` are about.
 
+    A radius of "auto" or "cv" is chosen for each quantile by itself.
+
     Parameters
     ----------
-    quantiles : numbers between 0 and 1.
-    cv : the folds that calibrate the intervals, and that choose the radius if it is "cv".
-    The others are those of `DRORegressor`. "auto" and "cv" give each quantile its own radius.
+    quantiles : float or sequence of float, default=(0.05, 0.25, 0.5, 0.75, 0.95)
+        The quantiles to fit, each between 0 and 1.
+    $ambiguity
+    $radius
+    $terms
+    $categorical
+    cv : int, splitter or list of splits, default=5
+        The folds that calibrate the intervals, and that choose the radius if it is "cv" or a list.
+    $solving
+    $n_threads
+    $n_jobs
+    $verbose
 
     Attributes
     ----------
-    estimators_ : for each of `quantiles`, a fitted `DRORegressor` with that pinball loss.
+    estimators_ : list of DRORegressor
+        For each of `quantiles`, the fitted model with that pinball loss.
+    $regression_model
+    $fitted_radius
+    $linear_fit
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import DROQuantileRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(0, 10, (500, 1))
+    >>> y = 2 * X[:, 0] + rng.normal(size=500)
+    >>> model = DROQuantileRegressor([0.1, 0.5, 0.9]).fit(X, y)
+    >>> model.predict_quantiles([[5.0]]).round()
+    array([[ 9., 10., 11.]])
+    >>> model.predict_interval([[5.0]], confidence=0.95).round()
+    array([[ 8., 12.]])
     """
 
     def __init__(
@@ -108,8 +139,22 @@ class DROQuantileRegressor(WithAmbiguity):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Fit the quantiles, and calibrate the intervals on held-out folds.
 
-        `groups` labels the rows by site or period. Whole groups are then held out, so that the
-        intervals are calibrated for a new one.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or table of shape (n_rows, n_columns)
+            The features. A table may have text, dates and empty cells. It may be a Dask collection.
+        y : array-like of shape (n_rows,)
+            The responses.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weight of each row. Whole numbers count as repeated rows.
+        groups : array-like of shape (n_rows,), optional
+            Each row's site or period. Whole groups are then held out, so that the intervals are
+            calibrated for a new one.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         asked = _check_quantiles(self.quantiles)
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
@@ -183,21 +228,58 @@ class DROQuantileRegressor(WithAmbiguity):
         return sorted(models), _lines([models[q] for q in sorted(models)])
 
     def predict(self, X: Any) -> Array:
-        """The median, as `predict_quantiles` gives it."""
+        """Predict the median, as `predict_quantiles` gives it.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. A Dask collection gives a
+            lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The median for each row.
+        """
         levels, lines = self._in_order()
         return self._from_scores(X, partial(_rearranged, levels.index(0.5)), lines)
 
     def predict_quantiles(self, X: Any) -> Array:
-        """One column for each of `quantiles`. Where two fits cross, their values change places."""
+        """Predict every quantile. Where two fits cross, their values change places.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. A Dask collection gives a
+            lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_quantiles)
+            One column for each of `quantiles`.
+        """
         levels, lines = self._in_order()
         columns = [levels.index(q) for q in self._fitted_quantiles]
         return self._from_scores(X, partial(_rearranged, columns), lines)
 
     def predict_interval(self, X: Any, confidence: float = 0.9, shift: float = 0) -> Array:
-        """The two ends of an interval that holds y for a share `confidence` of new rows.
+        """Predict an interval that holds y for a given share of new rows.
 
-        With `shift`, that share holds for every distribution within this Wasserstein distance of
-        the held-out rows, in the norm and units of the radius.
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. A Dask collection gives a
+            lazy result.
+        confidence : float, default=0.9
+            The share of new rows whose interval holds y.
+        shift : float, default=0
+            That share holds for every distribution within this Wasserstein distance of the held-out
+            rows, in the norm and units of the radius.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and the upper end of each interval.
         """
         check_is_fitted(self)
         calibration, shift = self.calibration_, check_number("shift", shift)
@@ -212,7 +294,13 @@ class DROQuantileRegressor(WithAmbiguity):
         )
 
     def summary(self) -> Summary:
-        """The coefficients of each quantile, and the certificate of the median."""
+        """Describe the fitted model.
+
+        Returns
+        -------
+        Summary
+            The coefficients of each quantile, and the certificate of the median.
+        """
         summary, (coef, intercept) = super().summary(), _lines(self.estimators_)
         return replace(
             summary,

@@ -10,6 +10,7 @@ from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.arrays import Array
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
@@ -40,7 +41,19 @@ class _Regressor(TabularRegressor, LinearDRO):
         self.coef_, self.intercept_ = self.solution_.linear_model
 
     def predict(self, X: Any) -> Array:
-        """X may also be one row, as a mapping from columns to cells."""
+        """Predict the response of each row.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. A Dask collection gives a
+            lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The predictions, in the units of y.
+        """
         loss = vars(self).get("loss_")
         return self._from_scores(X, loss.mean if isinstance(loss, LinkedLoss) else np.asarray)
 
@@ -52,41 +65,43 @@ class WithAmbiguity(_Regressor):
         return on_basis(in_column_order(self.ambiguity, features.names), layout)
 
 
+@with_shared_text
 class DRORegressor(WithAmbiguity):
     """Linear regression that minimises the worst expected loss over distributions near the data.
 
     Parameters
     ----------
-    loss : "absolute", "pinball", "huber", "epsilon_insensitive", "squared"; with a log link
-        "poisson", "gamma" or `Tweedie(power)`; a plugin's name; or a `Loss`.
-    ambiguity : a name or an object, such as `Wasserstein(norm="linf", target_cost=2)`.
-    radius : the distance from the data, "auto" for the level of sampling noise, or "cv" or a list
-        to choose it on held-out rows.
-    smooth : True lets every numeric column have a curve, and a list lets those columns. A curve is
-        straight between its knots, and has only the knots that the data support.
-    interactions : pairs of columns whose product is a term, such as [("age", "sex")].
-    monotonic : a mapping from columns to 1 where predictions may only rise with the column, or -1
-        where they may only fall. These three take an array's columns by position.
-    categorical : the names of a table's columns that hold categories coded as numbers.
-    cv : for radius="cv", a number of shuffled folds, a scikit-learn splitter or a list of splits.
-    standardize : measure the radius in standard deviations of each column and of y, so that
-        predictions do not depend on their units. Coefficients are always in the data's units.
-    fit_intercept : whether to fit an intercept, which is never penalised.
-    solver : "auto" takes the native solver where it fits, and otherwise cvxpy.
-    tol : the relative duality gap to reach.
-    max_iter : the limit on Newton steps.
-    n_threads : by default the cores that the process may use, capped by OMP_NUM_THREADS.
-    n_jobs : how many folds joblib runs at once.
-    verbose : show a progress bar.
+    $regression_loss
+    $ambiguity
+    $radius
+    $terms
+    $categorical
+    $cv
+    $solving
+    $n_threads
+    $n_jobs
+    $verbose
 
     Attributes
     ----------
-    coef_, intercept_, radius_ : the model, and the radius as a number.
-    n_rows_ : how many rows had any weight.
-    coef_names_ : what each coefficient multiplies.
-    radius_search_ : with radius="cv", the held-out losses as a `RadiusSearch`.
-    solution_ : the objective, gap, status and solver, as a `Solution`.
-    feature_scale_, target_scale_ : the units in which the radius is measured.
+    $regression_model
+    $fitted_radius
+    $linear_fit
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import DRORegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(500, 2))
+    >>> y = 2 * X[:, 0] - X[:, 1] + rng.normal(0, 0.1, 500)
+    >>> y[:10] += 50  # a few gross errors
+    >>> model = DRORegressor().fit(X, y)
+    >>> model.coef_.round(1)
+    array([ 2., -1.])
+    >>> model.solution_.status
+    'optimal'
     """
 
     def __init__(
@@ -127,26 +142,45 @@ class DRORegressor(WithAmbiguity):
         self.verbose = verbose
 
 
+@with_shared_text
 class GWGLRegressor(Grouped, _Regressor):
     """The groupwise Wasserstein grouped lasso, which keeps or drops whole groups of features.
 
-    It minimises mean loss + radius * sum_g sqrt(size_g) * norm2(coef_g): the worst case when
+    It minimises `mean loss + radius * sum_g sqrt(size_g) * norm2(coef_g)`: the worst case when
     features move by the group norm and y stays fixed.
 
     Parameters
     ----------
-    groups : as for `GroupNorm`, or "cluster" to group correlated columns. For a table, they may
-        be given by name, as in {"size": ["height", "weight"]} or [["height", "weight"]]. Any other
-        column, with its levels or its curve and its indicator of empty cells, is a group of its
-        own, and so is each interaction.
-    group_weights : as the weights of `GroupNorm`.
-    n_groups : the number of clusters. By default the largest gap between eigenvalues sets it.
-    The others are those of `DRORegressor`.
+    $groups
+    $radius
+    $regression_loss
+    $group_options
+    $terms
+    $categorical
+    $cv
+    $solving
+    $n_threads
+    $n_jobs
+    $verbose
 
     Attributes
     ----------
-    groups_ : the names of the coefficients in each group.
-    groups_kept_ : the labels of the groups with a nonzero coefficient.
+    $regression_model
+    $fitted_groups
+    $fitted_radius
+    $linear_fit
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import GWGLRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(300, 4))
+    >>> y = X[:, 0] + 2 * X[:, 1] + rng.normal(0, 0.1, 300)
+    >>> model = GWGLRegressor(["size", "size", "noise", "noise"], radius=0.1).fit(X, y)
+    >>> model.groups_kept_
+    ['size']
     """
 
     def __init__(

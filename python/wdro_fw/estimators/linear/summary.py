@@ -14,15 +14,34 @@ from wdro_fw.estimators.report import Page, Report
 
 @dataclass(frozen=True, repr=False)
 class Summary(Report):
-    """It prints as a report, also in a notebook.
+    """A fitted linear model, for reading. It prints as a report, also in a notebook.
 
     Attributes
     ----------
-    coefficients, intercept : in the data's units. With several classes or quantiles, one for each.
-    n_rows : how many rows had any weight. None for a model from a file of format 1.
-    groups_kept, groups_dropped : None unless the model is a GWGL.
-    imputed : for each column that had empty cells, what was done.
-    centers : for each number in an interaction, the value from which it is measured there.
+    title : str
+        The first line of the report.
+    coefficients : dict
+        The coefficients by name, in the data's units. With several classes or quantiles, each is a
+        list.
+    intercept : float or list of float
+        The intercept, or one for each of several classes or quantiles.
+    imputed : dict
+        For each column that had empty cells, what was done.
+    radius : float
+        The radius of the fit.
+    solution : Solution
+        The objective and its certificate.
+    classes : list or None
+        The sorted labels of a classifier.
+    groups_kept, groups_dropped : list or None
+        The labels of the groups with and without a nonzero coefficient. None unless the model is a
+        GWGL.
+    centers : dict
+        For each number in an interaction, the value from which it is measured there.
+    n_rows : int or None
+        How many rows had any weight. None for a model from a file of format 1.
+    quantiles : list of float or None
+        Those of a `DROQuantileRegressor`.
     """
 
     title: str
@@ -45,7 +64,13 @@ class Summary(Report):
         return heads or [], ["(intercept)", *self.coefficients], values
 
     def to_frame(self) -> Any:
-        """The intercept and the coefficients as a pandas table, by name."""
+        """Convert the coefficients to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The intercept and the coefficients, by name.
+        """
         import pandas as pd
 
         heads, names, values = self._table()

@@ -16,6 +16,7 @@ from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import check_responses
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.request import smooth_columns
 from wdro_fw.estimators.linear.regression import DRORegressor, without_link
@@ -41,28 +42,55 @@ SIMPLE_RADIUS = 0.01
 TRUSTED_REACH, TRUSTED_SHARE = 1.5, 0.95
 
 
+@with_shared_text
 class OutlierDetector(TabularRegressor):
     """Flags cases whose response is far from what a robust regression expects of them.
 
     Parameters
     ----------
-    threshold : the size of residual that is flagged, in robust standard deviations.
-    side : "both", "upper" for responses that are too high, or "lower".
-    method : "additive" chooses a power of y, gives numeric columns curves, and lets the width on
-        each side depend on the features. "simple" is one straight fit with one width. "auto" is
-        additive from 100 rows on, if there are two for each encoded column.
-    smooth : the columns that the additive model may give curves, as for `DRORegressor`.
-    loss, ambiguity : as for `DRORegressor`, for the fit of the centre.
-    radius : likewise. By default it is "auto" in the additive model, and 0.01 in the simple one.
-    resist_leverage : give rows with unusual features less weight in the fit, so that they cannot
-        pull it towards themselves.
-    categorical, n_threads : as for `DRORegressor`.
+    threshold : float, default=3.0
+        The size of residual that is flagged, in robust standard deviations.
+    side : {"both", "upper", "lower"}, default="both"
+        "upper" flags only responses that are too high, and "lower" only those that are too low.
+    method : {"auto", "additive", "simple"}, default="auto"
+        "additive" chooses a power of y, gives numeric columns curves, and lets the width on each
+        side depend on the features. "simple" is one straight fit with one width. "auto" is additive
+        from 100 rows on, if there are two for each encoded column.
+    smooth : bool or list of columns, default=True
+        The columns that the additive model may give curves. True means all numeric ones.
+    loss : str or Loss, default="absolute"
+        The loss for the fit of the centre, as for `DRORegressor`. It must have no link.
+    $ambiguity
+    radius : float, {"auto", "cv"} or list of float, optional
+        The size of the ball, as for `DRORegressor`. By default it is "auto" in the additive model,
+        and 0.01 in the simple one.
+    resist_leverage : bool, default=True
+        Give rows with unusual features less weight in the fit, so that they cannot pull it towards
+        themselves.
+    $categorical
+    $n_threads
 
     Attributes
     ----------
-    regressor_ : the `DRORegressor` of the transformed response, fitted on the encoded columns.
-    power_ : the power of y that was chosen: 1, 0.5, or 0 for the logarithm.
-    scale_ : the robust standard deviation of the residuals over all rows, in the units of y.
+    regressor_ : DRORegressor
+        The model of the transformed response, fitted on the encoded columns.
+    power_ : float
+        The power of y that was chosen: 1, 0.5, or 0 for the logarithm.
+    scale_ : float
+        The robust standard deviation of the residuals over all rows, in the units of y.
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import OutlierDetector
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 2))
+    >>> y = 10 + X[:, 0] + rng.normal(0, 0.2, 200)
+    >>> y[7] += 5
+    >>> detector = OutlierDetector(threshold=5).fit(X, y)
+    >>> np.flatnonzero(detector.flag(X, y)).tolist()
+    [7]
     """
 
     _takes_dask = True
@@ -93,6 +121,21 @@ class OutlierDetector(TabularRegressor):
         self.n_threads = n_threads
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn the usual response, and its usual spread, from rows that may hold outliers.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or table of shape (n_rows, n_columns)
+            The features. A table may have text, dates and empty cells. Of a large Dask collection,
+            the fit takes a sample.
+        y : array-like of shape (n_rows,)
+            The responses.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._excess(np.zeros(0))
         method = check_choice("method", self.method, ("auto", "additive", "simple"))
         features, y = self._read_cases(X, y)
@@ -121,11 +164,23 @@ class OutlierDetector(TabularRegressor):
 
     @property
     def power_(self) -> float:
+        """The power of y that was chosen: 1, 0.5, or 0 for the logarithm."""
         check_is_fitted(self)
         return self.band_.transformation.power
 
     def predict(self, X: Any) -> Any:
-        """The expected response, in the units of y. It stays near the range that the fit met."""
+        """Predict the expected response. It stays near the range that the fit met.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features. A Dask collection gives a lazy result.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The expected response, in the units of y.
+        """
         if is_dask(X):
             return map_rows(self._expected, self._blocks(X))
         return self._expected(self._matrix(X))
@@ -134,7 +189,20 @@ class OutlierDetector(TabularRegressor):
         return self.band_.transformation.invert(self.band_.center(self.regressor_.predict(matrix)))
 
     def outlier_scores(self, X: Any, y: Any) -> Any:
-        """Observed less expected, both transformed, in units of the row's width on that side."""
+        """Measure how far each response is from the expected one.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features. A Dask collection gives a lazy result.
+        y : array-like of shape (n_rows,)
+            The responses.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Observed less expected, both transformed, in units of the row's width on that side.
+        """
         matrix = self._blocks(X) if is_dask(X) else self._matrix(X)
         check_rows(X=X, y=y)
         if is_dask(X):
@@ -146,17 +214,42 @@ class OutlierDetector(TabularRegressor):
         return self.band_.scores(bands, check_responses(y, bands.center.size))
 
     def flag(self, X: Any, y: Any) -> Any:
-        """True for each case whose score passes the threshold on the chosen side."""
+        """Mark the outliers.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features. A Dask collection gives a lazy result.
+        y : array-like of shape (n_rows,)
+            The responses.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            True for each case whose score passes the threshold on the chosen side.
+        """
         return self._excess(self.outlier_scores(X, y)) > 0
 
     def rank(self, X: Any, y: Any, budget: float | None = None) -> Any:
-        """The cases to review, the most abnormal first.
+        """List the cases to review, the most abnormal first.
 
-        `budget` is a number of cases, or a share of them if it is a float. By default all flagged
-        cases are listed. The columns are row (the position in X), observed, expected, score,
-        leverage (above 1 for unusual features), flagged, lower and upper (the range that would
-        have passed), and drivers (the columns of X that most set that range). A table gives a
-        table of its own kind, which for pandas keeps the index. An array gives a record array.
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features. They must be in memory, not in a Dask collection.
+        y : array-like of shape (n_rows,)
+            The responses.
+        budget : int or float, optional
+            A number of cases, or a share of them if it is a float. By default all flagged cases are
+            listed.
+
+        Returns
+        -------
+        table or record array
+            The columns are `row` (the position in X), `observed`, `expected`, `score`, `leverage`
+            (above 1 for unusual features), `flagged`, `lower` and `upper` (the range that would
+            have passed), and `drivers` (the columns of X that most set that range). A table gives a
+            table of its own kind, which for pandas keeps the index. An array gives a record array.
         """
         matrix = self._matrix(X)
         bands, transformation = self._bands(matrix), self.band_.transformation

@@ -19,12 +19,30 @@ class ReviewMetrics(NamedTuple):
 
 
 def review_metrics(flagged: Any, reviewed: Any) -> ReviewMetrics:
-    """Sensitivity, specificity and the positive and negative predictive values.
+    """Judge the flags of a detector by the cases that were reviewed.
 
-    `reviewed` is true for a real outlier, false for a normal case, and empty (None or NaN) for a
-    case that was not reviewed. The reviewed flagged cases stand for all flagged cases, and
-    likewise the unflagged, so the rates are those of the population when each kind is sampled at
-    random.
+    The reviewed flagged cases stand for all flagged cases, and likewise the unflagged, so the rates
+    are those of the population when each kind is sampled at random.
+
+    Parameters
+    ----------
+    flagged : array-like of shape (n_rows,)
+        Whether each case was flagged.
+    reviewed : array-like of shape (n_rows,)
+        True for a real outlier, false for a normal case, and empty (None or NaN) for a case that
+        was not reviewed.
+
+    Returns
+    -------
+    named tuple
+        The `sensitivity`, the `specificity`, and the positive and negative predictive values, `ppv`
+        and `npv`. A rate is NaN if no reviewed case bears on it.
+
+    Examples
+    --------
+    >>> from wdro_fw import review_metrics
+    >>> review_metrics([1, 1, 0, 0], [1, 0, 0, None]).ppv
+    0.5
     """
     check_rows(flagged=flagged, reviewed=reviewed)
     flags, truth = _as_bits("flagged", flagged), _as_bits("reviewed", reviewed)

@@ -81,9 +81,29 @@ class Policy(TabularEstimator):
     def fit(
         self, X: Any, y: Any, action: Any, propensity: Any = None, *, groups: Any = None
     ) -> Self:
-        """Row i had the features X[i], received action[i], and had the outcome y[i].
+        """Learn from records of who received which action, and with what outcome.
 
-        `propensity` and `groups` are as for `evaluate_policy`.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or table of shape (n_rows, n_columns)
+            The features. A table may have text, dates and empty cells.
+        y : array-like of shape (n_rows,)
+            The outcome of each row.
+        action : array-like of shape (n_rows,)
+            The action that each row received.
+        propensity : float, mapping, array-like or classifier, optional
+            How likely each action was. If that is known, give one number for equal arms, a mapping
+            from actions, a matrix in the order of the sorted actions, or each row's probability of
+            the action that it got. Otherwise give a scikit-learn classifier. By default a model is
+            chosen.
+        groups : array-like of shape (n_rows,), optional
+            Each row's patient or site. A group is held out whole, and counts as one unit in the
+            standard errors.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         cost_sign(self.goal)
         return self._fit(*Records.read(self, X, y, action, propensity, groups))

@@ -9,7 +9,19 @@ from wdro_fw.data.arrays import Array, IndexArray
 
 
 class Estimate(NamedTuple):
-    """`poor_overlap` is the share of patients for whom the rule's action was rarely given."""
+    """A mean over patients, with its uncertainty.
+
+    Attributes
+    ----------
+    value : float
+        The estimate.
+    standard_error : float
+        Its standard error.
+    interval : tuple of float
+        The two ends of its confidence interval.
+    poor_overlap : float
+        The share of patients for whom the rule's action was rarely given.
+    """
 
     value: float
     standard_error: float

@@ -47,23 +47,63 @@ def evaluate_policy(
     confidence: float = 0.95,
     n_jobs: int | None = None,
 ) -> PolicyEvaluation:
-    """The cross-fitted, doubly robust value of a policy.
+    """Estimate the value of a policy, by cross-fitted, doubly robust scores.
 
     Parameters
     ----------
-    prescriber : a `Prescriber` or a `PolicyTree`, of which copies are fitted on each fold's other
-        rows. Or a fixed rule that was not learnt from these rows, such as a guideline: a function
-        from X to each row's action, or those actions themselves.
-    propensity : how likely each action was. If known: one number for equal arms, a mapping from
+    prescriber : Prescriber, PolicyTree, callable or array-like
+        An estimator, of which copies are fitted on each fold's other rows. Or a fixed rule that was
+        not learnt from these rows, such as a guideline: a function from X to each row's action, or
+        those actions themselves.
+    X : array-like or table of shape (n_rows, n_columns)
+        The features of each patient.
+    y : array-like of shape (n_rows,)
+        The outcome of each row.
+    action : array-like of shape (n_rows,)
+        The action that each row received.
+    propensity : float, mapping, array-like or classifier, optional
+        How likely each action was. If that is known, give one number for equal arms, a mapping from
         actions, a matrix in the order of the sorted actions, or each row's probability of the
-        action that it got. Otherwise a scikit-learn classifier, or None to have a model chosen.
-    groups : each row's patient or site. A group is held out whole, and counts as one unit in the
+        action that it got. Otherwise give a scikit-learn classifier. By default a model is chosen.
+    groups : array-like of shape (n_rows,), optional
+        Each row's patient or site. A group is held out whole, and counts as one unit in the
         standard errors.
-    goal, costs : for a fixed rule, as for `Prescriber`. An estimator brings its own.
-    current, allowed, capacity : for an estimator, as for `Prescriber.recommend`.
-    outcome_model : a scikit-learn model for the evaluation, apart from the prescriber's own, or
-        None to have one chosen.
-    cv : a number of folds, or a splitter or list of splits that holds out every row once.
+    goal : {"minimize", "maximize"}, optional
+        For a fixed rule, whether lower or higher outcomes are better. An estimator brings its own.
+    costs : mapping, optional
+        For a fixed rule with a goal, what each action costs, in the units of the outcome. An
+        estimator brings its own.
+    current : array-like of shape (n_rows,), optional
+        For an estimator, each patient's present therapy, as for `Prescriber.recommend`.
+    allowed : matrix of bool, table or mapping, optional
+        For an estimator, which actions each patient may get, as for `Prescriber.recommend`.
+    capacity : mapping, optional
+        For an estimator, how many patients can have each action, as for `Prescriber.recommend`.
+    outcome_model : estimator, optional
+        A scikit-learn model for the evaluation, apart from the prescriber's own. By default one is
+        chosen.
+    cv : int, splitter or list of splits, default=5
+        The folds. They must hold out every row once.
+    confidence : float, default=0.95
+        The level of the intervals.
+    n_jobs : int, optional
+        How many folds joblib runs at once.
+
+    Returns
+    -------
+    PolicyEvaluation
+        The mean outcome under the policy, under each single action and in the records.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import evaluate_policy
+    >>> rng = np.random.default_rng(0)
+    >>> X, treated = rng.normal(size=(400, 1)), rng.integers(2, size=400)
+    >>> y = treated * np.sign(X[:, 0]) + rng.normal(0, 0.1, 400)
+    >>> result = evaluate_policy(lambda X: 1 * (X[:, 0] > 0), X, y, treated, propensity=0.5)
+    >>> round(result.policy.value, 1)
+    0.5
     """
     confidence = check_number("confidence", confidence, 0, 1, "()")
     if is_learnt := isinstance(prescriber, Policy):

@@ -11,6 +11,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count, check_flag
 from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.matrix import as_dense
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.ball import takes_basis
 from wdro_fw.estimators.linear.blas import one_blas_thread
 from wdro_fw.estimators.linear.regression import DRORegressor, without_link
@@ -53,27 +54,52 @@ class Trend:
     error: float
 
 
+@with_shared_text
 class DROKNNRegressor(TabularRegressor):
     """The mean response of the K nearest rows, where each column counts by its robust effect.
 
-    With a robust fit sum_j f_j(x_j), the squared distance is sum_j (f_j(x_j) - f_j(q_j))^2. For a
-    straight line that is coef_j^2 (x_j - q_j)^2. Rows tied at the K-th distance share what is left
-    of the weight, so the order of the rows never matters. The model holds those rows.
+    With a robust fit `sum_j f_j(x_j)`, the squared distance is `sum_j (f_j(x_j) - f_j(q_j))^2`. For
+    a straight line that is `coef_j^2 (x_j - q_j)^2`. Rows tied at the K-th distance share what is
+    left of the weight, so the order of the rows never matters. The model holds those rows. If
+    sparse data have many columns that are nearly always zero, those stay sparse.
 
     Parameters
     ----------
-    n_neighbors : K, which is capped at the number of rows. "auto" takes the K with the least
-        squared error when one row at a time is left out.
-    smooth : True lets the fit have curves, and products of two columns, where the data show them.
-        False keeps it straight, as Chen and Paschalidis do. None is True, except with a support or
-        a norm that curves cannot take, and in a `Prescriber` without the guard.
-    The others are those of `DRORegressor`. The squared loss at radius 0 gives least squares.
+    n_neighbors : int or "auto", default="auto"
+        K, which is capped at the number of rows. "auto" takes the K with the least squared error
+        when one row at a time is left out.
+    smooth : bool, optional
+        True lets the fit have curves, and products of two columns, where the data show them. False
+        keeps it straight, as Chen and Paschalidis do. By default it is True, except with a support
+        or a norm that curves cannot take, and in a `Prescriber` without the guard.
+    loss : str or Loss, default="absolute"
+        The loss of the robust fit, as for `DRORegressor`. It must have no link. "squared" at radius
+        0 gives least squares.
+    $ambiguity
+    $radius
+    $categorical
+    $n_threads
 
     Attributes
     ----------
-    regressor_ : the `DRORegressor`, fitted on the encoded columns.
-    n_neighbors_ : K.
-    noise_ : the root mean square error on rows that were left out.
+    regressor_ : DRORegressor
+        The robust fit, on the encoded columns.
+    n_neighbors_ : int
+        K as a number.
+    noise_ : float
+        The root mean square error on rows that were left out.
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import DROKNNRegressor
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.uniform(-2, 2, (300, 3))
+    >>> y = X[:, 0] ** 2 + rng.normal(0, 0.1, 300)  # only the first column matters
+    >>> model = DROKNNRegressor(n_neighbors=5).fit(X, y)
+    >>> model.predict([[1.0, 0.0, 0.0]]).round()
+    array([1.])
     """
 
     def __init__(
@@ -96,6 +122,20 @@ class DROKNNRegressor(TabularRegressor):
         self.n_threads = n_threads
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn the distance, choose K, and keep the rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or table of shape (n_rows, n_columns)
+            The features. A table may have text, dates and empty cells.
+        y : array-like of shape (n_rows,)
+            The responses.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         return self._fit(X, y, advise=True)
 
     @one_blas_thread()
@@ -152,7 +192,23 @@ class DROKNNRegressor(TabularRegressor):
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The standard error covers the noise of the neighbours' mean and the bias of smoothing."""
+        """Predict the mean response of each row's neighbours.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+        return_std : bool, default=False
+            Whether to return standard errors too.
+
+        Returns
+        -------
+        mean : ndarray of shape (n_rows,)
+            The predictions.
+        std : ndarray of shape (n_rows,)
+            Only with `return_std`. The standard error covers the noise of the neighbours' mean and
+            the bias of smoothing.
+        """
         matrix, reference, trend = self._queries(X), self.reference_, self.trend_
         y = reference.y - reference.center
         queries, slopes = _coordinates(self.regressor_, matrix)
@@ -173,7 +229,18 @@ class DROKNNRegressor(TabularRegressor):
         return mean + reference.center, np.sqrt(variance)
 
     def neighbors(self, X: Any) -> list[Neighbors]:
-        """For each row of X, the training rows that its prediction averages."""
+        """Find the training rows that each prediction averages.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features.
+
+        Returns
+        -------
+        list of Neighbors
+            One for each row of X.
+        """
         queries, _ = _coordinates(self.regressor_, self._queries(X))
         return self.reference_.neighbors(queries, self.n_neighbors_, thread_count(self.n_threads))
 

@@ -13,6 +13,7 @@ from wdro_fw.data.checks import check_count
 from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.labels import listed
 from wdro_fw.data.matrix import as_dense
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.parameters import (
     Amounts,
@@ -42,6 +43,7 @@ class _Node:
     children: tuple[int, ...] = ()
 
 
+@with_shared_text
 class PolicyTree(Policy):
     """The tree of depth 1 or 2 with the best mean of the doubly robust scores.
 
@@ -50,14 +52,33 @@ class PolicyTree(Policy):
 
     Parameters
     ----------
-    goal, costs : as for `Prescriber`.
-    max_depth : 1 for one question, or 2 for up to two in a row.
-    min_samples_leaf : the fewest training rows in a leaf.
-    categorical, n_threads : as for `DRORegressor`.
+    $goal
+    max_depth : {1, 2}, default=2
+        1 for one question, or 2 for up to two in a row.
+    $costs
+    min_samples_leaf : int, default=1
+        The fewest training rows in a leaf.
+    $categorical
+    $n_threads
 
     Attributes
     ----------
-    actions_ : the sorted labels.
+    actions_ : ndarray of shape (n_actions,)
+        The sorted labels of the actions.
+    costs_ : ndarray of shape (n_actions,)
+        The cost of each.
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import PolicyTree
+    >>> rng = np.random.default_rng(0)
+    >>> X, drug = rng.normal(size=(200, 2)), rng.choice(["a", "b"], 200)
+    >>> y = np.where(drug == "a", X[:, 0], -X[:, 0]) + rng.normal(0, 0.1, 200)
+    >>> tree = PolicyTree("maximize", max_depth=1).fit(X, y, drug, propensity=0.5)
+    >>> tree.predict([[1.0, 0.0], [-1.0, 0.0]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(
@@ -107,7 +128,21 @@ class PolicyTree(Policy):
         return self
 
     def predict(self, X: Any, *, allowed: Any = None) -> Any:
-        """Each patient's action. Where `allowed` bars it, the leaf's next best."""
+        """Choose an action for each patient.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of each patient.
+        allowed : matrix of bool, table or mapping, optional
+            Which actions each patient may get. A matrix is in the order of `actions_`. A table or
+            mapping is keyed by action, and an action that it leaves out is allowed.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The action of each patient's leaf. Where `allowed` bars it, the leaf's next best.
+        """
         matrix = as_dense(self._matrix(X))
         limits = Limits.read(X, len(matrix), self.actions_, allowed=allowed)
         return self.actions_[self._choose(matrix, limits).chosen]
@@ -118,7 +153,13 @@ class PolicyTree(Policy):
         return Choices(chosen, np.eye(len(self.actions_))[chosen], cost)
 
     def summary(self) -> PolicySummary:
-        """The rule, one leaf to a line, with each action's mean score there."""
+        """Describe the rule.
+
+        Returns
+        -------
+        PolicySummary
+            A report to print, with one leaf to a line and each action's mean score there.
+        """
         check_is_fitted(self)
         tree, labels = self.tree_, listed(self.actions_)
         layout = Layout(self.n_features_in_, self.encoding_)

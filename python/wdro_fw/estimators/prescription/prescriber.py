@@ -13,6 +13,7 @@ from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_flag, check_number, some_of
 from wdro_fw.data.labels import listed
 from wdro_fw.data.matrix import as_dense
+from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.parameters import (
     Amounts,
@@ -49,14 +50,22 @@ SUMMARY_ROWS = 500
 
 @dataclass(frozen=True)
 class Recommendation:
-    """One row per patient. Matrices have one column per entry of `Prescriber.actions_`.
+    """The choice for each patient, with what it rests on.
+
+    The columns of the matrices are in the order of `Prescriber.actions_`.
 
     Attributes
     ----------
-    action : the deterministic choice.
-    probabilities : the randomised policy.
-    outcomes, standard_errors : the predictions.
-    supported : whether the patient resembles some who received each action.
+    action : ndarray of shape (n_rows,)
+        The deterministic choice.
+    probabilities : ndarray of shape (n_rows, n_actions)
+        The randomised policy.
+    outcomes : ndarray of shape (n_rows, n_actions)
+        The predicted outcomes, before costs.
+    standard_errors : ndarray of shape (n_rows, n_actions)
+        Their standard errors.
+    supported : ndarray of shape (n_rows, n_actions)
+        Whether the patient resembles some who received each action.
     """
 
     action: Any
@@ -66,6 +75,7 @@ class Recommendation:
     supported: Mask
 
 
+@with_shared_text
 class Prescriber(Policy):
     """Predicts each patient's outcome under each action, and chooses among them.
 
@@ -73,29 +83,53 @@ class Prescriber(Policy):
 
     Parameters
     ----------
-    goal : "minimize" if lower outcomes are better, or "maximize".
-    outcome_model : a scikit-learn regressor, or for an outcome of 0 or 1 a classifier, fitted once
-        per action on the encoded columns. By default the better on held-out rows of a
-        `DROKNNRegressor` and a model of terms and forests that pools all the actions.
-    costs : a mapping from actions to what each costs, in the units of the outcome. A cost counts
-        against its action, whatever the goal.
-    guard : give everyone the best single action, unless the policy as a whole beats it on held-out
+    $goal
+    outcome_model : estimator, optional
+        A scikit-learn regressor, or for an outcome of 0 or 1 a classifier, fitted once per action
+        on the encoded columns. By default it is the better on held-out rows of a `DROKNNRegressor`
+        and a model of terms and forests that pools all the actions.
+    $costs
+    guard : bool, default=True
+        Give everyone the best single action, unless the policy as a whole beats it on held-out
         rows. Change a current therapy only for a gain of over two standard errors, and never move a
         patient to an action whose recipients were all unlike them. False takes the best prediction,
         which with `DROKNNRegressor()` is the policy of Chen and Paschalidis.
-    xi : the randomised policy takes an action in proportion to exp(-xi * cost). "auto" is 10 over
+    xi : float or "auto", default="auto"
+        The randomised policy takes an action in proportion to `exp(-xi * cost)`. "auto" is 10 over
         the root mean square error of the outcome models.
-    categorical, n_threads : as for `DRORegressor`.
-    n_jobs : how many actions joblib fits at once.
+    $categorical
+    $n_threads
+    n_jobs : int, optional
+        How many actions joblib fits at once.
 
     Attributes
     ----------
-    actions_ : the sorted labels.
-    adjusted_means_ : the mean outcome if everyone got each action, adjusted for the features.
-    best_action_ : the best of those, after costs.
-    is_randomized_ : whether `propensity` was known, and made no action rare for any patient.
-    model_errors_ : the root mean square error of each candidate model on held-out rows, by name.
-    xi_ : xi as a number.
+    actions_ : ndarray of shape (n_actions,)
+        The sorted labels of the actions.
+    costs_ : ndarray of shape (n_actions,)
+        The cost of each.
+    adjusted_means_ : ndarray of shape (n_actions,)
+        The mean outcome if everyone got each action, adjusted for the features.
+    best_action_ : label
+        The action that is best by those means, after costs.
+    is_randomized_ : bool
+        Whether `propensity` was known, and made no action rare for any patient.
+    model_errors_ : dict
+        The root mean square error of each candidate model on held-out rows, by name.
+    xi_ : float
+        `xi` as a number.
+    $columns_seen
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from wdro_fw import Prescriber
+    >>> rng = np.random.default_rng(0)
+    >>> X, drug = rng.normal(size=(200, 2)), rng.choice(["a", "b"], 200)
+    >>> y = np.where(drug == "a", X[:, 0], -X[:, 0]) + rng.normal(0, 0.1, 200)
+    >>> model = Prescriber("maximize").fit(X, y, drug, propensity=0.5)
+    >>> model.predict([[1.0, 0.0], [-1.0, 0.0]]).tolist()
+    ['a', 'b']
     """
 
     def __init__(
@@ -161,20 +195,47 @@ class Prescriber(Policy):
         return for_columns(template, features.names)
 
     def predict_outcomes(self, X: Any, return_std: bool = False) -> Any:
-        """One column per action, before costs, and if asked, their standard errors."""
+        """Predict each patient's outcome under each action.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of each patient.
+        return_std : bool, default=False
+            Whether to return standard errors too.
+
+        Returns
+        -------
+        outcomes : ndarray of shape (n_rows, n_actions)
+            The outcomes before costs, in the order of `actions_`.
+        std : ndarray of shape (n_rows, n_actions)
+            Their standard errors, only with `return_std`.
+        """
         outcomes, errors = self._outcomes(as_dense(self._matrix(X)))
         return (outcomes, errors) if return_std else outcomes
 
     def recommend(
         self, X: Any, *, current: Any = None, allowed: Any = None, capacity: Any = None
     ) -> Recommendation:
-        """The choice for each patient, with what it rests on.
+        """Choose an action for each patient, and say what the choice rests on.
 
-        `current` holds each patient's present therapy, or None for those who have none. `allowed`
-        is a boolean matrix in the order of `actions_`, or a table or mapping keyed by action, in
-        which an action that is left out is allowed. `capacity` maps an action to the number of
-        these patients who can have it, or to their share if it is a float. The places go to those
-        who gain the most, and nothing is then left to chance.
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of each patient.
+        current : array-like of shape (n_rows,), optional
+            Each patient's present therapy, or None for those who have none.
+        allowed : matrix of bool, table or mapping, optional
+            Which actions each patient may get. A matrix is in the order of `actions_`. A table or
+            mapping is keyed by action, and an action that it leaves out is allowed.
+        capacity : mapping, optional
+            For an action, the number of these patients who can have it, or their share if it is a
+            float. The places go to those who gain the most, and nothing is then left to chance.
+
+        Returns
+        -------
+        Recommendation
+            The choices, the randomised policy and the predicted outcomes.
         """
         matrix = as_dense(self._matrix(X))
         limits = Limits.read(X, len(matrix), self.actions_, current, allowed, capacity)
@@ -197,17 +258,72 @@ class Prescriber(Policy):
     def predict(
         self, X: Any, *, current: Any = None, allowed: Any = None, capacity: Any = None
     ) -> Any:
-        """The deterministic choice. The arguments are those of `recommend`."""
+        """Choose an action for each patient.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of each patient.
+        current : array-like of shape (n_rows,), optional
+            Each patient's present therapy, or None for those who have none.
+        allowed : matrix of bool, table or mapping, optional
+            Which actions each patient may get. A matrix is in the order of `actions_`. A table or
+            mapping is keyed by action, and an action that it leaves out is allowed.
+        capacity : mapping, optional
+            For an action, the number of these patients who can have it, or their share if it is a
+            float. The places go to those who gain the most, and nothing is then left to chance.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The deterministic choice, as in `recommend`.
+        """
         return self.recommend(X, current=current, allowed=allowed, capacity=capacity).action
 
     def predict_proba(self, X: Any, *, current: Any = None, allowed: Any = None) -> Array:
-        """The softmax policy. With the guard, it is over the default and what may replace it."""
+        """Give the probabilities of the randomised (softmax) policy.
+
+        With the guard, they are spread over the default action and those that may replace it.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of each patient.
+        current : array-like of shape (n_rows,), optional
+            Each patient's present therapy, or None for those who have none.
+        allowed : matrix of bool, table or mapping, optional
+            Which actions each patient may get. A matrix is in the order of `actions_`. A table or
+            mapping is keyed by action, and an action that it leaves out is allowed.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_actions)
+            The probabilities, in the order of `actions_`.
+        """
         return self.recommend(X, current=current, allowed=allowed).probabilities
 
     def sample(
         self, X: Any, *, current: Any = None, allowed: Any = None, random_state: Any = None
     ) -> Any:
-        """A draw of the softmax policy for each patient. `random_state` is a seed or generator."""
+        """Draw an action for each patient from the randomised (softmax) policy.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of each patient.
+        current : array-like of shape (n_rows,), optional
+            Each patient's present therapy, or None for those who have none.
+        allowed : matrix of bool, table or mapping, optional
+            Which actions each patient may get. A matrix is in the order of `actions_`. A table or
+            mapping is keyed by action, and an action that it leaves out is allowed.
+        random_state : int or numpy.random.Generator, optional
+            A seed or generator for the draws.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The actions that were drawn.
+        """
         reached = self.predict_proba(X, current=current, allowed=allowed).cumsum(axis=1)
         draws = np.random.default_rng(random_state).random((len(reached), 1))
         return self.actions_[(reached > draws * reached[:, -1:]).argmax(axis=1)]
@@ -217,6 +333,16 @@ class Prescriber(Policy):
 
         Their mean outcome is the prediction where the nearest-neighbour model makes it. Where the
         pooled model was chosen, it is a second opinion.
+
+        Parameters
+        ----------
+        X : array-like or table of shape (n_rows, n_columns)
+            The features of each patient.
+
+        Returns
+        -------
+        list of dict
+            For each patient, a mapping from each action to its `Neighbors`.
         """
         matrix, found = self._matrix(X), []
         for k, outcome in enumerate(self.models_):
@@ -230,7 +356,14 @@ class Prescriber(Policy):
         return [dict(zip(labels, own, strict=True)) for own in zip(*found, strict=True)]
 
     def summary(self) -> PolicySummary:
-        """Each action's mean outcome, the model chosen, the guard's test, and who benefits."""
+        """Describe the fitted policy.
+
+        Returns
+        -------
+        PolicySummary
+            A report to print, with each action's mean outcome, the model chosen, the guard's test,
+            and who benefits.
+        """
         check_is_fitted(self)
         counts, labels = np.bincount(self.action_of_row_), listed(self.actions_)
         step = counts.sum() // SUMMARY_ROWS + 1

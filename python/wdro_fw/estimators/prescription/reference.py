@@ -17,7 +17,19 @@ RARE_SHARE, FEWEST_RARE = 0.02, 50
 
 @dataclass(frozen=True)
 class Neighbors:
-    """The training rows nearest to one query, in order. Their mean is `weights @ outcomes`."""
+    """The training rows nearest to one query, in order. Their mean is `weights @ outcomes`.
+
+    Attributes
+    ----------
+    rows : ndarray of shape (n_neighbors,)
+        Their positions in the training data.
+    distances : ndarray of shape (n_neighbors,)
+        Their distances from the query.
+    weights : ndarray of shape (n_neighbors,)
+        Their weights in the mean, which sum to one.
+    outcomes : ndarray of shape (n_neighbors,)
+        Their responses.
+    """
 
     rows: IndexArray
     distances: Array

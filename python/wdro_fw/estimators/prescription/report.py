@@ -74,19 +74,20 @@ class PolicyEvaluation:
 
     Attributes
     ----------
-    policy, randomized : the deterministic and the softmax policy.
-    actions : each single action, given to everyone.
-    observed : the practice in the records.
-    best_action : the single action with the best estimate, among those with no capacity limit. It
-        is None if there is none, or no goal.
-    difference : the policy less that action (where it is barred, the next best), or else less the
-        observed practice, with the error of a paired comparison.
-    scores : each row's doubly robust score after costs, for each action in the order of `actions`.
-    chosen : each row's action under the policy, which was not fitted on that row.
-    balance : for each encoded column, its standardised difference, `raw` and `weighted`.
-    effective_sample_size : of each action's rows, after weighting.
-    costs : of each action.
-    models : which models of the "outcome" and the "propensity" were used.
+    goal : {"minimize", "maximize"} or None
+        Which way is better, if that is known.
+    confidence : float
+        The level of the intervals.
+    scores : ndarray of shape (n_rows, n_actions)
+        Each row's doubly robust score after costs, for each action in the order of `actions`.
+    balance : dict
+        For each encoded column, its standardised difference, `raw` and `weighted`.
+    effective_sample_size : dict
+        That of each action's rows, after weighting.
+    costs : dict
+        The cost of each action.
+    models : dict
+        Which models of the "outcome" and the "propensity" were used.
     """
 
     goal: str | None
@@ -100,23 +101,28 @@ class PolicyEvaluation:
 
     @cached_property
     def policy(self) -> Estimate:
+        """The `Estimate` for the deterministic policy."""
         return self._estimate(self._of_positions(self._held_out.choices.chosen))
 
     @cached_property
     def randomized(self) -> Estimate:
+        """The `Estimate` for the randomised (softmax) policy."""
         return self._estimate(self._of_name("randomized"))
 
     @cached_property
     def actions(self) -> dict[Any, Estimate]:
+        """A mapping from each action to the `Estimate` for giving it to everyone."""
         labels = listed(self._held_out.labels)
         return {label: self._estimate(self._of_positions(k)) for k, label in enumerate(labels)}
 
     @cached_property
     def observed(self) -> Estimate:
+        """The `Estimate` for the practice in the records."""
         return self._estimate(self._of_name("observed"))
 
     @property
     def chosen(self) -> Any:
+        """Each row's action under the policy, which was not fitted on that row."""
         return self._held_out.labels[self._held_out.choices.chosen]
 
     @cached_property
@@ -129,10 +135,19 @@ class PolicyEvaluation:
 
     @property
     def best_action(self) -> Any:
+        """The single action with the best estimate, among those with no capacity limit.
+
+        It is None if there is none, or no goal.
+        """
         return None if self._best is None else listed(self._held_out.labels)[self._best]
 
     @cached_property
     def difference(self) -> Estimate:
+        """The `Estimate` for the policy less `best_action`, with the error of a paired comparison.
+
+        Where that action is barred, the next best takes its place. If there is no best action, the
+        policy is compared with the observed practice.
+        """
         if self._best is None or self.goal is None:
             return self._paired(self._of_name("policy"), self._of_name("observed"))
         limits, costs = self._held_out.limits, cost_sign(self.goal) * self.scores.mean(axis=0)
@@ -148,18 +163,38 @@ class PolicyEvaluation:
         return f"always {self.best_action}" if is_open else f"{self.best_action} where allowed"
 
     def contrast(self, first: Any, second: Any) -> Estimate:
-        """The mean outcome under the first rule less that under the second, on the same patients.
+        """Compare two rules on the same patients.
 
-        Each is an action, "policy", "randomized", "observed", or each row's action.
+        Parameters
+        ----------
+        first, second : label, str or array-like of shape (n_rows,)
+            Each is an action, "policy", "randomized", "observed", or each row's action.
+
+        Returns
+        -------
+        Estimate
+            The mean outcome under the first rule less that under the second.
         """
         check_rows(X=self._held_out.index, first=first, second=second)
         return self._paired(self._of_rule("first", first), self._of_rule("second", second))
 
     def gain_curve(self, action: Any = None) -> GainCurve:
-        """How much is gained when only some can have an action. The others get their next best.
+        """Estimate the gain when only some can have an action. The others get their next best.
 
-        By default it is the action with the least capacity, or else the dearest, or else the best.
-        Without a goal, the gain is the rise in the mean outcome.
+        The gain is per patient, against giving the action to no one. Without a goal, it is the rise
+        in the mean outcome.
+
+        Parameters
+        ----------
+        action : label, optional
+            By default the action with the least capacity, or else the dearest, or else the best.
+
+        Returns
+        -------
+        named tuple
+            The `action`, and the `shares` of the patients who get it. For each share, `targeted`
+            has the `Estimate` of the gain if they are those whom the policy ranks first, and
+            `at_random` has the gain if they are picked at random.
         """
         rows, labels = self._held_out, listed(self._held_out.labels)
         sign = -1 if self.goal is None else cost_sign(self.goal)
@@ -186,7 +221,15 @@ class PolicyEvaluation:
         return GainCurve(labels[k], shares, targeted, at_random)
 
     def rows(self) -> list[tuple[str, Estimate]]:
-        """Only a prescriber has a randomised policy, and not under a capacity."""
+        """List the policy, each single action and the observed practice.
+
+        The randomised policy is listed only for a `Prescriber`, and not under a capacity.
+
+        Returns
+        -------
+        list of (str, Estimate)
+            The name and the value of each rule.
+        """
         return [
             ("policy", self.policy),
             *[("randomised policy", self.randomized)] * self._held_out.is_random,
@@ -195,7 +238,13 @@ class PolicyEvaluation:
         ]
 
     def differences(self) -> list[tuple[str, Estimate]]:
-        """The policy less each single action, and less the observed practice."""
+        """Compare the policy with each single action, and with the observed practice.
+
+        Returns
+        -------
+        list of (str, Estimate)
+            The name of each comparison, and the policy's value less the other's.
+        """
         others = {f"always {label}": self._of_positions(k) for k, label in enumerate(self.actions)}
         others["observed practice"] = self._of_name("observed")
         own = self._of_name("policy")

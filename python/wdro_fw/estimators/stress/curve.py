@@ -36,12 +36,24 @@ class StressTest(Report):
 
     Attributes
     ----------
-    radii, losses : the worst mean loss at each radius.
-    mean_loss, worst_loss : at radius 0, and at `radius`.
-    columns : how the adversary at `radius` changes each column, the largest change first. Each has
-        `column` and `size`, and for a divergence the favoured `rows`, their `share` of the data
-        and their `worst_share`.
-    weights : for a divergence, the adversary's weight on each row at `radius`.
+    radii : ndarray of shape (n_radii,)
+        The radii that were tried.
+    losses : ndarray of shape (n_radii,)
+        The worst mean loss at each.
+    radius : float
+        The radius at which the adversary is described.
+    mean_loss : float
+        The mean loss on the rows as they are, at radius 0.
+    worst_loss : float
+        The worst mean loss at `radius`.
+    columns : list of named tuples
+        How the adversary at `radius` changes each column, the largest change first. Each has
+        `column` and `size`, and for a divergence the favoured `rows`, their `share` of the data and
+        their `worst_share`.
+    weights : ndarray of shape (n_rows,) or None
+        For a divergence, the adversary's weight on each row at `radius`.
+    loss_name, ball_name : str
+        What the report calls the loss and the ball.
     """
 
     radii: Array
@@ -55,7 +67,13 @@ class StressTest(Report):
     ball_name: str
 
     def to_frame(self) -> Any:
-        """`columns` as a pandas table."""
+        """Convert `columns` to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column, the largest change first.
+        """
         import pandas as pd
 
         frame = pd.DataFrame(self.columns, columns=ColumnShift._fields).set_index("column")
@@ -93,13 +111,41 @@ def stress_test(
 
     Parameters
     ----------
-    ambiguity : a divergence ball, such as "kl", "chi2" or "tv". For this package's linear models
-        it may be a Wasserstein ball: "wasserstein" is the model's own, if it has one.
-    radius : where the adversary is described.
-    radii : where the worst loss is found. By default they run from 0 to 1.
-    loss : for a regressor, a name or a `Loss`, by default "absolute". For a classifier, "log" (the
+    model : estimator
+        A fitted scikit-learn regressor or classifier.
+    X : array-like or table of shape (n_rows, n_columns)
+        The features.
+    y : array-like of shape (n_rows,)
+        The responses or labels.
+    sample_weight : array-like of shape (n_rows,), optional
+        The weight of each row.
+    ambiguity : str or AmbiguitySet, default="kl"
+        A divergence ball, such as "kl", "chi2" or "tv". For this package's linear models it may be
+        a Wasserstein ball: "wasserstein" is the model's own, if it has one.
+    radius : float, default=0.1
+        The radius at which the adversary is described.
+    radii : array-like, optional
+        The radii at which the worst loss is found. By default they run from 0 to 1.
+    loss : str, Loss or callable, optional
+        For a regressor, a name or a `Loss`, by default "absolute". For a classifier, "log" (the
         default if it has probabilities) or "error". Or a function of y and the predictions that
         gives each row's loss. A linear model of this package has its own loss as the default.
+
+    Returns
+    -------
+    StressTest
+        The worst loss at each radius, and the columns along which the data shift.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from wdro_fw import stress_test
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = LinearRegression().fit(X[:300], y[:300])
+    >>> result = stress_test(model, X[300:], y[300:], radius=0.1)
+    >>> round(result.mean_loss), round(result.worst_loss)
+    (41, 57)
     """
     check_is_fitted(model)
     if is_dask(X):

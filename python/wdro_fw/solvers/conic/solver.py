@@ -26,8 +26,9 @@ class CvxpySolver(Solver):
 
     Parameters
     ----------
-    backend : the name of any installed backend of cvxpy. By default Clarabel goes first, then HiGHS
-        for a linear program or SCS for any other. HiGHS takes the integers.
+    backend : str, optional
+        The name of any installed backend of cvxpy. By default Clarabel goes first, then HiGHS for a
+        linear program or SCS for any other. HiGHS takes the integers.
     """
 
     def __init__(self, backend: str | None = None) -> None:

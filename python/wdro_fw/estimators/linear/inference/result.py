@@ -44,14 +44,30 @@ class JointTest(NamedTuple):
 class Inference(Report):
     """Estimates and tests for a linear model. It prints as a table, also in a notebook.
 
+    `estimate`, `standard_error`, `p_value` and `interval` are in the order of `coef_.ravel()`. A
+    reference level has the estimate 0, and a constant or collinear column has NaN.
+
     Attributes
     ----------
-    estimate, standard_error, p_value, interval : in the order of `coef_.ravel()`. `interval` has
-        two columns. A reference level has 0, and a constant or collinear column has NaN.
-    tests : for each column of X, interaction and group, the `size` and `p_value` of the test that
-        all its coefficients are zero.
-    method : "sandwich", "bootstrap" or "Firth".
-    n_rows, n_clusters : what the estimates rest on.
+    coefficients : list of named tuples
+        The lines of the table, with the intercept. `to_frame` is the easier way to read them.
+    tests : dict
+        For each column of X, interaction and group, the `size` and `p_value` of the test that all
+        its coefficients are zero.
+    confidence : float
+        The level of the intervals.
+    method : {"sandwich", "bootstrap", "Firth"}
+        How the estimates and their errors were found.
+    n_rows : int
+        How many rows the estimates rest on.
+    n_clusters : int or None
+        How many groups those rows form, if `groups` was given.
+    classes : list or None
+        The sorted labels of a classifier.
+    ratio : str or None
+        What the exponential of a coefficient is called, such as "odds ratio", if it has a meaning.
+    remarks : list of str
+        The notes that are printed below the table.
     """
 
     coefficients: list[Coefficient]
@@ -61,7 +77,6 @@ class Inference(Report):
     n_rows: int
     n_clusters: int | None
     classes: list[Any] | None
-    #: What the exponential of a coefficient is called, if it has a meaning.
     ratio: str | None
     remarks: list[str]
 
@@ -70,26 +85,37 @@ class Inference(Report):
 
     @property
     def estimate(self) -> Array:
+        """The estimate of each coefficient, with no penalty."""
         return self._column("estimate")
 
     @property
     def standard_error(self) -> Array:
+        """The standard error of each estimate."""
         return self._column("standard_error")
 
     @property
     def p_value(self) -> Array:
+        """For each coefficient, the p-value of the test that it is zero."""
         return self._column("p_value")
 
     @property
     def interval(self) -> Array:
+        """The confidence interval of each coefficient, as two columns."""
         return np.column_stack([self._column("lower"), self._column("upper")])
 
     @property
     def is_multiclass(self) -> bool:
+        """Whether there are more than two classes."""
         return len(self.classes or []) > 2
 
     def to_frame(self) -> Any:
-        """A pandas table by name, with the intercept, each group's test and any ratios."""
+        """Convert the table to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The coefficients by name, with the intercept, each group's test and any ratios.
+        """
         import pandas as pd
 
         frame = pd.DataFrame(self.coefficients).set_index("name")
