@@ -4,6 +4,7 @@ VENV ?= .venv
 WDRO_SOURCE ?= .
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 WHEEL := $$(ls $(VENV)/wheel/*.whl)
 SOURCES := pyproject.toml CMakeLists.txt cpp/CMakeLists.txt $(wildcard cpp/cmake/*.cmake) \
 	$(shell find cpp python -name '*.[ch]pp' -o -name '*.py' -o -name '*.pyi')
@@ -13,7 +14,7 @@ TORCH := torch==2.13.0
 WITH_TOOLS := PATH="$(abspath $(BIN)):$$PATH"
 CONFIGURE_TESTS := $(WITH_TOOLS) cmake -G Ninja -DWDRO_TESTS=ON -DWDRO_WERROR=ON
 
-.PHONY: demo docs test test-cpp test-clang test-torch lint bench run-bench clean
+.PHONY: demo docs test test-slow test-cpp test-clang test-arm test-torch lint bench run-bench clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/extra-demo
@@ -26,7 +27,10 @@ docs: $(VENV)/extra-docs $(VENV)/prices
 	@echo "The site is in build/site/index.html."
 
 test: $(VENV)/extra-test $(VENV)/plugins $(VENV)/prices
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/extra-test $(VENV)/plugins $(VENV)/prices
+	$(PYTEST) -m slow
 
 test-cpp: $(VENV)/tools
 	$(CONFIGURE_TESTS) -S cpp -B build/cpp
@@ -41,9 +45,15 @@ test-clang: $(VENV)/tools
 	$(BIN)/cmake --build build/clang
 	build/clang/cpp/wdro_tests
 
+test-arm: $(VENV)/tools
+	$(CONFIGURE_TESTS) -S cpp -B build/arm -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_EXE_LINKER_FLAGS=-static
+	$(BIN)/cmake --build build/arm
+	qemu-aarch64 build/arm/wdro_tests
+
 test-torch: $(VENV)/extra-test
 	$(PIP) install $(TORCH)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -k torch tests
+	$(PYTEST) -k torch tests
 
 lint: $(VENV)/extra-lint
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ import workloads
 from backtest import backtest
 from corners import corners, sweep
 from flights import load_flights
-from measure import Fit, compare_times, extra_bytes, print_row, seconds
+from measure import Fit, compare_memory, compare_times, extra_bytes, seconds
 from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
 from wdro_fw.checks import base as checked
 from wdro_fw.checks.first_use import admit_loss, admit_norm
@@ -36,11 +36,6 @@ def classifier(loss: str, target_cost: float | None = None) -> Any:
 
 def compare_with_cvxpy(fit: Fit, solve: Callable[[], float], most: float) -> None:
     fit.compare("cvxpy, Clarabel", seconds(lambda: fit.check(solve())), most)
-
-
-def compare_memory(name: str, used: int, peer: str, peer_bytes: int, most: float) -> None:
-    cells = f"{name}, extra memory | {used / 1e6:.0f} MB | |"
-    print_row(cells, peer, f"{peer_bytes / 1e6:.0f} MB", used / peer_bytes, most)
 
 
 def dose() -> None:
@@ -115,7 +110,7 @@ def genes() -> None:
     X, y, groups, *_ = workloads.genes()
     fit = Fit("genes", wdro.GWGLRegressor(groups, 0.05, standardize=False), X, y)
     fit.check(3.78966585)
-    fit.compare("X @ X.T", seconds(lambda: X @ X.T), 20)
+    fit.compare("X @ X.T", seconds(lambda: X @ X.T), 5)
 
 
 def labels() -> None:
@@ -275,7 +270,7 @@ def divergences() -> None:
     for name in ("kl", "chi2", "tv"):
         for radius in (1e-3, 0.1):
             model = wdro.DRORegressor(ambiguity=name, radius=radius, standardize=False)
-            Fit(f"dose, {name}, radius {radius:g}", model, X, y).compare("dose", base, 30)
+            Fit(f"dose, {name}, radius {radius:g}", model, X, y).compare("dose", base, 6)
 
 
 def own_divergence() -> None:

@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 import wdro_fw as wdro
-from measure import compare_times, seconds
+from measure import compare_memory, compare_times, extra_bytes, seconds
 
 Call = Callable[[], Any]
 
@@ -104,8 +104,12 @@ def pairs() -> dict[str, tuple[Call, str, Call]]:
 
 def corners() -> None:
     warnings.simplefilter("ignore", wdro.LevelWarning)
-    for name, (ours, beside, theirs) in pairs().items():
+    cases = pairs()
+    for name, (ours, beside, theirs) in cases.items():
         compare_times(name, seconds(ours), beside, seconds(theirs), 2 if "table" in name else 3)
+    used = {name: extra_bytes(ours) for name, (ours, *_) in cases.items()}
+    name = max(used, key=used.__getitem__)
+    compare_memory(f"The largest: {name}", used[name], "200 MB", 200_000_000, 1)
 
 
 def sweep() -> None:

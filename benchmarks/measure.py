@@ -70,6 +70,11 @@ def compare_times(name: str, ours: float, peer: str, theirs: float, most: float 
     print_row(f"{name} | {show(ours)} | |", peer, show(theirs), ours / theirs, most)
 
 
+def compare_memory(name: str, used: int, peer: str, peer_bytes: int, most: float) -> None:
+    cells = f"{name}, extra memory | {used / 1e6:.0f} MB | |"
+    print_row(cells, peer, f"{peer_bytes / 1e6:.0f} MB", max(used, 1) / peer_bytes, most)
+
+
 def print_row(cells: str, peer: str, amount: str, ratio: float, most: float | None) -> None:
     def as_text(value: float) -> str:
         return f"1/{1 / value:,.0f}" if value < 0.13 else f"{value:.3g}"

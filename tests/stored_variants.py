@@ -131,8 +131,8 @@ SINCE_2 = {
     ),
     "knn_additive": (wdro.DROKNNRegressor(5), CROSSED, CROSSED.prod(axis=1) + abs(CROSSED[:, 0])),
     "knn_rare_levels": (
-        wdro.DROKNNRegressor(4, radius=1e-4, categorical="code"),
-        RECORDS[["age"]].assign(code=np.arange(150) % 60),
+        wdro.DROKNNRegressor(4, radius=1e-4),
+        sparse.csr_array(np.column_stack([RECORDS["age"], np.eye(60)[np.arange(150) % 60]])),
         BENT,
     ),
     "pooled_forest": (

@@ -43,6 +43,7 @@ def test_the_snippets_of_a_page_run_in_order(page, text):
     assert len(names) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("file", "text"), cases(EXAMPLES, "def main"))
 def test_an_example_runs(file, text, capsys):
     if "import torch" in text:

@@ -33,6 +33,7 @@ def last_masked(values):
     return values
 
 
+@pytest.mark.slow
 @each(PREDICTORS)
 @pytest.mark.parametrize("form", [np.ma.asarray, lambda X: X.astype(int), list])
 def test_masked_cells_are_imputed_as_a_table_s_are(model, form, tmp_path):
@@ -131,6 +132,7 @@ LABELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", LABELS.values(), ids=LABELS)
 def test_labels_and_actions_of_any_type(form):
     labels, known = form(CODES), wdro.DROClassifier(class_weight="balanced").fit(X, CODES)

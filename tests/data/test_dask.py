@@ -152,6 +152,7 @@ def test_a_path_and_a_table_small_enough_to_fetch():
     assert_same_fit(wdro.DRORegressor(), (X[:50], y[:50]), (split(X[:50]), split(y[:50])))
 
 
+@pytest.mark.slow
 def test_a_parquet_folder_on_a_cluster(client, tmp_path):
     table = pd.DataFrame(DOSE.X).add_prefix("x").assign(y=DOSE.y).astype({"x20": bool})
     dd.from_pandas(table, 5).to_parquet(tmp_path)
@@ -167,6 +168,7 @@ def test_a_parquet_folder_on_a_cluster(client, tmp_path):
     assert_allclose(predicted, model.predict(table))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_time_and_not_the_answer(client, tmp_path):
     def read_or_die(block):
         with (tmp_path / "reads").open("a") as log:
@@ -188,6 +190,7 @@ def test_a_killed_worker_costs_time_and_not_the_answer(client, tmp_path):
     assert_array_equal(model.coef_, expected)
 
 
+@pytest.mark.slow
 def test_folds_and_actions_run_on_joblibs_dask_backend(client):
     X, y, action = DOSE.X[:600], DOSE.y[:600], np.arange(600) % 3
 
@@ -256,6 +259,7 @@ def test_what_dask_cannot_do_is_refused(call, message):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [wdro.DRORegressor(), wdro.DROClassifier(class_weight="balanced")]
 )

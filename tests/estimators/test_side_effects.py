@@ -38,6 +38,7 @@ def use(model, rows):
         fitted.rank(rows, Y)
 
 
+@pytest.mark.slow
 @each([*ALL, wdro.GWGLRegressor("cluster", n_groups=2), wdro.DROClassifier(radius="cv", cv=2)])
 def test_no_dependency_swaps_the_warning_filters_outside_the_lock(model, monkeypatch):
     kinds = [X, X.tolist(), TABLE, pl.from_pandas(TABLE), TABLE.astype("Float32")]
@@ -61,6 +62,7 @@ def test_no_dependency_swaps_the_warning_filters_outside_the_lock(model, monkeyp
     assert not callers
 
 
+@pytest.mark.slow
 @each(ALL)
 def test_threads_leave_the_warning_filters_alone(model):
     fit(model, TABLE)

@@ -89,6 +89,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("solver", ["native", "CLARABEL", "HIGHS", "SCS"])
 def test_ctrl_c_stops_each_solver(solver, request):

@@ -108,6 +108,7 @@ def test_a_power_cone_in_tens_of_millions():
     assert order.value == pytest.approx(2e7)
 
 
+@pytest.mark.slow
 def test_a_problem_sent_to_a_fresh_process():
     script = """
 import cvxpy as cp, joblib, wdro_fw as wdro
@@ -329,6 +330,7 @@ def test_a_regression_with_a_support_has_a_bound(order):
     assert problem.worst_case(solution).expected_loss == pytest.approx(solution.objective, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(150))
 def test_part_of_the_soak(seed):
     assert decision_soak.verdict(seed).startswith("optimal")

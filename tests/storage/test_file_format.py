@@ -200,6 +200,7 @@ def is_free(path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FITTED, ids=named)
 def test_a_damaged_array_is_refused(file, tmp_path):
     document, members = unpack(file)
@@ -235,6 +236,7 @@ def answers(file, model):
     return (predictions if is_variant else stored_models.answers)(file.stem, model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", FITTED, ids=named)
 def test_a_missing_field_is_refused(file, tmp_path):
     document, members = unpack(file)

@@ -165,6 +165,7 @@ def mutated(node, rng):
     return odd[rng.integers(len(odd))]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["grouped", "detector", "prescriber", "mahalanobis"])
 def test_a_forged_document_gives_an_error_and_never_a_crash(name, path):

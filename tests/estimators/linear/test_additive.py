@@ -308,7 +308,7 @@ def test_a_large_sparse_encoding_gives_the_dense_result():
 
 def test_dask_rows_can_be_predicted_and_take_signs():
     lazy = da.from_array(NUMBERS, (200, 3)), da.from_array(Y, 200)
-    with pytest.raises(ValueError, match="smooth and interactions need the rows in memory"):
+    with pytest.raises(ValueError, match="interactions need the rows in memory"):
         clone(ADDITIVE).fit(*lazy)
     model = clone(ADDITIVE).fit(NUMBERS, Y)
     assert_allclose(model.predict(lazy[0]).compute(), model.predict(NUMBERS))

@@ -86,6 +86,7 @@ def test_an_overfitted_policy_gets_no_credit():
     assert low < 0 < high
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_under_confounding():
     covered = np.array([one_run("by severity", seed, 600) for seed in range(5)])
     assert (covered.sum(axis=0) >= 4).all()

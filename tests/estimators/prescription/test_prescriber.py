@@ -109,6 +109,7 @@ def test_sampling_is_seeded_and_follows_the_probabilities():
     assert_allclose(np.bincount(drawn) / 4000, model.predict_proba(same)[0], atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_policy_does_not_depend_on_units_or_processes():
     moved = wdro.Prescriber("minimize", n_jobs=2).fit(X * 1e5 + 1e9, Y * 1e-8, NAMES[ACTION])
     expected = GUARDED.predict_proba(NEW)
@@ -201,6 +202,7 @@ def test_a_current_therapy_is_left_only_for_a_gain_beyond_the_noise():
     assert_array_equal(advice.probabilities > 0, is_enough | (default == np.arange(3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("effect", "most"),
     [("linear", 0.04), ("u", 0.05), ("band", 0.05), ("interaction", 0.15), ("four arms", 0.08)],
@@ -278,6 +280,7 @@ def test_the_order_of_the_rows_changes_nothing():
     assert_allclose(model.predict_proba(NEW), GUARDED.predict_proba(NEW), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_there_may_be_more_actions_than_a_classifier_has_classes():
     action = np.arange(1500) % 150
     model = wdro.Prescriber("minimize").fit(X[:, :2], Y - 10 * (action == 77), action)

@@ -23,6 +23,7 @@ def solved(loss, radius=0.5, constraints=x <= 8, **options):
     return wdro.Problem(loss, SAMPLES, radius=radius, constraints=constraints, **options).solve()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_part_of_the_soak(seed):
     assert model_soak.judged(seed).startswith(("optimal", "approximate"))

@@ -46,6 +46,7 @@ def problems(draw):
     return X, y, weight, norm
 
 
+@pytest.mark.slow
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
     problems(),

@@ -184,6 +184,7 @@ def test_a_free_move_is_refused_with_a_support():
         wdro.DRORegressor(ambiguity=ball, radius=0.1).fit(*sample("residual", p=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(7, 200, 8), 359, 959, 1328])
 @pytest.mark.filterwarnings("ignore")
 def test_part_of_the_soak(seed):

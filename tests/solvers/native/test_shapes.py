@@ -13,6 +13,7 @@ from wdro_fw.data.tables import plain
 from wdro_fw.modelling import empty_columns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "has_labels"),
     [(wdro.DRORegressor(radius=0.05), False), (wdro.GWGLClassifier(radius=0.005), True)],
