@@ -75,7 +75,7 @@ from wdro_fw.storage.archive import load, save
 if TYPE_CHECKING:
     from wdro_fw.losses.expressions import Recourse, Uncertain, cvar, expectation, probability
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:

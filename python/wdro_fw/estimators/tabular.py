@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -43,7 +44,7 @@ class Features:
     encoding: Encoding | None
     is_masked: bool = False
 
-    @property
+    @cached_property
     def names(self) -> list[str] | None:
         return self.encoding.encoded_names if self.encoding else None
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress, count, repeat
 from typing import Any
 
@@ -39,12 +40,13 @@ def as_table(X: Any) -> Any:
         return table
     with FILTER_LOCK:
         # pandas holds big-endian columns, as from a FITS file, but cannot work on them.
-        swapped = {
-            X.columns[j]: dtype.newbyteorder("=")
-            for j, dtype in enumerate(X.dtypes.tolist())
-            if isinstance(dtype, np.dtype) and not dtype.isnative
-        }
-        return nw.from_native(X.astype(swapped), eager_only=True) if swapped else table
+        dtypes = X.dtypes.tolist()
+        plain = {dtype for dtype in dtypes if isinstance(dtype, np.dtype)}
+        if not (swapped := {d for d in plain if not d.isnative}):
+            return table
+        pairs = zip(X.columns, dtypes, strict=True)
+        native = {name: dtype.newbyteorder("=") for name, dtype in pairs if dtype in swapped}
+        return nw.from_native(X.astype(native), eager_only=True)
 
 
 def _key(name: Any) -> Any:
@@ -91,7 +93,7 @@ class Encoding:
             seen.add(name)
         return names
 
-    @property
+    @cached_property
     def source(self) -> IndexArray:
         """For each column of the matrix, the position of the table's column behind it."""
         widths = [column.width for column in self.columns]

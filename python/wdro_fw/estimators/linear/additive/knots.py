@@ -125,7 +125,10 @@ def _candidates(X: Any, weight: Array, features: IndexArray) -> tuple[_Candidate
     """And which of them are taken from the start."""
     rounding, share = rounding_of(X), weight / weight.sum()
     most = max(MOST_ENTRIES // (weight.size * features.size), 1)
-    X = sparse.csc_array(X) if sparse.issparse(X) else X
+    if sparse.issparse(X):
+        X = sparse.csc_array(X)
+        # An indicator cannot bend, and there may be thousands.
+        features = features[((X != 0) != X).sum(axis=0)[features] > 0]
     grids: dict[int, tuple[Array, Grid]] = {}
     for j in features.tolist():
         if grid := knot_grid(x := as_dense(X[:, [j]])[:, 0], weight, rounding, most):
