@@ -55,7 +55,8 @@ test-torch: $(VENV)/extra-test
 	$(PIP) install $(TORCH)
 	$(PYTEST) -k torch tests
 
-lint: $(VENV)/extra-lint
+# mypy also reads the types of the packages that the tests need.
+lint: $(VENV)/extra-lint $(VENV)/extra-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

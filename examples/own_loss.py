@@ -48,7 +48,7 @@ flights = flights.sample(20_000, random_state=0)
 X, minutes = flights[["distance", "origin", "month"]], flights["air_time"]
 
 errors = {}
-for name, loss in {"median": "absolute", "Lateness": Lateness()}.items():
+for name, loss in [("median", wdro.Absolute()), ("Lateness", Lateness())]:
     model = wdro.DRORegressor(loss, categorical="month", standardize=False)
     model.fit(X[:10_000], minutes[:10_000])
     errors[name] = late = minutes[10_000:].to_numpy() - model.predict(X[10_000:])

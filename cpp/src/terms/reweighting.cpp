@@ -174,7 +174,8 @@ class LevelTilt final : public EuclideanTilt {
         for (Index i = 0; i < n; ++i) {
           const double height = rate * (z[i] - level), slope = rate * w[i];
           density[i] = std::min(std::max(height, 0.0), 1.0);
-          bend[i] = (height > 0) & (height < 1) ? slope : 0;
+          const bool is_free = (height > 0) & (height < 1);
+          bend[i] = is_free ? slope : 0;
         }
         mass.segment(first, n) = weight_.cwiseProduct(density_).segment(first, n);
         return Eigen::Array3d(mass.segment(first, n).sum(), curvature.segment(first, n).sum(), 0);

@@ -42,8 +42,9 @@ Vector without_smallest(const Vector& loss, const Vector& own, double amount, Ra
   for (Index i = 0; i < loss.size(); ++i) weight[i] = own[i] * !(loss[i] < levels.bottom);
   double within = 0;
   for (Index i = 0; i < loss.size(); ++i) {
-    if (!((loss[i] < levels.bottom) | (loss[i] > levels.top)))
-      rows.emplace_back(loss[i], i), within += own[i];
+    if (loss[i] > levels.top || loss[i] < levels.bottom) continue;
+    rows.emplace_back(loss[i], i);
+    within += own[i];
   }
   const double taken = (own - weight).sum();
   if (length(rows) < loss.size() && !(taken <= amount && amount < taken + within)) {
