@@ -1,5 +1,6 @@
 """The comparisons. Unless its name says otherwise, a fit has standardize=False."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -375,7 +376,10 @@ def sinkhorn() -> None:
 def imports() -> None:
     code = "import time; a = time.time(); import sklearn.linear_model; b = time.time(); "
     code += "import wdro_fw; print(time.time() - b, b - a)"
-    runs = [subprocess.check_output([sys.executable, "-c", code]).split() for _ in range(7)]
+    # An installed package has its bytecode, so the first run may write it.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    command = [sys.executable, "-c", code]
+    runs = [subprocess.check_output(command, env=env).split() for _ in range(7)]
     ours, theirs = np.median(np.array(runs, float), axis=0)
     compare_times(
         "import wdro_fw, after", ours, "import sklearn.linear_model", theirs, 0.1 / theirs

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from wdro_fw import guarantees, kernels, plots
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, Divergence, TotalVariation
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
@@ -26,23 +25,11 @@ from wdro_fw.contracts.solver import ConstraintReport, Settings, Solution, Solve
 from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.dataset import Dataset
-from wdro_fw.estimators.decisions.newsvendor import Newsvendor
-from wdro_fw.estimators.decisions.portfolio import Portfolio
 from wdro_fw.estimators.linear.classification import DROClassifier, GWGLClassifier
 from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.estimators.linear.quantiles import DROQuantileRegressor
 from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
 from wdro_fw.estimators.linear.summary import Summary
-from wdro_fw.estimators.outliers.detector import OutlierDetector
-from wdro_fw.estimators.outliers.review import review_metrics
-from wdro_fw.estimators.prescription.estimate import Estimate
-from wdro_fw.estimators.prescription.evaluation import evaluate_policy
-from wdro_fw.estimators.prescription.knn import DROKNNRegressor
-from wdro_fw.estimators.prescription.policy_tree import PolicyTree
-from wdro_fw.estimators.prescription.prescriber import Prescriber, Recommendation
-from wdro_fw.estimators.prescription.reference import Neighbors
-from wdro_fw.estimators.prescription.report import PolicyEvaluation
-from wdro_fw.estimators.stress.curve import StressTest, stress_test
 from wdro_fw.exceptions import (
     ConstantModelWarning,
     InfeasibleError,
@@ -70,20 +57,56 @@ from wdro_fw.norms.weighted import Mahalanobis, Weighted
 from wdro_fw.plugins.registry import register_plugin
 from wdro_fw.solvers.conic.solver import CvxpySolver
 from wdro_fw.solvers.native.solver import NativeSolver
-from wdro_fw.storage.archive import load, save
 
 if TYPE_CHECKING:
+    from wdro_fw import guarantees, kernels, plots
+    from wdro_fw.estimators.decisions.newsvendor import Newsvendor
+    from wdro_fw.estimators.decisions.portfolio import Portfolio
+    from wdro_fw.estimators.outliers.detector import OutlierDetector
+    from wdro_fw.estimators.outliers.review import review_metrics
+    from wdro_fw.estimators.prescription.estimate import Estimate
+    from wdro_fw.estimators.prescription.evaluation import evaluate_policy
+    from wdro_fw.estimators.prescription.knn import DROKNNRegressor
+    from wdro_fw.estimators.prescription.policy_tree import PolicyTree
+    from wdro_fw.estimators.prescription.prescriber import Prescriber, Recommendation
+    from wdro_fw.estimators.prescription.reference import Neighbors
+    from wdro_fw.estimators.prescription.report import PolicyEvaluation
+    from wdro_fw.estimators.stress.curve import StressTest, stress_test
     from wdro_fw.losses.expressions import Recourse, Uncertain, cvar, expectation, probability
+    from wdro_fw.storage.archive import load, save
 
 __version__ = "0.2.0"
 
+# These load on first use, which keeps the import quick and free of cvxpy.
+_LAZY_NAMES = {
+    "estimators.decisions.newsvendor": ["Newsvendor"],
+    "estimators.decisions.portfolio": ["Portfolio"],
+    "estimators.outliers.detector": ["OutlierDetector"],
+    "estimators.outliers.review": ["review_metrics"],
+    "estimators.prescription.estimate": ["Estimate"],
+    "estimators.prescription.evaluation": ["evaluate_policy"],
+    "estimators.prescription.knn": ["DROKNNRegressor"],
+    "estimators.prescription.policy_tree": ["PolicyTree"],
+    "estimators.prescription.prescriber": ["Prescriber", "Recommendation"],
+    "estimators.prescription.reference": ["Neighbors"],
+    "estimators.prescription.report": ["PolicyEvaluation"],
+    "estimators.stress.curve": ["StressTest", "stress_test"],
+    "losses.expressions": ["Recourse", "Uncertain", "cvar", "expectation", "probability"],
+    "storage.archive": ["load", "save"],
+}
+
 
 def __getattr__(name: str) -> object:
-    if name == "torch":
-        return import_module("wdro_fw.torch")
-    if name in ("Recourse", "Uncertain", "cvar", "expectation", "probability"):
-        return getattr(import_module("wdro_fw.losses.expressions"), name)  # it imports cvxpy
+    if name in ("guarantees", "kernels", "plots", "torch"):
+        return import_module(f"wdro_fw.{name}")
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(import_module(f"wdro_fw.{module}"), name))
     raise AttributeError(f"module 'wdro_fw' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 __all__ = [

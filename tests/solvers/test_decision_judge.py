@@ -8,6 +8,7 @@ import sys
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.optimize import linprog
 from sklearn.exceptions import ConvergenceWarning
 
@@ -16,6 +17,7 @@ import wdro_fw as wdro
 from compare import assert_allclose
 from wdro_fw.solvers.conic import solving
 from wdro_fw.solvers.programs.judge import Answer
+from wdro_fw.solvers.programs.least_norm import least_solution
 from wdro_fw.solvers.programs.violation import violation
 
 SOLVERS = ["native", "cvxpy"]
@@ -334,3 +336,15 @@ def test_a_regression_with_a_support_has_a_bound(order):
 @pytest.mark.parametrize("seed", range(150))
 def test_part_of_the_soak(seed):
     assert decision_soak.verdict(seed).startswith("optimal")
+
+
+@pytest.mark.parametrize("has_solution", [True, False])
+def test_a_large_repair_is_the_least_squares_solution(has_solution):
+    # Second differences are too ill-conditioned for a few iterations.
+    matrix = sparse.diags_array([1.0, -2.0, 1.0], offsets=[0, 1, 2], shape=(300, 302)).tocsr()
+    matrix = sparse.vstack([matrix if has_solution else sparse.eye_array(300, 302)] * 2, "csr")
+    target = np.tile(np.random.default_rng(0).standard_normal(300), 2)
+    target[0] += not has_solution
+    expected = np.linalg.lstsq(matrix.toarray(), target)[0]
+    found = least_solution(matrix, target)
+    assert np.abs(found - expected).max() <= 1e-5 * np.abs(expected).max()

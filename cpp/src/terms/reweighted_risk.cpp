@@ -85,7 +85,7 @@ class ReweightedRisk final : public Risk {
   }
 
   void add_hessian(Matrix& lower) override {
-    lower += gram_.update(sample_, curvature_);
+    lower += may_lag_ ? gram_.update(sample_, curvature_) : sample_.gram(curvature_);
     add_outer(lower, flat(), -1);
   }
 

@@ -21,6 +21,13 @@ double Tilt::set_score(ConstSpan loss, double sharpness, bool from_top) {
   return std::max(top_ - bottom_, 1e-100);
 }
 
+double Tilt::distance_from(const Vector& other) const {
+  return workers_.sum(row_chunks(weight_), [&](Index first, Index n) {
+    const auto now = mass.segment(first, n).array(), old = other.segment(first, n).array();
+    return ((now - old).square() / (now.max(old) + 1e-300)).sum();
+  });
+}
+
 namespace {
 
 using ValueAndSlope = std::pair<double, double>;
@@ -72,10 +79,7 @@ class ExponentialTilt final : public Tilt {
   }
 
   double movement(double sharpness) const override {
-    return workers_.sum(row_chunks(weight_), [&](Index first, Index n) {
-      const auto now = mass.segment(first, n).array(), old = anchor_mass_.segment(first, n).array();
-      return ((now - old).square() / (now.max(old) + 1e-300)).sum() / sharpness;
-    });
+    return distance_from(anchor_mass_) / sharpness;
   }
 
   void reanchor() override {

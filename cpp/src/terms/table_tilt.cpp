@@ -57,10 +57,15 @@ bool TableTilt::step_in_both(double high) {
     // The error of a linear step is about the square of these.
     if (std::abs(rate_step) < 3e-7 && std::abs(1 - s.total) < 3e-7 * std::sqrt(radius_)) {
       const double rate = std::exp(root_);
-      mass.array() += curvature.array() * (level_step + growth * rate * score_.array());
+      const double negative = sum([&](Index first, Index n) {
+        auto own = mass.segment(first, n).array();
+        own += curvature.segment(first, n).array() *
+               (level_step + growth * rate * score_.segment(first, n).array());
+        return Eigen::Array3d(!(own.minCoeff() >= 0), 0, 0);
+      })[0];
       root_ += rate_step, level_ += level_step;
       used_ = used + slope * growth;
-      return mass.minCoeff() >= 0;
+      return negative == 0;
     }
     root_ += rate_step, level_ += level_step;
   }
@@ -103,18 +108,24 @@ void TableTilt::respond(ConstSpan loss, double sharpness, bool with_curvature) {
     search_in_turn(low, high);
   }
   // Only rounding, or a table that is too coarse near its ends, leaves the total off one.
-  const double total = mass.sum();
+  const Eigen::Array3d sums = sum([&](Index first, Index n) {
+    const auto bend = curvature.segment(first, n);
+    return Eigen::Array3d(mass.segment(first, n).sum(), bend.sum(),
+                          bend.dot(score_.segment(first, n)));
+  });
+  const double total = sums[0], mean = sums[2] / sums[1], rate = std::exp(root_);
   is_inside = std::abs(total - 1) < 1e-13 && used_ <= radius_ * (1 + 1e-11) + 16 * kEpsilon;
-  mass *= 1 / total;
-  if (!with_curvature) return;
-  curvature *= std::exp(root_);
-  const double mean = curvature.dot(score_) / curvature.sum();
-  edge = root_ < high && std::isfinite(mean) ? Vector(score_.array() - mean) : Vector();
+  if (with_curvature) edge.resize(root_ < high && std::isfinite(mean) ? mass.size() : 0);
+  each([&](Index first, Index n) {
+    mass.segment(first, n) *= 1 / total;
+    if (!with_curvature) return;
+    curvature.segment(first, n) *= rate;
+    if (edge.size() > 0) edge.segment(first, n) = score_.segment(first, n).array() - mean;
+  });
 }
 
 double TableTilt::movement(double sharpness) const {
-  const auto larger = mass.cwiseMax(anchor_mass_).array() + 1e-300;
-  return ((mass - anchor_mass_).array().square() / larger).sum() / sharpness;
+  return distance_from(anchor_mass_) / sharpness;
 }
 
 void TableTilt::reanchor() {

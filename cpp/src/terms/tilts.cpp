@@ -57,8 +57,8 @@ void Tilts::reanchor() {
 }
 
 double Tilts::worst_mean(const Vector& loss) const {
-  if (!ball_.table || !loss.allFinite()) return reached(loss);
-  return wdro::worst_mean(ball_, loss, weight_, workers_);
+  if (!std::isfinite(loss.sum())) return kInfinity;
+  return wdro::worst_mean(ball_, loss, weight_, workers_, exact_.get());
 }
 
 double Tilts::reached(const Vector& loss) const {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "wdro/terms/reweighting.hpp"
 #include "wdro/terms/table_tilt.hpp"
@@ -115,9 +116,13 @@ Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Worker
   return warm->mass;
 }
 
-double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers) {
-  if (!ball.table || ball.radius == 0) return worst_weights(ball, loss, weight, workers).dot(loss);
-  TableTilt tilt(*ball.table, ball.radius, weight, workers);
+double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers,
+                  Tilt* warm) {
+  if (!ball.table || ball.radius == 0)
+    return worst_weights(ball, loss, weight, workers, warm).dot(loss);
+  std::optional<TableTilt> cold;
+  TableTilt& tilt = warm ? static_cast<TableTilt&>(*warm)
+                         : cold.emplace(*ball.table, ball.radius, weight, workers);
   tilt.respond(loss, kInfinity, false);
   return (weight.array() > 0).select(loss, -kInfinity).maxCoeff() + tilt.bound_below_top();
 }

@@ -57,6 +57,8 @@ class Tilt {
  protected:
   // score_ = loss + anchor_ / sharpness, less its largest entry of any weight. Returns its range.
   double set_score(ConstSpan loss, double sharpness, bool from_top = true);
+  // Of `mass` from other weights: near them, twice the Kullback-Leibler divergence.
+  double distance_from(const Vector& other) const;
   template <class Part>
   Eigen::Array3d sum(Part part) const {
     return workers_.sum(row_chunks(weight_), part);
@@ -87,6 +89,7 @@ Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Worker
                      Tilt* warm = nullptr);
 
 // That mean. For a table it is a bound from above, within the table's accuracy.
-double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers);
+double worst_mean(Ball ball, const Vector& loss, const Vector& weight, Workers& workers,
+                  Tilt* warm = nullptr);
 
 }  // namespace wdro

@@ -14,7 +14,7 @@ class Tilts {
         workers_(workers),
         tilts_(make_tilts(ball, weight, unknowns, workers)) {
     mass = curvature = weight;
-    if (tilts_.size() == 1 && !ball.table)
+    if (ball.divergence != Divergence::kTotalVariation)
       exact_ = std::move(make_tilts(ball, weight, 1, workers)[0]);
   }
 

@@ -12,11 +12,11 @@ docs/decision-solver.md says what is done with the part of r that no bound holds
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse.linalg import lsqr
 
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.solvers.programs import dual_cones
 from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.solvers.programs.least_norm import least_solution
 from wdro_fw.solvers.programs.program import Program
 
 # A sum cannot be made exactly zero. Within this share of its terms, an entry of r is charged over
@@ -173,14 +173,7 @@ def _repaired(
 
     weights = is_loose / np.maximum(lagrangian.terms, 1e-300)
     matrix = replace(effects, values=effects.values * weights[effects.cols]).matrix(n).T
-    change = lsqr(
-        matrix,
-        lagrangian.leftover * weights,
-        atol=1e-12,
-        btol=1e-8,
-        conlim=1e12,
-        iter_lim=min(4 * n + 50, 1000),
-    )[0]
+    change = least_solution(matrix, lagrangian.leftover * weights)
     y = found.y + moves(change)
     y[np.abs(y) < VANISHED * np.abs(found.y)] = 0
     if z is not None:
