@@ -38,6 +38,8 @@ class Narrowed:
         data, whole = task.data, cls(task, ambiguity)
         if isinstance(data, PartitionedDataset) or not sparse.issparse(data.X) or task.constraints:
             return whole
+        if data.n_features <= FEWEST_EMPTY:
+            return whole
         is_used = np.zeros(data.n_features, bool)
         is_used[data.X.indices] = True
         columns = np.flatnonzero(is_used)
