@@ -109,7 +109,7 @@ def corners() -> None:
         compare_times(name, seconds(ours), beside, seconds(theirs), 2 if "table" in name else 3)
     used = {name: extra_bytes(ours) for name, (ours, *_) in cases.items()}
     name = max(used, key=used.__getitem__)
-    compare_memory(f"The largest: {name}", used[name], "200 MB", 200_000_000, 1)
+    compare_memory(f"The largest: {name}", used[name], "a fixed limit", 200_000_000, 1)
 
 
 def sweep() -> None:

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
-# Repairs a Linux wheel, installs it in a clean environment outside the checkout, and fits there.
+# Repairs a Linux wheel, installs it in a clean environment outside the checkout, and runs a fit
+# and the README's examples there.
 # Usage: tools/check_wheel.sh WHEEL
 set -euo pipefail
 wheel=$(realpath "$1")
+readme=$(realpath "$(dirname "$0")/../README.md")
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
@@ -24,6 +26,9 @@ assert model.solution_.solver == "native" and np.allclose(model.coef_, [1, 2, 3]
 assert _native.AVAILABLE[0] == _cpu.instruction_sets()[0], "the best set was not built"
 assert _native.AVAILABLE[-1] == "baseline"
 PYTHON
+awk '/^```/ { inside = /python/; next } inside' "$readme" >readme.py
+test -s readme.py
+python readme.py >/dev/null
 
 package=$(echo clean/lib/python*/site-packages/wdro_fw)
 test -f "$package/py.typed"
