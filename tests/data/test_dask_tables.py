@@ -123,11 +123,16 @@ def test_inference_is_that_in_memory(model, target):
 
 def test_the_detector_gives_lazy_flags_that_fit_the_table():
     spoiled = Y + 12 * (np.arange(N) % 500 == 0)
-    whole = dd.from_pandas(TABLE.assign(y=spoiled), 3)
+    # As from files, each partition numbers its rows from zero. The first has none left.
+    whole = dd.from_pandas(TABLE.assign(y=spoiled, row=np.arange(N)), 3)
+    whole = dd.concat([whole[whole["row"] < 0].partitions[0], whole]).reset_index(drop=True)
     X, y = whole[list(TABLE)], whole["y"]
     detector = wdro.OutlierDetector().fit(X, y)
     flags = whole.assign(flag=detector.flag(X, y))["flag"].compute().to_numpy()
     assert (flags == np.asarray(detector.flag(TABLE, spoiled))).all()
+    assert whole[detector.flag(X, y)].compute()["row"].tolist() == np.flatnonzero(flags).tolist()
+    expected = whole.assign(expected=detector.predict(X)).compute()["expected"]
+    assert_allclose(expected, detector.predict(TABLE))
     assert flags[::500].mean() > 0.95
     assert flags.mean() < 0.015
 

@@ -68,11 +68,13 @@ class SparseRows final : public Rows {
   }
 
   void accumulate(Index first, ConstSpan weight, Span sum) const override {
+    double total = 0;  // in order: a vectorised sum rounds differently with the array's address
     for (Index i = 0; i < weight.size(); ++i) {
       const double w = weight[i];
+      total += w;
       if (w != 0) for_row(first + i, [&](Index j, double x) { sum[j] += w * x; });
     }
-    sum -= weight.sum() * deferred_;
+    sum -= total * deferred_;
   }
 
   Moments moments(Index first, ConstSpan weight) const override {

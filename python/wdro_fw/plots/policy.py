@@ -94,11 +94,10 @@ class PolicyValueDisplay(Display):
         ranked = f"ranked by the policy, {result.confidence:.0%} interval"
         add_legend(ax, [(targeted, ranked), (at_random, "picked at random")])
         gain = "Gain" if result.goal else "Rise in the outcome"
-        label_axes(
-            ax,
-            f"Capacity: share given {curve.action}",
-            f"{gain} per person over giving it to no one",
-        )
+        instead = "giving it to no one"
+        if len(result.actions) > 2:
+            instead = "the learnt choice among the others"
+        label_axes(ax, f"Capacity: share given {curve.action}", f"{gain} per person over {instead}")
 
     def _quantity(self, name: str) -> str:
         result = self.evaluation

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.partitioned.blocks import is_dask
+from wdro_fw.estimators.tabular import NO_DASK
 from wdro_fw.plots.display import ABOVE, ACCENT, MOST_POINTS, QUIET, Display, add_legend, label_axes
 
 
@@ -58,6 +60,8 @@ class ResidualDisplay(Display):
         ResidualDisplay
             The display, already drawn.
         """
+        if is_dask(X):
+            raise ValueError(NO_DASK)
         signs = {"both": [-1, 1], "upper": [1], "lower": [-1]}[detector.side]
         return cls(
             detector.predict(X),

@@ -245,3 +245,16 @@ def test_the_policy_is_compared_with_what_was_allowed_and_gets_all_its_places():
     assert "policy less 1 where allowed" in str(result)
     assert wdro.evaluate_policy(*arguments, capacity={1: 4}).chosen.sum() == 4
     assert wdro.evaluate_policy(*arguments, capacity={1: 201, 0: 399}).chosen.sum() == 201
+
+
+@pytest.mark.parametrize("wrong", [0.5, {"new": 0.2, "old": 0.8}])
+def test_a_propensity_that_the_arms_contradict_is_refused(wrong):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((400, 2)), rng.standard_normal(400)
+    action = np.where(np.arange(400) < 320, "new", "old")
+    rule = np.full(400, "new")
+    with pytest.raises(ValueError, match=r"expects about \d+ rows with '...', but there are"):
+        wdro.evaluate_policy(lambda X: rule, X, y, action, wrong, goal="maximize")
+    # Eight heads in ten tosses is no surprise.
+    sites = np.arange(400) // 40
+    wdro.evaluate_policy(lambda X: rule, X, y, action, 0.5, groups=sites, goal="maximize")

@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import wdro_fw as wdro
 import workloads
 from wdro_fw import _native
 from wdro_fw.data.dataset import thread_count
+from wdro_fw.data.matrix import view_rows
 
 DOSE = workloads.dose(30_000)
 
@@ -158,3 +160,14 @@ for _ in range(2):
         subprocess.check_output([sys.executable, "-c", code], timeout=120).split()
         == [b"optimal"] * 2
     )
+
+
+def test_a_sparse_fit_does_not_depend_on_where_its_arrays_lie():
+    rng = np.random.default_rng(0)
+    X, values = sparse.random_array((301, 5), density=0.4, format="csr", rng=rng), rng.random(301)
+    rows, center, found = view_rows(X), rng.random(5), set()
+    for shift in range(8):
+        moved = np.empty(309)[shift : shift + 301]
+        moved[:] = values
+        found.add(rows.multiply_transposed(center, moved, 1).tobytes())
+    assert len(found) == 1

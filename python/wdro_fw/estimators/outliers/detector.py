@@ -1,5 +1,6 @@
 """The outlier detector."""
 
+from copy import copy
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -13,6 +14,7 @@ from wdro_fw.data.checks import check_choice, check_count, check_flag, check_num
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.matrix import as_matrix
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows
+from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_column
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import check_responses
@@ -174,7 +176,7 @@ class OutlierDetector(TabularRegressor):
         Parameters
         ----------
         X : array-like or table of shape (n_rows, n_columns)
-            The features. A Dask collection gives a lazy result.
+            The features. A Dask DataFrame gives a lazy Series, and a Dask array a lazy array.
 
         Returns
         -------
@@ -182,7 +184,10 @@ class OutlierDetector(TabularRegressor):
             The expected response, in the units of y.
         """
         if is_dask(X):
-            return map_rows(self._expected, self._blocks(X))
+            blocks = self._blocks(X)
+            if are_dask_columns(X):
+                return lazy_column(copy(self).predict, "expected", X)
+            return map_rows(self._expected, blocks)
         return self._expected(self._matrix(X))
 
     def _expected(self, matrix: Any) -> Array:
@@ -194,7 +199,7 @@ class OutlierDetector(TabularRegressor):
         Parameters
         ----------
         X : array-like or table of shape (n_rows, n_columns)
-            The features. A Dask collection gives a lazy result.
+            The features. A Dask DataFrame gives a lazy Series, and a Dask array a lazy array.
         y : array-like of shape (n_rows,)
             The responses.
 
@@ -205,6 +210,8 @@ class OutlierDetector(TabularRegressor):
         """
         matrix = self._blocks(X) if is_dask(X) else self._matrix(X)
         check_rows(X=X, y=y)
+        if are_dask_columns(X, y):
+            return lazy_column(copy(self).outlier_scores, "score", X, y)
         if is_dask(X):
             return Blocks.of(matrix, y, None).map(lambda _, X, y, __: self._scores(as_matrix(X), y))
         return self._scores(matrix, y)
@@ -219,7 +226,7 @@ class OutlierDetector(TabularRegressor):
         Parameters
         ----------
         X : array-like or table of shape (n_rows, n_columns)
-            The features. A Dask collection gives a lazy result.
+            The features. A Dask DataFrame gives a lazy Series, and a Dask array a lazy array.
         y : array-like of shape (n_rows,)
             The responses.
 

@@ -67,6 +67,7 @@ class Records:
         check_rows(**per_row, **by_patient("propensity", propensity, actions))
         matrix = as_dense(features.matrix)
         check_action_is_hidden(matrix, codes, features.names)
+        groups = None if groups is None else _group_codes(groups, y.size)
         if hasattr(propensity, "fit"):
             if not (hasattr(propensity, "predict_proba") and is_classifier(propensity)):
                 raise ValueError(
@@ -75,8 +76,7 @@ class Records:
                 )
             propensity = for_columns(propensity, features.names)
         elif propensity is not None:
-            propensity = known_chances(propensity, actions, codes)
-        groups = None if groups is None else _group_codes(groups, y.size)
+            propensity = known_chances(propensity, actions, codes, groups)
         if groups is not None:
             counts = np.bincount(np.unique(groups * len(actions) + codes) % len(actions))
             if (counts < 2).any():
