@@ -73,7 +73,7 @@ run-bench: $(VENV)/peers
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
-	rm -rf .venv .venv-bench build dist
+	rm -rf .venv .venv-bench .venv-dev build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
