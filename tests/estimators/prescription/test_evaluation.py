@@ -54,7 +54,7 @@ def test_mistakes_name_the_cause(call, message):
 
 
 def test_the_evaluation_is_the_doubly_robust_formula():
-    chances = np.array([0.2, 0.5, 0.3])
+    chances = np.array([0.3, 0.37, 0.33])
     scores, chosen = np.empty((1500, 3)), np.empty(1500, int)
     for train, test in KFold(3).split(X):
         policy = wdro.Prescriber("minimize").fit(X[train], Y[train], ACTION[train], chances)
