@@ -179,6 +179,20 @@ struct Tuning {
     double same_slope = 1e-7;  // of the Lipschitz constant: above the rounding of a plugin's prox
   } screening;
 
+  // Screening for total variation. A thinned stage errs by its reach times its noise, which is
+  // sqrt(unknowns / rows drawn).
+  struct {
+    Index peaks_per_unknown = 10;  // from each pass. At most one per unknown ties for the top.
+    double reach_per_noise = 3.5;  // the next band then holds nearly every row that will cross
+    Index unthinned_excess = 2;    // a band of this many budgets costs less than one more stage
+    double safe_move = 0.7;        // of the reach. A longer move shows that the band was too narrow.
+    double growth = 1.5;           // of the budget then, and of the reach if a few rows crossed
+    double tied_share = 0.7;       // a band that keeps this share of its rows when narrowed has ties
+    double least_spread = 1e-3;    // of a typical argument, for fits that are nearly exact
+    double sharpness = 5;          // at the start of a stage, in units of slope / reach
+    int stages = 14;               // five are usual
+  } variation;
+
   struct {
     // A vertex solution has no more nonzeros than rows. With this many columns most stay at zero.
     Index columns_per_row = 6, least_columns = 1000;

@@ -225,9 +225,10 @@ Sample Sample::aggregate(const RowLabels& labels, ClusterSums& known) const {
 
   const Matrix changes = workers_->sum(rows_->chunks(), [&](Index first, Index n) {
     Matrix part = Matrix::Zero(cols + 2, length(touched));
-    Vector buffer(kBlock);
-    for (Index start = first; start < first + n; start += kBlock) {
-      const Index count = std::min(kBlock, first + n - start);
+    const Index block = rows_->is_distant() ? n : kBlock;
+    Vector buffer(block);
+    for (Index start = first; start < first + n; start += block) {
+      const Index count = std::min(block, first + n - start);
       const std::int8_t *now = &labels[start], *before = &known.labels[start];
       const double* weight = &weight_[start];
       for (Index k = 0; k < length(touched); ++k) {

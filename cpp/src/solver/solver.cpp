@@ -1,6 +1,7 @@
 #include "wdro/solver/solver.hpp"
 
 #include "wdro/solver/subsample.hpp"
+#include "wdro/solver/variation_screening.hpp"
 #include "wdro/solver/working_set.hpp"
 
 namespace wdro {
@@ -29,16 +30,19 @@ Result Solver::solve(Program program, const Settings& settings) {
 
   prepare_risk(program, scales);
   Lagrangian method(*risk_, *penalty_, constraints_, scales, effort);
-  method.start(start.x, start.sharpness);
-  if (bands_) {
-    const double share = double(bands_->curved_rows()) / double(rows_);
-    start.sharpness = screening_sharpness(share, start.sharpness, rows_, sample_.width());
-  }
-
   Bounds bounds;
   Result result;
-  if (settings.check_minimiser || !take_shortcut(program, method, settings.tolerance, bounds)) {
-    result.has_minimiser = solve_directly(method, settings, bounds);
+  if (settings.check_minimiser || !may_screen_variation(program) ||
+      !solve_by_variation_screening(method, program, piece_finder(scales), settings.tolerance,
+                                    start, bounds)) {
+    method.start(start.x, start.sharpness);
+    if (bands_) {
+      const double share = double(bands_->curved_rows()) / double(rows_);
+      start.sharpness = screening_sharpness(share, start.sharpness, rows_, sample_.width());
+    }
+    if (settings.check_minimiser || !take_shortcut(program, method, settings.tolerance, bounds)) {
+      result.has_minimiser = solve_directly(method, settings, bounds);
+    }
   }
   if (!constraints_.is_empty() && !std::isfinite(bounds.upper)) {
     Vector x = Vector::Zero(start.x.size());
@@ -56,7 +60,7 @@ Result Solver::solve(Program program, const Settings& settings) {
   return result;
 }
 
-Solver::Start Solver::first_estimate(const Program& program, const Scales& scales, Penalty& penalty,
+Start Solver::first_estimate(const Program& program, const Scales& scales, Penalty& penalty,
                                      Effort& effort) {
   const Index size = sample_.width() * program.classes + program.has_bound();
   const double blunt = scales.blunt_sharpness();
@@ -71,7 +75,9 @@ Solver::Start Solver::first_estimate(const Program& program, const Scales& scale
   if (!partitions_) {
     if (subsample_size(sample_) == 0) return start;
     row_lengths_ = sample_.row_lengths();
-    drawn = draw_subsample(sample_, row_lengths_, subsample_size(sample_));
+    if (may_screen_variation(program)) return start;
+    const Draw draw = draw_rows(sample_.weight(), row_lengths_, subsample_size(sample_));
+    drawn = sample_.subsample(draw.rows, draw.weight);
   }
   const Sample& subsample = drawn ? *drawn : sample_;
   const auto risk = program.risk(subsample, scales);
@@ -111,9 +117,18 @@ void Solver::prepare_risk(const Program& program, const Scales& scales) {
   }
   risk_ = program.risk(sample_, scales);
   if (!may_screen(program)) return;
-  bands_ = local_bands(static_cast<const MeanRisk&>(*risk_),
-                       {sample_, row_lengths_, *program_.loss, program.lipschitz, scales.slope,
-                        sample_.weight().dot(row_lengths_)});
+  bands_ = local_bands(static_cast<const MeanRisk&>(*risk_), piece_finder(scales));
+}
+
+PieceFinder Solver::piece_finder(const Scales& scales) const {
+  return {sample_,            row_lengths_, *program_.loss,
+          program_.lipschitz, scales.slope, sample_.weight().dot(row_lengths_)};
+}
+
+bool Solver::may_screen_variation(const Program& program) const {
+  return program.objective == Objective::kReweighted &&
+         program.ball.divergence == Divergence::kTotalVariation && program.loss->has_kinks() &&
+         row_lengths_.size() > 0;
 }
 
 bool Solver::may_screen(const Program& program) const {

@@ -15,20 +15,20 @@ Index subsample_size(const Sample& sample) {
 }
 
 // One row is drawn from each stretch of equal importance, so sorted data are covered evenly.
-Sample draw_subsample(const Sample& sample, const Vector& row_lengths, Index size) {
-  const double stretch = sample.weight().dot(row_lengths) / double(size);
+Draw draw_rows(const Vector& weight, const Vector& row_lengths, Index size) {
+  const double stretch = weight.dot(row_lengths) / double(size);
   std::minstd_rand random;
   const auto jitter = [&] { return double(random()) / std::minstd_rand::modulus; };
   Indices chosen;
   std::vector<double> weights;
   double covered = 0, next = jitter() * stretch;
-  for (Index i = 0, drawn = 0; i < sample.size(); ++i) {
-    for (; i + 8 < sample.size(); i += 8) {
-      const double ahead = sample.weight().segment<8>(i).dot(row_lengths.segment<8>(i));
+  for (Index i = 0, drawn = 0; i < weight.size(); ++i) {
+    for (; i + 8 < weight.size(); i += 8) {
+      const double ahead = weight.segment<8>(i).dot(row_lengths.segment<8>(i));
       if (covered + ahead > next) break;
       covered += ahead;
     }
-    covered += sample.weight()[i] * row_lengths[i];
+    covered += weight[i] * row_lengths[i];
     if (covered <= next) continue;
     const Index before = drawn;
     while (covered > next) next = (double(++drawn) + jitter()) * stretch;
@@ -36,8 +36,8 @@ Sample draw_subsample(const Sample& sample, const Vector& row_lengths, Index siz
     weights.push_back(double(drawn - before) / row_lengths[i]);
   }
   // Copied, because a vectorised sum rounds differently at each alignment.
-  const Vector weight = Eigen::Map<Vector>(weights.data(), length(weights));
-  return sample.subsample(chosen, weight / weight.sum());
+  const Vector shares = Eigen::Map<Vector>(weights.data(), length(weights));
+  return {std::move(chosen), shares / shares.sum()};
 }
 
 }  // namespace wdro

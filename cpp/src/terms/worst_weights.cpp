@@ -43,7 +43,8 @@ Vector without_smallest(const Vector& loss, const Vector& own, double amount, Ra
   for (Index i = 0; i < loss.size(); ++i) weight[i] = own[i] * !(loss[i] < levels.bottom);
   double within = 0;
   for (Index i = 0; i < loss.size(); ++i) {
-    if (loss[i] > levels.top || loss[i] < levels.bottom) continue;
+    // One test, because either half alone would be unpredictable.
+    if (std::max(loss[i] - levels.top, levels.bottom - loss[i]) > 0) continue;
     rows.emplace_back(loss[i], i);
     within += own[i];
   }

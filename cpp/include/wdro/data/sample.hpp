@@ -69,6 +69,9 @@ class Sample {
   void copy_columns(const Indices& unknowns, Eigen::Ref<Matrix> out) const;
 
   Sample subsample(const Indices& chosen, Vector weight) const;
+  Sample with_weight(Vector weight) const {
+    return {rows_, columns_, offset_, sign_, std::move(weight), *workers_, responses_};
+  }
   // The kept rows, then one row for each cluster with its mean and its total weight.
   // `known` holds the sums for earlier labels, if any, so that only relabelled rows are read.
   Sample aggregate(const RowLabels& labels, ClusterSums& known) const;

@@ -26,6 +26,11 @@ struct Sharpness {
   double risk, penalty;
 };
 
+struct Start {
+  Vector x;
+  Sharpness sharpness;
+};
+
 // The augmented Lagrangian method for min risk(x) + penalty(x) on a polyhedron. With the smoothed
 // terms of term.hpp, each round is
 //   x <- argmin risk_s(x; anchor) + penalty_s(x; anchor) + constraints_s(x; anchor)

@@ -37,15 +37,12 @@ class Solver {
   Result solve(Program program, const Settings& settings);
 
  private:
-  struct Start {
-    Vector x;
-    Sharpness sharpness;
-  };
-
   Start first_estimate(const Program& program, const Scales& scales, Penalty& penalty,
                        Effort& effort);
   void prepare_risk(const Program& program, const Scales& scales);
   bool may_screen(const Program& program) const;
+  bool may_screen_variation(const Program& program) const;
+  PieceFinder piece_finder(const Scales& scales) const;
   // Solves on few rows or few columns, if the shape allows; true if that met the tolerance.
   bool take_shortcut(const Program& program, Lagrangian& method, double tolerance, Bounds& bounds);
   // False if the solve showed that no minimiser exists.
