@@ -185,12 +185,12 @@ struct Tuning {
     Index peaks_per_unknown = 10;  // from each pass. At most one per unknown ties for the top.
     double reach_per_noise = 3.5;  // the next band then holds nearly every row that will cross
     Index unthinned_excess = 2;    // a band of this many budgets costs less than one more stage
-    double safe_move = 0.7;        // of the reach. A longer move shows that the band was too narrow.
-    double growth = 1.5;           // of the budget then, and of the reach if a few rows crossed
-    double tied_share = 0.7;       // a band that keeps this share of its rows when narrowed has ties
-    double least_spread = 1e-3;    // of a typical argument, for fits that are nearly exact
-    double sharpness = 5;          // at the start of a stage, in units of slope / reach
-    int stages = 14;               // five are usual
+    double safe_move = 0.7;      // of the reach. A longer move shows that the band was too narrow.
+    double growth = 1.5;         // of the budget then, and of the reach if a few rows crossed
+    double tied_share = 0.7;     // a band that keeps this share of its rows when narrowed has ties
+    double least_spread = 1e-3;  // of a typical argument, for fits that are nearly exact
+    double sharpness = 5;        // at the start of a stage, in units of slope / reach
+    int stages = 14;             // five are usual
   } variation;
 
   struct {
@@ -206,6 +206,33 @@ struct Tuning {
     double tolerance = 0.9;             // the rest of the tolerance is left for the columns outside
     int rounds = 60;                    // then the solve goes on with all columns
   } working_set;
+
+  // The interior-point method for a sparse X.
+  struct {
+    // With fewer groups the rounds' factorisations are cheap, and with more rows per unknown their
+    // passes are. A dense X counts as having the density one, and a sparse one as four times its
+    // own.
+    Index least_groups = 300, most_rows_per_unknown = 50;
+    double most_density = 0.25;
+    // Large groups put most rows in the core, so they suit only while that is quick to factorise.
+    Index small_group = 3, most_rows_for_large_groups = 4000;
+    int most_steps = 60;       // twenty are usual
+    double step_share = 0.99;  // of the way to the boundary
+    double least_step = 1e-3;  // of primal and dual together: below it the method has stalled
+    double damping = 1e-8;     // in units of slope / argument. It bounds the inverse of M.
+    // A step's error may have this share of the gap as its energy, and its residual this share of
+    // the root of the relative gap. Rougher steps stall, above all with ties.
+    double energy_share = 1e-6, residual_share = 1e-3;
+    double allowance_share = 0.01;  // the residual of the solve for the certificate
+    // If zeros cost too much, the next attempt sets fewer, down to the last threshold.
+    double caution = 0.1, least_boldness = 1e-6;
+    double least_leverage = 3;  // below it, conjugate gradients cope with a row
+    // The core's factorisation may cost this many times the last step's iterations. A vertex has
+    // one tight row per nonzero, so more rows than this per unknown are ties, and do not help.
+    double core_effort = 3, core_per_unknown = 1.2;
+    double ridge = 1e-13, ridge_growth = 100, most_ridge = 1e-8;  // for a core with ties
+    int most_iterations = 1000;
+  } sparse_interior;
 
   struct {
     double lead = 30;  // a breach biases every row, so they are sharper than the penalty

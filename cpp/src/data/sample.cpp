@@ -126,13 +126,27 @@ Matrix Sample::sum_rows(Index vectors, const std::function<void(Index, Matrix&)>
   return out;
 }
 
-void Sample::add_thin_columns(const Indices& rows, Vector& weight, Matrix& lower) const {
+std::vector<const SparseVector*> Sample::add_thin_columns(
+    const Indices& rows, Vector& weight, const std::vector<SparseVector>& combinations,
+    Matrix& lower) const {
   Vector by_column = to_columns(weight, columns_.scale.cwiseAbs2());
   const Vector sign = has_signs() ? Vector(sign_(rows)) : Vector::Ones(length(rows));
-  rows_->add_thin_columns(rows, sign, by_column, lower);
+  std::vector<SparseVector> of_columns = combinations;
+  for (auto& [support, values] : of_columns) {
+    for (Index k = 0; k < length(support); ++k) {
+      values[k] *= columns_.scale[support[k]];
+      support[k] = columns_.source[support[k]];
+    }
+  }
+  rows_->add_thin_columns(rows, sign, by_column, of_columns, lower);
   for (Index j = 0; j < features(); ++j) {
     if (by_column[columns_.source[j]] == 0 || is_zeroed(j)) weight[j] = 0;
   }
+  std::vector<const SparseVector*> left;
+  for (Index k = 0; k < length(combinations); ++k) {
+    if (!of_columns[k].support.empty()) left.push_back(&combinations[k]);
+  }
+  return left;
 }
 
 Matrix Sample::gram(ConstSpan d) const {
@@ -158,13 +172,14 @@ Vector Sample::gram_diagonal(ConstSpan d) const {
                      columns_.scale.cwiseAbs2());
 }
 
+Vector Sample::row_squares(ConstSpan factor) const {
+  return rows_->all_squares(to_columns(factor, columns_.scale.cwiseAbs2()), *workers_);
+}
+
 Vector Sample::row_lengths() const {
-  const Vector factor = to_columns(columns_.scale, columns_.scale);
-  Vector lengths(size());
-  workers_->each(rows_->chunks(), [&](Index first, Index n) {
-    auto part = lengths.segment(first, n);
-    rows_->multiply_squares(first, factor, part);
-    part = (part.array() + 1).sqrt();
+  Vector lengths = row_squares(Vector::Ones(features()));
+  workers_->each(Chunks(size(), 4), [&](Index first, Index n) {
+    lengths.segment(first, n) = (lengths.segment(first, n).array() + 1).sqrt();
   });
   return lengths;
 }

@@ -1,3 +1,4 @@
+#include <numeric>
 #include <utility>
 
 #include "wdro/data/rows.hpp"
@@ -131,26 +132,50 @@ class SparseRows final : public Rows {
 
   // With the stored entries s_j, the column is s_j - deferred_j sign.
   void add_thin_columns(const Indices& chosen, const Vector& sign, Vector& weight,
-                        Matrix& lower) const override {
+                        std::vector<SparseVector>& combinations, Matrix& lower) const override {
     constexpr Index kRowsPerEntry = 8;  // with fewer, a blocked product is faster
-    std::vector<std::vector<std::pair<Index, double>>> entries(cols());
+    using Entry = std::pair<Index, double>;
+    Indices starts(cols() + 2, 0);
+    for (const Index i : chosen) for_row(i, [&](Index j, double) { ++starts[j + 2]; });
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    std::vector<Entry> entries(starts.back()), mixed;
     for (Index k = 0; k < length(chosen); ++k) {
-      for_row(chosen[k], [&](Index j, double x) {
-        if (weight[j] != 0) entries[j].emplace_back(k, sign[k] * x);
-      });
+      for_row(chosen[k], [&](Index j, double x) { entries[starts[j + 1]++] = {k, sign[k] * x}; });
     }
+
     Vector shift = Vector::Zero(sign.size());
     double squares = 0;
-    for (Index j = 0; j < cols(); ++j) {
-      if (kRowsPerEntry * length(entries[j]) > length(chosen)) continue;
-      const double w = std::exchange(weight[j], 0);
-      squares += w * deferred_[j] * deferred_[j];
-      for (auto a = entries[j].begin(); a != entries[j].end(); ++a) {
+    // The entries are sorted by row, and a row may have several.
+    const auto add = [&](const Entry* begin, const Entry* end, double w, double deferred) {
+      squares += w * deferred * deferred;
+      for (const Entry *a = begin, *same_row = begin; a != end; ++a) {
+        if (a->first != same_row->first) same_row = a;
         const double scaled = w * a->second;
-        shift[a->first] += scaled * deferred_[j];
-        for (auto b = a; b != entries[j].end(); ++b)
+        shift[a->first] += scaled * deferred;
+        for (const Entry* b = same_row; b != end; ++b)
           lower(b->first, a->first) += scaled * b->second;
       }
+    };
+    for (Index j = 0; j < cols(); ++j) {
+      if (weight[j] == 0 || kRowsPerEntry * (starts[j + 1] - starts[j]) > length(chosen)) continue;
+      add(entries.data() + starts[j], entries.data() + starts[j + 1], std::exchange(weight[j], 0),
+          deferred_[j]);
+    }
+    for (auto& [support, values] : combinations) {
+      Index count = 0;
+      for (const Index j : support) count += starts[j + 1] - starts[j];
+      if (kRowsPerEntry * count > length(chosen)) continue;
+      double deferred = 0;
+      mixed.clear();
+      for (Index k = 0; k < length(support); ++k) {
+        deferred += values[k] * deferred_[support[k]];
+        for (Index e = starts[support[k]]; e < starts[support[k] + 1]; ++e) {
+          mixed.emplace_back(entries[e].first, values[k] * entries[e].second);
+        }
+      }
+      std::sort(mixed.begin(), mixed.end());
+      add(mixed.data(), mixed.data() + mixed.size(), 1, deferred);
+      support.clear();
     }
     shift -= squares / 2 * sign;
     for (Index k = 0, n = sign.size(); n > 0; ++k, --n) {

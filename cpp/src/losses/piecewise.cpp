@@ -37,6 +37,11 @@ class Ramps {
     return peak;
   }
 
+  std::optional<Corner> corner() const {
+    if (ramps_.size() != 1 || ramps_[0].curvature != kInfinity) return std::nullopt;
+    return Corner{ramps_[0].knot, ramps_[0].slope, ramps_[0].slope + ramps_[0].high};
+  }
+
   void value(ConstSpan argument, double* __restrict out) const {
     const double* __restrict x = argument.data();
     const Index n = argument.size();
@@ -99,6 +104,7 @@ class KinkedPiecewise final : public KinkedLoss {
  public:
   explicit KinkedPiecewise(Ramps ramps) : ramps_(std::move(ramps)) {}
   void value(ConstSpan argument, Span out) const override { ramps_.value(argument, out.data()); }
+  std::optional<Corner> corner() const override { return ramps_.corner(); }
 
  private:
   void envelope(ConstSpan argument, ConstSpan anchor, double sharpness,

@@ -18,7 +18,7 @@ class GroupNorm final : public Norm {
   }
   double dual(const Vector& x) const override { return lengths(x).dot(weights_); }
 
-  bool is_separable() const override { return true; }
+  std::optional<Groups> groups(Index) const override { return Groups{labels_, weights_}; }
 
   Vector project(const Vector& x, Jacobian* jacobian) const override {
     const Vector sizes = lengths(x);

@@ -111,7 +111,10 @@ class LpNorm final : public Norm {
   double value(const Vector& x) const override { return lp_value(x, p_); }
   double dual(const Vector& x) const override { return lp_value(x, 1 / (1 - 1 / p_)); }
 
-  bool is_separable() const override { return p_ == kInfinity; }
+  std::optional<Groups> groups(Index size) const override {
+    if (p_ < kInfinity) return std::nullopt;
+    return Groups::of_single_entries(Vector::Ones(size));
+  }
 
   Vector project(const Vector& x, Jacobian* jacobian) const override {
     if (jacobian) jacobian->reset(x.size(), 1);

@@ -1,5 +1,7 @@
 #include "wdro/norms/norm.hpp"
 
+#include <numeric>
+
 namespace wdro {
 
 void Jacobian::reset(Index size, double value) {
@@ -19,11 +21,7 @@ void Jacobian::remove(const Vector& q) {
 Vector Jacobian::operator*(const Vector& x) const {
   if (dense.size() > 0) return dense * x;
   Vector out = diagonal.cwiseProduct(x);
-  for (const auto& [support, values] : removed) {
-    double along = 0;
-    for (Index k = 0; k < values.size(); ++k) along += values[k] * x[support[k]];
-    for (Index k = 0; k < values.size(); ++k) out[support[k]] -= along * values[k];
-  }
+  for (const SparseVector& term : removed) term.add_to(out, -term.dot(x));
   return out;
 }
 
@@ -37,6 +35,12 @@ Matrix Jacobian::to_dense() const {
     }
   }
   return out;
+}
+
+Groups Groups::of_single_entries(Vector weights) {
+  Indices labels(weights.size());
+  std::iota(labels.begin(), labels.end(), 0);
+  return {std::move(labels), std::move(weights)};
 }
 
 Vector Norm::dual_prox(const Vector& x, double step) const {

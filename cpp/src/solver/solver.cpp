@@ -1,5 +1,6 @@
 #include "wdro/solver/solver.hpp"
 
+#include "wdro/solver/interior_point.hpp"
 #include "wdro/solver/subsample.hpp"
 #include "wdro/solver/variation_screening.hpp"
 #include "wdro/solver/working_set.hpp"
@@ -32,9 +33,7 @@ Result Solver::solve(Program program, const Settings& settings) {
   Lagrangian method(*risk_, *penalty_, constraints_, scales, effort);
   Bounds bounds;
   Result result;
-  if (settings.check_minimiser || !may_screen_variation(program) ||
-      !solve_by_variation_screening(method, program, piece_finder(scales), settings.tolerance,
-                                    start, bounds)) {
+  if (settings.check_minimiser || !solve_apart(method, settings.tolerance, start, bounds)) {
     method.start(start.x, start.sharpness);
     if (bands_) {
       const double share = double(bands_->curved_rows()) / double(rows_);
@@ -61,7 +60,7 @@ Result Solver::solve(Program program, const Settings& settings) {
 }
 
 Start Solver::first_estimate(const Program& program, const Scales& scales, Penalty& penalty,
-                                     Effort& effort) {
+                             Effort& effort) {
   const Index size = sample_.width() * program.classes + program.has_bound();
   const double blunt = scales.blunt_sharpness();
   Start start{Vector::Zero(size), {blunt, blunt}};
@@ -121,8 +120,9 @@ void Solver::prepare_risk(const Program& program, const Scales& scales) {
 }
 
 PieceFinder Solver::piece_finder(const Scales& scales) const {
-  return {sample_,            row_lengths_, *program_.loss,
-          program_.lipschitz, scales.slope, sample_.weight().dot(row_lengths_)};
+  return {sample_,        row_lengths_,
+          *program_.loss, program_.lipschitz,
+          scales.slope,   sample_.weight().dot(row_lengths_)};
 }
 
 bool Solver::may_screen_variation(const Program& program) const {
@@ -134,6 +134,17 @@ bool Solver::may_screen_variation(const Program& program) const {
 bool Solver::may_screen(const Program& program) const {
   return program.objective == Objective::kMean && program.loss->has_kinks() &&
          (partitions_ || row_lengths_.size() > 0);
+}
+
+bool Solver::solve_apart(const Lagrangian& method, double tolerance, Start& start,
+                         Bounds& bounds) const {
+  if (may_screen_variation(program_)) {
+    return solve_by_variation_screening(method, program_, piece_finder(method.scales()), tolerance,
+                                        start, bounds);
+  }
+  return !partitions_ && constraints_.is_empty() && program_.objective == Objective::kMean &&
+         suits_interior_point(sample_, *program_.loss, method.penalty().penalised()) &&
+         solve_by_interior_point(method, *program_.loss, tolerance, start, bounds);
 }
 
 bool Solver::take_shortcut(const Program& program, Lagrangian& method, double tolerance,

@@ -58,8 +58,9 @@ bool solve_by_variation_screening(const Lagrangian& whole, const Program& progra
     const double noise = std::sqrt(double(all.width()) / budget);
     const double noise_gap = stage.is_thinned ? std::pow(noise * stage.band_share, 2) : 0;
     Start end{at.x, {sharpness, sharpness}};
-    const Bounds found = solve_stage(
-        whole, program, stage, std::max(noise_gap, kTuning.screening.band_tolerance * tolerance), end);
+    const Bounds found =
+        solve_stage(whole, program, stage,
+                    std::max(noise_gap, kTuning.screening.band_tolerance * tolerance), end);
     if (!std::isfinite(found.upper)) break;
     Survey next = strata.survey(found.x);
     bounds.offer(next.x, next.objective);

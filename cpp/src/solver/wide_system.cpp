@@ -23,7 +23,7 @@ WideSystem::WideSystem(const Sample& sample, const Penalised& penalised, Index u
   curved_.resize(sample.size());
   std::iota(curved_.begin(), curved_.end(), 0);
   Vector weight = (shape_.array() > 0).select(shape_.cwiseInverse(), 0);
-  sample.add_thin_columns(curved_, weight, stored_);
+  sample.add_thin_columns(curved_, weight, {}, stored_);
   Indices chosen;
   for (Index j = 0; j < sample.width(); ++j) {
     if (weight[j] != 0) chosen.push_back(j);
@@ -34,7 +34,7 @@ WideSystem::WideSystem(const Sample& sample, const Penalised& penalised, Index u
 }
 
 void WideSystem::add_columns(const Indices& chosen, const Vector& weight,
-                             const std::vector<const Jacobian::RankOne*>& added, Matrix& lower) {
+                             const std::vector<const SparseVector*>& added, Matrix& lower) {
   const Index count = length(chosen), total = count + length(added);
   if (tile_.cols() < total) tile_.resize(sample_.size(), total);
   sample_.copy_columns(chosen, tile_.leftCols(count));
@@ -48,17 +48,19 @@ void WideSystem::add_columns(const Indices& chosen, const Vector& weight,
     tile.col(count + k).noalias() =
         tile.middleCols(first, added[k]->values.size()) * added[k]->values;
   }
-  // Columns of negative weight go to the front, to be subtracted together.
-  Index negative = 0;
-  for (Index k = 0; k < count; ++k) {
-    tile.col(k) *= std::sqrt(std::abs(weight[chosen[k]]));
-    if (weight[chosen[k]] < 0) tile.col(negative++).swap(tile.col(k));
+  // The columns that count go to the front, and first those to be subtracted.
+  Index negative = 0, used = 0;
+  for (Index k = 0; k < total; ++k) {
+    const double own = k < count ? weight[chosen[k]] : 1;
+    if (own == 0) continue;
+    tile.col(used++) = std::sqrt(std::abs(own)) * tile.col(k);
+    if (own < 0) tile.col(negative++).swap(tile.col(used - 1));
   }
   add_outer(lower, tile.leftCols(negative), -1, sample_.workers());
-  add_outer(lower, tile.middleCols(negative, total - negative), 1, sample_.workers());
+  add_outer(lower, tile.middleCols(negative, used - negative), 1, sample_.workers());
 }
 
-bool WideSystem::factorise(const Outline& outline) {
+bool WideSystem::factorise(const Outline& outline, double ridge) {
   const Index width = sample_.width();
   inverse_diagonal_ = outline.unknowns.diagonal.cwiseInverse();
   added_ = outline.unknowns.removed;
@@ -68,7 +70,7 @@ bool WideSystem::factorise(const Outline& outline) {
         scaled / std::sqrt(std::max(1 - values.dot(scaled), kTuning.newton_system.least_pivot));
     if (length(support) == 1) inverse_diagonal_[support[0]] += values[0] * values[0];
   }
-  const auto is_single = [](const Jacobian::RankOne& term) { return length(term.support) == 1; };
+  const auto is_single = [](const SparseVector& term) { return length(term.support) == 1; };
   added_.erase(std::remove_if(added_.begin(), added_.end(), is_single), added_.end());
 
   std::vector<double> levels;
@@ -76,7 +78,7 @@ bool WideSystem::factorise(const Outline& outline) {
     if (shape_[j] > 0) levels.push_back(inverse_diagonal_[j] * shape_[j]);
   }
   std::nth_element(levels.begin(), levels.begin() + length(levels) / 2, levels.end());
-  const double level = levels[levels.size() / 2];
+  const double level = levels.empty() ? 0 : levels[levels.size() / 2];
   curved_.clear();
   for (Index i = 0; i < sample_.size(); ++i) {
     if (outline.rows[i] > 0) curved_.push_back(i);
@@ -85,7 +87,8 @@ bool WideSystem::factorise(const Outline& outline) {
   const Index size = length(curved_);
   factor_.resize(size, size);
   for (Index k = 0; k < size; ++k) {
-    for (Index i = k; i < size; ++i) factor_(i, k) = level * stored_(curved_[i], curved_[k]);
+    for (Index i = k; i < size; ++i)
+      factor_(i, k) = levels.empty() ? 0 : level * stored_(curved_[i], curved_[k]);
   }
 
   Vector excess = inverse_diagonal_.head(width);
@@ -95,7 +98,7 @@ bool WideSystem::factorise(const Outline& outline) {
       excess[j] = 0;
   }
   Indices chosen;
-  std::vector<const Jacobian::RankOne*> batch;
+  std::vector<const SparseVector*> batch;
   const auto flush = [&](Index least) {
     if (length(chosen) < least) return;
     add_columns(chosen, excess, batch, factor_);
@@ -103,7 +106,8 @@ bool WideSystem::factorise(const Outline& outline) {
     chosen.clear();
     batch.clear();
   };
-  for (const auto& term : added_) {
+  for (const SparseVector* left : sample_.add_thin_columns(curved_, excess, added_, factor_)) {
+    const SparseVector& term = *left;
     if (length(term.support) > kTileColumns) {
       Vector w = Vector::Zero(width), column(sample_.size());
       w(term.support) = term.values;
@@ -116,7 +120,6 @@ bool WideSystem::factorise(const Outline& outline) {
     }
   }
   flush(1);
-  sample_.add_thin_columns(curved_, excess, factor_);
   for (Index j = 0; j < width; ++j) {
     if (excess[j] != 0) chosen.push_back(j);
     flush(kTileColumns);
@@ -127,20 +130,26 @@ bool WideSystem::factorise(const Outline& outline) {
   for (Index k = 0; k < size; ++k) {
     factor_.col(k).tail(size - k).array() *= root_rows_[k] * root_rows_.tail(size - k).array();
   }
-  factor_.diagonal().array() += 1;
+  factor_.diagonal().array() += 1 + ridge * factor_.diagonal().array();
   return cholesky(factor_, sample_.workers());
 }
 
 Vector WideSystem::apply_inverse(const Vector& v) const {
   Vector out = inverse_diagonal_.cwiseProduct(v);
-  for (const auto& [support, values] : added_) out(support) += values.dot(v(support)) * values;
+  for (const SparseVector& term : added_) term.add_to(out, term.dot(v));
   return out;
 }
 
 Vector WideSystem::solve(const Vector& right_side) const {
+  Vector by_row = Vector::Zero(sample_.size());
+  return solve(right_side, by_row);
+}
+
+Vector WideSystem::solve(const Vector& right_side, Vector& by_row) const {
   const Index width = sample_.width();
-  Vector by_row(sample_.size());
-  sample_.multiply(apply_inverse(right_side).head(width), by_row);
+  Vector product(sample_.size());
+  sample_.multiply(apply_inverse(right_side).head(width), product);
+  by_row += product;
   const Vector solved = cholesky_solve(factor_, root_rows_.cwiseProduct(Vector(by_row(curved_))));
   by_row.setZero();
   for (Index k = 0; k < solved.size(); ++k) by_row[curved_[k]] = root_rows_[k] * solved[k];

@@ -33,9 +33,9 @@ Mask choose(const Penalty& penalty, const Vector& pull, Index rows) {
 
 bool suits_working_set(const Sample& sample, const Penalised& penalised) {
   const auto& tuning = kTuning.working_set;
-  return penalised.norm->is_separable() &&
-         length(penalised.unknown) >
-             std::max(tuning.columns_per_row * sample.size(), tuning.least_columns);
+  return length(penalised.unknown) >
+             std::max(tuning.columns_per_row * sample.size(), tuning.least_columns) &&
+         penalised.norm->groups(penalised.size());
 }
 
 bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance, Bounds& bounds) {

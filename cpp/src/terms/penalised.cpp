@@ -38,4 +38,17 @@ void Penalised::scatter(BlockPair pair, const Vector& v, double scale, Vector& o
   }
 }
 
+void Penalised::add_curvature(const Jacobian& jacobian, double scale, Jacobian& out) const {
+  const Index count = length(unknown);
+  const Vector root = std::sqrt(scale) * multiplier;
+  for (Index k = 0; k < count; ++k)
+    out.diagonal[unknown[k]] += root[k] * root[k] * jacobian.diagonal[k];
+  for (auto [support, values] : jacobian.removed) {
+    if (!support.empty() && support.back() == count) support.pop_back();  // the fixed entry
+    const Vector scaled = values.head(length(support)).cwiseProduct(root(support));
+    for (Index& k : support) k = unknown[k];
+    out.removed.push_back({std::move(support), scaled});
+  }
+}
+
 }  // namespace wdro

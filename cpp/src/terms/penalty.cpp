@@ -109,22 +109,15 @@ void Penalty::add_part_hessian(const Part& part, Matrix& lower) const {
 
 void Penalty::add_part_outline(const Part& part, Outline& outline) const {
   const Jacobian& jacobian = part.jacobian;
-  const Index count = length(penalised_.unknown);
-  const Vector scale = std::sqrt(weight_ * sharpness_) * penalised_.multiplier;
   const bool is_dense = jacobian.dense.size() > 0;
-  for (Index k = 0; k < count; ++k) {
-    const double entry =
-        scale[k] * scale[k] * (is_dense ? jacobian.dense(k, k) : jacobian.diagonal[k]);
+  outline.is_diagonal |= is_dense || part.minus >= 0;
+  if (!outline.is_diagonal)
+    return penalised_.add_curvature(jacobian, weight_ * sharpness_, outline.unknowns);
+  const Vector scale = weight_ * sharpness_ * penalised_.multiplier.cwiseAbs2();
+  for (Index k = 0; k < scale.size(); ++k) {
+    const double entry = scale[k] * (is_dense ? jacobian.dense(k, k) : jacobian.diagonal[k]);
     outline.unknowns.diagonal[part.plus + penalised_.unknown[k]] += entry;
     if (part.minus >= 0) outline.unknowns.diagonal[part.minus + penalised_.unknown[k]] += entry;
-  }
-  outline.is_diagonal |= is_dense || part.minus >= 0;
-  if (outline.is_diagonal) return;
-  for (auto [support, values] : jacobian.removed) {
-    if (!support.empty() && support.back() == count) support.pop_back();  // the fixed entry
-    const Vector scaled = values.head(length(support)).cwiseProduct(scale(support));
-    for (Index& k : support) k = penalised_.unknown[k];
-    outline.unknowns.removed.push_back({std::move(support), scaled});
   }
 }
 

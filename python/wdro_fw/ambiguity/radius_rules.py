@@ -5,6 +5,7 @@ gradient, divided by the size of the slopes.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from itertools import combinations
 
@@ -21,6 +22,10 @@ from wdro_fw.data.arrays import Array
 # A penalty with a kink at zero holds the whole model at zero until the gradient passes the radius,
 # and the full noise level then shrinks too far. A response that moves rounds that kink off.
 KINK_FACTOR = 0.25
+
+# Where noise alone would then select more coefficients than this per row, the fit could memorise
+# the rows, and the factor is raised.
+MOST_CHANCE_COEFFICIENTS = 1
 
 MOST_CORRELATED_FEATURES = 500
 
@@ -57,7 +62,35 @@ def noise_level(task: Task, penalty: Penalty) -> float:
         # coefficient alone. It is held to the level of the l2 norm with the same prices.
         prices = penalty.norm.row_values(np.eye(penalty.size))
         sizes = np.minimum(sizes, np.sqrt(np.square(draws * prices).sum(axis=1)))
-    return float(np.quantile(sizes, 0.95) * max(KINK_FACTOR, rounding))
+    full = float(np.quantile(sizes, 0.95))
+    most = MOST_CHANCE_COEFFICIENTS * task.data.effective_rows
+    if penalty.norm.selects_features and penalty.size > most and full > 0:
+        return full * _factor_admitting(most, penalty, draws[:5] / full)
+    return full * max(KINK_FACTOR, rounding)
+
+
+def _factor_admitting(most: float, penalty: Penalty, draws: Array) -> float:
+    """The least factor, from the usual one up to 1, that leaves noise `most` degrees of freedom.
+
+    They are the trace of the proximal step's Jacobian, which is probed with random signs. For the
+    l1 penalty that counts the entries above the threshold.
+    """
+    factoring = penalty.norm.factoring(penalty.size)
+    if not factoring.base.provides("kernel"):
+        return KINK_FACTOR
+    project, step = factoring.base.kernel().project, 1e-6
+    pulls = draws[:, factoring.source[factoring.penalised]] / factoring.multiplier
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], pulls.shape)
+
+    def admits_few(factor: float) -> bool:
+        held = [
+            (sign * (project(pull + step * sign) - project(pull))).sum() / step
+            for pull, sign in zip(pulls / factor, signs, strict=True)
+        ]
+        return bool(pulls.shape[1] - np.mean(held) <= most)
+
+    factors = np.geomspace(KINK_FACTOR, 1, 17)
+    return float(factors[bisect_left(factors, True, hi=factors.size - 1, key=admits_few)])
 
 
 def _gradient_noise(task: Task) -> Array:
@@ -86,8 +119,9 @@ def _noise_from_signs(task: Task, center: Array, rng: np.random.Generator) -> Ar
     weight = data.weight if data.n_rows <= 5000 else np.full(5000, 1 / 5000)
     signs = rng.choice([-1.0, 1.0], (draws, rows.size)) * np.sqrt(weight)
     X = data.X if data.n_rows <= 5000 else data.X[rows]
-    product = (X.T @ signs.T).T if sparse.issparse(X) else signs.astype(X.dtype) @ X
-    return np.asarray(product - np.outer(signs.sum(axis=1), center))
+    if sparse.issparse(X):
+        return np.asarray(X.T @ signs.T - np.outer(center, signs.sum(axis=1))).T
+    return np.asarray(signs.astype(X.dtype) @ X - np.outer(signs.sum(axis=1), center))
 
 
 def slopes(task: Task, a: Array, step: Array | float) -> Array:

@@ -186,7 +186,9 @@ class _Groups(Norm):
     def dual(self, x: Array) -> float:
         if x[self.is_absent].any():
             return math.inf
-        return float(self.steepest(x) @ x if self.overlaps else self._lengths(x) @ self.weights)
+        # Not a dot product: BLAS would leave threads spinning on the cores that the solver needs.
+        terms = self.steepest(x) * x if self.overlaps else self._lengths(x) * self.weights
+        return float(terms.sum())
 
     def steepest(self, x: Array) -> Array:
         v = np.zeros_like(x)

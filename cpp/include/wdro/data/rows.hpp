@@ -43,8 +43,10 @@ class Rows {
   virtual Matrix gram(ConstSpan weight, Workers& workers) const = 0;
 
   // lower += weight_j c_j c_j' for each column with few entries, whose weight then becomes zero.
-  // c_j is the column on these rows, times their `sign`.
+  // c_j is the column on these rows, times their `sign`. Likewise c c' for each of the
+  // `combinations` c of columns, whose support then becomes empty.
   virtual void add_thin_columns(const Indices& /*rows*/, const Vector& /*sign*/, Vector& /*weight*/,
+                                std::vector<SparseVector>& /*combinations*/,
                                 Matrix& /*lower*/) const {}
 
   // The chosen columns, side by side.

@@ -59,11 +59,16 @@ class Sample {
   void multiply_many(const Eigen::Ref<const Matrix>& theta, Eigen::Ref<Matrix> out) const;
   Matrix sum_rows(Index vectors, const std::function<void(Index first, Matrix& v)>& fill) const;
   // lower += weight_j a_j a_j' on these rows of A, for each column that is sparse enough to gain
-  // by it. Their weights become zero.
-  void add_thin_columns(const Indices& rows, Vector& weight, Matrix& lower) const;
+  // by it. Their weights become zero. Likewise (A c)(A c)' for the `combinations` c of features.
+  // Returns those that are left.
+  std::vector<const SparseVector*> add_thin_columns(const Indices& rows, Vector& weight,
+                                                    const std::vector<SparseVector>& combinations,
+                                                    Matrix& lower) const;
   // The lower triangle of A' diag(d) A, and its diagonal alone.
   Matrix gram(ConstSpan d) const;
   Vector gram_diagonal(ConstSpan d) const;
+  // sum_j factor_j A_ij^2 over the features.
+  Vector row_squares(ConstSpan factor) const;
   // The Euclidean length of each row of A, counting an intercept.
   Vector row_lengths() const;
   void copy_columns(const Indices& unknowns, Eigen::Ref<Matrix> out) const;

@@ -2,7 +2,8 @@
 
 #include <memory>
 
-#include "wdro/decisions/pairs.hpp"
+#include "wdro/cones.hpp"
+#include "wdro/decisions/program.hpp"
 
 namespace wdro::decisions {
 

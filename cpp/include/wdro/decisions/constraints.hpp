@@ -1,22 +1,9 @@
 #pragma once
 
-#include "wdro/decisions/pairs.hpp"
+#include "wdro/cones.hpp"
+#include "wdro/decisions/program.hpp"
 
 namespace wdro::decisions {
-
-// A slack and a multiplier inside one second-order cone, with the scaling W of Nesterov and Todd,
-// for which W z = W^-1 s = lambda. Newton's equation is W dz + W^-1 ds = lambda \ deficit.
-struct SecondOrder {
-  Index first;
-  Vector s, z, ds, dz, deficit;
-  Vector w, lambda;  // W is eta times the hyperbolic rotation that takes (1, 0) to w
-  double eta = 1;
-
-  void rescale();
-  // W v or, for a power of -1, W^-1 v.
-  Vector scaled(const Vector& v, int power) const;
-  void aim(double mu, bool corrects);
-};
 
 // The rows G x + h = s, for s in the cones. With D = z / s, or W^-2, a step dx changes their
 // multipliers by  dz = -D (G dx + residual) + a term for the deficit.  Those of the equations are

@@ -10,8 +10,6 @@
 
 namespace wdro::decisions {
 
-using Array = Eigen::ArrayXd;
-
 // A sparse affine map. Entries at one position add up.
 struct Affine {
   struct Entry {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "wdro/types.hpp"
 
 namespace wdro {
@@ -15,6 +17,11 @@ struct Smoothed {
   const double* predicted = nullptr;
   // An input: the rows' responses, for a LinkedLoss.
   const double* responses = nullptr;
+};
+
+// A loss of two linear pieces, with these slopes on either side of `place`.
+struct Corner {
+  double place, left, right;
 };
 
 // A convex function of a residual or a margin a, applied to whole vectors. Whatever the anchor and
@@ -35,6 +42,7 @@ class Loss {
                       const Smoothed& out) const = 0;
   // False if the stand-in ignores its anchor.
   virtual bool has_kinks() const = 0;
+  virtual std::optional<Corner> corner() const { return std::nullopt; }
   // False for a callback, which gets every row at once on the calling thread.
   virtual bool is_native() const { return true; }
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "wdro/types.hpp"
 
 namespace wdro {
@@ -7,12 +9,8 @@ namespace wdro {
 // A symmetric matrix diag(diagonal) - sum_k q_k q_k', where the q_k have disjoint supports; or, if
 // `dense` is not empty, that matrix.
 struct Jacobian {
-  struct RankOne {
-    Indices support;
-    Vector values;
-  };
   Vector diagonal;
-  std::vector<RankOne> removed;
+  std::vector<SparseVector> removed;
   Matrix dense;
 
   void reset(Index size, double value);
@@ -20,6 +18,14 @@ struct Jacobian {
   void remove(const Vector& q);
   Vector operator*(const Vector& x) const;
   Matrix to_dense() const;
+};
+
+// The sum over groups g of weights_g times the Euclidean length of the entries labelled g.
+struct Groups {
+  Indices labels;
+  Vector weights;
+
+  static Groups of_single_entries(Vector weights);
 };
 
 // A transport norm |v|. The penalty is its dual, dual(z) = max over |v| <= 1 of v'z.
@@ -31,8 +37,8 @@ class Norm {
   // argmin over |v| <= 1 of |v - x|_2 and, if asked, a generalised derivative of that map.
   virtual Vector project(const Vector& x, Jacobian* jacobian = nullptr) const = 0;
 
-  // Whether the ball is a product over groups of entries, so that the penalty is a sum over them.
-  virtual bool is_separable() const { return false; }
+  // The dual norm of a vector of this size, if it is a sum over groups.
+  virtual std::optional<Groups> groups(Index /*size*/) const { return std::nullopt; }
 
   // Adjusts the Jacobian at x, given the projection that was predicted for x (see tempering.hpp).
   virtual void temper(const Vector& /*x*/, const Vector& /*predicted*/, Jacobian&) const {}

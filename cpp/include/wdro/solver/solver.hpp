@@ -43,6 +43,9 @@ class Solver {
   bool may_screen(const Program& program) const;
   bool may_screen_variation(const Program& program) const;
   PieceFinder piece_finder(const Scales& scales) const;
+  // By a method that takes no round on all rows, if one suits. True if it met the tolerance;
+  // otherwise it may have improved `start`.
+  bool solve_apart(const Lagrangian& method, double tolerance, Start& start, Bounds& bounds) const;
   // Solves on few rows or few columns, if the shape allows; true if that met the tolerance.
   bool take_shortcut(const Program& program, Lagrangian& method, double tolerance, Bounds& bounds);
   // False if the solve showed that no minimiser exists.

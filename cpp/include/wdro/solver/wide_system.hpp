@@ -12,28 +12,35 @@ namespace wdro {
 class WideSystem {
  public:
   WideSystem(const Sample& sample, const Penalised& penalised, Index unknowns);
+  // With no shape and nothing stored, for few curved rows.
+  explicit WideSystem(const Sample& sample)
+      : sample_(sample), shape_(Vector::Zero(sample.width())) {}
 
   // Damping in proportion to these keeps M a multiple of the shape.
   Vector damping_weights() const { return (shape_.array() > 0).select(shape_, 1); }
 
-  // `outline` includes the damping. False if rounding made the system indefinite.
-  bool factorise(const Outline& outline);
+  // `outline` includes the damping. The rows' matrix has its diagonal raised by the share `ridge`.
+  // False if rounding made it indefinite.
+  bool factorise(const Outline& outline, double ridge = 0);
   Vector solve(const Vector& right_side) const;
+  // Solves M x + A' D (A x + drift) = right_side. `by_row` holds the drift, and gets D (A x +
+  // drift) with more digits than that product would have.
+  Vector solve(const Vector& right_side, Vector& by_row) const;
 
  private:
   Vector apply_inverse(const Vector& v) const;
   // lower += sum_j weight_j a_j a_j' over the chosen columns, plus (A w)(A w)' for each w in
   // `added`, whose supports are the first of those columns, in order.
   void add_columns(const Indices& chosen, const Vector& weight,
-                   const std::vector<const Jacobian::RankOne*>& added, Matrix& lower);
+                   const std::vector<const SparseVector*>& added, Matrix& lower);
 
   const Sample& sample_;
   Vector shape_;  // zero on unknowns that have no part in the stored matrix
   Matrix stored_, factor_, tile_;
   Indices curved_;  // the rows of the system: D is zero on the others
   Vector root_rows_;
-  Vector inverse_diagonal_;               // M^-1 is this diagonal
-  std::vector<Jacobian::RankOne> added_;  // plus w w' for each of these
+  Vector inverse_diagonal_;          // M^-1 is this diagonal
+  std::vector<SparseVector> added_;  // plus w w' for each of these
 };
 
 }  // namespace wdro

@@ -33,6 +33,8 @@ struct Penalised {
   Vector extract(BlockPair pair, const Vector& x, bool add_fixed) const;
   // out += scale B' v
   void scatter(BlockPair pair, const Vector& v, double scale, Vector& out) const;
+  // out += scale B' J B for one block, and a J that is not dense.
+  void add_curvature(const Jacobian& jacobian, double scale, Jacobian& out) const;
 };
 
 }  // namespace wdro

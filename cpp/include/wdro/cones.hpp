@@ -1,8 +1,11 @@
+// The variables of the interior-point methods.
 #pragma once
 
-#include "wdro/decisions/program.hpp"
+#include <algorithm>
 
-namespace wdro::decisions {
+#include "wdro/types.hpp"
+
+namespace wdro {
 
 // The step lengths for the primal and for the dual variables.
 struct Lengths {
@@ -37,4 +40,25 @@ struct Pairs {
   }
 };
 
-}  // namespace wdro::decisions
+// A slack and a multiplier inside one second-order cone, with the scaling W of Nesterov and Todd,
+// for which W z = W^-1 s = lambda. Newton's equation is W dz + W^-1 ds = lambda \ deficit.
+struct SecondOrder {
+  Index first;
+  Vector s, z, ds, dz, deficit;
+  Vector w, lambda;  // W is eta times the hyperbolic rotation that takes (1, 0) to w
+  double eta = 1;
+
+  void rescale();
+  // W v or, for a power of -1, W^-1 v.
+  Vector scaled(const Vector& v, int power) const;
+  void aim(double mu, bool corrects);
+  double gap() const { return s.dot(z); }
+  double gap_after(Lengths step) const { return (s + step.primal * ds).dot(z + step.dual * dz); }
+  Lengths room() const;
+  void advance(Lengths step) {
+    s += step.primal * ds;
+    z += step.dual * dz;
+  }
+};
+
+}  // namespace wdro
