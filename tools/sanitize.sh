@@ -26,6 +26,7 @@ else
   tests=(tests/{ambiguity/test_divergences,estimators/prescription/test_neighbors,test_kernels}.py
     tests/data/test_{awkward_data,dask}.py tests/modelling/test_{errors,path}.py
     tests/plugins/test_plugins.py tests/solvers/native/test_{certificate,interior,large}.py
+    tests/solvers/native/test_{sparse_groups,variation}.py
     -n 2 -k "not (cluster or killed or joblib or flights or factorisation or full_size)")
 fi
 # Python is not instrumented, so the runtime is preloaded, with the C++ library for exceptions.

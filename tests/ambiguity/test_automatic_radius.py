@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
+import corners
 import wdro_fw as wdro
 from compare import assert_allclose
 from oracle import INF
@@ -207,3 +208,14 @@ def test_balanced_classes_take_row_weights_of_any_scale(scale):
     model = wdro.DROClassifier(class_weight="balanced")
     expected = model.fit(X, y).radius_
     assert model.fit(X, y, np.full(500, scale)).radius_ == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_rare_codes_do_not_memorise_noise(has_labels):
+    X, y = corners.words(2400, 10_000, signal=0)
+    if has_labels:
+        model = wdro.GWGLClassifier().fit(X[:400], y[:400] > 0)
+        assert log_loss(y[400:] > 0, model.predict_proba(X[400:])) < 1.05 * np.log(2)
+    else:
+        errors = y[400:] - wdro.GWGLRegressor().fit(X[:400], y[:400]).predict(X[400:])
+        assert np.abs(errors).mean() < 1.15 * np.abs(y[400:]).mean()

@@ -128,7 +128,7 @@ PieceFinder Solver::piece_finder(const Scales& scales) const {
 bool Solver::may_screen_variation(const Program& program) const {
   return program.objective == Objective::kReweighted &&
          program.ball.divergence == Divergence::kTotalVariation && program.loss->has_kinks() &&
-         row_lengths_.size() > 0;
+         std::isfinite(program.lipschitz) && row_lengths_.size() > 0;
 }
 
 bool Solver::may_screen(const Program& program) const {
