@@ -121,6 +121,22 @@ def test_inference_is_that_in_memory(model, target):
     assert not (abs(found["estimate"] - expected["estimate"]) > 0.05 * errors).any()
 
 
+def test_predictions_go_to_their_own_rows_where_row_labels_repeat(tmp_path):
+    dd.from_pandas(TABLE.assign(row=np.arange(N)), 3).to_parquet(tmp_path, write_index=False)
+    whole, grade = dd.read_parquet(tmp_path), np.where(Y > 3, "high", "low")
+    regressor, classifier = (
+        wdro.DRORegressor().fit(TABLE, Y),
+        wdro.DROClassifier().fit(TABLE, grade),
+    )
+    whole["mean"], whole["grade"] = regressor.predict(whole), classifier.predict(whole)
+    whole["low"] = classifier.predict_proba(whole)[1]
+    found = whole.compute()
+    assert found["row"].tolist() == list(range(N))
+    assert_allclose(found["mean"], regressor.predict(TABLE))
+    assert_allclose(found["low"], classifier.predict_proba(TABLE)[:, 1])
+    assert found["grade"].tolist() == classifier.predict(TABLE).tolist()
+
+
 def test_the_detector_gives_lazy_flags_that_fit_the_table():
     spoiled = Y + 12 * (np.arange(N) % 500 == 0)
     # As from files, each partition numbers its rows from zero. The first has none left.

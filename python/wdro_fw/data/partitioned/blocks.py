@@ -14,6 +14,7 @@ from wdro_fw.data.alignment import check_same_order
 from wdro_fw.data.arrays import as_array, as_floats
 from wdro_fw.data.checks import some_of
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.partitioned.columns import are_dask_columns
 
 FAN_IN = 8
 
@@ -53,13 +54,7 @@ def read_together(X: Any, y: Any, weight: Any) -> list[Any]:
     of its own.
     """
     given = [X, y, weight]
-    shared = [
-        k
-        for k, part in enumerate(given)
-        if hasattr(X, "to_dask_array")
-        and hasattr(part, "to_dask_array")
-        and part.npartitions == X.npartitions
-    ]
+    shared = [k for k, part in enumerate(given) if are_dask_columns(X, part)]
     if len(shared) > 1:
         check_collection(X)
         others = [given[k] for k in shared[1:]]

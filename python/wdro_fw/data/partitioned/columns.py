@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from wdro_fw.data.arrays import Array
 
 
@@ -19,14 +21,23 @@ def are_dask_columns(X: Any, *others: Any) -> bool:
     )
 
 
-def lazy_column(function: Callable[..., Array], name: str, X: Any, *others: Any) -> Any:
-    """A Series with `function` of each partition."""
-    return X.map_partitions(
-        partial(_of_partition, function, name), *others, align_dataframes=False, meta=(name, "f8")
-    )
+def lazy_columns(
+    function: Callable[..., Array], name: str, X: Any, *others: Any, example: Array | None = None
+) -> Any:
+    """A Series with `function` of each partition, or a DataFrame if its results are matrices.
 
-
-def _of_partition(function: Callable[..., Array], name: str, X: Any, *others: Any) -> Any:
+    `example` is one of its results. By default they are vectors of floats.
+    """
     import pandas as pd
 
-    return pd.Series(function(X, *others) if len(X) else [], X.index, "f8", name)
+    example = np.zeros(1) if example is None else example
+    labelled = partial(pd.Series, name=name) if example.ndim == 1 else pd.DataFrame
+    empty = labelled(example).iloc[:0].set_axis(X._meta.index)
+    of_partition = partial(_of_partition, function, labelled, empty)
+    return X.map_partitions(of_partition, *others, align_dataframes=False, meta=empty)
+
+
+def _of_partition(
+    function: Callable[..., Array], labelled: Callable[..., Any], empty: Any, X: Any, *others: Any
+) -> Any:
+    return labelled(function(X, *others), X.index) if len(X) else empty

@@ -22,6 +22,7 @@ from wdro_fw.data.dataset import Dataset, thread_count
 from wdro_fw.data.labels import check_labels, listed
 from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows, read_together
+from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_columns
 from wdro_fw.data.partitioned.dataset import read_partitions
 from wdro_fw.data.partitioned.reader import BlockReader
 from wdro_fw.data.row_order import check_rows
@@ -494,7 +495,7 @@ class LinearDRO(TabularEstimator, ABC):
     def _from_scores(
         self, X: Any, finish: Callable[[Array], Any], model: tuple[Array, Any] | None = None
     ) -> Any:
-        """`finish` of the linear scores. For a Dask collection it is a lazy array.
+        """`finish` of the linear scores. For a Dask collection it is a lazy one of that kind.
 
         `model` holds other coefficients and intercepts than the estimator's own.
         """
@@ -504,7 +505,11 @@ class LinearDRO(TabularEstimator, ABC):
         layout = self._layout
         model = model or (self.coef_, self.intercept_)
         if is_dask(X):
-            return map_rows(partial(_predict_block, layout.basis, *model, finish), self._blocks(X))
+            predict, blocks = partial(_predict_block, layout.basis, *model, finish), self._blocks(X)
+            if not are_dask_columns(blocks):
+                return map_rows(predict, blocks)
+            example = predict(np.zeros((1, blocks.shape[1])))
+            return lazy_columns(predict, "prediction", blocks, example=example)
         # An unknown level adds one number to a score, unless it has interactions. As a row of X it
         # would take one for each level.
         unknown: dict[int, Mask] = {}

@@ -14,7 +14,7 @@ from wdro_fw.data.checks import check_choice, check_count, check_flag, check_num
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.matrix import as_matrix
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows
-from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_column
+from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_columns
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import check_responses
@@ -186,7 +186,7 @@ class OutlierDetector(TabularRegressor):
         if is_dask(X):
             blocks = self._blocks(X)
             if are_dask_columns(X):
-                return lazy_column(copy(self).predict, "expected", X)
+                return lazy_columns(copy(self).predict, "expected", X)
             return map_rows(self._expected, blocks)
         return self._expected(self._matrix(X))
 
@@ -211,7 +211,7 @@ class OutlierDetector(TabularRegressor):
         matrix = self._blocks(X) if is_dask(X) else self._matrix(X)
         check_rows(X=X, y=y)
         if are_dask_columns(X, y):
-            return lazy_column(copy(self).outlier_scores, "score", X, y)
+            return lazy_columns(copy(self).outlier_scores, "score", X, y)
         if is_dask(X):
             return Blocks.of(matrix, y, None).map(lambda _, X, y, __: self._scores(as_matrix(X), y))
         return self._scores(matrix, y)
