@@ -219,3 +219,15 @@ def test_rare_codes_do_not_memorise_noise(has_labels):
     else:
         errors = y[400:] - wdro.GWGLRegressor().fit(X[:400], y[:400]).predict(X[400:])
         assert np.abs(errors).mean() < 1.15 * np.abs(y[400:]).mean()
+
+
+@pytest.mark.parametrize(("n", "days"), [(200, 300), (5000, 100), (5000, 10_000)])
+def test_signal_in_a_small_difference_of_large_columns_is_found(n, days):
+    rng = np.random.default_rng(0)
+    admitted, (stay, age, noise) = days * rng.standard_normal(n), rng.standard_normal((3, n))
+    X, y = np.column_stack([admitted, admitted + stay, age]), stay + 0.5 * age + 0.3 * noise
+    for model in wdro.DRORegressor(), wdro.DRORegressor("squared"), wdro.GWGLRegressor():
+        assert_allclose(model.fit(X, y).coef_, [-1, 1, 0.5], atol=0.1)
+    assert wdro.DROClassifier().fit(X, y > 0).score(X, y > 0) > 0.88
+    low, high = wdro.DROQuantileRegressor().fit(X, y).predict_interval(X).T
+    assert np.mean(high - low) < 1.3  # the noise alone needs 0.99

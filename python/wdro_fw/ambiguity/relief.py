@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wdro_fw.ambiguity.hidden_signal import admitting_weight
 from wdro_fw.ambiguity.slope_noise import slope_noise
 from wdro_fw.contracts.forms import Form, LabelFlipRisk, RegularisedRisk, RootRisk
 from wdro_fw.contracts.solver import Solution
@@ -23,6 +24,9 @@ LABEL_PENALTY = 0.25
 # unless the classes lie this many standard deviations from the boundary.
 WIDE_MARGIN = 0.7
 MOST_HALVINGS = 12
+# A fit that admits hidden signal is kept if its loss is lower by this share, beyond twice what
+# useless columns save.
+LEAST_GAIN, MOST_SEARCHES = 0.05, 3
 
 Relievable = RegularisedRisk | RootRisk | LabelFlipRisk
 
@@ -30,12 +34,31 @@ Relievable = RegularisedRisk | RootRisk | LabelFlipRisk
 def relieved(
     radius: float, form_at: Callable[[float], Form], solve: Callable[[float], Solution]
 ) -> tuple[float, Solution]:
-    """The radius, halved until its penalty is plausible, and the solution there.
+    """The radius, halved until its penalty is plausible and hides no signal, with its solution.
 
     Whole halvings keep the result clear of the solver's rounding.
     """
-    start, first = radius, solve(radius)
-    solution, left = first, MOST_HALVINGS
+    radius, solution = _halved(radius, solve(radius), form_at, solve)
+    for _ in range(MOST_SEARCHES):
+        before = form_at(radius)
+        if not (halvings := _halvings_for_hidden_signal(before, solution)):
+            break
+        if (found := solve(radius / 2**halvings)).status != "optimal":
+            break
+        lower, found = _halved(radius / 2**halvings, found, form_at, solve)
+        if _gain(before, solution, form_at(lower), found) < LEAST_GAIN + 2 * _chance(before, found):
+            break
+        radius, solution = lower, found
+    return radius, solution
+
+
+def _halved(
+    start: float,
+    first: Solution,
+    form_at: Callable[[float], Form],
+    solve: Callable[[float], Solution],
+) -> tuple[float, Solution]:
+    radius, solution, left = start, first, MOST_HALVINGS
     while left and (excess := _excess(form_at(radius), solution)) > 1:
         halvings = min(math.ceil(math.log2(excess)), left)
         if (found := solve(radius / 2**halvings)).status != "optimal":
@@ -51,10 +74,33 @@ def _gains_only_chance(before: Form, first: Solution, after: Form, last: Solutio
 
     The two fits then predict new rows about equally well, and the first bears a shift better.
     """
-    assert isinstance(before, Relievable) and isinstance(after, Relievable)
-    chance = _unknowns(before.task, first) / before.task.data.effective_rows
-    is_slight = _parts(after, last).loss > (1 - chance) * _parts(before, first).loss
+    assert isinstance(before, Relievable)
+    is_slight = _gain(before, first, after, last) < _chance(before, first)
     return before.task.target.has_labels and is_slight
+
+
+def _gain(before: Form, first: Solution, after: Form, last: Solution) -> float:
+    """The share by which the training loss fell."""
+    assert isinstance(before, Relievable) and isinstance(after, Relievable)
+    loss = _parts(before, first).loss
+    return 1 - _parts(after, last).loss / loss if loss > 0 else 0.0
+
+
+def _chance(form: Form, solution: Solution) -> float:
+    assert isinstance(form, Relievable)
+    return _unknowns(form.task, solution) / form.task.data.effective_rows
+
+
+def _halvings_for_hidden_signal(form: Form, solution: Solution) -> int:
+    if not isinstance(form, Relievable) or solution.status != "optimal" or form.weight == 0:
+        return 0
+    _, loss, penalty = _parts(form, solution)
+    if form.task.loss.lower_bound is None or loss <= penalty:
+        return 0
+    if (weight := admitting_weight(form.task, form.penalty, solution)) is None:
+        return 0
+    excess = form.weight / weight * (2 * loss if isinstance(form, RootRisk) else 1)
+    return math.ceil(math.log2(2 * excess)) if excess > 1 else 0
 
 
 class _Parts(NamedTuple):

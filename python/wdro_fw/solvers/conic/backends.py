@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -18,7 +19,9 @@ from wdro_fw.solvers.programs.bound import Multipliers
 from wdro_fw.solvers.programs.judge import Answer, Attempt
 from wdro_fw.solvers.programs.program import Cone, Program
 
-SCS_INTERRUPTED = -5
+SCS_INTERRUPTED, SCS_STEPS_PER_STEP = -5, 10
+# What a last resort may cost, in reads of a nonzero: about ten seconds.
+LAST_RESORT_WORK, WORK_PER_ROW = 2e9, 100
 
 # A constraint, and what copies its multipliers into y.
 Stated = tuple[cp.Constraint, Callable[[Array, list[Array]], None]]
@@ -150,7 +153,7 @@ def _options(name: str, settings: Settings) -> dict[str, object]:
     options: dict[str, object] = {}
     if name == cp.SCS:
         options = {"eps_abs": _accuracy(settings), "eps_rel": _accuracy(settings)}
-        options["max_iters"] = min(10 * settings.max_iter, 10**5)
+        options["max_iters"] = min(SCS_STEPS_PER_STEP * settings.max_iter, 10**5)
     names = {
         "SCS": "time_limit_secs",
         "OSQP": "time_limit",
@@ -199,6 +202,13 @@ def through_cvxpy(name: str) -> Attempt:
         return Answer(claim, np.array(x.value), Multipliers(y), found.attr.get("num_iters") or 0)
 
     return attempt
+
+
+def briefly_by_scs(program: Program, settings: Settings) -> Answer:
+    """On a large program, its usual limit would take an hour and seldom gain a digit."""
+    work = program.rows.values.size + WORK_PER_ROW * len(program.rows)
+    most = min(settings.max_iter, int(LAST_RESORT_WORK / max(work, 1) / SCS_STEPS_PER_STEP) + 1)
+    return through_cvxpy(cp.SCS)(program, replace(settings, max_iter=most))
 
 
 def _constraints(program: Program, x: cp.Variable) -> list[Stated]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.exceptions import SolverError
-from wdro_fw.solvers.conic.backends import by_clarabel, by_highs, through_cvxpy
+from wdro_fw.solvers.conic.backends import briefly_by_scs, by_clarabel, by_highs, through_cvxpy
 from wdro_fw.solvers.conic.integers import BranchAndBound
 from wdro_fw.solvers.conic.rays import RayCheck, check_bounds
 from wdro_fw.solvers.programs.canonical import Canonical
@@ -33,7 +33,7 @@ class Backends:
             careful = partial(by_clarabel, step_share=0.8)
             if program.cones.are_linear:
                 return [by_clarabel, by_clarabel, by_highs, by_highs, careful]
-            return [by_clarabel, by_clarabel, careful, careful, through_cvxpy(cp.SCS)]
+            return [by_clarabel, by_clarabel, careful, careful, briefly_by_scs]
         if self.name == cp.HIGHS and not program.cones.are_linear:
             raise ValueError("The backend HIGHS takes only linear programs, and this has cones.")
         own = {cp.CLARABEL: by_clarabel, cp.HIGHS: by_highs}.get(self.name)
