@@ -74,6 +74,11 @@ def pairs() -> dict[str, tuple[Call, str, Call]]:
             "DRORegressor",
             partial(plain, *noise),
         ),
+        "The same at radius 0.02, which interpolates": (
+            partial(certified, wdro.GWGLRegressor(radius=0.02), *noise),
+            "DRORegressor",
+            partial(plain, *noise),
+        ),
         "100 classes, 5,000 x 20": (
             partial(certified, wdro.DROClassifier(), *many),
             "LogisticRegression",
@@ -135,6 +140,10 @@ def sweep() -> None:
         "rows, levels": (partial(coded, wdro.DRORegressor), levels),
         "GWGL: rows, levels": (partial(coded, wdro.GWGLRegressor), levels),
         "rows, columns, nonzeros per row": (partial(worded, wdro.DRORegressor), sparse_shapes),
+        "GWGL: rows, columns, nonzeros per row": (
+            partial(worded, wdro.GWGLRegressor),
+            sparse_shapes,
+        ),
         "rows, columns, classes": (labelled, ((1000, 5000), (5, 20), (3, 10, 30, 60))),
         "GWGL: rows, columns, group size": (grouped, ((200, 1000), (100, 600, 3000), (1, 10))),
     }

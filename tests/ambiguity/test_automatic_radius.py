@@ -231,3 +231,5 @@ def test_signal_in_a_small_difference_of_large_columns_is_found(n, days):
     assert wdro.DROClassifier().fit(X, y > 0).score(X, y > 0) > 0.88
     low, high = wdro.DROQuantileRegressor().fit(X, y).predict_interval(X).T
     assert np.mean(high - low) < 1.3  # the noise alone needs 0.99
+    exact = wdro.DROQuantileRegressor().fit(X[::2], stay[::2]).predict_interval(X[1::2])
+    assert np.mean((exact[:, 0] <= stay[1::2]) & (stay[1::2] <= exact[:, 1])) > 0.88

@@ -69,7 +69,7 @@ def test_the_next_conic_solver_runs_after_a_failure(monkeypatch):
     monkeypatch.setattr(solving, "by_clarabel", failing)
     problem = wdro.Problem("absolute", (X, Y), radius=0.1)
     assert problem.solve("cvxpy").gap <= 1e-6
-    monkeypatch.setattr(solving, "through_cvxpy", lambda _: failing)
+    monkeypatch.setattr(solving, "briefly_by_scs", failing)
     with pytest.raises(wdro.SolverError, match="numerical trouble"):
         problem.solve("cvxpy")
 

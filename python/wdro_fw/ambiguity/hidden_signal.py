@@ -36,7 +36,7 @@ def admitting_weight(task: Task, penalty: Penalty, solution: Solution) -> float 
     left, right = slopes(task, a - 2 * step, step), slopes(task, a + 2 * step, step)
     slope = task.target.signs(data.y) * (left + right) / 2
     variance = data.mean_of(slope**2)
-    if variance == 0 or data.mean_of((right - left) ** 2 > 0.01 * variance) > MOST_TIED:
+    if variance == 0 or data.weight[(right - left) ** 2 > 0.01 * variance].sum() > MOST_TIED:
         return None
 
     center, spread = data.mean * task.fit_intercept, data.spread(task.fit_intercept)

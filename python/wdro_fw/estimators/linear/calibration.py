@@ -23,6 +23,8 @@ FLOOR = 0.3
 # Many responses may lie right on a fitted quantile. This keeps the solver's rounding from putting
 # them outside.
 TIE_MARGIN = 1e-3
+# Of the spread of y, so that at an exact fit the margin still covers the rounding.
+LEAST_WIDTH = 1e-4
 # The misses are kept as the upper ends of this many cells of equal weight.
 CELLS = 32
 # A fold is fitted on at most the larger of these, and scored on about the first.
@@ -125,6 +127,7 @@ def _floors(data: Dataset, lines: Lines) -> Array:
     residual = some.y - fitted[:, 1]
     # Where most of y is one value, the quantiles coincide and only the residuals have a size.
     widths = np.maximum(some.weight @ sides(fitted, np.zeros(2)), some.mean_of(abs(residual)) / 4)
+    widths = np.maximum(widths, LEAST_WIDTH * some.mean_of(abs(some.y - some.mean_of(some.y))))
     return np.where(widths > 0, FLOOR * widths, abs(some.y[0]) or 1.0)
 
 

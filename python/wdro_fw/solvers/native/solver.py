@@ -104,6 +104,10 @@ class NativeSolver(Solver):
                 [plain[k] for k in rest], [balls[k] for k in rest], constraints, settings
             )
             solved.update(zip(rest, found, strict=True))
+        # A warm start can stall just short of the tolerance. A cold one costs far less than cvxpy.
+        for k in [k for k in rest if len(rest) > 1 and solved[k].status == "inaccurate"]:
+            (cold,) = solve_compiled([plain[k]], [balls[k]], constraints, settings)
+            solved[k] = cold if cold.status == "optimal" else solved[k]
         return [
             _confirmed(form, ball, constraints, solved[k], settings)
             for k, (form, ball) in enumerate(zip(plain, balls, strict=True))
