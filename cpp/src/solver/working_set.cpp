@@ -29,6 +29,20 @@ Mask choose(const Penalty& penalty, const Vector& pull, Index rows) {
   }
 }
 
+// The unpenalised columns, and the chosen ones of the others.
+Sample with_chosen(const Sample& whole, const Indices& unknown, const Mask& chosen) {
+  Mask is_kept = Mask::Constant(whole.features(), true);
+  for (Index k = 0; k < length(unknown); ++k) is_kept[unknown[k]] = chosen[k];
+  is_kept[0] |= !is_kept.any();
+  Indices features;
+  for (Index j = 0; j < is_kept.size(); ++j) {
+    if (is_kept[j]) features.push_back(j);
+  }
+  const bool is_large =
+      length(features) > kTuning.working_set.largest_copied_share * whole.features();
+  return is_large ? whole : whole.with_only(features);
+}
+
 }  // namespace
 
 bool suits_working_set(const Sample& sample, const Penalised& penalised) {
@@ -47,29 +61,29 @@ bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance,
   const Indices& unknown = penalty.penalised().unknown;
   const Norm& norm = *penalty.penalised().norm;
   Mask in_set = Mask::Constant(penalty.penalised().size(), true);
+  Sample narrow = whole;
   Vector gradient = risk.gradient();
 
   for (int round = 0; round < tuning.rounds && !method.effort().is_spent(); ++round) {
-    const Vector pull = penalty.pull(gradient), feasible = norm.project(pull);
-    const Mask chosen = choose(penalty, pull, sample.size());
+    const Vector pull = penalty.pull(gradient);
     const Index missed = (!in_set && pulled_beyond(norm, pull, 1)).count();
-
-    Vector x = method.x();
-    Mask is_kept = Mask::Constant(sample.features(), true);
-    for (Index k = 0; k < length(unknown); ++k) {
-      is_kept[unknown[k]] = chosen[k];
-      if (!chosen[k]) x[unknown[k]] = 0;
-      if (!chosen[k] || !in_set[k]) penalty.multiplier()[k] = chosen[k] ? feasible[k] : 0;
+    if (round > 0 && missed == 0) {
+      // The same columns keep their copy, and the matrix that the Newton system has stored.
+      sample = narrow;
+      risk.forget_passes();
+      method.next_round();
+    } else {
+      const Mask chosen = choose(penalty, pull, sample.size());
+      const Vector feasible = norm.project(pull);
+      Vector x = method.x();
+      for (Index k = 0; k < length(unknown); ++k) {
+        if (!chosen[k]) x[unknown[k]] = 0;
+        if (!chosen[k] || !in_set[k]) penalty.multiplier()[k] = chosen[k] ? feasible[k] : 0;
+      }
+      in_set = chosen;
+      sample = narrow = with_chosen(whole, unknown, chosen);
+      method.next_round_from(x, round > 0 && missed <= tuning.most_missed * chosen.count());
     }
-    is_kept[0] |= !is_kept.any();
-    Indices features;
-    for (Index j = 0; j < is_kept.size(); ++j) {
-      if (is_kept[j]) features.push_back(j);
-    }
-    in_set = chosen;
-    const bool is_large = length(features) > tuning.largest_copied_share * whole.features();
-    sample = is_large ? whole : whole.with_only(features);
-    method.next_round_from(x, round > 0 && missed <= tuning.most_missed * chosen.count());
 
     method.minimise(tolerance);
     Bounds on_set;
