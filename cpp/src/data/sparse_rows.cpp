@@ -133,7 +133,8 @@ class SparseRows final : public Rows {
   // With the stored entries s_j, the column is s_j - deferred_j sign.
   void add_thin_columns(const Indices& chosen, const Vector& sign, Vector& weight,
                         std::vector<SparseVector>& combinations, Matrix& lower) const override {
-    constexpr Index kRowsPerEntry = 8;  // with fewer, a blocked product is faster
+    // With more entries, a blocked product is faster, although it copies the whole column.
+    const Index most = std::max<Index>(length(chosen) / 8, 64);
     using Entry = std::pair<Index, double>;
     Indices starts(cols() + 2, 0);
     for (const Index i : chosen) for_row(i, [&](Index j, double) { ++starts[j + 2]; });
@@ -157,14 +158,14 @@ class SparseRows final : public Rows {
       }
     };
     for (Index j = 0; j < cols(); ++j) {
-      if (weight[j] == 0 || kRowsPerEntry * (starts[j + 1] - starts[j]) > length(chosen)) continue;
+      if (weight[j] == 0 || starts[j + 1] - starts[j] > most) continue;
       add(entries.data() + starts[j], entries.data() + starts[j + 1], std::exchange(weight[j], 0),
           deferred_[j]);
     }
     for (auto& [support, values] : combinations) {
       Index count = 0;
       for (const Index j : support) count += starts[j + 1] - starts[j];
-      if (kRowsPerEntry * count > length(chosen)) continue;
+      if (count > most) continue;
       double deferred = 0;
       mixed.clear();
       for (Index k = 0; k < length(support); ++k) {
