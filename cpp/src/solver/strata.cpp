@@ -35,8 +35,7 @@ Survey Strata::survey(const Vector& x) {
   found.objective = worst.dot(losses);
   found.level = kInfinity;
   for (Index i = 0; i < losses.size(); ++i) {
-    const bool is_lower = (losses[i] < found.level) & (worst[i] > 0);
-    if (is_lower) found.level = losses[i];
+    found.level = std::min(found.level, worst[i] > 0 ? losses[i] : kInfinity);
   }
   found.spread = spread_of(found.argument);
   found.missed = add_peaks(losses);

@@ -133,7 +133,8 @@ class SoftmaxRisk final : public Risk {
 
   static Matrix softmax(const Matrix& scores) {
     const Vector top = scores.rowwise().maxCoeff();
-    const Eigen::ArrayXXd odds = (scores.colwise() - top).array().max(-300.0).exp();
+    Eigen::ArrayXXd odds = scores.colwise() - top;  // stored first, so that exp is vectorised
+    odds = odds.max(-300.0).exp();
     return odds.colwise() / odds.rowwise().sum().eval();
   }
 

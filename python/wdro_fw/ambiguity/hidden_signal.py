@@ -27,8 +27,10 @@ def admitting_weight(task: Task, penalty: Penalty, solution: Solution) -> float 
     whole = task.data.subsample
     if task.target.scores_each_class or not 1 < whole.n_features <= MOST_CORRELATED_FEATURES:
         return None
-    most = max(FEWEST_ROWS, ROWS_PER_FEATURE * whole.n_features)
-    data = Dataset(*whole.even_rows(most, by_class=False), n_threads=1)
+    if "even rows" not in whole.memory:  # many quantiles share them
+        most = max(FEWEST_ROWS, ROWS_PER_FEATURE * whole.n_features)
+        whole.memory["even rows"] = Dataset(*whole.even_rows(most, by_class=False), n_threads=1)
+    data = whole.memory["even rows"]
     data.target_scale = whole.target_scale
     task = Task(task.loss, data, task.fit_intercept)
     a = task.arguments(*solution.linear_model)

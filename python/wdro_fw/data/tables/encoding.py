@@ -27,6 +27,7 @@ from wdro_fw.data.tables.plain import plain_columns
 
 # A larger encoding is sparse if most of it is zero.
 MOST_SMALL_ENTRIES = 1_000_000
+MOST_COPIED_ENTRIES = 10_000_000
 
 
 def as_table(X: Any) -> Any:
@@ -143,10 +144,13 @@ def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[
     names, plain = table.columns, plain_columns(table)
     marked, weights = marked_columns(categorical, names), RowWeights(len(table), weight)
     fills = weights.medians(plain.values).tolist()
-    places = {j: k for k, j in enumerate(plain.positions.tolist()) if _key(names[j]) not in marked}
-    if len(places) == len(names):
-        return Encoding([*map(NumberColumn, names, fills, repeat(0))]), plain.values
+    if plain.positions.size == len(names) and not marked:
+        # The solver reads short columns more slowly than it takes to copy them into rows.
+        is_short = len(table) < len(names) and plain.values.size <= MOST_COPIED_ENTRIES
+        values = np.ascontiguousarray(plain.values) if is_short else plain.values
+        return Encoding([*map(NumberColumn, names, fills, repeat(0))]), values
 
+    places = {j: k for k, j in enumerate(plain.positions.tolist()) if _key(names[j]) not in marked}
     columns: list[Column] = []
     blocks = []
     is_unchanged = not places
