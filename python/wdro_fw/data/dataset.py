@@ -143,7 +143,7 @@ class Dataset:
         return view_rows(self.X)
 
     @cached_property
-    def memory(self) -> dict[Any, Array]:
+    def memory(self) -> dict[Any, Any]:
         """A cache for what depends on the rows alone, and is asked for by several fits."""
         return {}
 
