@@ -36,6 +36,7 @@ WideSystem::WideSystem(const Sample& sample, const Penalised& penalised, Index u
 void WideSystem::add_columns(const Indices& chosen, const Vector& weight,
                              const std::vector<const SparseVector*>& added, Matrix& lower) {
   const Index count = length(chosen), total = count + length(added);
+  if (total == 0) return;
   if (tile_.cols() < total) tile_.resize(sample_.size(), total);
   sample_.copy_columns(chosen, tile_.leftCols(count));
   auto tile = tile_.topRows(length(curved_));
