@@ -1,7 +1,5 @@
-"""One row at a time, and the rule as JSON and as SQL."""
+"""One row at a time, and the rule as SQL. test_export.py has the awkward cells."""
 
-import datetime
-import json
 import math
 import sqlite3
 import warnings
@@ -109,37 +107,6 @@ def test_other_faults_of_one_row():
             model.predict(row if isinstance(row, dict) else np.array(row))
 
 
-def factor_by_the_manual(factor, row):
-    x = row[factor["column"]]
-    if pd.isna(x):
-        return factor["empty"]
-    if factor["type"] == "category":
-        return dict(factor["levels"]).get(x.strip() if isinstance(x, str) else x, factor["other"])
-    if factor["type"] == "date":
-        x = (x - datetime.datetime(1970, 1, 1)) / datetime.timedelta(1)
-    edges = [-math.inf, *factor["knots"], math.inf]
-    return sum(
-        slope * (min(max(x, low), high) - min(max(factor["origin"], low), high))
-        for slope, low, high in zip(factor["slopes"], edges, edges[1:], strict=False)
-    )
-
-
-@each
-def test_the_json_is_the_whole_rule(model):
-    rule, found = json.loads(model.to_json()), []
-    for row in NEW.to_dict("records"):
-        own = [
-            score["intercept"]
-            + sum(math.prod(factor_by_the_manual(f, row) for f in term) for term in score["terms"])
-            for score in rule["scores"]
-        ]
-        if rule["classes"]:
-            found.append(rule["classes"][int(own[0] > 0) if len(own) == 1 else np.argmax(own)])
-        else:
-            found.append(math.exp(own[0]) if rule["link"] == "log" else own[0])
-    assert_same_predictions(found, model)
-
-
 def in_sqlite(expression, table):
     connection = sqlite3.connect(":memory:")
     table.to_sql("t", connection)
@@ -182,15 +149,6 @@ def test_select_from_model_selects_columns(name):
     chosen = selector.set_output(transform="pandas").fit_transform(table, y)
     assert list(chosen) == [ODD, "sex"]
     assert selector.estimator_.coef_.shape[-1] > table.shape[1]
-
-
-@pytest.mark.parametrize(
-    "levels", [[0.5, 1.0, 2.0], ["b\xa0c", "d\t", "e\u0301"], [True, False, True]]
-)
-def test_the_sql_finds_the_levels_of_the_training_table(levels):
-    table = pd.DataFrame({"dose": pd.Categorical(levels * 30)})
-    model = wdro.DRORegressor().fit(table, [0, 1, 5] * 30)
-    assert_allclose(in_sqlite(model.to_sql(), table), model.predict(table), atol=1e-12)
 
 
 def test_a_dialect_without_dates_is_refused():

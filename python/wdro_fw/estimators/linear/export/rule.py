@@ -1,5 +1,7 @@
 """The whole scoring rule as plain data. docs/serving.md describes the format."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,21 +12,32 @@ from wdro_fw.data.basis import Product
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.data.tables.levels import EMPTY
 from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.linear.export.matching import Matching, matching_of
 from wdro_fw.losses.classification import Logistic, Multinomial
 
 Node = dict[str, Any]
+# What `str.strip` strips. The last is the ideographic space.
+WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 
 def scoring_rule(
     layout: Layout, coef: Array, intercept: Any, loss: Loss, classes: list[Any] | None
 ) -> Node:
     rows = zip(np.atleast_2d(coef), np.atleast_1d(intercept).tolist(), strict=True)
+
+    @cache
+    def matching(j: int) -> Matching:
+        category = layout.category(j)
+        assert category is not None
+        return matching_of(category)
+
     return {
         "format": "wdro_fw scoring rule",
         "version": 1,
         "link": link_of(loss),
         "classes": classes and [_plain(label) for label in classes],
-        "scores": [{"intercept": own, "terms": _terms(layout, row)} for row, own in rows],
+        "whitespace": WHITESPACE,
+        "scores": [{"intercept": own, "terms": _terms(layout, row, matching)} for row, own in rows],
     }
 
 
@@ -40,14 +53,14 @@ def link_of(loss: Loss) -> str | None:
     return "logit" if isinstance(loss, Logistic | Multinomial) else None
 
 
-def _terms(layout: Layout, coef: Array) -> list[list[Node]]:
+def _terms(layout: Layout, coef: Array, matching: Callable[[int], Matching]) -> list[list[Node]]:
     """Each term is a product of factors. Those that are zero are left out."""
     terms = []
     knots = {curve.feature: curve.knots for curve in layout.basis.curves} if layout.basis else {}
     for j in range(layout.n_columns):
         own = coef[layout.term_starts[j] : layout.term_starts[j + 1]]
         if own.any() and (category := layout.category(j)):
-            terms.append([_lookup(category, own)])
+            terms.append([_lookup(category, own, matching(j))])
         elif own.any():
             bends = knots.get(int(layout.feature_starts[j]), np.zeros(0))
             terms.append(
@@ -55,17 +68,18 @@ def _terms(layout: Layout, coef: Array) -> list[list[Node]]:
             )
     starts = layout.starts[layout.feature_starts[-1] :]
     for product, start in zip(layout.products, starts, strict=False):
-        terms += _product(layout, product, coef[start : start + product.left.size])
+        terms += _product(layout, product, coef[start : start + product.left.size], matching)
     return terms
 
 
-def _product(layout: Layout, product: Product, coef: Array) -> list[list[Node]]:
+def _product(
+    layout: Layout, product: Product, coef: Array, matching: Callable[[int], Matching]
+) -> list[list[Node]]:
     def factor(side: int, features: Any, values: Array) -> Node:
         j = int(product.columns[side])
         if category := layout.category(j):
-            return _lookup(
-                category, np.bincount(features - layout.feature_starts[j], values, category.width)
-            )
+            own = np.bincount(features - layout.feature_starts[j], values, category.width)
+            return _lookup(category, own, matching(j))
         return _line(layout, j, values, np.zeros(0), product.centers[side], 0)
 
     terms = []
@@ -84,29 +98,43 @@ def _line(
 ) -> Node:
     column = layout.encoding.columns[j] if layout.encoding else NumberColumn(f"x{j}", np.nan, 0)
     assert isinstance(column, NumberColumn)
-    edges = np.concatenate([[-np.inf], knots, [np.inf]])
-    at_fill, at_origin = (np.clip(x, edges[:-1], edges[1:]) for x in (column.fill, origin))
-    empty = float(slopes @ (at_fill - at_origin) + if_empty)
-    return {
+    line = {
         "column": str(column.name),
         "type": column.unit,
         "origin": float(origin),
         "knots": knots.tolist(),
         "slopes": slopes.tolist(),
-        "empty": None if np.isnan(empty) else empty,
     }
+    empty = float(line_at(line, column.fill) + if_empty)
+    return line | {"empty": None if np.isnan(empty) else empty}
 
 
-def _lookup(column: CategoryColumn, coef: Any) -> Node:
+def line_at(line: Node, x: float) -> float:
+    edges = np.array([-np.inf, *line["knots"], np.inf])
+    at_x, at_origin = (np.clip(point, edges[:-1], edges[1:]) for point in (x, line["origin"]))
+    return float(line["slopes"] @ (at_x - at_origin))
+
+
+def _lookup(column: CategoryColumn, coef: Any, matching: Matching) -> Node:
     values = np.append(np.zeros(len(column.levels) - coef.size), coef)
     other, listed = float(column.shares @ values), values.tolist()
     triples = zip(column.levels, column.is_number, listed, strict=True)
+
+    def pairs(positions: dict[Any, int]) -> list[list[Any]]:
+        return [[key, listed[k]] for key, k in positions.items()]
+
     return {
         "column": str(column.name),
         "type": "category",
         "levels": [
             [_as_met(level, flag), value] for level, flag, value in triples if level != EMPTY
         ],
+        "texts": [
+            {"replace": replace, "normalize": is_normalized, "keys": pairs(keys)}
+            for replace, is_normalized, keys in matching.texts
+        ],
+        "numerals": pairs(matching.numerals),
+        "numbers": pairs(matching.numbers),
         "empty": listed[0] if column.empty_cells else other,
         "other": other,
     }
