@@ -80,7 +80,10 @@ def check_cvxpy_form(norm: Norm, size: int) -> None:
     problem = cp.Problem(cp.Minimize(expression), [z == given])
     for x in _vectors(norm, size, 2):
         given.value = z.value = x
-        least = expression.value if len(expression.variables()) == 1 else problem.solve(cp.CLARABEL)
+        if len(expression.variables()) == 1:
+            least = expression.value
+        else:  # Clarabel's pool of threads would hang a forked child
+            least = problem.solve(cp.CLARABEL, max_threads=1)
         require(is_close(least, norm.dual(x.copy()), 1e-5), "dual_to_cvxpy differs from dual", x)
         if not norm.provides("project"):
             _check_attained(norm, x)

@@ -291,6 +291,7 @@ class Norm(Part, ABC):
 def _minimise(objective: Any, constraints: list[Any]) -> None:
     import cvxpy as cp
 
+    # Clarabel's pool of threads would outlive the call, and hang a forked child.
     cp.Problem(cp.Minimize(objective), constraints).solve(
-        cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10
+        cp.CLARABEL, tol_gap_abs=1e-10, tol_gap_rel=1e-10, max_threads=1
     )

@@ -1,6 +1,7 @@
 """Linear constraints on a model's coefficients, as the compiled solver takes them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,6 +14,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.exceptions import InfeasibleError, Refusal
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.program import Cone, Program
+from wdro_fw.solvers.threads import on_own_thread
 
 # The search for a feasible point factorises a matrix with a row for each binding constraint that
 # couples coefficients.
@@ -87,7 +89,8 @@ class LinearConstraints:
         if (largest / np.minimum.reduceat(sizes, matrix.indptr[:-1])).max() < MOST_SPAN_FOR_HIGHS:
             matrix, constant = sparse.diags_array(1 / largest) @ matrix, constant / largest
             constant /= np.where(is_equation, np.abs(constant), -constant).max() or 1
-            found = linprog(
+            solve = partial(
+                linprog,
                 np.zeros(matrix.shape[1]),
                 -matrix[~is_equation],
                 constant[~is_equation],
@@ -95,6 +98,7 @@ class LinearConstraints:
                 constant[is_equation],
                 bounds=(None, None),
             )
+            found = on_own_thread(solve)
             if found.status == 2:
                 raise InfeasibleError(INFEASIBLE)
         raise Refusal("it found no coefficients that meet the constraints")

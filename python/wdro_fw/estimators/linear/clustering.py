@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count
@@ -42,7 +43,8 @@ def cluster_columns(data: Dataset, columns: IndexArray, n_groups: int | None) ->
         n_groups = int(np.diff(-values[::-1].clip(0), append=0).argmax()) + 1
     if n_groups == count:
         return np.arange(count)
-    with FILTER_LOCK:
+    # OpenMP's threads would outlive the call, and hang a forked child.
+    with FILTER_LOCK, threadpool_limits(1, "openmp"):
         points = normalize(vectors[:, -n_groups:])
         return np.asarray(KMeans(n_groups, n_init=10, random_state=0).fit_predict(points), np.intp)
 

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -18,6 +18,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.solvers.programs.bound import Multipliers
 from wdro_fw.solvers.programs.judge import Answer, Attempt
 from wdro_fw.solvers.programs.program import Cone, Program
+from wdro_fw.solvers.threads import on_own_thread
 
 SCS_INTERRUPTED, SCS_STEPS_PER_STEP = -5, 10
 # What a last resort may cost, in reads of a nonzero: about ten seconds.
@@ -33,19 +34,6 @@ def _accuracy(settings: Settings) -> float:
 
 def _failed(program: Program) -> Answer:
     return Answer("failed", np.zeros(program.size), Multipliers(np.zeros(len(program.rows))))
-
-
-def _interruptibly(run: Callable[[], Any], stop: threading.Event) -> Any:
-    """Compiled code sees no Ctrl-C, so it runs on another thread and polls `stop`."""
-    pool = ThreadPoolExecutor(1)
-    job = pool.submit(run)
-    try:
-        while not wait([job], 0.1).done:
-            pass
-        return job.result()
-    finally:
-        stop.set()
-        pool.shutdown(wait=bool(wait([job], 0.7).done))
 
 
 def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) -> Answer:
@@ -71,6 +59,7 @@ def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) 
     options.verbose, options.max_iter = False, min(settings.max_iter, 200)
     options.time_limit, options.max_step_fraction = max(settings.seconds_left(), 0), step_share
     options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = _accuracy(settings)
+    options.max_threads = 1  # more would start a pool that never ends, and hangs a forked child
     stop, n = threading.Event(), program.size
 
     def run() -> Any:
@@ -85,7 +74,7 @@ def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) 
         solver.set_termination_callback(lambda _: stop.is_set())
         return solver.solve()
 
-    found = _interruptibly(run, stop)
+    found = on_own_thread(run, stop)
     claims = {"Solved": "solved", "PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
     claim: Any = claims.get(str(found.status).removeprefix("Almost"), "unfinished")
     return Answer(claim, np.array(found.x), Multipliers(np.array(found.z)), found.iterations)
@@ -117,7 +106,7 @@ def run_highs(program: Program, settings: Settings, **options: object) -> highsp
     highs.passModel(model)
     for poll in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
         poll.subscribe(lambda event: event.interrupt(stop.is_set()))
-    _interruptibly(highs.run, stop)
+    on_own_thread(highs.run, stop)
     return highs
 
 
@@ -185,7 +174,8 @@ def through_cvxpy(name: str) -> Attempt:
             raise ValueError(f"The backend {name} cannot take this program. {error}") from error
         try:
             # The steps of `solve`, without its warnings about statuses, which the judge reports.
-            raw = chain.solve_via_data(problem, data, solver_opts=options)
+            solve = partial(chain.solve_via_data, problem, data, solver_opts=options)
+            raw = on_own_thread(solve) if name == cp.SCIPY else solve()
             if name == cp.SCS and raw["info"]["status_val"] == SCS_INTERRUPTED:
                 raise KeyboardInterrupt
             found = chain.invert(raw, inverse)

@@ -5,6 +5,7 @@ to the nearest first.
 """
 
 import math
+from functools import partial
 
 import cvxpy as cp
 import numpy as np
@@ -18,6 +19,7 @@ from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.solvers.conic.atoms import pulled_inside
 from wdro_fw.solvers.conic.solving import solve_auxiliary
 from wdro_fw.solvers.conic.transport import Space, check_moves, rowwise_dual
+from wdro_fw.solvers.threads import on_own_thread
 
 # In typical lengths: the solver's accuracy, and how far past a face a point is put.
 ACCURACY, PAST = 1e-7, 1e-9
@@ -81,12 +83,14 @@ def _affordable(cost: Array, mass: Array, order: float, may_touch: bool) -> Arra
 def _depth(space: Space, sides: Array, room: Array) -> float:
     """How far inside all the sides a point of the support can lie, up to one."""
     is_side = np.append(np.ones(len(sides)), np.zeros(len(space.faces)))
-    result = linprog(
+    solve = partial(
+        linprog,
         np.append(np.zeros(sides.shape[1]), -1),
         np.column_stack([np.vstack([sides, space.faces]), is_side]),
         np.append(room, space.slack[0]),
         bounds=[(None, None)] * sides.shape[1] + [(None, 1)],
     )
+    result = on_own_thread(solve)
     return -float(result.fun)
 
 

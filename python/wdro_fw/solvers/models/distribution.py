@@ -1,6 +1,7 @@
 """The distribution in a Wasserstein ball on which a model's decision does worst."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +18,7 @@ from wdro_fw.solvers.models.search import Search
 from wdro_fw.solvers.models.stage import Stage, with_ones
 from wdro_fw.solvers.models.term import Setting
 from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.solvers.threads import on_own_thread
 
 MOST_ROUNDS = 50
 # The share of a sample's mass that stands for a move to infinity.
@@ -50,7 +52,8 @@ def worst_points(stage: Stage, entries: Array, form: DecisionRisk) -> WorstCase:
             slopes = search.far_slopes(term.rays)
         gains = np.append(losses - losses[term.origins], slopes.max(initial=0) * form.radius)
         unit, count = float(np.abs(gains).max() or 1), term.origins.size
-        found = linprog(
+        solve = partial(
+            linprog,
             -gains / unit,
             np.append(term.costs / form.radius, 1)[None],
             [1],
@@ -59,6 +62,7 @@ def worst_points(stage: Stage, entries: Array, form: DecisionRisk) -> WorstCase:
             ),
             weight,
         )
+        found = on_own_thread(solve)
         mass, spare = found.x[:-1].clip(0), found.x[-1] * (gains[-1] > 0)
         price = -found.ineqlin.marginals[0] * unit / form.radius
         if not term.tighten_at(price, entries, 1e-9 * unit)[1]:

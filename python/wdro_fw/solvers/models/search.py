@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -17,6 +17,7 @@ from wdro_fw.norms.weighted import Weighted
 from wdro_fw.solvers.models.stage import Stage, with_ones
 from wdro_fw.solvers.models.term import Setting, row_duals
 from wdro_fw.solvers.programs.ball import lp_prices
+from wdro_fw.solvers.threads import on_own_thread
 
 ASCENTS, POINTS_AT_ONCE = 3, 2000
 # Corners are listed if a sample has this few, or as a last resort if all have this many.
@@ -217,13 +218,15 @@ class Search:
             -1, np.where(stage.is_equation[1:], -np.inf, 0), np.zeros(j.size), low / span - 1
         ]
         most = np.r_[-1, np.full(count - 1, np.inf), np.ones(2 * j.size)]
-        found = milp(
+        solve = partial(
+            milp,
             -gains / unit,
             constraints=LinearConstraint(rows, lower, upper),
             integrality=np.repeat([0, 1, 0], [count, j.size, j.size]),
             bounds=Bounds(least, most),
             options={"mip_rel_gap": 1e-9, "time_limit": min(self.setting.seconds_left(), 1e9)},
         )
+        found = on_own_thread(solve)
         if not found.success:
             return sample, math.inf
         point, is_moved = sample.copy(), found.x[count : count + j.size] > 0.5

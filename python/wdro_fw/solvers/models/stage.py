@@ -8,6 +8,7 @@ A point has a last coordinate of 1. A direction has 0 there, and its loss is the
 
 from dataclasses import dataclass
 from functools import cached_property
+from threading import Event
 from typing import NamedTuple
 
 import highspy
@@ -19,6 +20,7 @@ from wdro_fw.exceptions import UnboundedError
 from wdro_fw.solvers.models.algebra import Algebra, Entry, Row
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.program import Builder
+from wdro_fw.solvers.threads import on_own_thread
 
 MOST_COPIED_ROWS = 3_000_000
 # HiGHS's tolerances are absolute, so the largest right-hand side is given this size.
@@ -160,7 +162,10 @@ class Stage:
         known = points @ matrix.T
         y, duals = np.zeros((len(known), self.entries.size)), np.zeros(known.shape)
         if self.inner.size:
-            y, duals[:, self.inner] = self._by_highs(known[:, self.inner])
+            stop = Event()
+            y, duals[:, self.inner] = on_own_thread(
+                lambda: self._by_highs(known[:, self.inner], stop), stop
+            )
         is_solved = ~np.isnan(y).any(axis=1)
         self._raise_maxima(known, y := np.nan_to_num(y), duals)
         terms = np.abs(points) @ self.matrix(entries, True).T + np.abs(y) @ abs(self.W).T
@@ -197,7 +202,7 @@ class Stage:
         np.maximum.at(most, rows, np.abs(self.W.data))
         return np.sqrt(np.where(most > 0, least, 1) * np.where(most > 0, most, 1))
 
-    def _by_highs(self, known: Array) -> tuple[Array, Array]:
+    def _by_highs(self, known: Array, stop: Event) -> tuple[Array, Array]:
         """The second stages alone. They share no variable, so one program serves them all."""
         scales, count = self.scales[self.inner], self.inner.size
         W, known = sparse.csr_array(self.W[self.inner] / scales[:, None]), known / scales
@@ -216,6 +221,8 @@ class Stage:
         highs.addRows(count, np.zeros(count), np.zeros(count), *arrays)
         y, duals = np.full((len(known), free.size), np.nan), np.zeros((len(known), count))
         for k, row in enumerate(known):
+            if stop.is_set():
+                break
             unit = (np.abs(row).max(initial=0) or 1) / RIGHT_SIDE
             upper = np.where(self.is_equation[self.inner], -row / unit, np.inf)
             highs.changeRowsBounds(count, every, -row / unit, upper)
