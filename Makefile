@@ -14,7 +14,7 @@ TORCH := torch==2.13.0
 WITH_TOOLS := PATH="$(abspath $(BIN)):$$PATH"
 CONFIGURE_TESTS := $(WITH_TOOLS) cmake -G Ninja -DWDRO_TESTS=ON -DWDRO_WERROR=ON
 
-.PHONY: demo docs test test-slow test-cpp test-clang test-arm test-torch lint bench run-bench clean
+.PHONY: demo docs test test-slow test-lowest test-cpp test-clang test-arm test-torch lint bench run-bench clean
 .PRECIOUS: $(VENV)/extra-%
 
 demo: $(VENV)/extra-demo
@@ -31,6 +31,12 @@ test: $(VENV)/extra-test $(VENV)/plugins $(VENV)/prices
 
 test-slow: $(VENV)/extra-test $(VENV)/plugins $(VENV)/prices
 	$(PYTEST) -m slow
+
+# Every lower limit in pyproject.toml becomes a pin, in an environment of its own.
+test-lowest:
+	mkdir -p build
+	$(PYTHON) tools/lowest_versions.py > build/lowest.txt
+	$(MAKE) test test-slow VENV=.venv-lowest PINS="--constraint build/lowest.txt"
 
 test-cpp: $(VENV)/tools
 	$(CONFIGURE_TESTS) -S cpp -B build/cpp
@@ -73,7 +79,7 @@ run-bench: $(VENV)/peers
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 clean:
-	rm -rf .venv .venv-bench .venv-dev build dist
+	rm -rf .venv .venv-bench .venv-dev .venv-lowest build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -90,7 +96,7 @@ $(VENV)/package: $(SOURCES) | $(BIN)/python
 	touch $@
 
 $(VENV)/extra-%: $(VENV)/package
-	$(PIP) install "$(WHEEL)[$*]"
+	$(PIP) install $(PINS) "$(WHEEL)[$*]"
 	touch $@
 
 $(VENV)/plugins: $(VENV)/package $(wildcard plugins/*/*.py plugins/*/pyproject.toml)

@@ -27,6 +27,16 @@ jobs:
           python-version: "3.14"
       - run: CXX=clang++ make test test-slow
 
+  lowest-versions:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-lowest
+
   arm:
     runs-on: ubuntu-latest
     container: python:3.11-bookworm
