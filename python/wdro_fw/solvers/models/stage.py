@@ -214,6 +214,7 @@ class Stage:
         highs = highspy.Highs()
         highs.setOptionValue("output_flag", False)
         highs.setOptionValue("presolve", "off")
+        highs.setOptionValue("threads", 1)  # starting workers would take longer than these programs
         highs.setOptionValue("dual_feasibility_tolerance", 1e-10)
         highs.addVars(free.size, -free, free)
         highs.changeColsCost(free.size, np.arange(free.size), cost / cost_unit)

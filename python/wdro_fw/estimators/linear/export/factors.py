@@ -60,8 +60,8 @@ def _line(factor: Node, cell: str, engine: KnownEngine) -> str:
     kind, text = factor["type"], engine.text(cell)
     readings: Pairs = [(engine.is_finite(cell), engine.value(cell))]
     words: dict[str, float] = {}
-    if factor["empty"] is not None:
-        words = dict.fromkeys(["", "nan"] if kind == "number" else ["", "nat"], factor["empty"])
+    if (empty := factor["empty"]) is not None:
+        words = dict.fromkeys(["", "nan"] if kind == "number" else ["", "nat"], empty)
     if kind == "number":
         words |= {"true": line_at(factor, 1), "false": line_at(factor, 0)}
     elif kind == "date":
