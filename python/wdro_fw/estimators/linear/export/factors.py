@@ -59,9 +59,8 @@ def _line(factor: Node, cell: str, engine: KnownEngine) -> str:
     """Whatever is not a finite number or a date must be one of a few words."""
     kind, text = factor["type"], engine.text(cell)
     readings: Pairs = [(engine.is_finite(cell), engine.value(cell))]
-    words: dict[str, float] = {}
-    if (empty := factor["empty"]) is not None:
-        words = dict.fromkeys(["", "nan"] if kind == "number" else ["", "nat"], empty)
+    blanks = ["", "nan" if kind == "number" else "nat"] if factor["empty"] is not None else []
+    words = {blank: float(factor["empty"]) for blank in blanks}
     if kind == "number":
         words |= {"true": line_at(factor, 1), "false": line_at(factor, 0)}
     elif kind == "date":
