@@ -47,7 +47,7 @@ def test_unusable_folds_are_explained():
         wdro.DROClassifier(radius="cv", cv=2).fit(X, y, groups=y)
     with pytest.raises(ValueError, match='set radius="cv"'):
         wdro.GWGLClassifier().fit(X, y, groups=SITES)
-    with pytest.raises(ValueError, match="no splits"):
+    with pytest.raises(ValueError, match="used only once"):
         wdro.DROClassifier(radius="cv", cv=iter([])).fit(X, y)
 
 

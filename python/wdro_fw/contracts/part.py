@@ -5,6 +5,8 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Self
 
+from wdro_fw.data.iterators import ReusableParameters
+
 # Turns a registered name into its object, given the contract that it must meet.
 Finder = Callable[[type, Any], Any]
 
@@ -108,7 +110,7 @@ def optional(method: Callable[..., Any]) -> Any:
     return method
 
 
-class Builtin(Parameterised):
+class Builtin(ReusableParameters, Parameterised):
     """Built-ins are final, because the compiled kernel would not follow an overridden method."""
 
     def __init_subclass__(cls) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.data.arrays import as_array
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
+from wdro_fw.data.frames import column_names
 
 
 def _is_series(value: Any) -> bool:
@@ -42,7 +43,7 @@ def labels_of(value: Any) -> list[Any] | None:
         return list(value)
     if _is_series(value):
         return list(value.index)
-    return list(value.columns) if hasattr(value, "columns") else None
+    return column_names(value)
 
 
 def label_order(name: str, labels: list[Any] | None, columns: Any) -> list[int] | None:
@@ -104,7 +105,7 @@ def check_same_order(
         cause = " Dask's from_pandas sorts the rows by label." if is_lazy else ""
         raise ValueError(
             f"The row labels of {other_name} are those of {name} in another order: row {row} is "
-            f"{first!r} in {name} and {second!r} in {other_name}.{cause} To align them by label, "
-            f"pass {other_name}.loc[{name}.index{'.compute()' * is_lazy}]. To pair them by "
-            f"position, pass {other_name}.to_numpy()."
+            f"{literal(first)} in {name} and {literal(second)} in {other_name}.{cause} To align "
+            f"them by label, pass {other_name}.loc[{name}.index{'.compute()' * is_lazy}]. To pair "
+            f"them by position, pass {other_name}.to_numpy()."
         )

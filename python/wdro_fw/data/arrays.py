@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import for_numpy
 
 Array = NDArray[np.float64]
 IndexArray = NDArray[np.intp]
@@ -17,13 +18,16 @@ LabelArray = NDArray[np.generic]
 
 
 def unmasked(value: Any, as_objects: bool = False) -> Any:
-    """`value` with NaN in any masked cells, or None if it is not numeric or `as_objects` is set."""
+    """`value` with NaN in any masked cells, or None if it is not numeric or `as_objects` is set.
+
+    Arrow's nulls count as masked.
+    """
     if isinstance(value, list | tuple):
         if not any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value))):
             return value
         return [unmasked(item, as_objects) for item in value]
     if not isinstance(value, np.ma.MaskedArray):
-        return value
+        return for_numpy(value)
     data, mask = np.ma.getdata(value), np.ma.getmaskarray(value)
     if data.dtype.names or not mask.any():
         return data

@@ -21,31 +21,39 @@ def check_number(
         if above and below:
             return number
     raise ValueError(
-        f"{name} must be a number in {closed[0]}{low:g}, {high:g}{closed[1]}; got {value!r}."
+        f"{name} must be a number in {closed[0]}{low:g}, {high:g}{closed[1]}; got {literal(value)}."
     )
 
 
 def check_count(name: str, value: Any) -> int:
     if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= 1:
         return min(int(value), 2**31 - 1)
-    raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")
+    raise ValueError(f"{name} must be a whole number of at least 1; got {literal(value)}.")
 
 
 def check_flag(name: str, value: Any) -> bool:
     if isinstance(value, bool | np.bool_):
         return bool(value)
-    raise ValueError(f"{name} must be True or False; got {value!r}.")
+    raise ValueError(f"{name} must be True or False; got {literal(value)}.")
 
 
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
     if isinstance(value, str) and value in choices:
         return value
-    raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+    raise ValueError(
+        f"{name} must be one of {', '.join(map(repr, choices))}; got {literal(value)}."
+    )
+
+
+def literal(value: Any) -> str:
+    """As a user would type it: 1 and 'a', where repr gives np.int64(1) and np.str_('a')."""
+    with np.printoptions(legacy="1.25"):
+        return repr(value)
 
 
 def some_of(values: Sequence[Any], most: int = 8) -> str:
     """The first few values, for a message."""
-    shown = ", ".join(repr(value)[:60] for value in values[:most])
+    shown = ", ".join(literal(value)[:60] for value in values[:most])
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 

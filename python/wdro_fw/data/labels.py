@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import assert_all_finite
 
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.spelling import plain_text
 from wdro_fw.data.vectors import as_column
 from wdro_fw.data.weights import check_sample_weight
@@ -49,6 +49,16 @@ def check_labels(y: Any, n_rows: int, known: Any = None, role: str = "y") -> Any
     return array
 
 
+def check_known_labels(y: Any, classes: Any, sample_weight: Any) -> None:
+    """A row of no weight may have any label, as in the fit."""
+    counted = y[check_sample_weight(sample_weight, len(y)) > 0]
+    if unknown := set(listed(counted)) - set(listed(classes)):
+        raise ValueError(
+            "y has labels that the fit did not see, or saw only with the weight 0: "
+            f"{some_of(sorted(unknown, key=str))}. Drop their rows, or give them the weight 0."
+        )
+
+
 def sorted_labels(labels: Any, role: str, **options: Any) -> Any:
     """`numpy.unique`, with an error that names the types that cannot be compared."""
     try:
@@ -69,7 +79,9 @@ def find_classes(y: Any, sample_weight: Any) -> Any:
             "it is a quantity, use a regressor."
         )
     if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}; a classifier needs two.")
+        raise ValueError(
+            f"y has only one class, {literal(classes.tolist()[0])}; a classifier needs two."
+        )
     if len(classes) > MOST_CLASSES:
         raise ValueError(
             f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES}, since the penalty "

@@ -9,13 +9,15 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from wdro_fw.data.arrays import Array, as_floats
+from wdro_fw.data.checks import literal
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.partitioned.blocks import FAN_IN, is_dask
 from wdro_fw.data.partitioned.dataset import MOST_UNKNOWNS
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import CategoryColumn, Column, NumberColumn, Numbers, read_numbers
-from wdro_fw.data.tables.encoding import Encoding, as_table, marked_columns
+from wdro_fw.data.tables.encoding import Encoding, marked_columns
 from wdro_fw.data.tables.median import RowWeights
 from wdro_fw.data.tables.tally import Tally
 from wdro_fw.data.weights import check_sample_weight
@@ -49,8 +51,8 @@ def _column(name: Any, tally: Tally, fill: float, is_category: bool) -> Column:
     levels = [value for value in tally.counts if value is not None]
     if len(tally.units) + bool(levels) > 1:
         raise ValueError(
-            f"Column {name!r} holds {min(tally.units)}s in some partitions, and other values in "
-            "others. Convert it to one type."
+            f"Column {literal(name)} holds {min(tally.units)}s in some partitions, and other "
+            "values in others. Convert it to one type."
         )
     if not (levels or is_category):
         return NumberColumn(name, fill, tally.counts[None], min(tally.units, default="number"))
@@ -68,7 +70,7 @@ def _column(name: Any, tally: Tally, fill: float, is_category: bool) -> Column:
 
 def _too_many_levels(name: Any) -> ValueError:
     return ValueError(
-        f"Column {name!r} has over {MOST_UNKNOWNS:,} distinct values, which is the limit on "
+        f"Column {literal(name)} has over {MOST_UNKNOWNS:,} distinct values, which is the limit on "
         "coefficients for Dask. Drop it, merge rare levels, or convert it to numbers or dates."
     )
 

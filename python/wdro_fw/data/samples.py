@@ -6,12 +6,14 @@ import numpy as np
 from sklearn.utils import check_array
 
 from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.checks import literal
 from wdro_fw.data.dataset import LARGEST_VALUE
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import read_numbers
-from wdro_fw.data.tables.encoding import as_table, in_order
+from wdro_fw.data.tables.encoding import in_order
 
 
 def check_samples(samples: Any, name: str = "samples") -> Array:
@@ -37,18 +39,18 @@ def _numbers(series: Any, name: str) -> Array:
     found = read_numbers(series)
     if isinstance(found, Cells):
         raise ValueError(
-            f"Column {series.name!r} of {name} must hold numbers, but has "
-            f"{found.not_numbers()[0]!r}. Convert it, or drop it."
+            f"Column {literal(series.name)} of {name} must hold numbers, but has "
+            f"{literal(found.not_numbers()[0])}. Convert it, or drop it."
         )
     values, unit = found
     if unit == "date":
         raise ValueError(
-            f"Column {series.name!r} of {name} holds dates, which are no amounts. Drop it, or "
-            "make it the index."
+            f"Column {literal(series.name)} of {name} holds dates, which are no amounts. Drop it, "
+            "or make it the index."
         )
     if np.isnan(values).any():
         raise ValueError(
-            f"Column {series.name!r} of {name} has empty cells, the first in row "
+            f"Column {literal(series.name)} of {name} has empty cells, the first in row "
             f"{np.isnan(values).argmax()}. Samples are never imputed: drop or fill those rows."
         )
     return values

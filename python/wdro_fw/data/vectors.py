@@ -9,6 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import assert_all_finite
 
 from wdro_fw.data.arrays import Array, as_array
+from wdro_fw.data.checks import literal
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.rounding import levelled
 
@@ -43,7 +44,7 @@ def as_column(y: Any, n_rows: int, role: str) -> tuple[Any, str]:
     with FILTER_LOCK:
         if nw.dependencies.is_into_dataframe(y) and y.shape[1] == 1:
             y = next(nw.from_native(y, eager_only=True).iter_columns()).to_native()
-    name = f"{role} (the column {y.name!r})" if getattr(y, "name", None) else role
+    name = f"{role} (the column {literal(y.name)})" if getattr(y, "name", None) else role
     array = _as_vector(y, name)
     if len(array) != n_rows:
         raise ValueError(

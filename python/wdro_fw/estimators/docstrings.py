@@ -57,7 +57,8 @@ TEXTS = {
         The pairs whose product is a term, such as `[("age", "sex")]`.
     monotonic : mapping or list, optional
         For each column, 1 if predictions may only rise with it, -1 if they may only fall, or 0 if
-        they are free. A mapping may leave out the free columns.
+        they are free. A mapping may leave out the free columns. An ordered category rises in its
+        declared order.
     """,
     "categorical": """
     categorical : column name or list of them, optional

@@ -16,6 +16,8 @@ from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.dates import in_days, is_temporal
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
+from wdro_fw.data.iterators import ReusableParameters
 from wdro_fw.data.lazy_tables import encoded_lazily, learn_lazily
 from wdro_fw.data.matrix import as_dense, as_matrix
 from wdro_fw.data.partitioned.blocks import check_collection, is_dask, read_together
@@ -23,7 +25,7 @@ from wdro_fw.data.partitioned.sample import sampled_cases
 from wdro_fw.data.rounding import SINGLE_ROUNDING, is_rounding, with_constants
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.tables.columns import NumberColumn
-from wdro_fw.data.tables.encoding import Encoding, as_table, check_columns, learn_encoding
+from wdro_fw.data.tables.encoding import Encoding, check_columns, learn_encoding
 from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked, learn_masked
 from wdro_fw.data.tables.one_row import encode_row, is_record, is_typeless, plain_row
 from wdro_fw.data.vectors import check_responses
@@ -49,7 +51,7 @@ class Features:
         return self.encoding.encoded_names if self.encoding else None
 
 
-class TabularEstimator(BaseEstimator):
+class TabularEstimator(ReusableParameters, BaseEstimator):
     categorical: Any
     _takes_dask = False
     n_threads: int | None

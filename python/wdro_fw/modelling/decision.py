@@ -13,6 +13,7 @@ from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import thread_count
+from wdro_fw.data.frames import column_names
 from wdro_fw.data.rounding import levelled
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples, in_columns
@@ -43,11 +44,11 @@ class Decision(PosedTask):
         n_threads: int | None,
     ) -> Self:
         samples, shares = _read(data, sample_weight)
-        columns = getattr(data, "columns", None)
+        columns = column_names(data)
         if isinstance(loss, AffinePieces):
             loss = loss.in_column_order(columns)
         task = DecisionTask(loss, samples, shares, tuple(constraints), thread_count(n_threads))
-        posed = cls(task, None if columns is None else list(columns))
+        posed = cls(task, columns)
         if not isinstance(loss, MatrixPieces):
             from wdro_fw.solvers.programs import admission
 

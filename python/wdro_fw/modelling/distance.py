@@ -11,10 +11,11 @@ from wdro_fw.contracts.norm import Norm
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number, some_of
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table, column_names
 from wdro_fw.data.rounding import ROUNDING
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples
-from wdro_fw.data.tables.encoding import as_table, in_order
+from wdro_fw.data.tables.encoding import in_order
 from wdro_fw.data.weights import check_shares
 from wdro_fw.exceptions import SolverError
 from wdro_fw.plugins.registry import registry
@@ -66,7 +67,7 @@ def wasserstein_distance(
             if odd := sorted(set(first.columns) ^ set(second.columns), key=str):
                 raise ValueError(f"Only one of a and b has the columns {some_of(odd)}.")
             b = in_order(second, first.columns)
-    norm = in_column_order(norm, getattr(b if first is None else a, "columns", None))
+    norm = in_column_order(norm, column_names(b if first is None else a))
     a, b = check_samples(a, "a"), check_samples(b, "b")
     if a.shape[1] != b.shape[1]:
         raise ValueError(f"a has {a.shape[1]} columns, but b has {b.shape[1]}.")

@@ -6,6 +6,7 @@ from typing import Any
 from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.supports import Region
+from wdro_fw.data.frames import column_names
 from wdro_fw.data.rounding import levelled
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples
@@ -70,7 +71,7 @@ def event_probability(
     if not isinstance(event, Region):
         raise ValueError(f"event must be a Box or a Polyhedron; got {event!r}.")
     check_rows(samples=samples, sample_weight=sample_weight)
-    points, columns = levelled(check_samples(samples)), getattr(samples, "columns", None)
+    points, columns = levelled(check_samples(samples)), column_names(samples)
     event = in_column_order(event, columns)
     ball = in_column_order(registry().find(AmbiguitySet, ambiguity), columns)
     weight = check_shares(sample_weight, len(points))

@@ -20,7 +20,8 @@ from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
 from wdro_fw.data.checks import check_flag
 from wdro_fw.data.dataset import Dataset
-from wdro_fw.data.labels import find_classes
+from wdro_fw.data.frames import column_names
+from wdro_fw.data.labels import check_known_labels, find_classes
 from wdro_fw.data.matrix import as_matrix
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
 from wdro_fw.data.partitioned.dataset import PartitionedDataset, read_partitions
@@ -70,8 +71,7 @@ class Prediction(PosedTask):
         if check_flag("standardize", standardize):
             _use_standard_units(rows, loss, fit_intercept)
         options, X = (fit_intercept, standardize, n_threads, names), _as_pair(data)[0]
-        columns = list(X.columns) if hasattr(X, "columns") else None
-        return cls(Task(loss, rows, fit_intercept, functions), options, columns, classes)
+        return cls(Task(loss, rows, fit_intercept, functions), options, column_names(X), classes)
 
     def _in_order(self, data: object) -> tuple[Any, Any]:
         X, y = _as_pair(data)
@@ -93,9 +93,9 @@ class Prediction(PosedTask):
         check_rows(X=X, y=y, sample_weight=sample_weight)
         X = as_matrix(X)
         y = task.target.check(y, X.shape[0], self.classes)
-        rows = Dataset(
-            X, y if self.classes is None else task.target.encode(y, self.classes), sample_weight
-        )
+        if self.classes is not None:
+            check_known_labels(y, self.classes, sample_weight)
+        rows = Dataset(X, task.target.encode(y, self.classes), sample_weight)
         rows.target_scale = task.data.target_scale
         task = replace(task, data=rows)
         losses = task.losses(task.arguments(*solution.linear_model))
@@ -246,7 +246,7 @@ def _read_rows(
     """The loss that suits the number of classes, the rows, and the sorted labels or None."""
     (X, y), classes = _as_pair(data), None
     check_rows(X=X, y=y, sample_weight=sample_weight)
-    names = list(X.columns) if hasattr(X, "columns") else names
+    names = column_names(X) or names
     if is_dask(X):
         blocks, sizes = Blocks.of(X, y, sample_weight), None
         if target_of(loss).has_labels:

@@ -23,6 +23,8 @@ from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
 from wdro_fw.data.checks import check_count, check_flag, check_number
+from wdro_fw.data.frames import column_names
+from wdro_fw.data.iterators import reusable
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.losses.of_samples import Written
 from wdro_fw.modelling.cross_validation import (
@@ -148,7 +150,9 @@ class Problem:
         feature_names: Sequence[str] | None = None,
     ) -> None:
         self.ambiguity: AmbiguitySet = registry().find(AmbiguitySet, ambiguity)
-        self._cv, self._is_searched = cv, searches_radius(radius, groups)
+        radius, constraints = reusable("radius", radius), reusable("constraints", constraints)
+        feature_names = reusable("feature_names", feature_names)
+        self._cv, self._is_searched = reusable("cv", cv), searches_radius(radius, groups)
         is_chosen = self._is_searched or (isinstance(radius, str) and radius == "auto")
         self._radius, self._listed = (
             None if is_chosen else check_radius(radius),
@@ -170,12 +174,13 @@ class Problem:
             self._posed = Prediction.of(found, data, sample_weight, given, *options)
         table = self._posed.table_in(data)
         self._note_rows(table, groups)
-        columns = getattr(table, "columns", None) if feature_names is None else feature_names
+        columns = column_names(table) if feature_names is None else feature_names
         self.ambiguity = in_column_order(self.ambiguity, columns)
 
     def _note_rows(self, table: object, groups: object) -> None:
         check_rows(X=table, groups=groups)
-        self._labelled_rows, self._groups = table if hasattr(table, "iloc") else None, groups
+        self._labelled_rows = table if hasattr(table, "iloc") else None
+        self._groups = reusable("groups", groups)
 
     @property
     def task(self) -> Task | DecisionTask:
@@ -531,7 +536,7 @@ def _decision(
         return Decision.of(loss, data, weight, constraints, n_threads)
     from wdro_fw.modelling.written import WrittenDecision, as_written
 
-    loss, constraints = as_written(loss, constraints, getattr(data, "columns", None))
+    loss, constraints = as_written(loss, constraints, column_names(data))
     kind = WrittenDecision if isinstance(loss, Written) else Decision
     return kind.of(loss, data, weight, constraints, n_threads)
 

@@ -33,7 +33,7 @@ TAIL_SPREADS = 3
 
 
 def as_written(
-    loss: Any, constraints: Sequence[Any], columns: Any
+    loss: Any, constraints: Sequence[Any], columns: list[Any] | None
 ) -> tuple[SampleLoss, Sequence[Any]]:
     """The loss, which holds any uncertain constraints, and the certain ones."""
     certain, uncertain = split_constraints(flat_list(constraints))
@@ -54,7 +54,7 @@ def as_written(
         raise ValueError(
             f"The loss must be a scalar, but {quoted(loss)} has the shape {loss.shape}."
         )
-    model = Model(loss, uncertain, None if columns is None else list(columns))
+    model = Model(loss, uncertain, columns)
     items = [item for item in model.walk() if not isinstance(item, Chance)]
     if len({item.id for item in items if isinstance(item, Uncertain)}) > 1:
         raise ValueError(

@@ -13,7 +13,7 @@ from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin
 from wdro_fw.data.alignment import keyed
 from wdro_fw.data.arrays import Array, IndexArray, as_array
-from wdro_fw.data.checks import check_floats
+from wdro_fw.data.checks import check_floats, literal
 from wdro_fw.norms.lp import Lp
 
 
@@ -22,7 +22,7 @@ def _memberships(groups: Any) -> tuple[list[Any], IndexArray, IndexArray]:
     if isinstance(groups, str) or not hasattr(groups, "__len__") or len(groups) == 0:
         raise ValueError(
             "groups must hold one label per column, or one list of columns per group; "
-            f"got {groups!r}."
+            f"got {literal(groups)}."
         )
     labels: list[Any] = list(range(len(groups)))
     if isinstance(groups, Mapping):
@@ -86,7 +86,7 @@ class GroupNorm(Builtin, Norm):
         if isinstance(named := keyed(self.weights, self.labels), Mapping):
             if unknown := set(named) - set(self.labels):
                 raise ValueError(
-                    f"weights names groups that do not exist: {sorted(unknown, key=str)}."
+                    f"weights names groups that do not exist: {literal(sorted(unknown, key=str))}."
                 )
             given = [named.get(*pair) for pair in zip(self.labels, weights, strict=True)]
             weights = check_floats("weights", given, allow_infinite=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from wdro_fw.data.arrays import Array
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.dates import as_dates, show_values
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -162,7 +162,7 @@ def _positions(terms: Any, names: list[Any]) -> list[int]:
     pairs = {t: ":".join(map(str, t)) for t in terms if isinstance(t, tuple) and t not in places}
     joined = [pairs.get(term, term) for term in terms]
     if not joined or not set(joined) <= places.keys():
-        raise ValueError(f"terms must be some of {some_of(names)}; got {terms}.")
+        raise ValueError(f"terms must be some of {some_of(names)}; got {literal(terms)}.")
     return [places[term] for term in joined]
 
 

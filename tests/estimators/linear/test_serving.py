@@ -145,7 +145,9 @@ def test_select_from_model_selects_columns(name):
     table, y = TABLE.dropna(), Y[TABLE.dropna().index]
     y = np.digitize(y, [5, 7]) if name == "multiclass" else y
     model = clone(MODELS[name]).set_params(interactions=None)
-    selector = SelectFromModel(model, max_features=2, threshold=-np.inf)
+    selector = SelectFromModel(
+        model, max_features=2, threshold=-np.inf, importance_getter="feature_importances_"
+    )
     chosen = selector.set_output(transform="pandas").fit_transform(table, y)
     assert list(chosen) == [ODD, "sex"]
     assert selector.estimator_.coef_.shape[-1] > table.shape[1]

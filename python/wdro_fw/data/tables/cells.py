@@ -13,7 +13,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.dates import unit_of
 from wdro_fw.data.tables.levels import level_name
 
@@ -61,8 +61,8 @@ class Cells:
             raise _time_error(series.name)
         if series.dtype.is_temporal():
             raise ValueError(
-                f"Column {series.name!r} holds dates or durations, which count as days and not as "
-                "a category. For a category, convert it to text."
+                f"Column {literal(series.name)} holds dates or durations, which count as days and "
+                "not as a category. For a category, convert it to text."
             )
         if series.dtype.is_nested():
             raise _nested_error(series.name)
@@ -80,8 +80,8 @@ class Cells:
     def of_one(cls, name: Any, cell: Any) -> "Cells":
         if np.iterable(cell) and not isinstance(cell, str | bytes):
             raise ValueError(
-                f"A mapping stands for one row, but {name!r} has a {type(cell).__name__}. For "
-                "several rows, pass a table."
+                f"A mapping stands for one row, but {literal(name)} has a {type(cell).__name__}. "
+                "For several rows, pass a table."
             )
         cell = float(str(cell)) if isinstance(cell, np.float32 | np.float16) else cell
         return cls(name, [None, _tidy(cell)], np.ones(1, np.intp))
@@ -101,7 +101,7 @@ class Cells:
         try:
             return np.array(self.distinct, np.float64)[self.codes]
         except OverflowError as error:
-            raise ValueError(f"Column {self.name!r} has numbers beyond 1e308.") from error
+            raise ValueError(f"Column {literal(self.name)} has numbers beyond 1e308.") from error
 
     def check_is_category(self, counts: IndexArray) -> None:
         """Refuse text that is more likely to be numbers, dates or identifiers.
@@ -120,24 +120,24 @@ class Cells:
             return bool(max(matches.mean(), counts @ matches / counts.sum()) >= NEARLY_ALL)
 
         others = [value for value in self.not_numbers() if not isinstance(value, str)]
-        remedy = f"If it really is a category, pass categorical=[{self.name!r}]."
+        remedy = f"If it really is a category, pass categorical=[{literal(self.name)}]."
         if any(isinstance(value, datetime.time) for value in others):
             raise ValueError(f"{_time_error(self.name)} {remedy}")
         if units := {unit_of(value) for value in others} - {"number"}:
             unit = min(units)
             odd = [value for value in self.distinct if value is not None and unit_of(value) != unit]
             raise ValueError(
-                f"Column {self.name!r} mixes {unit}s with other values: {some_of(odd)}. Correct "
-                f"or empty those cells. {remedy}"
+                f"Column {literal(self.name)} mixes {unit}s with other values: {some_of(odd)}. "
+                f"Correct or empty those cells. {remedy}"
             )
         if nearly_all(DATE):
             raise ValueError(
-                f"Column {self.name!r} holds dates or times as text. {parsing_advice(self.name)} "
-                + remedy
+                f"Column {literal(self.name)} holds dates or times as text. "
+                f"{parsing_advice(self.name)} " + remedy
             )
         if any(isinstance(value, complex) for value in others):
             raise ValueError(
-                f"Column {self.name!r} holds complex numbers. Give each part its own column."
+                f"Column {literal(self.name)} holds complex numbers. Give each part its own column."
             )
         if nearly_all(NUMBER) or (len(texts) >= FEWEST_QUANTITIES and nearly_all(QUANTITY)):
             odd = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)]
@@ -147,13 +147,13 @@ class Cells:
                 else "quotes, or cells that hold only spaces, cause this"
             )
             raise ValueError(
-                f"Column {self.name!r} is text, yet nearly all of it looks like numbers ({cause}). "
-                "Convert it to numbers: remove any units, and when reading a file, set the decimal "
-                f"mark and the markers of missing values. {remedy}"
+                f"Column {literal(self.name)} is text, yet nearly all of it looks like numbers "
+                f"({cause}). Convert it to numbers: remove any units, and when reading a file, set "
+                f"the decimal mark and the markers of missing values. {remedy}"
             )
         if len(set(texts)) >= max(NEARLY_ALL * counts.sum(), FEWEST_IDENTIFIERS):
             raise ValueError(
-                f"Column {self.name!r} has {len(set(texts)):,} distinct values in "
+                f"Column {literal(self.name)} has {len(set(texts)):,} distinct values in "
                 f"{counts.sum():,} cells, like an identifier or free text. Drop it. {remedy}"
             )
 
@@ -169,7 +169,7 @@ def reading(series: Any) -> Iterator[None]:
         if "unhashable" in str(error):
             raise _nested_error(series.name) from error
         raise ValueError(
-            f"Column {series.name!r} of the type {series.dtype} cannot be read ({error}). "
+            f"Column {literal(series.name)} of the type {series.dtype} cannot be read ({error}). "
             "Convert it to numbers or text."
         ) from error
 
@@ -216,17 +216,20 @@ def _tidy(value: Any) -> Any:
 
 def parsing_advice(name: Any) -> str:
     return (
-        f"Parse it with pd.to_datetime(X[{name!r}]) or pl.col({name!r}).str.to_datetime(), or a "
-        "duration with pd.to_timedelta, and it counts as a number of days."
+        f"Parse it with pd.to_datetime(X[{literal(name)}]) or "
+        f"pl.col({literal(name)}).str.to_datetime(), or a duration with pd.to_timedelta, and it "
+        "counts as a number of days."
     )
 
 
 def _time_error(name: Any) -> ValueError:
     return ValueError(
-        f"Column {name!r} holds times of day, without dates. Derive what matters from it, such as "
-        "the hour."
+        f"Column {literal(name)} holds times of day, without dates. Derive what matters from it, "
+        "such as the hour."
     )
 
 
 def _nested_error(name: Any) -> ValueError:
-    return ValueError(f"Column {name!r} holds lists or records. Give each part its own column.")
+    return ValueError(
+        f"Column {literal(name)} holds lists or records. Give each part its own column."
+    )

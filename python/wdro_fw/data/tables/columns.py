@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.dates import Unit, days_of, in_days, unit_of
 from wdro_fw.data.matrix import MOST_DENSE_ENTRIES
 from wdro_fw.data.tables.cells import Cells, parsing_advice, reading
@@ -76,15 +76,15 @@ class NumberColumn:
         if isinstance(found, Numbers):
             advice = f"Convert it to {self.unit}s."
         raise ValueError(
-            f"Column {self.name!r} held {self.unit}s in the fit, but now has {now}. {advice}"
+            f"Column {literal(self.name)} held {self.unit}s in the fit, but now has {now}. {advice}"
         )
 
     def encode(self, values: Array) -> Array:
         is_empty = np.isnan(values)
         if np.isnan(self.fill) and is_empty.any():
             raise ValueError(
-                f"Column {self.name!r} has empty cells, but the model kept no median to fill them "
-                "with. Fit it again."
+                f"Column {literal(self.name)} has empty cells, but the model kept no median to "
+                "fill them with. Fit it again."
             )
         filled = np.where(is_empty, self.fill, values) if is_empty.any() else values
         return np.column_stack([filled, is_empty]) if self.empty_cells else filled[:, None]
@@ -115,14 +115,15 @@ class CategoryColumn:
         levels = [EMPTY] * (empty_cells > 0) + list(dict.fromkeys(names))
         if alike := [same for same in positions_by(str.casefold, levels).values() if len(same) > 1]:
             _warn(
-                f"Column {cells.name!r} has levels that differ only in case: "
+                f"Column {literal(cells.name)} has levels that differ only in case: "
                 f"{some_of([[levels[k] for k in same] for same in alike])}. "
                 "They are kept apart. If they mean the same, change them to one case."
             )
         if any(isinstance(value, float) and 2**53 <= abs(value) < np.inf for value in values):
             _warn(
-                f"Column {cells.name!r} holds codes as floats, which are too short for all their "
-                "digits, so different codes may have become one. Read it as text or as integers."
+                f"Column {literal(cells.name)} holds codes as floats, which are too short for all "
+                "their digits, so different codes may have become one. Read it as text or as "
+                "integers."
             )
         places = {level: k for k, level in enumerate(levels)}
         positions = np.array([places.get(level_name(value), -1) for value in cells.distinct])
@@ -156,8 +157,9 @@ class CategoryColumn:
         positions, unclear = find_levels(values, self.levels, self.is_number)
         if unclear:
             _warn(
-                f"Column {self.name!r} holds numbers that could each be several of the fit's "
-                f"levels: {some_of(unclear)}. Read it as text, so that codes keep all their digits."
+                f"Column {literal(self.name)} holds numbers that could each be several of the "
+                f"fit's levels: {some_of(unclear)}. Read it as text, so that codes keep all their "
+                "digits."
             )
         return positions
 
@@ -172,7 +174,7 @@ class CategoryColumn:
         pairs = zip(cells.distinct, positions, strict=True)
         if unseen := {level_name(value) for value, k in pairs if k < 0 and value is not None}:
             _warn(
-                f"Column {self.name!r} has levels that the fit did not see: "
+                f"Column {literal(self.name)} has levels that the fit did not see: "
                 f"{some_of(sorted(unseen))}. They are treated as average."
             )
         # The last row, which -1 picks, is all zero.
@@ -184,9 +186,9 @@ class CategoryColumn:
         encoded, is_unknown = self.encode_known(cells)
         if (unknown := int(is_unknown.sum())) * len(self.levels) > MOST_DENSE_ENTRIES:
             raise ValueError(
-                f"Column {self.name!r} has {unknown:,} cells of unknown level. Their averages over "
-                f"{len(self.levels):,} levels pass the limit of {MOST_DENSE_ENTRIES:,} entries: "
-                "predict fewer rows at a time."
+                f"Column {literal(self.name)} has {unknown:,} cells of unknown level. Their "
+                f"averages over {len(self.levels):,} levels pass the limit of "
+                f"{MOST_DENSE_ENTRIES:,} entries: predict fewer rows at a time."
             )
         if unknown:
             encoded += sparse.csr_array(is_unknown[:, None]) @ sparse.csr_array(self.average[None])
@@ -227,7 +229,7 @@ def numbers_if_all(cells: Cells) -> Numbers | Cells:
 def _finite(name: Any, values: Array) -> Array:
     if (is_infinite := np.isinf(values)).any():
         raise ValueError(
-            f"X contains infinity in column {name!r}, first in row {is_infinite.argmax()}. "
+            f"X contains infinity in column {literal(name)}, first in row {is_infinite.argmax()}. "
             "Correct those cells, or empty them to have them imputed."
         )
     return values

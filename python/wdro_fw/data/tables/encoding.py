@@ -13,7 +13,6 @@ from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import some_of
-from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import (
     CategoryColumn,
@@ -28,26 +27,6 @@ from wdro_fw.data.tables.plain import plain_columns
 # A larger encoding is sparse if most of it is zero.
 MOST_SMALL_ENTRIES = 1_000_000
 MOST_COPIED_ENTRIES = 10_000_000
-
-
-def as_table(X: Any) -> Any:
-    """A narwhals frame, or None if X is not a table."""
-    if nw.dependencies.is_polars_lazyframe(X):
-        raise ValueError("X is a LazyFrame; call its collect() first.")
-    if not nw.dependencies.is_into_dataframe(X):
-        return None
-    table = nw.from_native(X, eager_only=True)
-    if not table.implementation.is_pandas_like():
-        return table
-    with FILTER_LOCK:
-        # pandas holds big-endian columns, as from a FITS file, but cannot work on them.
-        dtypes = X.dtypes.tolist()
-        plain = {dtype for dtype in dtypes if isinstance(dtype, np.dtype)}
-        if not (swapped := {d for d in plain if not d.isnative}):
-            return table
-        pairs = zip(X.columns, dtypes, strict=True)
-        native = {name: dtype.newbyteorder("=") for name, dtype in pairs if dtype in swapped}
-        return nw.from_native(X.astype(native), eager_only=True)
 
 
 def _key(name: Any) -> Any:

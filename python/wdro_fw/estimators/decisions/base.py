@@ -16,9 +16,10 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples
-from wdro_fw.data.tables.encoding import as_table, in_order
+from wdro_fw.data.tables.encoding import in_order
 from wdro_fw.data.weights import check_shares
 from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.tabular import TabularEstimator

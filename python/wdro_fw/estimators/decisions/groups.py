@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.checks import check_number, some_of
+from wdro_fw.data.checks import check_number, literal, some_of
+from wdro_fw.data.frames import column_names, for_numpy
 from wdro_fw.data.spelling import one_spelling
 from wdro_fw.estimators.decisions.items import Items, looked_up
 from wdro_fw.exceptions import InfeasibleError
@@ -44,8 +45,8 @@ class GroupLimits:
             most = min(high[columns].sum(), 1 - np.delete(low, columns).sum())
             if lowest > highest or lowest > most + 1e-12 or highest < least - 1e-12:
                 raise InfeasibleError(
-                    f"The group {group!r} must weigh from {lowest:g} to {highest:g}, and its "
-                    f"{columns.size} assets in X can weigh from {least:g} to {most:g}."
+                    f"The group {literal(group)} must weigh from {lowest:g} to {highest:g}, and "
+                    f"its {columns.size} assets in X can weigh from {least:g} to {most:g}."
                 )
             total = weights[columns].total()
             if lowest == highest and columns.size:
@@ -66,7 +67,7 @@ def _labels(entry: Any) -> list[Any]:
     """An asset is in one group, in a list of them, or with an empty cell in none."""
     labels = entry if isinstance(entry, list | tuple | set | np.ndarray) else [entry]
     if not all(isinstance(label, Hashable) for label in labels):
-        raise ValueError(f"asset_groups must hold labels, or lists of them; got {entry!r}.")
+        raise ValueError(f"asset_groups must hold labels, or lists of them; got {literal(entry)}.")
     # NaN differs from itself, and pandas' NA does not say.
     return [x for x in map(_spelt, labels) if x is not None and str(x == x) == "True"]
 
@@ -78,12 +79,12 @@ def _members(items: Items, given: Any) -> dict[Any, IndexArray]:
         entries, every = looked_up("asset_groups", named, items.names or []), list(named.values())
     else:
         is_list = hasattr(given, "__len__") and not isinstance(given, str | set)
-        if not is_list or hasattr(given, "columns") or len(given) != count:
+        if not is_list or column_names(given) is not None or len(given) != count:
             raise ValueError(
                 f"asset_groups must give a label, or a list of them, for each of the {count} "
                 "assets: as a list, a mapping or a Series."
             )
-        entries = every = list(given)
+        entries = every = list(for_numpy(given))
     members: dict[Any, list[int]] = {label: [] for entry in every for label in _labels(entry)}
     for column, entry in enumerate(entries):
         for label in set(_labels(entry)):
@@ -105,7 +106,7 @@ def _limits(name: str, given: Any, members: dict[Any, IndexArray]) -> dict[Any, 
             f"{name} names {some_of(unknown)}, but asset_groups has {some_of(list(members))}."
         )
     return {
-        group: check_number(f"{name} of {group!r}", limit, -math.inf, closed="[]")
+        group: check_number(f"{name} of {literal(group)}", limit, -math.inf, closed="[]")
         for group, limit in named.items()
         if limit is not None
     }

@@ -1,7 +1,6 @@
 """What the linear estimators share."""
 
 import json
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +18,7 @@ from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.basis import Basis
 from wdro_fw.data.checks import check_number
 from wdro_fw.data.dataset import Dataset, thread_count
-from wdro_fw.data.labels import check_labels, listed
+from wdro_fw.data.labels import check_known_labels, check_labels, listed
 from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows, read_together
 from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_columns
@@ -57,6 +56,7 @@ class LinearDRO(TabularEstimator, ABC):
     verbose: bool
     cv: Any
     n_jobs: int | None
+    coef_: Array
     _takes_dask = True
 
     @abstractmethod
@@ -79,9 +79,6 @@ class LinearDRO(TabularEstimator, ABC):
     ) -> tuple[Any, ClassSizes | None]:
         """With class weights included, and then also the sizes of the classes."""
         return sample_weight, None
-
-    def _encode(self, y: Any) -> Array:
-        return np.asarray(y)
 
     def _problem(self, features: Features, y: Any, sample_weight: Any) -> tuple[Problem, Layout]:
         loss, *others = self._losses()
@@ -239,29 +236,6 @@ class LinearDRO(TabularEstimator, ABC):
     def _layout(self) -> Layout:
         check_is_fitted(self)
         return Layout(self.n_features_in_, self.encoding_, self.basis_)
-
-    @property
-    def coef_(self) -> Array:
-        """The coefficients in the data's units, one for each of `coef_names_`."""
-        if (coef := vars(self).get("coef_")) is None:
-            raise AttributeError(f"This {type(self).__name__} has no coef_ until it is fitted.")
-        # scikit-learn's selectors take coef_ for one number per column, and have no hook to learn
-        # otherwise. Where that is wrong it is hidden from them, so they take feature_importances_.
-        is_wider = coef.shape[-1] != self.n_features_in_
-        if (
-            is_wider
-            and sys._getframe(1).f_globals.get("__package__") == "sklearn.feature_selection"
-        ):
-            raise AttributeError("coef_ has several entries for some columns.")
-        return coef
-
-    @coef_.setter
-    def coef_(self, coef: Array) -> None:
-        self.__dict__["coef_"] = coef
-
-    @coef_.deleter
-    def coef_(self) -> None:
-        del self.__dict__["coef_"]
 
     @property
     def feature_importances_(self) -> Array:
@@ -485,9 +459,11 @@ class LinearDRO(TabularEstimator, ABC):
         check_rows(X=X, y=y, sample_weight=sample_weight)
         classes = getattr(self, "classes_", None)
         y = target_of(self.loss_).check(y, matrix.shape[0], classes)
-        codes = self._encode(y)
         if by_class:
             sample_weight, _ = self._row_weights(matrix, y, sample_weight, classes)
+        if classes is not None:
+            check_known_labels(y, classes, sample_weight)
+        codes = target_of(self.loss_).encode(y, classes)
         data = Dataset(matrix, codes, sample_weight, n_threads=self.n_threads)
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)

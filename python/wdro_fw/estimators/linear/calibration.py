@@ -12,6 +12,7 @@ import numpy as np
 
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.checks import literal
 from wdro_fw.data.dataset import Dataset, spread_rows
 from wdro_fw.data.matrix import linear_scores, view_rows
 from wdro_fw.modelling.cross_validation import Split
@@ -98,7 +99,9 @@ class Calibration:
         ) < self.confidences.size:
             return k
         if confidence > CONFIDENCES[-1]:
-            raise ValueError(f"confidence may be at most {CONFIDENCES[-1]}; got {confidence!r}.")
+            raise ValueError(
+                f"confidence may be at most {CONFIDENCES[-1]}; got {literal(confidence)}."
+            )
         raise ValueError(
             f"The fit had too few rows to calibrate a confidence of {confidence:g}, which takes "
             f"about {1 / (1 - confidence):.0f}. The most is {self.confidences.max(initial=0):g}."

@@ -15,8 +15,8 @@ from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.alignment import keyed
 from wdro_fw.data.arrays import Array, LabelArray
-from wdro_fw.data.checks import check_floats, some_of
-from wdro_fw.data.labels import check_labels, find_classes, listed, respelt
+from wdro_fw.data.checks import check_floats, literal, some_of
+from wdro_fw.data.labels import check_labels, find_classes, listed, respelt, sorted_labels
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask
 from wdro_fw.data.partitioned.reader import read_classes
 from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
@@ -87,37 +87,39 @@ class _Classifier(ClassifierMixin, LinearDRO):
     ) -> tuple[Any, ClassSizes | None]:
         if self.class_weight is None:
             return sample_weight, None
+        is_fit = classes is None
         if is_dask(X):
             blocks = Blocks.of(X, y, sample_weight)
             classes, sizes = read_classes(blocks)
-            by_class = self._class_weights(classes, sizes.total)
+            by_class = self._class_weights(listed(classes), sizes.total, is_fit)
             lazy = blocks.y.map_blocks(partial(_weights_of, classes, by_class), meta=np.empty(0))
             if blocks.weight is not None:
                 lazy = lazy * blocks.weight.astype(np.float64)
             return lazy, sizes.times(by_class)
         weight = check_sample_weight(sample_weight, len(y))
-        classes = find_classes(y, sample_weight) if classes is None else classes
+        # New rows may hold a class that the fit left out, for its weight of 0.
+        classes = find_classes(y, sample_weight) if is_fit else sorted_labels(y, "y")
         positions = np.searchsorted(classes, y).clip(max=len(classes) - 1)
         # Only counts have a scale that matters. The squares of other weights must not overflow.
         relative = weight if are_counts(weight) else weight / weight.max()
         sizes = ClassSizes.of(class_sums(positions, relative, len(classes)))
-        by_class = self._class_weights(classes, sizes.total)
+        by_class = self._class_weights(listed(classes), sizes.total, is_fit)
         return weight * by_class[positions], sizes.times(by_class)
 
-    def _class_weights(self, classes: Any, totals: Array) -> Array:
+    def _class_weights(self, labels: list[Any], totals: Array, is_fit: bool) -> Array:
         # Not compute_class_weight, which takes the label "1" for the number 1.
-        labels = listed(classes)
-        given = keyed(self.class_weight, labels)
+        known = labels if is_fit else list(dict.fromkeys([*listed(self.classes_), *labels]))
+        given = keyed(self.class_weight, known)
         if isinstance(given, Mapping):
             given = {respelt(label, labels): value for label, value in given.items()}
         if isinstance(given, str) and given == "balanced":
             return np.asarray(totals.mean() / np.where(totals > 0, totals, np.inf))
         if not isinstance(given, Mapping) or (
-            set(given) - set(labels) and set(labels) - set(given)
+            is_fit and set(given) - set(labels) and set(labels) - set(given)
         ):
             raise ValueError(
                 f'class_weight must be "balanced" or a mapping from the labels {some_of(labels)}; '
-                f"got {given!r}."
+                f"got {literal(given)}."
             )
         by_class = check_floats("class_weight", [given.get(label, 1) for label in labels])
         if (by_class < 0).any():
@@ -125,11 +127,6 @@ class _Classifier(ClassifierMixin, LinearDRO):
         if not by_class[totals > 0].any():
             raise ValueError("class_weight is zero for every class.")
         return by_class
-
-    def _encode(self, y: Any) -> Array:
-        if unknown := set(listed(y)) - set(listed(self.classes_)):
-            raise ValueError(f"y has labels that the fit did not see: {sorted(unknown, key=str)}.")
-        return target_of(self.loss_).encode(y, self.classes_)
 
     def _publish(self, problem: Problem) -> None:
         self.classes_: Any = problem.classes
@@ -208,7 +205,7 @@ class _Classifier(ClassifierMixin, LinearDRO):
         y = check_labels(y, len(predicted), self.classes_)
         if isinstance(y[0], str) != isinstance(self.classes_[0], str):
             raise ValueError(
-                f"y has labels such as {listed(y[:1])[0]!r}, but the classes are "
+                f"y has labels such as {literal(listed(y[:1])[0])}, but the classes are "
                 f"{some_of(listed(self.classes_))}."
             )
         return float(np.average(y == predicted, weights=check_sample_weight(weight, len(y))))

@@ -9,7 +9,7 @@ import numpy as np
 
 from wdro_fw.data.alignment import by_label, keyed
 from wdro_fw.data.arrays import unmasked
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.tables.columns import NumberColumn
@@ -55,7 +55,7 @@ class Grouped(LinearDRO):
             members = {} if groups is None else _by_name(keyed(groups, names), names)
         for j in sorted(set(range(len(names))).difference(*members.values())):
             if names[j] in members:
-                raise ValueError(f"{names[j]!r} names both a group and a column outside it.")
+                raise ValueError(f"{literal(names[j])} names both a group and a column outside it.")
             members[names[j]] = [j]
         source = encoding.source if encoding else np.arange(width)
         edges = np.searchsorted(source, np.arange(len(names) + 1))
@@ -98,7 +98,7 @@ def _by_name(groups: Any, names: list[Any]) -> Members:
             return positions[item]
         if isinstance(item, int | np.integer) and 0 <= item < len(names):
             return int(item)
-        raise ValueError(f"groups names {item!r}, but the columns are {some_of(names)}.")
+        raise ValueError(f"groups names {literal(item)}, but the columns are {some_of(names)}.")
 
     def is_list(item: Any) -> bool:
         return np.iterable(item) and not isinstance(item, str)

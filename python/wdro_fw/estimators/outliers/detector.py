@@ -12,11 +12,11 @@ from wdro_fw.ambiguity.column_order import in_column_order
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_choice, check_count, check_flag, check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 from wdro_fw.data.matrix import as_matrix
 from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows
 from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_columns
 from wdro_fw.data.row_order import check_rows
-from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import check_responses
 from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.layout import Layout

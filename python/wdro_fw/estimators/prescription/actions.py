@@ -7,11 +7,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask, as_array, unmasked
-from wdro_fw.data.checks import check_mask, some_of
+from wdro_fw.data.checks import check_mask, literal, some_of
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 from wdro_fw.data.labels import check_labels, listed, sorted_labels
 from wdro_fw.data.spelling import plain_text
-from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.vectors import empty_rows
 
 FEWEST_ROWS = 3
@@ -21,7 +21,9 @@ BEYOND_CHANCE = 30
 def find_actions(action: Any, n_rows: int, fewest: int = FEWEST_ROWS) -> tuple[Any, IndexArray]:
     """The sorted labels, and the position of each row's label among them."""
     if isinstance(action, str):
-        raise ValueError(f"action must hold one label for each row, such as table[{action!r}].")
+        raise ValueError(
+            f"action must hold one label for each row, such as table[{literal(action)}]."
+        )
     labels = check_labels(action, n_rows, role="action")
     actions, codes, counts = sorted_labels(
         labels, "action", return_inverse=True, return_counts=True
@@ -42,7 +44,7 @@ def check_action_is_hidden(X: Array, codes: IndexArray, names: list[str] | None)
     for j in np.flatnonzero(np.ptp(firsts, axis=0)):
         if codes.size >= BEYOND_CHANCE and np.array_equal(X[:, j], firsts[codes, j]):
             raise ValueError(
-                f"Column {repr(names[j]) if names else j} of X gives away the action, so no "
+                f"Column {literal(names[j]) if names else j} of X gives away the action, so no "
                 "patient resembles those who had another. Drop it: X may hold only what was known "
                 "before the action was chosen."
             )
@@ -87,7 +89,7 @@ def _is_keyed(given: Any, actions: Any) -> bool:
 def by_patient(name: str, given: Any, actions: Any) -> dict[str, Any]:
     """The parts of an argument of `by_action` that may have one entry per patient, by name."""
     if isinstance(given, Mapping):
-        return {f"{name}[{key!r}]": values for key, values in given.items()}
+        return {f"{name}[{literal(key)}]": values for key, values in given.items()}
     return {} if _is_keyed(given, actions) else {name: given}
 
 
@@ -95,7 +97,7 @@ def by_action(name: str, given: Any, actions: Any, default: Any = None) -> Any:
     """A mapping or a table that is keyed by action becomes an array with one column per action."""
     with FILTER_LOCK:
         if (table := as_table(given)) is not None:
-            given = {column.name: column.to_numpy() for column in table.iter_columns()}
+            given = {column.name: as_array(column.to_native()) for column in table.iter_columns()}
     if _is_keyed(given, actions):
         given = given.to_dict()
     if not isinstance(given, Mapping):
@@ -114,7 +116,8 @@ def one_per_action(name: str, given: Any, actions: Any, complete: bool = False) 
     labels = listed(actions)
     if not (isinstance(given, Mapping) or nw.dependencies.is_pandas_series(given)):
         raise ValueError(
-            f"{name} must map actions to numbers, such as {{{labels[-1]!r}: 0.3}}; got {given!r}."
+            f"{name} must map actions to numbers, such as {{{literal(labels[-1])}: 0.3}}; got "
+            f"{literal(given)}."
         )
     spelt = {plain_text(str(label)): k for k, label in enumerate(labels)}
     found = {

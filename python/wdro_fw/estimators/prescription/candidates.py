@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.checks import literal
 from wdro_fw.data.labels import listed
 from wdro_fw.estimators.prescription.adjustment import held_out_outcomes
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor
@@ -96,4 +97,6 @@ def _fit_arm(label: Any, template: Any, X: Array, y: Array, groups: Any, advise:
     try:
         return OutcomeModel.fit(template, X, y, groups, advise)
     except ValueError as error:
-        raise ValueError(f"The action {label!r}, with {y.size} rows, failed: {error}") from error
+        raise ValueError(
+            f"The action {literal(label)}, with {y.size} rows, failed: {error}"
+        ) from error

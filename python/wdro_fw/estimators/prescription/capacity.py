@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.checks import check_number, some_of
+from wdro_fw.data.checks import check_number, literal, some_of
 from wdro_fw.data.labels import listed
 from wdro_fw.estimators.prescription.actions import one_per_action
 
@@ -20,7 +20,7 @@ def action_costs(costs: Any, actions: Any) -> Array:
     values = np.zeros(len(actions))
     for k, cost in one_per_action("costs", costs, actions).items():
         values[k] = check_number(
-            f"The cost of {listed(actions)[k]!r}", cost, -math.inf, closed="()"
+            f"The cost of {literal(listed(actions)[k])}", cost, -math.inf, closed="()"
         )
     return values
 
@@ -29,7 +29,7 @@ def capacity_shares(capacity: Mapping[Any, Any] | None, actions: Any, n_rows: in
     """For each action, the share of the patients who can have it."""
     shares = np.ones(len(actions))
     for k, limit in one_per_action("capacity", capacity, actions).items():
-        name = f"The capacity of {listed(actions)[k]!r}"
+        name = f"The capacity of {literal(listed(actions)[k])}"
         if isinstance(limit, Integral) and not isinstance(limit, bool):
             shares[k] = min(check_number(name, limit) / max(n_rows, 1), 1)
         else:

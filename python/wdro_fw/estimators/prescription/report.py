@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.labels import listed
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.prescription.actions import action_positions, rule_positions
@@ -318,8 +318,8 @@ class PolicyEvaluation:
         if isinstance(rule, str) and rule in NAMED_RULES:
             if rule in listed(labels):
                 raise ValueError(
-                    f"{rule!r} is both one of the actions and one of {some_of(NAMED_RULES)}. "
-                    "Rename that action."
+                    f"{literal(rule)} is both one of the actions and one of "
+                    f"{some_of(NAMED_RULES)}. Rename that action."
                 )
             return self._of_name(rule)
         return self._of_positions(rule_positions(name, rule, labels, len(self.scores)))

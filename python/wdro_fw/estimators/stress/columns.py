@@ -10,9 +10,9 @@ from scipy import sparse
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dates import Unit, show_values
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import read_numbers
-from wdro_fw.data.tables.encoding import as_table
 from wdro_fw.data.tables.levels import level_name
 
 BINS, MOST_LEVELS = 5, 12

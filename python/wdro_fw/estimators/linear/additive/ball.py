@@ -7,6 +7,7 @@ import numpy as np
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.data.alignment import keyed, values_of
+from wdro_fw.data.checks import literal
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.norms.groups import GroupNorm, members_by_label
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
@@ -23,7 +24,7 @@ def group_norm(groups: Any, weights: Any, layout: Layout) -> GroupNorm:
     starts = layout.starts.tolist()
     for k, name in enumerate(layout.term_names[layout.n_columns :], n_features):
         if name in members:
-            raise ValueError(f"{name!r} names both a group and an interaction.")
+            raise ValueError(f"{literal(name)} names both a group and an interaction.")
         if starts[k] < starts[k + 1]:
             members[name] = [k]
     wide = {

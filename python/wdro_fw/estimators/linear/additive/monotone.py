@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from wdro_fw.data.checks import literal
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -55,8 +56,8 @@ def _slopes(column: int, layout: Layout, straight: Dataset | None) -> Any:
     sizes = [part.shape[0] for part in parts]
     if math.prod(sizes) > MOST_SLOPES:
         raise ValueError(
-            f"monotonic for {layout.column_names[column]!r} must hold in every combination of its "
-            f"interactions. That takes {math.prod(sizes):,} constraints, and the limit is "
+            f"monotonic for {literal(layout.column_names[column])} must hold in every combination "
+            f"of its interactions. That takes {math.prod(sizes):,} constraints, and the limit is "
             f"{MOST_SLOPES:,}. Give it fewer interactions, or merge rare levels."
         )
     choices = np.indices(sizes).reshape(len(parts), -1)

@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from wdro_fw.data.checks import some_of
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.estimators.linear.additive.layout import Layout
 
 
@@ -39,7 +39,7 @@ class ColumnFinder:
         if is_position and 0 <= item < len(self.names):
             return int(item)
         raise ValueError(
-            f"{self.parameter} names {item!r}, but the columns are {some_of(self.names)}"
+            f"{self.parameter} names {literal(item)}, but the columns are {some_of(self.names)}"
             + f", at the positions 0 to {len(self.names) - 1}" * self.takes_positions
             + "."
         )
@@ -51,7 +51,7 @@ class ColumnFinder:
         if not _is_list(given) or len(given := list(given)) != len(self.names):
             raise ValueError(
                 f"{self.parameter} must map columns to {entry}, or list that for each of the "
-                f"{len(self.names)} columns; got {given!r}."
+                f"{len(self.names)} columns; got {literal(given)}."
             )
         return dict(enumerate(given))
 
@@ -63,7 +63,7 @@ def smooth_columns(smooth: Any, layout: Layout) -> list[int]:
     items = [smooth] if find.is_name(smooth) or not _is_list(smooth) else list(smooth)
     values = list(smooth.values()) if isinstance(smooth, Mapping) else items
     if isinstance(smooth, Mapping) and not all(map(_is_flag, values)):
-        raise ValueError(f"smooth must be True, False or a list of columns; got {smooth!r}.")
+        raise ValueError(f"smooth must be True, False or a list of columns; got {literal(smooth)}.")
     if values and all(map(_is_flag, values)):
         columns = [j for j, flag in find.by_column(smooth, "True or False").items() if flag]
     else:
@@ -86,12 +86,13 @@ def interacting_columns(interactions: Any, layout: Layout) -> list[tuple[int, in
         if not _is_list(pair) or len(pair := list(pair)) != 2:
             raise ValueError(
                 'interactions must be a list of pairs of columns, such as [("age", "sex")]; '
-                f"got {interactions!r}."
+                f"got {literal(interactions)}."
             )
         a, b = map(find, pair)
         if a == b:
             raise ValueError(
-                f"interactions pairs {find.names[a]!r} with itself. For a curve, name it in smooth."
+                f"interactions pairs {literal(find.names[a])} with itself. For a curve, name it in "
+                "smooth."
             )
         pairs.setdefault(frozenset((a, b)), (a, b))
     return list(pairs.values())
@@ -107,11 +108,12 @@ def column_signs(monotonic: Any, layout: Layout) -> dict[int, int]:
         if not isinstance(sign, Real) or _is_flag(sign) or sign not in (1, -1, 0):
             raise ValueError(
                 "monotonic must be 1 (rising), -1 (falling) or 0 (free) for a column; got "
-                f"{sign!r} for {find.names[j]!r}."
+                f"{literal(sign)} for {literal(find.names[j])}."
             )
         if sign and (category := layout.category(j)) and len(category.levels) > 2:
             raise ValueError(
-                f"monotonic names {find.names[j]!r}, a category of {len(category.levels)} levels"
+                f"monotonic names {literal(find.names[j])}, a category of {len(category.levels)} "
+                "levels"
                 + ", counting its empty cells" * (category.empty_cells > 0)
                 + ". Code the levels as numbers in their order, and name the column in smooth too."
             )
