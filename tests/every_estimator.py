@@ -32,6 +32,8 @@ def fit(model, X=X, y=Y, **parameters):
     model = clone(model).set_params(**parameters)
     if isinstance(model, wdro.Prescriber | wdro.PolicyTree):
         return model.fit(X, y, np.arange(len(y)) % 2)
+    if isinstance(model, wdro.Newsvendor):
+        return model.fit(X)
     return model.fit(X, y > np.median(y) if is_classifier(model) else y)
 
 

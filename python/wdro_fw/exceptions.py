@@ -30,7 +30,7 @@ class ConstantModelWarning(UserWarning):
 
 
 class LevelWarning(UserWarning):
-    """A category has levels that the fit did not see, or that differ only in case."""
+    """A category has levels that the fit did not see, that differ only in case, or of no order."""
 
 
 class ModelFileError(ValueError):

@@ -9,16 +9,18 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from wdro_fw.data.arrays import Array, as_floats
-from wdro_fw.data.checks import literal
+from wdro_fw.data.column_errors import ColumnError, read_each
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.frames import as_table
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.partitioned.blocks import FAN_IN, is_dask
+from wdro_fw.data.partitioned.columns import boxes_of
 from wdro_fw.data.partitioned.dataset import MOST_UNKNOWNS
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import CategoryColumn, Column, NumberColumn, Numbers, read_numbers
 from wdro_fw.data.tables.encoding import Encoding, marked_columns
 from wdro_fw.data.tables.median import RowWeights
+from wdro_fw.data.tables.order import declared_order
 from wdro_fw.data.tables.tally import Tally
 from wdro_fw.data.weights import check_sample_weight
 
@@ -34,7 +36,10 @@ def learn_lazily(X: Any, categorical: Any, weight: Any) -> Encoding:
     names = list(X.columns)
     marked = marked_columns(categorical, names)
     tallies = _summed(partial(_tallies, marked), X, weight)
-    fills = {name: tally.median for name, tally in zip(names, tallies, strict=True)}
+    is_category = [name in marked or X.dtypes[name] == "category" for name in names]
+    columns = read_each(
+        lambda parts: _column(*parts), zip(names, tallies, is_category, strict=True)
+    )
     unsure = {
         name: tally.median_range
         for name, tally in zip(names, tallies, strict=True)
@@ -42,20 +47,24 @@ def learn_lazily(X: Any, categorical: Any, weight: Any) -> Encoding:
     }
     if unsure:
         near = _summed(partial(_near_medians, unsure), X, weight, thin=False)
-        fills |= {name: tally.median for name, tally in zip(unsure, near, strict=True)}
-    is_category = [name in marked or X.dtypes[name] == "category" for name in names]
-    return Encoding([*map(_column, names, tallies, fills.values(), is_category)])
+        fills = {name: tally.median for name, tally in zip(unsure, near, strict=True)}
+        columns = [
+            replace(c, fill=fills[c.name]) if isinstance(c, NumberColumn) and c.name in fills else c
+            for c in columns
+        ]
+    return Encoding(columns)
 
 
-def _column(name: Any, tally: Tally, fill: float, is_category: bool) -> Column:
+def _column(name: Any, tally: Tally, is_category: bool) -> Column:
+    if tally.refusal:
+        raise tally.refusal
     levels = [value for value in tally.counts if value is not None]
     if len(tally.units) + bool(levels) > 1:
-        raise ValueError(
-            f"Column {literal(name)} holds {min(tally.units)}s in some partitions, and other "
-            "values in others. Convert it to one type."
-        )
+        fault = f"holds {min(tally.units)}s in some partitions, and other values in others"
+        raise ColumnError.of(name, fault, "Convert it to one type.")
     if not (levels or is_category):
-        return NumberColumn(name, fill, tally.counts[None], min(tally.units, default="number"))
+        unit = min(tally.units, default="number")
+        return NumberColumn(name, tally.median, tally.counts[None], unit)
     if len(levels) > MOST_UNKNOWNS:
         raise _too_many_levels(name)
     distinct = [None, *levels]
@@ -64,26 +73,32 @@ def _column(name: Any, tally: Tally, fill: float, is_category: bool) -> Column:
     if not is_category:
         cells.check_is_category(counts)
     weights = RowWeights(counts.size, np.array([tally.totals[value] for value in distinct], float))
-    column = CategoryColumn.learn(cells.only_in(counts > 0), weights)
+    column = CategoryColumn.learn(cells.only_in(counts > 0), weights, tally.order)
     return replace(column, empty_cells=tally.counts[None])
 
 
-def _too_many_levels(name: Any) -> ValueError:
-    return ValueError(
-        f"Column {literal(name)} has over {MOST_UNKNOWNS:,} distinct values, which is the limit on "
-        "coefficients for Dask. Drop it, merge rare levels, or convert it to numbers or dates."
+def _too_many_levels(name: Any) -> ColumnError:
+    return ColumnError.of(
+        name,
+        f"has over {MOST_UNKNOWNS:,} distinct values, which is the limit on coefficients for Dask",
+        "Drop it, merge rare levels, or convert it to numbers or dates.",
     )
 
 
 def _tallies(marked: set[Any], table: Any, weight: Array) -> list[Tally]:
-    tallies = []
-    for series in table.iter_columns():
-        is_category = series.name in marked or series.dtype == nw.Categorical
+    return [_tally(series, series.name in marked, weight) for series in table.iter_columns()]
+
+
+def _tally(series: Any, is_marked: bool, weight: Array) -> Tally:
+    """It holds any refusal, since other columns may be refused only once all rows are counted."""
+    is_category = is_marked or series.dtype in (nw.Categorical, nw.Enum)
+    try:
         tally = Tally.of(Cells.of(series) if is_category else read_numbers(series), weight)
-        if len(tally.counts) > MOST_UNKNOWNS + 1:
-            raise _too_many_levels(series.name)
-        tallies.append(tally)
-    return tallies
+    except ColumnError as error:
+        return Tally.refused(error)
+    if len(tally.counts) > MOST_UNKNOWNS + 1:
+        return Tally.refused(_too_many_levels(series.name))
+    return replace(tally, order=declared_order(series))
 
 
 def _near_medians(ranges: dict[Any, tuple[float, float]], table: Any, weight: Array) -> list[Tally]:
@@ -114,20 +129,19 @@ def _by_partition(function: Callable[..., Any], X: Any, weight: Any) -> list[Any
 
     is_series = hasattr(weight, "to_dask_array")
     if weight is None or np.isscalar(weight) or (is_series and weight.npartitions == X.npartitions):
-        given, meta = [weight] if is_series else [], np.empty(0, object)
-        return list(
-            X.map_partitions(function, *given, align_dataframes=False, meta=meta).to_delayed()
-        )
+        return list(boxes_of(function, X, *[weight] * is_series).to_delayed())
     if is_series:
         weight = weight.to_dask_array(lengths=True)
     elif not is_dask(weight):
         weight = as_floats("sample_weight", weight, 1)
     elif np.isnan(weight.shape[0]):
         weight = weight.copy().compute_chunk_sizes()
-    edges = np.cumsum([0, *X.map_partitions(len).compute()])
+    # Dask may fuse small partitions, and differently in each query, so these very ones are counted.
+    parts = X.to_delayed()
+    edges = np.cumsum([0, *dask.compute(*map(dask.delayed(len), parts))])
     if edges[-1] != len(weight):
         raise ValueError(f"sample_weight has {len(weight)} entries, but X has {edges[-1]} rows.")
-    spans = zip(X.to_delayed(), edges, edges[1:], strict=False)
+    spans = zip(parts, edges, edges[1:], strict=False)
     return [dask.delayed(function)(part, weight[start:end]) for part, start, end in spans]
 
 

@@ -8,8 +8,10 @@ from sklearn.utils import assert_all_finite, check_array
 
 from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, unmasked
+from wdro_fw.data.column_errors import ColumnError, read_each
 from wdro_fw.data.dates import in_days, is_temporal
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 
 MOST_DENSE_ENTRIES = 300_000_000
 
@@ -55,7 +57,7 @@ def as_matrix(X: Any, must_be_finite: bool = False) -> Any:
 
     A fit leaves finiteness to its first compiled pass, which names the column.
     """
-    X = unmasked(X)
+    given, X = X, unmasked(X)
     if is_temporal(X):
         X = in_days(X)
     if sparse.issparse(X) and not (X := X.tocsr()).has_canonical_format:
@@ -67,7 +69,21 @@ def as_matrix(X: Any, must_be_finite: bool = False) -> Any:
     else:
         with FILTER_LOCK:
             dtypes = [np.float64, np.float32]
-            X = check_array(X, "csr", dtype=dtypes, ensure_all_finite=False, input_name="X")
+            try:
+                X = check_array(X, "csr", dtype=dtypes, ensure_all_finite=False, input_name="X")
+            except (TypeError, ValueError):
+                if (table := as_table(given)) is not None:
+                    read_each(_check_numeric, table.iter_columns())
+                raise
     if must_be_finite:
         assert_all_finite(X, input_name="X")
     return X
+
+
+def _check_numeric(series: Any) -> None:
+    if not (series.dtype.is_numeric() or series.dtype.is_boolean()):
+        raise ColumnError.of(
+            series.name,
+            f"must hold numbers here, but has the type {series.dtype}",
+            "Convert it, or drop it. Only an estimator that is fitted on a table encodes it.",
+        )

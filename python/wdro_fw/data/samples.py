@@ -1,5 +1,6 @@
 """Reads samples of an uncertain vector."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.utils import check_array
 
 from wdro_fw.data.arrays import Array, unmasked
 from wdro_fw.data.checks import literal
+from wdro_fw.data.column_errors import ColumnError, read_each
 from wdro_fw.data.dataset import LARGEST_VALUE
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.frames import as_table
@@ -21,7 +23,7 @@ def check_samples(samples: Any, name: str = "samples") -> Array:
     samples = samples.compute() if is_dask(samples) else samples
     with FILTER_LOCK:
         if (table := as_table(samples)) is not None and table.columns:
-            samples = np.column_stack([_numbers(series, name) for series in table.iter_columns()])
+            samples = np.column_stack(read_each(partial(_numbers, name), table.iter_columns()))
         array = check_array(unmasked(samples), ensure_2d=False, dtype=np.float64, input_name=name)
     if max(array.max(), -array.min()) > LARGEST_VALUE:
         raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
@@ -35,22 +37,16 @@ def in_columns(rows: Any, columns: list[Any] | None) -> Any:
         return rows if table is None or columns is None else in_order(table, columns)
 
 
-def _numbers(series: Any, name: str) -> Array:
+def _numbers(name: str, series: Any) -> Array:
     found = read_numbers(series)
     if isinstance(found, Cells):
-        raise ValueError(
-            f"Column {literal(series.name)} of {name} must hold numbers, but has "
-            f"{literal(found.not_numbers()[0])}. Convert it, or drop it."
-        )
-    values, unit = found
-    if unit == "date":
-        raise ValueError(
-            f"Column {literal(series.name)} of {name} holds dates, which are no amounts. Drop it, "
-            "or make it the index."
-        )
-    if np.isnan(values).any():
-        raise ValueError(
-            f"Column {literal(series.name)} of {name} has empty cells, the first in row "
-            f"{np.isnan(values).argmax()}. Samples are never imputed: drop or fill those rows."
-        )
-    return values
+        fault = f"must hold numbers, but has {literal(found.not_numbers()[0])}"
+        remedy = "Convert it, or drop it."
+    elif found.unit == "date":
+        fault, remedy = "holds dates, which are no amounts", "Drop it, or make it the index."
+    elif (is_empty := np.isnan(found.values)).any():
+        fault = f"has empty cells, the first in row {is_empty.argmax()}"
+        remedy = "Samples are never imputed: drop or fill those rows."
+    else:
+        return found.values
+    raise ColumnError.of(series.name, f"of {name} {fault}", remedy)

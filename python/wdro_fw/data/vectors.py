@@ -9,8 +9,9 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import assert_all_finite
 
 from wdro_fw.data.arrays import Array, as_array
-from wdro_fw.data.checks import literal
+from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.frames import as_table
 from wdro_fw.data.rounding import levelled
 
 
@@ -42,8 +43,9 @@ def as_column(y: Any, n_rows: int, role: str) -> tuple[Any, str]:
     if y is None:
         raise ValueError(f"Fitting requires {role} to be passed, but the target {role} is None.")
     with FILTER_LOCK:
-        if nw.dependencies.is_into_dataframe(y) and y.shape[1] == 1:
-            y = next(nw.from_native(y, eager_only=True).iter_columns()).to_native()
+        if (table := as_table(y)) is not None:
+            check_one_column(role, table.shape, table.columns)
+            y = next(table.iter_columns()).to_native()
     name = f"{role} (the column {literal(y.name)})" if getattr(y, "name", None) else role
     array = _as_vector(y, name)
     if len(array) != n_rows:
@@ -62,11 +64,22 @@ def as_column(y: Any, n_rows: int, role: str) -> tuple[Any, str]:
     return array, name
 
 
+def check_one_column(name: str, shape: tuple[int, ...], columns: list[Any] | None = None) -> None:
+    if len(shape) == 2 and shape[1] != 1:
+        named = f" ({some_of(columns)})" if columns else ""
+        remedy = " To predict several, fit a model for each, as sklearn.multioutput does."
+        raise ValueError(
+            f"{name} should be a 1d array with one value per row, but has {shape[1]:,} columns"
+            f"{named}. Pass one of them.{remedy * name.startswith('y')}"
+        )
+
+
 def _as_vector(y: Any, name: str) -> Any:
     try:
         array = as_array(y, as_objects=True)
     except ValueError as error:
         raise ValueError(f"{name} must hold one value per row, not lists or records.") from error
+    check_one_column(name, array.shape)
     if array.shape[1:] == (1,):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Please change the shape "

@@ -14,7 +14,9 @@ from wdro_fw.data.alignment import check_same_order
 from wdro_fw.data.arrays import as_array, as_floats
 from wdro_fw.data.checks import some_of
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.data.partitioned.columns import are_dask_columns
+from wdro_fw.data.frames import column_names
+from wdro_fw.data.partitioned.columns import are_dask_columns, boxes_of
+from wdro_fw.data.vectors import check_one_column
 
 FAN_IN = 8
 
@@ -27,8 +29,9 @@ def check_collection(X: Any) -> None:
     if hasattr(X, "columns"):
         if others := [name for name, dtype in X.dtypes.items() if dtype.kind not in "biuf"]:
             raise ValueError(
-                f"A Dask table must be numeric, and these columns are not: {some_of(others)}. "
-                "Encode them first, as with dask.dataframe.get_dummies."
+                "A Dask table must be numeric, and these columns are not: "
+                f"{some_of(others, len(others))}. Encode them first, as with "
+                "dask.dataframe.get_dummies."
             )
     elif getattr(X, "ndim", None) != 2 or not hasattr(X, "rechunk"):
         raise ValueError("X must be a Dask DataFrame, or a Dask array with two dimensions.")
@@ -59,7 +62,7 @@ def read_together(X: Any, y: Any, weight: Any) -> list[Any]:
         check_collection(X)
         others = [given[k] for k in shared[1:]]
         pack = partial(_packed, [("X", "y", "sample_weight")[k] for k in shared[1:]])
-        boxes = X.map_partitions(pack, *others, align_dataframes=False, meta=np.empty(0, object))
+        boxes = boxes_of(pack, X, *others)
         for position, k in enumerate(shared):
             meta = np.asarray(given[k]._meta, _float_type(X) if k == 0 else None)
             widths = given[k].shape[1:]
@@ -85,11 +88,13 @@ def _packed(names: list[str], X: Any, *columns: Any) -> Any:
 def _aligned(name: str, values: Any, X: Any) -> Any:
     import dask.array as da
 
+    columns = column_names(values)
     if hasattr(values, "to_dask_array"):
         values = values.to_dask_array()
     elif not is_dask(values):
         values = as_array(values, as_objects=True)
         values = da.from_array(values.astype(object) if values.dtype.kind == "T" else values, -1)
+    check_one_column(name, values.shape, columns)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise ValueError(f"{name} must have one dimension; got the shape {values.shape}.")

@@ -34,7 +34,45 @@ def lazy_columns(
     labelled = partial(pd.Series, name=name) if example.ndim == 1 else pd.DataFrame
     empty = labelled(example).iloc[:0].set_axis(X._meta.index)
     of_partition = partial(_of_partition, function, labelled, empty)
-    return X.map_partitions(of_partition, *others, align_dataframes=False, meta=empty)
+    mapped = X.map_partitions(of_partition, *others, align_dataframes=False, meta=empty)
+    if not others:
+        return mapped
+    with _unfused_reads():
+        return mapped.optimize()
+
+
+def boxes_of(function: Callable[..., Any], X: Any, *others: Any) -> Any:
+    """A Dask array whose blocks are the arrays of objects that `function` makes of each partition.
+
+    They pass through a Series, since Dask's optimiser asks each step of a query for its columns.
+    """
+    import pandas as pd
+
+    boxes = X.map_partitions(
+        partial(_as_series, function),
+        *others,
+        align_dataframes=False,
+        clear_divisions=True,
+        meta=pd.Series(name="boxes", dtype=object),
+    )
+    with _unfused_reads():
+        return boxes.to_dask_array()
+
+
+def _unfused_reads() -> Any:
+    """Dask joins small Parquet files by the share of their columns that is read.
+
+    A table and a series would then no longer have the same partitions.
+    """
+    import dask
+
+    return dask.config.set({"optimization.tune.active": False})
+
+
+def _as_series(function: Callable[..., Any], *parts: Any) -> Any:
+    import pandas as pd
+
+    return pd.Series(function(*parts), name="boxes", dtype=object)
 
 
 def _of_partition(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import literal, some_of
+from wdro_fw.data.column_errors import ColumnError
 from wdro_fw.data.dates import unit_of
 from wdro_fw.data.tables.levels import level_name
 
@@ -45,6 +47,13 @@ FEWEST_IDENTIFIERS = 10
 # Fewer, such as three doses in mg, make a fair category.
 FEWEST_QUANTITIES = 10
 
+PARSING_ADVICE = (
+    "Parse it with pd.to_datetime(X[{column}]) or pl.col({column}).str.to_datetime(), or a "
+    "duration with pd.to_timedelta, and it counts as a number of days."
+)
+SPLITTING_ADVICE = "Give each part its own column."
+TIMES_OF_DAY = "holds times of day, without dates", "Derive what matters from it, such as the hour."
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -58,11 +67,12 @@ class Cells:
     def of(cls, series: Any, loosely: bool = False) -> "Cells":
         """`loosely` reads as models saved in format 1 did, which rounds some long codes."""
         if series.dtype == nw.Time:
-            raise _time_error(series.name)
+            raise ColumnError.of(series.name, *TIMES_OF_DAY)
         if series.dtype.is_temporal():
-            raise ValueError(
-                f"Column {literal(series.name)} holds dates or durations, which count as days and "
-                "not as a category. For a category, convert it to text."
+            raise ColumnError.of(
+                series.name,
+                "holds dates or durations, which count as days and not as a category",
+                "For a category, convert it to text.",
             )
         if series.dtype.is_nested():
             raise _nested_error(series.name)
@@ -74,7 +84,7 @@ class Cells:
             if series.dtype == nw.Float32 or (str(series.dtype) == "Float16" and not loosely):
                 short = np.float32 if series.dtype == nw.Float32 else np.float16
                 distinct = [float(str(short(value))) for value in distinct]
-            return cls(series.name, [None, *map(_tidy, distinct)], codes)
+            return cls(series.name, [None, *map(tidy, distinct)], codes)
 
     @classmethod
     def of_one(cls, name: Any, cell: Any) -> "Cells":
@@ -84,7 +94,7 @@ class Cells:
                 "For several rows, pass a table."
             )
         cell = float(str(cell)) if isinstance(cell, np.float32 | np.float16) else cell
-        return cls(name, [None, _tidy(cell)], np.ones(1, np.intp))
+        return cls(name, [None, tidy(cell)], np.ones(1, np.intp))
 
     def only_in(self, rows: Mask) -> "Cells":
         """Without the values that these rows lack. The other rows repeat the first of them."""
@@ -101,7 +111,7 @@ class Cells:
         try:
             return np.array(self.distinct, np.float64)[self.codes]
         except OverflowError as error:
-            raise ValueError(f"Column {literal(self.name)} has numbers beyond 1e308.") from error
+            raise ColumnError.of(self.name, "has numbers beyond 1e308", "Rescale it.") from error
 
     def check_is_category(self, counts: IndexArray) -> None:
         """Refuse text that is more likely to be numbers, dates or identifiers.
@@ -120,25 +130,19 @@ class Cells:
             return bool(max(matches.mean(), counts @ matches / counts.sum()) >= NEARLY_ALL)
 
         others = [value for value in self.not_numbers() if not isinstance(value, str)]
-        remedy = f"If it really is a category, pass categorical=[{literal(self.name)}]."
+        refusal = partial(ColumnError.of, self.name, may_be_category=True)
         if any(isinstance(value, datetime.time) for value in others):
-            raise ValueError(f"{_time_error(self.name)} {remedy}")
+            raise refusal(*TIMES_OF_DAY)
         if units := {unit_of(value) for value in others} - {"number"}:
             unit = min(units)
             odd = [value for value in self.distinct if value is not None and unit_of(value) != unit]
-            raise ValueError(
-                f"Column {literal(self.name)} mixes {unit}s with other values: {some_of(odd)}. "
-                f"Correct or empty those cells. {remedy}"
+            raise refusal(
+                f"mixes {unit}s with other values: {some_of(odd)}", "Correct or empty those cells."
             )
         if nearly_all(DATE):
-            raise ValueError(
-                f"Column {literal(self.name)} holds dates or times as text. "
-                f"{parsing_advice(self.name)} " + remedy
-            )
+            raise refusal("holds dates or times as text", PARSING_ADVICE)
         if any(isinstance(value, complex) for value in others):
-            raise ValueError(
-                f"Column {literal(self.name)} holds complex numbers. Give each part its own column."
-            )
+            raise ColumnError.of(self.name, "holds complex numbers", SPLITTING_ADVICE)
         if nearly_all(NUMBER) or (len(texts) >= FEWEST_QUANTITIES and nearly_all(QUANTITY)):
             odd = [text for text in texts if not re.fullmatch(r"-?\d+(\.\d+)?", text)]
             cause = (
@@ -146,15 +150,16 @@ class Cells:
                 if odd
                 else "quotes, or cells that hold only spaces, cause this"
             )
-            raise ValueError(
-                f"Column {literal(self.name)} is text, yet nearly all of it looks like numbers "
-                f"({cause}). Convert it to numbers: remove any units, and when reading a file, set "
-                f"the decimal mark and the markers of missing values. {remedy}"
+            raise refusal(
+                f"is text, yet nearly all of it looks like numbers ({cause})",
+                "Convert it to numbers: remove any units, and when reading a file, set the decimal "
+                "mark and the markers of missing values.",
             )
         if len(set(texts)) >= max(NEARLY_ALL * counts.sum(), FEWEST_IDENTIFIERS):
-            raise ValueError(
-                f"Column {literal(self.name)} has {len(set(texts)):,} distinct values in "
-                f"{counts.sum():,} cells, like an identifier or free text. Drop it. {remedy}"
+            raise refusal(
+                f"has {len(set(texts)):,} distinct values in {counts.sum():,} cells, like an "
+                "identifier or free text",
+                "Drop it.",
             )
 
 
@@ -168,10 +173,8 @@ def reading(series: Any) -> Iterator[None]:
     except Exception as error:
         if "unhashable" in str(error):
             raise _nested_error(series.name) from error
-        raise ValueError(
-            f"Column {literal(series.name)} of the type {series.dtype} cannot be read ({error}). "
-            "Convert it to numbers or text."
-        ) from error
+        fault = f"of the type {series.dtype} cannot be read ({error})"
+        raise ColumnError.of(series.name, fault, "Convert it to numbers or text.") from error
 
 
 def _factorize(series: Any) -> tuple[list[Any], IndexArray]:
@@ -198,7 +201,7 @@ def _factorize_by_lookup(series: Any) -> tuple[list[Any], IndexArray]:
     return distinct, codes
 
 
-def _tidy(value: Any) -> Any:
+def tidy(value: Any) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return None if np.isnat(value) else value
     if isinstance(value, np.generic):
@@ -214,22 +217,5 @@ def _tidy(value: Any) -> Any:
     return value
 
 
-def parsing_advice(name: Any) -> str:
-    return (
-        f"Parse it with pd.to_datetime(X[{literal(name)}]) or "
-        f"pl.col({literal(name)}).str.to_datetime(), or a duration with pd.to_timedelta, and it "
-        "counts as a number of days."
-    )
-
-
-def _time_error(name: Any) -> ValueError:
-    return ValueError(
-        f"Column {literal(name)} holds times of day, without dates. Derive what matters from it, "
-        "such as the hour."
-    )
-
-
-def _nested_error(name: Any) -> ValueError:
-    return ValueError(
-        f"Column {literal(name)} holds lists or records. Give each part its own column."
-    )
+def _nested_error(name: Any) -> ColumnError:
+    return ColumnError.of(name, "holds lists or records", SPLITTING_ADVICE)

@@ -1,7 +1,7 @@
 """How one column of a table becomes columns of a matrix."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -11,9 +11,10 @@ from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import literal, some_of
+from wdro_fw.data.column_errors import ColumnError
 from wdro_fw.data.dates import Unit, days_of, in_days, unit_of
 from wdro_fw.data.matrix import MOST_DENSE_ENTRIES
-from wdro_fw.data.tables.cells import Cells, parsing_advice, reading
+from wdro_fw.data.tables.cells import PARSING_ADVICE, Cells, reading
 from wdro_fw.data.tables.levels import (
     EMPTY,
     find_levels,
@@ -23,6 +24,7 @@ from wdro_fw.data.tables.levels import (
     positions_by,
 )
 from wdro_fw.data.tables.median import RowWeights
+from wdro_fw.data.tables.order import Order
 from wdro_fw.exceptions import LevelWarning
 
 
@@ -72,19 +74,18 @@ class NumberColumn:
         if isinstance(found, Numbers) and (found.unit == self.unit or np.isnan(found.values).all()):
             return found.values
         now = f"{found.unit}s" if isinstance(found, Numbers) else some_of(found.not_numbers())
-        advice = "Convert it to numbers." if self.unit == "number" else parsing_advice(self.name)
+        advice = "Convert it to numbers." if self.unit == "number" else PARSING_ADVICE
         if isinstance(found, Numbers):
             advice = f"Convert it to {self.unit}s."
-        raise ValueError(
-            f"Column {literal(self.name)} held {self.unit}s in the fit, but now has {now}. {advice}"
-        )
+        raise ColumnError.of(self.name, f"held {self.unit}s in the fit, but now has {now}", advice)
 
     def encode(self, values: Array) -> Array:
         is_empty = np.isnan(values)
         if np.isnan(self.fill) and is_empty.any():
-            raise ValueError(
-                f"Column {literal(self.name)} has empty cells, but the model kept no median to "
-                "fill them with. Fit it again."
+            raise ColumnError.of(
+                self.name,
+                "has empty cells, but the model kept no median to fill them with",
+                "Fit it again.",
             )
         filled = np.where(is_empty, self.fill, values) if is_empty.any() else values
         return np.column_stack([filled, is_empty]) if self.empty_cells else filled[:, None]
@@ -96,6 +97,7 @@ class CategoryColumn:
 
     `is_number` marks the levels that the fit met only as numbers, whose spelling it never saw.
     `matching` is "loose" for a model from a file of format 1, which keeps its predictions.
+    `is_ordered` says that the levels are in a declared order. Only a fit asks, so it is not saved.
     """
 
     name: Any
@@ -104,12 +106,16 @@ class CategoryColumn:
     empty_cells: int
     is_number: list[bool]
     matching: Literal["strict", "loose"] = "strict"
+    is_ordered: bool = field(default=False, compare=False)
 
     @classmethod
-    def learn(cls, cells: Cells, weights: RowWeights) -> "CategoryColumn":
+    def learn(cls, cells: Cells, weights: RowWeights, order: Order) -> "CategoryColumn":
         values = [value for value in cells.distinct if value is not None]
         texts = {level_name(value) for value in values if not is_number(value)}
         names = sorted(map(level_name, values)) if texts else map(level_name, sorted(values))
+        if order is not None:
+            ranks = {name: rank for rank, name in enumerate(order)}
+            names = sorted(names, key=ranks.__getitem__)
         is_empty = np.array([value is None for value in cells.distinct])
         empty_cells = int(is_empty[cells.codes[weights.counted]].sum())
         levels = [EMPTY] * (empty_cells > 0) + list(dict.fromkeys(names))
@@ -129,7 +135,14 @@ class CategoryColumn:
         positions = np.array([places.get(level_name(value), -1) for value in cells.distinct])
         totals = np.bincount(positions[cells.codes], weights.weight, len(levels))
         numbers = [level != EMPTY and level not in texts for level in levels]
-        return cls(cells.name, levels, totals / totals.sum(), empty_cells, numbers)
+        return cls(
+            cells.name,
+            levels,
+            totals / totals.sum(),
+            empty_cells,
+            numbers,
+            is_ordered=order is not None,
+        )
 
     @property
     def _dropped(self) -> int:
@@ -228,9 +241,10 @@ def numbers_if_all(cells: Cells) -> Numbers | Cells:
 
 def _finite(name: Any, values: Array) -> Array:
     if (is_infinite := np.isinf(values)).any():
-        raise ValueError(
-            f"X contains infinity in column {literal(name)}, first in row {is_infinite.argmax()}. "
-            "Correct those cells, or empty them to have them imputed."
+        raise ColumnError(
+            name,
+            f"X contains infinity in column {literal(name)}, first in row {is_infinite.argmax()}",
+            "Correct those cells, or empty them to have them imputed.",
         )
     return values
 

@@ -13,6 +13,8 @@ from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import some_of
+from wdro_fw.data.column_errors import read_each
+from wdro_fw.data.frames import for_numpy
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import (
     CategoryColumn,
@@ -22,6 +24,7 @@ from wdro_fw.data.tables.columns import (
     read_numbers,
 )
 from wdro_fw.data.tables.median import RowWeights
+from wdro_fw.data.tables.order import declared_order
 from wdro_fw.data.tables.plain import plain_columns
 
 # A larger encoding is sparse if most of it is zero.
@@ -101,20 +104,22 @@ class Encoding:
         names = table.columns
         check_columns(names, self.names)
         _check_size(table)
-        plain, blocks = plain_columns(table), []
+        plain = plain_columns(table)
         places = {_key(names[j]): k for k, j in enumerate(plain.positions.tolist())}
-        column: Any
-        for j, column in enumerate(self.columns):
+
+        def block(j: int) -> Any:
+            column: Any = self.columns[j]
             is_number = isinstance(column, NumberColumn)
             if is_number and column.unit == "number" and _key(column.name) in places:
                 values = plain.values[:, places[_key(column.name)]]
-                blocks.append(column.encode(values) if column.empty_cells else values[:, None])
-            elif is_number or unknown is None:
-                blocks.append(column.encode(column.read(table.get_column(column.name))))
-            else:
-                block, unknown[j] = column.encode_known(column.read(table.get_column(column.name)))
-                blocks.append(block)
-        return _side_by_side(blocks)
+                return column.encode(values) if column.empty_cells else values[:, None]
+            found = column.read(table.get_column(column.name))
+            if is_number or unknown is None:
+                return column.encode(found)
+            indicators, unknown[j] = column.encode_known(found)
+            return indicators
+
+        return _side_by_side(read_each(block, range(len(self.columns))))
 
 
 def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[Encoding, Any]:
@@ -130,45 +135,49 @@ def learn_encoding(table: Any, categorical: Any, weight: Array | None) -> tuple[
         return Encoding([*map(NumberColumn, names, fills, repeat(0))]), values
 
     places = {j: k for k, j in enumerate(plain.positions.tolist()) if _key(names[j]) not in marked}
-    columns: list[Column] = []
-    blocks = []
-    is_unchanged = not places
     others = (
         table[:, [j for j in range(len(names)) if j not in places]] if places else table
     ).iter_columns()
-    for j, name in enumerate(names):
+
+    def learn(j: int) -> tuple[Column, Any, bool]:
         if j in places:
-            columns.append(NumberColumn(name, fills[places[j]], 0))
-            blocks.append(plain.values[:, places[j], None])
-            continue
-        series = next(others)
-        is_category = _key(name) in marked or series.dtype in (nw.Categorical, nw.Enum)
-        found = Cells.of(series) if is_category else read_numbers(series)
-        if isinstance(found, Cells) and not isinstance(weights.counted, slice):
-            found = found.only_in(weights.counted)
-            found = found if is_category else numbers_if_all(found)
-        if isinstance(found, Cells):
-            if not is_category:
-                found.check_is_category(
-                    np.bincount(found.codes[weights.counted], minlength=len(found.distinct))
-                )
-            columns.append(category := CategoryColumn.learn(found, weights))
-            blocks.append(category.encode(found))
-            is_unchanged = False
-        else:
-            columns.append(number := NumberColumn.learn(name, found.values, weights, found.unit))
-            blocks.append(block := number.encode(found.values))
-            is_unchanged &= series.dtype == nw.Float64 and np.may_share_memory(block, found.values)
-    if is_unchanged:
-        return Encoding(columns), np.asarray(table.to_native(), np.float64)  # often a view
-    return Encoding(columns), _side_by_side(blocks)
+            values = plain.values[:, places[j], None]
+            return NumberColumn(names[j], fills[places[j]], 0), values, False
+        return _learn_column(names[j], next(others), _key(names[j]) in marked, weights)
+
+    columns, blocks, are_unchanged = zip(*read_each(learn, range(len(names))), strict=True)
+    if all(are_unchanged):
+        return Encoding([*columns]), np.asarray(table.to_native(), np.float64)  # often a view
+    return Encoding([*columns]), _side_by_side([*blocks])
+
+
+def _learn_column(
+    name: Any, series: Any, is_marked: bool, weights: RowWeights
+) -> tuple[Column, Any, bool]:
+    """The column, its part of the matrix, and whether that is the table's own memory."""
+    is_category = is_marked or series.dtype in (nw.Categorical, nw.Enum)
+    found = Cells.of(series) if is_category else read_numbers(series)
+    if isinstance(found, Cells) and not isinstance(weights.counted, slice):
+        found = found.only_in(weights.counted)
+        found = found if is_category else numbers_if_all(found)
+    if not isinstance(found, Cells):
+        number = NumberColumn.learn(name, found.values, weights, found.unit)
+        block = number.encode(found.values)
+        is_unchanged = series.dtype == nw.Float64 and np.may_share_memory(block, found.values)
+        return number, block, is_unchanged
+    if not is_category:
+        found.check_is_category(
+            np.bincount(found.codes[weights.counted], minlength=len(found.distinct))
+        )
+    category = CategoryColumn.learn(found, weights, declared_order(series))
+    return category, category.encode(found), False
 
 
 def marked_columns(categorical: Any, names: list[Any]) -> set[Any]:
     """`categorical` is a name or several. A tuple is one name where the columns have two levels."""
     if categorical is None:
         return set()
-    present = set(map(_key, names))
+    present, categorical = set(map(_key, names)), for_numpy(categorical)
     is_one = not np.iterable(categorical) or isinstance(categorical, str | bytes)
     is_one = is_one or (isinstance(categorical, tuple) and categorical in present)
     marked = [categorical] if is_one else list(categorical)

@@ -7,6 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.column_errors import ColumnError, joined
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import Column, NumberColumn, numbers_if_all
@@ -44,6 +45,7 @@ def is_typeless(encoding: Encoding, row: Mapping[Any, Any]) -> bool:
 def encode_row(encoding: Encoding, row: Mapping[Any, Any]) -> Array:
     """As `Encoding.apply`. Finite numbers and levels as they were spelt take a short cut."""
     features: list[float] = []
+    errors = []
     for column in encoding.columns:
         if column.name not in row:
             check_columns(row, encoding.names)
@@ -57,7 +59,12 @@ def encode_row(encoding: Encoding, row: Mapping[Any, Any]) -> Array:
             indicators[k] = 1.0
             features += indicators[-column.width :]
             continue
-        features += _in_full(column, cell)
+        try:
+            features += _in_full(column, cell)
+        except ColumnError as error:
+            errors.append(error)
+    if errors:
+        raise joined(errors)
     return np.array([features], np.float64)
 
 

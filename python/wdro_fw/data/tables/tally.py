@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.column_errors import ColumnError
 from wdro_fw.data.dates import Unit
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import Numbers
 from wdro_fw.data.tables.median import RowWeights
+from wdro_fw.data.tables.order import Order, common_order
 
 # A tally of more distinct numbers than this is thinned.
 MOST_VALUES = 4096
@@ -23,6 +25,7 @@ class Tally:
 
     `values` are distinct numbers with their `weights`. Thinning has moved at most `error` of the
     weight across any point. `totals` and `counts` are those of a category's cells, and of None.
+    `refusal` is why a part of the column could not be read.
     """
 
     values: Array
@@ -31,6 +34,12 @@ class Tally:
     units: frozenset[Unit]
     totals: Counter[Any]
     counts: Counter[Any]
+    order: Order = None
+    refusal: ColumnError | None = None
+
+    @classmethod
+    def refused(cls, error: ColumnError) -> "Tally":
+        return cls(np.zeros(0), np.zeros(0), 0, frozenset(), Counter(), Counter(), None, error)
 
     @classmethod
     def of(cls, found: Numbers | Cells, weight: Array, thin: bool = True) -> "Tally":
@@ -58,6 +67,8 @@ class Tally:
             frozenset[Unit]().union(*(part.units for part in parts)),
             sum((part.totals for part in parts), Counter()),
             sum((part.counts for part in parts), Counter()),
+            common_order(part.order for part in parts),
+            next((part.refusal for part in parts if part.refusal), None),
         )
         return whole.pooled(thin)
 

@@ -57,6 +57,13 @@ class DecisionEstimator(TabularEstimator, ABC):
     def _publish(self, decision: Array) -> Array:
         """Set the fitted attributes of a decision, and return the entries to keep of it."""
 
+    def _check_amounts(self, samples: Array, names: list[Any] | None) -> None:
+        """Refuse samples that are of another quantity than the decision's."""
+
+    @abstractmethod
+    def _check_no_target(self, y: Any) -> None:
+        """Refuse a y that could be the samples, since X would then be features."""
+
     def _fitted_model(self) -> MatrixPieces:
         """The loss as a function of the entries that were kept."""
         return self._model(self.items_)
@@ -95,7 +102,7 @@ class DecisionEstimator(TabularEstimator, ABC):
         X : array-like or table of shape (n_rows, n_items)
             One row per observation, and one column per item.
         y : None
-            Ignored.
+            Must be None: the decision uses no features.
         sample_weight : array-like of shape (n_rows,), optional
             The weight of each row.
         groups : array-like of shape (n_rows,), optional
@@ -106,11 +113,13 @@ class DecisionEstimator(TabularEstimator, ABC):
         self
             The fitted estimator.
         """
+        self._check_no_target(y)
         check_rows(X=X, sample_weight=sample_weight, groups=groups)
         samples, table, search = check_samples(X, "X"), as_table(X), None
         weight, sizes = check_shares(sample_weight, len(samples)), _mean_sizes(samples)
         items = Items(None if table is None else table.columns, np.where(sizes > 0, sizes, 1))
         task = self._constrained(DecisionTask(self._model(items), samples, weight))
+        self._check_amounts(samples, items.names)
         if not searches_radius(self.radius, groups):
             check_number('radius, unless it is "cv" or a list,', self.radius)
         else:
@@ -159,6 +168,7 @@ class DecisionEstimator(TabularEstimator, ABC):
             raise ValueError(
                 f"X has {samples.shape[1]} columns, but the fit had {self.n_features_in_}."
             )
+        self._check_amounts(samples, self.items_.names)
         return samples
 
     def worst_case(self, X: Any, sample_weight: Any = None) -> WorstCase:

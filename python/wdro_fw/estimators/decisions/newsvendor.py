@@ -92,6 +92,14 @@ class Newsvendor(DecisionEstimator):
         self.cv = cv
         self.n_jobs = n_jobs
 
+    def _check_no_target(self, y: Any) -> None:
+        if y is not None:
+            raise ValueError(
+                "Newsvendor takes no y and uses no features: pass the demand as X. For an order "
+                "that follows features, fit DRORegressor(Pinball(q)) with q = (price - cost + "
+                "shortage_cost) / (price - salvage + shortage_cost)."
+            )
+
     def _default_ambiguity(self, samples: Array) -> Any:
         return Wasserstein("l1", support=Box(lower=0))
 
@@ -147,11 +155,12 @@ class Newsvendor(DecisionEstimator):
         X : array-like or table of shape (n_rows, n_items)
             The demand.
         y : None
-            Ignored.
+            Must be None.
 
         Returns
         -------
         float
             The mean of `predict`.
         """
+        self._check_no_target(y)
         return float(self.predict(X).mean())

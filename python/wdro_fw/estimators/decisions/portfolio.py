@@ -18,6 +18,7 @@ from wdro_fw.estimators.decisions.constraints import check_functions, constraint
 from wdro_fw.estimators.decisions.groups import GroupLimits
 from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.decisions.mean_cvar import MeanCVaR
+from wdro_fw.estimators.decisions.prices import check_returns
 from wdro_fw.estimators.decisions.trading import Trading
 from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.parameters import (
@@ -51,7 +52,7 @@ LIMITS = ("min_group_weight", "max_group_weight", "max_turnover", "constraints")
 class Portfolio(DecisionEstimator):
     """Weights that sum to one and minimise the worst mean loss + risk_aversion * CVaR.
 
-    X has one column of returns per asset, as fractions: 0.01 is one percent.
+    X has one column of returns per asset, as fractions: 0.01 is one percent. Prices are refused.
 
     Parameters
     ----------
@@ -164,7 +165,7 @@ class Portfolio(DecisionEstimator):
         X : array-like or table of shape (n_rows, n_assets)
             The returns as fractions, with one row per observation.
         y : None
-            Ignored.
+            A vector, such as a benchmark, is ignored. Several columns are refused.
         sample_weight : array-like of shape (n_rows,), optional
             The weight of each row.
         groups : array-like of shape (n_rows,), optional
@@ -185,6 +186,15 @@ class Portfolio(DecisionEstimator):
             raise InfeasibleError(
                 f"No weights that sum to one meet all of min_weight, max_weight, {given}."
             ) from error
+
+    def _check_no_target(self, y: Any) -> None:
+        if np.shape(y)[1:] not in [(), (1,)]:
+            raise ValueError(
+                "Portfolio takes no y and uses no features: pass the returns of the assets as X."
+            )
+
+    def _check_amounts(self, samples: Array, names: list[Any] | None) -> None:
+        check_returns(samples, names)
 
     def _default_ambiguity(self, samples: Array) -> Any:
         # Many returns below -1 are percentages, which the support then refuses.
@@ -329,13 +339,14 @@ class Portfolio(DecisionEstimator):
         X : array-like or table of shape (n_rows, n_assets)
             The returns of the assets.
         y : None
-            Ignored.
+            A vector, such as a benchmark, is ignored. Several columns are refused.
 
         Returns
         -------
         float
             Minus `(mean loss + risk_aversion * CVaR)`, where the loss is minus `predict`.
         """
+        self._check_no_target(y)
         losses = -self.predict(X)
         return -float(
             self._criterion().value(losses[None], np.full(losses.size, 1 / losses.size))[0]

@@ -1,12 +1,15 @@
 """Checks the user's cvxpy expressions before any program is built on them."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import cvxpy as cp
+import numpy as np
 from cvxpy.transforms.partial_optimize import PartialProblem
+from scipy import sparse
 
 from wdro_fw.contracts.decision import DecisionTask
-from wdro_fw.losses.expressions import Node
+from wdro_fw.losses.expressions import Node, quoted
 
 
 def check_constraints(constraints: Sequence[object]) -> list[cp.Constraint]:
@@ -21,9 +24,11 @@ def check_constraints(constraints: Sequence[object]) -> list[cp.Constraint]:
 
 def check_expressions(expressions: Iterable[cp.Expression | cp.Constraint]) -> None:
     """The judge evaluates each expression at a point, which these do not allow."""
-    pending, seen = list(expressions), set()
+    pending: list[tuple[Any, Any]] = [(item, item) for item in expressions]
+    seen = set()
     while pending:
-        if id(node := pending.pop()) in seen:
+        expression, node = pending.pop()
+        if id(node) in seen:
             continue
         seen.add(id(node))
         if isinstance(node, PartialProblem):
@@ -43,7 +48,18 @@ def check_expressions(expressions: Iterable[cp.Expression | cp.Constraint]) -> N
             )
         if isinstance(node, cp.Parameter) and not isinstance(node, Node) and node.value is None:
             raise ValueError(f"The parameter {node} has no value.")
-        pending += node.args
+        if isinstance(node, cp.Constant | cp.Parameter) and _has_nan(node.value):
+            raise ValueError(
+                "A constant or a parameter of the loss or of a constraint contains NaN, as from an "
+                f"empty cell: {quoted(expression)}. Replace it by a number."
+            )
+        pending += [(expression, argument) for argument in node.args]
+
+
+def _has_nan(value: Any) -> bool:
+    return value is not None and bool(
+        np.isnan(value.data if sparse.issparse(value) else value).any()
+    )
 
 
 def reserve_ids(task: DecisionTask) -> None:

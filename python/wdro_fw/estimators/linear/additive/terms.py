@@ -62,7 +62,7 @@ class Terms:
                     knots[curve.feature] = np.union1d(knots.get(curve.feature, []), curve.knots)
             curves = [Curve(feature, knots[feature]) for feature in sorted(knots)]
             layout = replace(layout, basis=Basis(data.n_features, curves, products))
-        return layout, [monotone(self.signs, layout, data)] if self.signs else []
+        return layout, monotone(self.signs, layout, data)
 
     def check_scores(self, task: Task) -> None:
         if self.signs and task.target.scores_each_class:

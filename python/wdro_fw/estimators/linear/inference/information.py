@@ -55,15 +55,15 @@ def information(design: Design, sets: list[IndexArray]) -> Information:
     covariance = reported @ design.noise_gram @ reported.T
     blocks = [inverse(covariance[np.ix_(own, own)]) for own in sets]
     whitenings = [np.linalg.cholesky(block).astype(np.float64) for block in blocks]
-    sums = design.summed(partial(_sums, inverted, sets, whitenings))
+    variances, sizes = np.diag(covariance), np.array([own.size for own in sets])
+    sums = design.summed(partial(_sums, inverted, variances**-0.5, sets, whitenings))
     second, fourth, joint, hidden, by_leverage = sums
 
     missed = reported @ by_leverage @ reported.T
-    variances, sizes = np.diag(covariance), np.array([own.size for own in sets])
     freedom = second**2 / fourth
     return Information(
         variances,
-        np.clip(1 - (np.diag(missed) + hidden) / variances, 0, 1),
+        np.clip(1 - np.diag(missed) / variances - hidden, 0, 1),
         missed,
         np.maximum(freedom, 2) if design.clusters is None else np.maximum(freedom - 1, 1),
         sizes * (sizes + 1) / (2 * np.maximum(joint, 1e-300)),
@@ -71,9 +71,9 @@ def information(design: Design, sets: list[IndexArray]) -> Information:
 
 
 def _sums(
-    inverted: Array, sets: list[IndexArray], whitenings: list[Array], design: Design
+    inverted: Array, scale: Array, sets: list[IndexArray], whitenings: list[Array], design: Design
 ) -> tuple[Array, ...]:
-    """The `Sums`, and then sum h_i w_i u_i z_i z_i'."""
+    """The `Sums` of the influences times `scale`, and then sum h_i w_i u_i z_i z_i'."""
     weight, unit = design.task.data.weight, design.unit_weight
     leverage = np.empty(weight.size)
 
@@ -87,6 +87,7 @@ def _sums(
         shares = np.empty((len(a), len(sets)))
         for k, (own, whitening) in enumerate(zip(sets, whitenings, strict=True)):
             shares[:, k] = np.einsum("ij,ij->i", whitened := a[:, own] @ whitening, whitened)
+        a *= scale  # in the data's units, the fourth powers could overflow
         if starts is None:
             return _by_rows(a, shares, h, count, u)
         return _by_clusters(a, shares, h, count, u, starts, z, inverted)
