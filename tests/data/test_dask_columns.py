@@ -53,8 +53,14 @@ def test_a_regressor_is_fitted_and_scored_as_in_memory(lazy, case):
 def test_X_and_y_may_be_read_from_parquet_separately(tmp_path):
     dd.from_pandas(TABLE, 8).to_parquet(tmp_path)
     X, y = dd.read_parquet(tmp_path, columns=[*"abcde"]), dd.read_parquet(tmp_path).y
-    found, right = (wdro.OutlierDetector().fit(*a) for a in [(X, y), (X.compute(), TABLE.y)])
-    assert_allclose(found.outlier_scores(X, y).compute(), right.outlier_scores(TABLE, TABLE.y))
+    found, right = (wdro.DRORegressor("squared").fit(*a) for a in [(X, y), (X.compute(), TABLE.y)])
+    assert_allclose(found.coef_, right.coef_, atol=1e-5)
+
+
+def test_outliers_are_scored_on_the_whole_table(lazy):
+    detector = wdro.OutlierDetector().fit(TABLE[["a", "b"]], TABLE.y)
+    found = detector.outlier_scores(lazy, lazy.y).compute()
+    assert_allclose(found, detector.outlier_scores(TABLE, TABLE.y))
 
 
 def test_labels_and_outliers_may_come_from_a_column_of_X(lazy):

@@ -130,3 +130,10 @@ def test_from_several_threads_and_after_a_fork():
         forked = pool.map_async(fit_and_predict, positions).get(timeout=120)
     for known, *others in zip(expected, in_threads, forked, strict=True):
         assert_allclose(others, [known, known], rtol=1e-9)
+
+
+@each(LINEAR)
+def test_coef_is_the_same_for_every_caller(model):
+    fitted = fit(model, pd.DataFrame({"x": X[:, 0], "ward": [*"abc"] * 50}))
+    selector = {"__package__": "sklearn.feature_selection", "model": fitted}
+    assert eval("model.coef_", selector) is fitted.coef_

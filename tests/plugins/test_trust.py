@@ -223,11 +223,12 @@ def test_a_registered_plugin_reaches_the_workers_and_may_be_registered_again(mon
     "model", [wdro.GWGLRegressor(), wdro.Portfolio(), wdro.Newsvendor(3, 1)], ids=repr
 )
 def test_the_radius_may_be_a_list_to_choose_from(model):
-    model = clone(model).set_params(radius=[0.02, 5, 0.001]).fit(np.abs(X), Y)
+    y = None if isinstance(model, wdro.Newsvendor) else Y
+    model = clone(model).set_params(radius=[0.02, 5, 0.001]).fit(np.abs(X), y)
     assert model.radius_search_.radii.tolist() == [5, 0.02, 0.001]
     assert model.radius_ == model.radius_search_.best_radius
     with pytest.raises(ValueError, match="radi"):
-        model.set_params(radius=[0.1, -1]).fit(np.abs(X), Y)
+        model.set_params(radius=[0.1, -1]).fit(np.abs(X), y)
 
 
 def test_a_set_with_no_grid_says_what_to_pass():

@@ -317,7 +317,7 @@ def test_labels_come_back_the_same(kind, again):
     for model in (classifier, prescriber):
         assert_same_labels(again(model).predict(NUMBERS), model.predict(NUMBERS))
 
-    table = NAMED.set_axis(pd.Index(labels.astype(object), tupleize_cols=False), axis=1)
+    table = (NAMED / 1000).set_axis(pd.Index(labels.astype(object), tupleize_cols=False), axis=1)
     model, portfolio = wdro.GWGLRegressor(radius=0).fit(table, Y), wdro.Portfolio(0).fit(table)
     assert_same_labels(again(model).groups_kept_, model.groups_kept_)
     for each in (model, portfolio):

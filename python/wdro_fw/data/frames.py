@@ -56,8 +56,7 @@ def for_numpy(value: Any) -> Any:
         return value
     value = _in_chunks(value)
     if nw.dependencies.is_pyarrow_chunked_array(value):
-        # Left encoded, a dictionary's nulls would take the value of one of its levels.
-        return np.asarray(value.cast(value.type.value_type) if _is_encoded(value) else value)
+        return np.asarray(decoded(value))
     if nw.dependencies.is_polars_series(value) and str(value.dtype) in LONG_INTEGERS:
         return np.array(value.to_list(), object)
     if nw.dependencies.is_pyarrow_table(value) and value.num_columns:
@@ -69,5 +68,17 @@ def for_numpy(value: Any) -> Any:
     return value
 
 
-def _is_encoded(column: Any) -> bool:
-    return bool(nw.dependencies.get_pyarrow().types.is_dictionary(column.type))
+def decoded(column: Any) -> Any:
+    """An Arrow ChunkedArray of plain values.
+
+    NumPy would give a dictionary's nulls the value of a level, and few of Arrow's own functions
+    take the views of strings that Polars exports.
+    """
+    pa = nw.dependencies.get_pyarrow()
+    is_encoded = pa.types.is_dictionary(column.type)
+    plain = column.type.value_type if is_encoded else column.type
+    plain = pa.large_string() if pa.types.is_string_view(plain) else plain
+    if not is_encoded:
+        return column.cast(plain)
+    chunks = [chunk.dictionary.cast(plain).take(chunk.indices) for chunk in column.chunks]
+    return pa.chunked_array(chunks, plain)

@@ -1,10 +1,15 @@
-"""Iterators among parameters become lists, since a parameter is read more than once."""
+"""Iterators among parameters become lists, since a parameter is read more than once.
+
+So do Arrow's columns, whose items would otherwise be Arrow's own scalars.
+"""
 
 import inspect
 import operator
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
+
+import narwhals.stable.v2 as nw
 
 MOST_ITEMS = 1_000_000
 
@@ -13,10 +18,15 @@ def reusable(name: str, value: Any) -> Any:
     """`value` with a list for each iterator in it, at any depth. If it has none, itself."""
     if isinstance(value, Iterator):
         return _drained(name, value)
+    pa = nw.dependencies.get_pyarrow()
+    columns = (pa.Array, pa.ChunkedArray) if pa else ()
+    if isinstance(value, columns):
+        return value.to_pylist()
     if not isinstance(value, list | tuple | Mapping):
         return value
     items = list(value.values()) if isinstance(value, Mapping) else value
-    if not any(issubclass(kind, Iterator | list | tuple | Mapping) for kind in {*map(type, items)}):
+    nested = (Iterator, list, tuple, Mapping, *columns)
+    if not any(issubclass(kind, nested) for kind in {*map(type, items)}):
         return value
     read = [reusable(name, item) for item in items]
     if all(map(operator.is_, read, items)):

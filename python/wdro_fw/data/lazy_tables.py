@@ -10,6 +10,7 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array, as_floats
 from wdro_fw.data.column_errors import ColumnError, read_each
+from wdro_fw.data.dates import Unit
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.frames import as_table
 from wdro_fw.data.matrix import as_dense
@@ -63,7 +64,7 @@ def _column(name: Any, tally: Tally, is_category: bool) -> Column:
         fault = f"holds {min(tally.units)}s in some partitions, and other values in others"
         raise ColumnError.of(name, fault, "Convert it to one type.")
     if not (levels or is_category):
-        unit = min(tally.units, default="number")
+        unit: Unit = min(tally.units, default="number")
         return NumberColumn(name, tally.median, tally.counts[None], unit)
     if len(levels) > MOST_UNKNOWNS:
         raise _too_many_levels(name)

@@ -73,7 +73,9 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
                 encoding, matrix = learn_encoding(table, self.categorical, weight)
                 return Features(_level_singles(table, encoding, matrix, weight), encoding)
         if self.categorical is not None:
-            raise ValueError("categorical names columns, so X must be a pandas or Polars table.")
+            raise ValueError(
+                "categorical names columns, so X must be a pandas or Polars table, or one of Arrow."
+            )
         if is_dask(X):
             return Features(X, None)
         if is_temporal(X):

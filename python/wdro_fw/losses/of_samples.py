@@ -9,9 +9,10 @@ import numpy as np
 
 from wdro_fw.contracts.decision import SampleLoss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.alignment import by_label, labels_of
+from wdro_fw.data.alignment import by_label, labels_of, values_of
 from wdro_fw.data.arrays import Array, unmasked
 from wdro_fw.data.checks import check_floats, check_number
+from wdro_fw.data.frames import as_table, for_numpy
 
 
 def _as_vector(name: str, given: Any) -> Any:
@@ -22,7 +23,7 @@ def _as_vector(name: str, given: Any) -> Any:
         return given.flatten(order="C")
     if isinstance(given, list | tuple) and any(isinstance(item, cp.Expression) for item in given):
         return cp.hstack([_as_vector(name, item) for item in given])
-    return cp.Constant(check_floats(name, np.ravel(unmasked(given))))
+    return cp.Constant(check_floats(name, np.ravel(unmasked(values_of(given)))))
 
 
 def _by_piece(given: Any) -> Any:
@@ -30,7 +31,9 @@ def _by_piece(given: Any) -> Any:
     if hasattr(given, "iloc") or hasattr(given, "is_dcp"):
         rows = getattr(given, "iloc", given)
         return [rows[k] for k in range(given.shape[0])] if given.shape else given
-    return given
+    if (table := as_table(given)) is not None:
+        return table.rows(named=True)
+    return for_numpy(given)
 
 
 class Written(SampleLoss):

@@ -138,7 +138,9 @@ CLASSES = {
     ),
     "encoding": Binding(Encoding),
     "number_column": Binding(NumberColumn),
-    "category_column": Binding(CategoryColumn, {"level_is_number": "is_number"}),
+    "category_column": Binding(
+        CategoryColumn, {"level_is_number": "is_number"}, constants={"is_ordered": False}
+    ),
     "calibration": Binding(Calibration, {"coefficients": "coef"}),
     "basis": Binding(Basis),
     "curve": Binding(Curve),

@@ -8,6 +8,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from wdro_fw.data.frames import as_table
 from wdro_fw.storage.labels import LABEL_TYPES, pandas, split_label
 from wdro_fw.storage.objects import as_record
 from wdro_fw.storage.records import Record
@@ -38,6 +39,9 @@ class Writer:
             return self._series(value, where)
         if nw.dependencies.is_pandas_dataframe(value):
             return self._frame(value, where)
+        if (table := as_table(value)) is not None:
+            columns = {series.name: series.to_numpy() for series in table.iter_columns()}
+            return self._frame(pandas().DataFrame(columns), where)
         if hasattr(value, "__array__") and not isinstance(value, np.generic):
             return self._array(np.asarray(value), where)
         record = value if isinstance(value, Record) else as_record(value, where)

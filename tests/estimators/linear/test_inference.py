@@ -279,3 +279,16 @@ def test_a_plugins_second_derivative_is_not_relied_on():
             return np.ones_like(x)
 
     assert_same(inferred(wdro.DRORegressor(Careless())), inferred(wdro.DRORegressor("huber")), 1e-3)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(60) // 3])
+@pytest.mark.parametrize("scale", [1e-90, 1e90])
+def test_p_values_ignore_the_units_of_X(scale, groups):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 2))
+    y = X[:, 0] / 3 + rng.normal(size=60)
+    found, right = (
+        wdro.DRORegressor("squared").fit(rows, y).inference(rows, y, groups=groups).p_value
+        for rows in (X * scale, X)
+    )
+    assert_allclose(found, right, rtol=1e-5)

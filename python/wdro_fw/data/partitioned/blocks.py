@@ -60,9 +60,10 @@ def read_together(X: Any, y: Any, weight: Any) -> list[Any]:
     shared = [k for k, part in enumerate(given) if are_dask_columns(X, part)]
     if len(shared) > 1:
         check_collection(X)
-        others = [given[k] for k in shared[1:]]
-        pack = partial(_packed, [("X", "y", "sample_weight")[k] for k in shared[1:]])
-        boxes = boxes_of(pack, X, *others)
+        others = {("X", "y", "sample_weight")[k]: given[k] for k in shared[1:]}
+        for name, other in others.items():
+            check_one_column(name, other._meta.shape, column_names(other))
+        boxes = boxes_of(partial(_packed, list(others)), X, *others.values())
         for position, k in enumerate(shared):
             meta = np.asarray(given[k]._meta, _float_type(X) if k == 0 else None)
             widths = given[k].shape[1:]

@@ -34,11 +34,13 @@ def lazy_columns(
     labelled = partial(pd.Series, name=name) if example.ndim == 1 else pd.DataFrame
     empty = labelled(example).iloc[:0].set_axis(X._meta.index)
     of_partition = partial(_of_partition, function, labelled, empty)
-    mapped = X.map_partitions(of_partition, *others, align_dataframes=False, meta=empty)
-    if not others:
-        return mapped
-    with _unfused_reads():
-        return mapped.optimize()
+    # A step that keeps all columns stops Dask from reading the series apart, in other partitions.
+    X = X.map_partitions(_same, meta=X._meta) if others else X
+    return X.map_partitions(of_partition, *others, align_dataframes=False, meta=empty)
+
+
+def _same(partition: Any) -> Any:
+    return partition
 
 
 def boxes_of(function: Callable[..., Any], X: Any, *others: Any) -> Any:
@@ -46,6 +48,7 @@ def boxes_of(function: Callable[..., Any], X: Any, *others: Any) -> Any:
 
     They pass through a Series, since Dask's optimiser asks each step of a query for its columns.
     """
+    import dask
     import pandas as pd
 
     boxes = X.map_partitions(
@@ -55,18 +58,10 @@ def boxes_of(function: Callable[..., Any], X: Any, *others: Any) -> Any:
         clear_divisions=True,
         meta=pd.Series(name="boxes", dtype=object),
     )
-    with _unfused_reads():
+    # Dask would join small Parquet files by the share of their columns that is read, so that a
+    # table and a series no longer had the same partitions.
+    with dask.config.set({"optimization.tune.active": False}):
         return boxes.to_dask_array()
-
-
-def _unfused_reads() -> Any:
-    """Dask joins small Parquet files by the share of their columns that is read.
-
-    A table and a series would then no longer have the same partitions.
-    """
-    import dask
-
-    return dask.config.set({"optimization.tune.active": False})
 
 
 def _as_series(function: Callable[..., Any], *parts: Any) -> Any:

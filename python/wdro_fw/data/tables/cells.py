@@ -17,6 +17,7 @@ from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.column_errors import ColumnError
 from wdro_fw.data.dates import unit_of
+from wdro_fw.data.frames import decoded
 from wdro_fw.data.tables.levels import level_name
 
 # Numbers as people type them: 1,5  1 200  $3.50  12%  <0.5  1e-3  (41.00)
@@ -181,7 +182,13 @@ def _factorize(series: Any) -> tuple[list[Any], IndexArray]:
     """The distinct values, and each row's place among them from 1, or 0 for a null."""
     if series.implementation.is_pandas_like() and series.dtype != nw.Unknown:
         codes, distinct = series.to_native().array.factorize()
+        if series.dtype == nw.Categorical and hasattr(distinct.dtype, "pyarrow_dtype"):
+            # An Arrow dictionary brings its unused levels too.
+            is_used = np.bincount(codes + 1, minlength=len(distinct) + 1)[1:] > 0
+            return distinct[is_used].tolist(), np.append(0, is_used.cumsum())[codes + 1]
         return distinct.tolist(), codes + 1
+    if series.implementation.is_pyarrow():
+        series = nw.from_native(decoded(series.to_native()), series_only=True)
     if series.dtype in (nw.String, nw.Categorical, nw.Enum) or series.dtype.is_integer():
         return _factorize_by_lookup(series)
     if series.dtype.is_float():

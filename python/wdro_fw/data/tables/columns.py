@@ -1,7 +1,7 @@
 """How one column of a table becomes columns of a matrix."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -106,15 +106,15 @@ class CategoryColumn:
     empty_cells: int
     is_number: list[bool]
     matching: Literal["strict", "loose"] = "strict"
-    is_ordered: bool = field(default=False, compare=False)
+    is_ordered: bool = False
 
     @classmethod
     def learn(cls, cells: Cells, weights: RowWeights, order: Order) -> "CategoryColumn":
         values = [value for value in cells.distinct if value is not None]
         texts = {level_name(value) for value in values if not is_number(value)}
-        names = sorted(map(level_name, values)) if texts else map(level_name, sorted(values))
-        if order is not None:
-            ranks = {name: rank for rank, name in enumerate(order)}
+        names = sorted(map(level_name, values)) if texts else [*map(level_name, sorted(values))]
+        ranks = {name: rank for rank, name in enumerate(order or ())}
+        if is_ordered := order is not None and all(name in ranks for name in names):
             names = sorted(names, key=ranks.__getitem__)
         is_empty = np.array([value is None for value in cells.distinct])
         empty_cells = int(is_empty[cells.codes[weights.counted]].sum())
@@ -141,7 +141,7 @@ class CategoryColumn:
             totals / totals.sum(),
             empty_cells,
             numbers,
-            is_ordered=order is not None,
+            is_ordered=is_ordered,
         )
 
     @property

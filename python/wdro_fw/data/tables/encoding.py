@@ -14,7 +14,6 @@ from scipy import sparse
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import some_of
 from wdro_fw.data.column_errors import read_each
-from wdro_fw.data.frames import for_numpy
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import (
     CategoryColumn,
@@ -177,7 +176,7 @@ def marked_columns(categorical: Any, names: list[Any]) -> set[Any]:
     """`categorical` is a name or several. A tuple is one name where the columns have two levels."""
     if categorical is None:
         return set()
-    present, categorical = set(map(_key, names)), for_numpy(categorical)
+    present = set(map(_key, names))
     is_one = not np.iterable(categorical) or isinstance(categorical, str | bytes)
     is_one = is_one or (isinstance(categorical, tuple) and categorical in present)
     marked = [categorical] if is_one else list(categorical)

@@ -9,7 +9,7 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_number, literal, some_of
-from wdro_fw.data.frames import column_names, for_numpy
+from wdro_fw.data.frames import column_names
 from wdro_fw.data.spelling import one_spelling
 from wdro_fw.estimators.decisions.items import Items, looked_up
 from wdro_fw.exceptions import InfeasibleError
@@ -84,7 +84,7 @@ def _members(items: Items, given: Any) -> dict[Any, IndexArray]:
                 f"asset_groups must give a label, or a list of them, for each of the {count} "
                 "assets: as a list, a mapping or a Series."
             )
-        entries = every = list(for_numpy(given))
+        entries = every = list(given)
     members: dict[Any, list[int]] = {label: [] for entry in every for label in _labels(entry)}
     for column, entry in enumerate(entries):
         for label in set(_labels(entry)):

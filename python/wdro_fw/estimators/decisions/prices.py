@@ -11,7 +11,7 @@ from wdro_fw.data.checks import some_of
 PRICE_STEP = 0.1
 # Interest rates, and returns over windows that overlap, are steady too. So a price must also lie
 # above this, or above the second in a table that holds no loss at all.
-LEAST_PRICE, LEAST_PRICE_WITHOUT_LOSSES = 3.0, 0.3
+LEAST_PRICE, LEAST_PRICE_WITHOUT_LOSSES = 3.0, 0.5
 # In any order of the rows, a price keeps above this share of its median.
 LOWEST_SHARE = 0.05
 # In fewer rows, as of decades, one asset can double every time.

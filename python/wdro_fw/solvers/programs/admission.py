@@ -48,7 +48,8 @@ def check_expressions(expressions: Iterable[cp.Expression | cp.Constraint]) -> N
             )
         if isinstance(node, cp.Parameter) and not isinstance(node, Node) and node.value is None:
             raise ValueError(f"The parameter {node} has no value.")
-        if isinstance(node, cp.Constant | cp.Parameter) and _has_nan(node.value):
+        is_number = isinstance(node, cp.Constant | cp.Parameter) and not isinstance(node, Node)
+        if is_number and _has_nan(node.value):
             raise ValueError(
                 "A constant or a parameter of the loss or of a constraint contains NaN, as from an "
                 f"empty cell: {quoted(expression)}. Replace it by a number."
@@ -57,9 +58,7 @@ def check_expressions(expressions: Iterable[cp.Expression | cp.Constraint]) -> N
 
 
 def _has_nan(value: Any) -> bool:
-    return value is not None and bool(
-        np.isnan(value.data if sparse.issparse(value) else value).any()
-    )
+    return bool(np.isnan(value.data if sparse.issparse(value) else value).any())
 
 
 def reserve_ids(task: DecisionTask) -> None:

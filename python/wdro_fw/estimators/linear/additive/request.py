@@ -8,7 +8,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from wdro_fw.data.checks import literal, some_of
-from wdro_fw.data.frames import for_numpy
 from wdro_fw.estimators.linear.additive.layout import Layout
 
 
@@ -49,7 +48,7 @@ class ColumnFinder:
         """A mapping or a Series from columns, or a sequence with an entry for each."""
         if isinstance(given, Mapping) or nw.dependencies.is_pandas_series(given):
             return {self(name): value for name, value in given.items()}
-        if not _is_list(given) or len(given := list(for_numpy(given))) != len(self.names):
+        if not _is_list(given) or len(given := list(given)) != len(self.names):
             raise ValueError(
                 f"{self.parameter} must map columns to {entry}, or list that for each of the "
                 f"{len(self.names)} columns; got {literal(given)}."
@@ -60,7 +59,7 @@ class ColumnFinder:
 def smooth_columns(smooth: Any, layout: Layout) -> list[int]:
     if smooth is None or _is_flag(smooth):
         return [j for j in range(layout.n_columns) if not layout.category(j)] if smooth else []
-    find, smooth = ColumnFinder("smooth", layout), for_numpy(smooth)
+    find = ColumnFinder("smooth", layout)
     items = [smooth] if find.is_name(smooth) or not _is_list(smooth) else list(smooth)
     values = list(smooth.values()) if isinstance(smooth, Mapping) else items
     if isinstance(smooth, Mapping) and not all(map(_is_flag, values)):
@@ -83,7 +82,7 @@ def interacting_columns(interactions: Any, layout: Layout) -> list[tuple[int, in
         return []
     find = ColumnFinder("interactions", layout)
     pairs: dict[frozenset[int], tuple[int, int]] = {}
-    for pair in for_numpy(interactions) if _is_list(interactions) else [interactions]:
+    for pair in interactions if _is_list(interactions) else [interactions]:
         if not _is_list(pair) or len(pair := list(pair)) != 2:
             raise ValueError(
                 'interactions must be a list of pairs of columns, such as [("age", "sex")]; '
