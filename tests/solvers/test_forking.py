@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 import wdro_fw as wdro
 from compare import assert_allclose
 from wdro_fw.checks.norms import check_cvxpy_form
+from wdro_fw.estimators.prescription.capacity import allocate
 from wdro_fw.solvers.models import search
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
@@ -93,6 +94,10 @@ def clusters():
     return wdro.GWGLRegressor(groups="cluster", n_groups=3, radius=0.1).fit(X[:, :30], Y).coef_
 
 
+def capacities():
+    return allocate(X[:30, :3], np.array([5, 5, 30]), np.arange(3))
+
+
 def as_on_eight_cores():
     """SciPy's HiGHS takes half of the cores, so on two it would start no thread."""
 
@@ -143,6 +148,7 @@ def before_and_after_a_fork(call):
         an_event,
         infeasible_constraints,
         clusters,
+        capacities,
     ],
 )
 def test_a_call_leaves_no_thread_and_works_again_after_a_fork(call):

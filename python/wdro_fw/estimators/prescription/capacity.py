@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +14,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_number, literal, some_of
 from wdro_fw.data.labels import listed
 from wdro_fw.estimators.prescription.actions import one_per_action
+from wdro_fw.solvers.threads import on_own_thread
 
 
 def action_costs(costs: Any, actions: Any) -> Array:
@@ -72,7 +74,8 @@ def _transport(
         sparse.csr_array((np.ones(gains.size), (index, entries)), (size, gains.size))
         for index, size in ((rows, is_stuck.size), (columns, places.size))
     )
-    found = linprog(
+    solve = partial(
+        linprog,
         -gains / (np.abs(gains).max() or 1),
         sparse.vstack([by_patient[~is_stuck], by_action]),
         np.r_[np.ones((~is_stuck).sum()), places],
@@ -80,4 +83,5 @@ def _transport(
         np.ones(is_stuck.sum()),
         method="highs-ipm",
     )
+    found = on_own_thread(solve)
     return found.success, np.flatnonzero(found.x > 0.5) if found.success else entries[:0]
