@@ -12,7 +12,13 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import (
+    LassoCV,
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    PoissonRegressor,
+)
 
 import peers
 import wdro_fw as wdro
@@ -84,6 +90,44 @@ def path() -> None:
     warm = seconds(lambda: regressor().path(X, y))
     cold = seconds(lambda: [regressor(radius=radius).fit(X, y) for radius in radii])
     compare_times("dose, 30 radii", warm, "30 cold fits", cold, 0.5)
+
+
+def searches() -> None:
+    X, y = workloads.records()
+    default = seconds(lambda: wdro.DRORegressor().fit(X, y))
+    fixed = seconds(lambda: wdro.DRORegressor(radius=0.01).fit(X, y))
+    compare_times("records, all defaults", default, "a fixed radius", fixed, None)
+    for name, most in ("wasserstein", 8), ("kl", 40):
+        search = partial(wdro.DRORegressor(ambiguity=name, radius="cv").fit, X, y)
+        compare_times(f"records, {name}, cv", seconds(search), "all defaults", default, most)
+
+    # The peers get their matrix ready-made, and our time includes the encoding.
+    matrix = pd.get_dummies(X.fillna(X.median(numeric_only=True)), dtype=float).to_numpy()
+    matrix = (matrix - matrix.mean(axis=0)) / matrix.std(axis=0)
+    search = partial(wdro.GWGLRegressor(loss="squared", radius="cv").fit, X, y)
+    lasso = seconds(lambda: LassoCV(alphas=30).fit(matrix, y))
+    compare_times("records, GWGL, squared, cv", seconds(search), "LassoCV", lasso, 1)
+    classes = np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75]))
+    search = partial(wdro.DROClassifier(radius="cv").fit, X, classes)
+    peer = LogisticRegressionCV(
+        Cs=30, l1_ratios=(0,), scoring="neg_log_loss", use_legacy_attributes=False
+    )
+    logistic = seconds(lambda: peer.fit(matrix, classes))
+    compare_times(
+        "records, four classes, cv", seconds(search), "LogisticRegressionCV", logistic, 0.5
+    )
+
+    rng = np.random.default_rng(0)
+    wide = workloads.genes()
+    for name, model, A in [
+        ("500 x 20", wdro.DRORegressor(), rng.standard_normal((500, 20))),
+        ("300 x 30", wdro.DRORegressor(), rng.standard_normal((300, 30))),
+        ("genes", wdro.GWGLRegressor(wide.groups), wide.X),
+    ]:
+        b = wide.y if A is wide.X else A[:, :5].sum(axis=1) / 2 + rng.standard_normal(len(A))
+        chosen = seconds(partial(model.fit, A, b))
+        fixed = seconds(partial(model.set_params(radius=model.radius_).fit, A, b))
+        compare_times(f"{name}, all defaults", chosen, "its radius, given", fixed, None)
 
 
 def stay() -> None:
@@ -391,6 +435,7 @@ CASES = [
     variants,
     scaling,
     path,
+    searches,
     stay,
     ties,
     genes,

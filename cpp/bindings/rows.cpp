@@ -1,7 +1,6 @@
 #include "wdro/data/rows.hpp"
 #include "bindings.hpp"
 #include "wdro/compensated.hpp"
-#include "wdro/linalg.hpp"
 
 namespace wdro::bindings {
 namespace {
@@ -56,7 +55,8 @@ py::tuple moments(const Rows& rows, ConstSpan weight, int threads) {
     Workers workers(threads, poll_signals);
     total = rows.all_moments(weight, workers);
   }
-  return py::make_tuple(total.mean, Vector(total.scatter / total.weight));
+  return py::make_tuple(total.mean, Vector(total.scatter / total.weight), total.lowest,
+                        total.highest);
 }
 
 Matrix scatter_matrix(const Rows& rows, const Vector& center, ConstSpan weight, int threads) {
@@ -81,14 +81,6 @@ Vector multiply_transposed(const Rows& rows, const Vector& center, ConstSpan v, 
   return rows.centered(center)->weighted_sum(v, workers);
 }
 
-RowMatrix correlated(const RowMatrix& noise, Matrix correlation) {
-  require(correlation.rows() == noise.cols() && correlation.cols() == noise.cols(),
-          "shapes do not match");
-  const py::gil_scoped_release release;
-  Workers workers(1, poll_signals);
-  return correlate(noise, std::move(correlation), workers);
-}
-
 Vector checked_product(const Eigen::Ref<const Matrix>& matrix, ConstSpan vector) {
   require(matrix.cols() == vector.size(), "shapes do not match");
   const py::gil_scoped_release release;
@@ -108,7 +100,6 @@ void bind_rows(py::module_& module) {
            py::arg("threads"))
       .def("multiply_transposed", multiply_transposed, py::arg("center"), py::arg("v"),
            py::arg("threads"));
-  module.def("correlate", correlated, py::arg("noise"), py::arg("correlation"));
   module.def("compensated_product", checked_product, py::arg("matrix"), py::arg("vector"));
   // No overloads: with keep_alive on the result, pybind11 3.1 crashes when the first does not
   // match.

@@ -1,5 +1,7 @@
 #include "wdro/solver/solver.hpp"
 
+#include <utility>
+
 #include "bindings.hpp"
 
 namespace wdro::bindings {
@@ -67,50 +69,62 @@ Polyhedron make_polyhedron(Indices starts, Indices columns, Vector values, Vecto
 }
 
 // Leaves Python's object empty, which saves a copy of its long vectors.
-Data take(Data& data, const std::vector<Program>& programs) {
+Data take(Data& data) {
   require(bool(data.rows), "the data have been used");
-  for (const Program& program : programs) {
-    require(all_below(program.penalised.unknown, length(data.features)),
-            "no such feature to penalise");
-  }
   return std::move(data);
 }
 
-using Ask = std::function<std::optional<RowMatrix>(int position, Request, Index most)>;
-
-// One call solves a whole sequence, so the threads and the solver's state never outlive it.
-// There are no results if no coefficients were found that meet the constraints.
-std::vector<Result> solve(Data& data, const std::vector<Program>& programs,
-                          const std::vector<bool>& check_minimiser, double tolerance,
-                          int step_limit, int threads,
-                          const std::function<void(int, double)>& report,
-                          const std::optional<std::tuple<Index, Index, Ask>>& remote,
-                          const std::optional<Polyhedron>& constraints, double seconds) {
-  const Deadline deadline = Deadline::clock::now() + Deadline::duration(seconds);
-  require(check_minimiser.size() == programs.size(), "one flag per program needed");
-  Data own = take(data, programs);
-  require(
-      !constraints || all_below(constraints->columns, length(own.features) * frame_of(own).classes),
-      "no such coefficient to constrain");
-  const py::gil_scoped_release release;
-  Workers workers(threads, poll_signals);
-  int position = 0;
-  std::optional<Partitions> partitions;
-  if (remote) {
-    partitions = {std::get<0>(*remote), std::get<1>(*remote),
-                  [&](const Request& request, Index most) {
-                    return std::get<2>(*remote)(position, request, most);
-                  }};
-  }
-  Solver solver(std::move(own), workers, partitions, constraints.value_or(Polyhedron()));
-  std::vector<Result> results;
-  for (; solver.is_feasible() && position < length(programs); ++position) {
-    Settings settings{tolerance, step_limit, check_minimiser[position], nullptr, deadline};
-    if (report) settings.report = [&](double gap) { report(position, gap); };
-    results.push_back(solver.solve(programs[position], settings));
-  }
-  return results;
+void check_fits(const Program& program, Index features) {
+  require(all_below(program.penalised.unknown, features), "no such feature to penalise");
 }
+
+using Ask = std::function<std::optional<RowMatrix>(Request, Index most)>;
+
+// Keeps the solver's state from one solve to the next, and its threads until they are dismissed.
+class BoundSolver {
+ public:
+  // `remote` has the number of rows in the partitions, and the most that may be gathered.
+  BoundSolver(Data& data, int threads, const std::optional<std::pair<Index, Index>>& remote,
+              const std::optional<Polyhedron>& constraints)
+      : features_(length(data.features)), workers_(threads, poll_signals) {
+    Data own = take(data);
+    require(!constraints || all_below(constraints->columns, features_ * frame_of(own).classes),
+            "no such coefficient to constrain");
+    std::optional<Partitions> partitions;
+    if (remote) {
+      partitions = {remote->first, remote->second,
+                    [this](const Request& request, Index most) { return (*ask_)(request, most); }};
+    }
+    const py::gil_scoped_release release;
+    solver_.emplace(std::move(own), workers_, partitions, constraints.value_or(Polyhedron()));
+    workers_.dismiss();
+  }
+
+  void dismiss_threads() { workers_.dismiss(); }
+
+  bool is_feasible() const { return solver_->is_feasible(); }
+
+  Result solve(const Program& program, double tolerance, int step_limit, double seconds,
+               bool check_minimiser, bool is_trial, const std::function<void(double)>& report,
+               const Ask& ask) {
+    const Deadline deadline = Deadline::clock::now() + Deadline::duration(seconds);
+    require(is_feasible(), "no coefficients meet the constraints");
+    check_fits(program, features_);
+    // The solver lets go of the last program during this call, and a plugin needs the GIL for that.
+    const Program last = std::exchange(program_, program);
+    ask_ = &ask;
+    const py::gil_scoped_release release;
+    return solver_->solve(program,
+                          {tolerance, step_limit, check_minimiser, report, deadline, is_trial});
+  }
+
+ private:
+  Index features_;
+  Workers workers_;
+  std::optional<Solver> solver_;
+  Program program_;
+  const Ask* ask_ = nullptr;
+};
 
 using RequestFields = std::tuple<int, Index, double, double, Matrix, Vector, double>;
 
@@ -122,7 +136,8 @@ RequestFields to_fields(const Request& r) {
 RowMatrix answer_fields(const RequestFields& fields, Data& data, const Program& program) {
   const auto& [kind, classes, center, typical, points, sizes, row_length] = fields;
   const Request request{Request::Kind(kind), {classes, center, typical}, points, sizes, row_length};
-  Data own = take(data, {program});
+  Data own = take(data);
+  check_fits(program, length(own.features));
   const py::gil_scoped_release release;
   Workers workers(1, poll_signals);
   return answer(request, std::move(own), program, workers);
@@ -214,8 +229,14 @@ void bind_solver(py::module_& module) {
                              [](const Request& r) { return r.kind == Request::Kind::kBand; })
       .def_property_readonly("fields", to_fields);
   module.def("answer", answer_fields, "fields"_a, "data"_a, "program"_a);
-  module.def("solve", solve, "data"_a, "programs"_a, "check_minimiser"_a, "tolerance"_a,
-             "step_limit"_a, "threads"_a, "report"_a, "remote"_a, "constraints"_a, "seconds"_a);
+  py::class_<BoundSolver>(module, "Solver", py::module_local())
+      .def(py::init<Data&, int, const std::optional<std::pair<Index, Index>>&,
+                    const std::optional<Polyhedron>&>(),
+           "data"_a, "threads"_a, "remote"_a, "constraints"_a)
+      .def("dismiss_threads", &BoundSolver::dismiss_threads)
+      .def_property_readonly("is_feasible", &BoundSolver::is_feasible)
+      .def("solve", &BoundSolver::solve, "program"_a, "tolerance"_a, "step_limit"_a, "seconds"_a,
+           "check_minimiser"_a, "is_trial"_a, "report"_a, "ask"_a);
 }
 
 }  // namespace wdro::bindings

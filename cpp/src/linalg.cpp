@@ -50,13 +50,4 @@ Vector cholesky_solve(const Matrix& factor, Vector right_side) {
   return right_side;
 }
 
-// A small ridge keeps the Cholesky factor well defined, and continuous, when columns are collinear.
-RowMatrix correlate(const RowMatrix& noise, Matrix correlation, Workers& workers) {
-  correlation.diagonal().array() += 1e-4;
-  if (!cholesky(correlation, workers)) {
-    throw std::invalid_argument("the correlation matrix is not positive semidefinite");
-  }
-  return noise * Matrix(correlation.triangularView<Eigen::Lower>()).transpose();
-}
-
 }  // namespace wdro

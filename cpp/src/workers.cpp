@@ -48,7 +48,7 @@ struct Workers::Job {
 Workers::Workers(int threads, std::function<void()> poll)
     : threads_(threads), poll_(std::move(poll)), last_poll_(Clock::now()) {}
 
-Workers::~Workers() {
+void Workers::dismiss() {
   {
     const std::lock_guard lock(mutex_);
     closing_ = true;
@@ -56,6 +56,10 @@ Workers::~Workers() {
   }
   wake_.notify_all();
   for (auto& helper : helpers_) helper.join();
+  helpers_.clear();
+  job_.reset();
+  generation_ = 0;
+  closing_ = false;
 }
 
 void Workers::run(Index tasks, const std::function<void(Index)>& task) {

@@ -46,15 +46,14 @@ from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.of_samples import ConvexLoss, MaxAffine, MinAffine
 from wdro_fw.losses.piecewise import PiecewiseLoss
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
-from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.modelling.distance import wasserstein_distance
 from wdro_fw.modelling.events import ProbabilityBounds, event_probability
-from wdro_fw.modelling.posed import Evaluation
 from wdro_fw.modelling.problem import Problem, RadiusPath
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
 from wdro_fw.plugins.registry import register_plugin
+from wdro_fw.radius.search import Evaluation, RadiusSearch
 from wdro_fw.solvers.conic.solver import CvxpySolver
 from wdro_fw.solvers.native.solver import NativeSolver
 

@@ -14,7 +14,4 @@ void add_outer(Eigen::Ref<Matrix> lower, const Eigen::Ref<const Matrix>& factor,
 bool cholesky(Matrix& lower, Workers& workers);
 Vector cholesky_solve(const Matrix& factor, Vector right_side);
 
-// Turns rows of independent normal draws into draws with this correlation.
-RowMatrix correlate(const RowMatrix& noise, Matrix correlation, Workers& workers);
-
 }  // namespace wdro

@@ -28,7 +28,9 @@ class Workers {
  public:
   // `poll` runs on the calling thread about 20 times a second, and may throw to stop the work.
   Workers(int threads, std::function<void()> poll);
-  ~Workers();
+  ~Workers() { dismiss(); }
+  // Joins the threads. The next job starts new ones.
+  void dismiss();
 
   void run(Index tasks, const std::function<void(Index)>& task);
 

@@ -32,7 +32,7 @@ class DenseRows final : public Rows {
   }
 
   void accumulate(Index first, ConstSpan weight, Span sum) const override {
-    layout_.template accumulate<false>(first, weight, sum.data(), nullptr);
+    layout_.template accumulate<false>(first, weight, sum.data());
   }
 
   void multiply_many(Index first, const Matrix& coef, Eigen::Ref<Matrix> out) const override {
@@ -59,12 +59,14 @@ class DenseRows final : public Rows {
     for (Index j = 0; j < cols(); ++j) row[j] = shifted.at(first + heaviest, j);
     shifted.center = row.data();
 
-    Vector sum = Vector::Zero(cols()), squares = Vector::Zero(cols());
-    shifted.template accumulate<true>(first, weight, sum.data(), squares.data());
+    Vector sum = Vector::Zero(cols()), squares = sum, lowest = sum, highest = sum;
+    shifted.template accumulate<true>(first, weight, sum.data(),
+                                      {squares.data(), lowest.data(), highest.data()});
     // In order: a vectorised sum would round differently with the address of the caller's array.
     const double total = std::accumulate(weight.begin(), weight.end(), 0.0);
     const Vector offset = sum / (total > 0 ? total : 1);
-    return {total, row - center_ + offset, (squares - total * offset.cwiseAbs2()).cwiseAbs()};
+    return {total, row - center_ + offset, (squares - total * offset.cwiseAbs2()).cwiseAbs(),
+            row - center_ + lowest, row - center_ + highest};
   }
 
   Matrix gram(ConstSpan weight, Workers& workers) const override {

@@ -7,7 +7,9 @@ namespace wdro {
 Moments& Moments::operator+=(const Moments& other) {
   scatter += other.scatter;
   if (other.weight == 0) return *this;
-  if (weight == 0) mean = other.mean;
+  if (weight == 0) mean = other.mean, lowest = other.lowest, highest = other.highest;
+  lowest = lowest.cwiseMin(other.lowest);
+  highest = highest.cwiseMax(other.highest);
   const double share = other.weight / (weight + other.weight);
   const Vector shift = other.mean - mean;
   scatter += weight * share * shift.cwiseAbs2();

@@ -84,11 +84,20 @@ class SparseRows final : public Rows {
     weight.maxCoeff(&heaviest);
     Vector origin = Vector::Zero(cols()), sum = origin, squares = origin, stored = origin;
     for_row(first + heaviest, [&](Index j, double x) { origin[j] = x; });
+    Vector lowest = origin, highest = origin;
+    Indices entries(cols(), 0);
+    Index used = 0;
     double total = 0;
     for (Index i = 0; i < weight.size(); ++i) {
       const double w = weight[i];
       total += w;
+      used += w != 0;
       for_row(first + i, [&](Index j, double x) {
+        if (w != 0) {
+          ++entries[j];
+          lowest[j] = std::min(lowest[j], x);
+          highest[j] = std::max(highest[j], x);
+        }
         stored[j] += w;
         sum[j] += w * (x - origin[j]);
         squares[j] += w * (x - origin[j]) * (x - origin[j]);
@@ -97,7 +106,13 @@ class SparseRows final : public Rows {
     const Vector missing = (total - stored.array()) * origin.array();
     const Vector offset = (sum - missing) / (total > 0 ? total : 1);
     squares += missing.cwiseProduct(origin) - total * offset.cwiseAbs2();
-    return {total, origin - deferred_ + offset, squares.cwiseAbs()};
+    for (Index j = 0; j < cols(); ++j) {
+      if (entries[j] == used) continue;
+      lowest[j] = std::min(lowest[j], 0.0);
+      highest[j] = std::max(highest[j], 0.0);
+    }
+    return {total, origin - deferred_ + offset, squares.cwiseAbs(), lowest - deferred_,
+            highest - deferred_};
   }
 
   Matrix gram(ConstSpan weight, Workers& workers) const override {

@@ -153,6 +153,12 @@ bool Lagrangian::polish(double tolerance, Bounds& bounds) {
   const auto& tuning = kTuning.round;
   is_too_sharp_ = is_too_blunt_ = false;
   if (!is_within(tolerance)) return false;
+  if (effort_.is_trial) {
+    if (!is_minimised_) return false;
+    offer(bounds, false);
+    bounds.lower = bounds.upper;
+    return std::isfinite(bounds.upper);
+  }
 
   double smallest_gradient = kInfinity;
   for (int stalls = 0, steps = 0; !is_too_sharp_ && steps < tuning.most_steps; ++steps) {

@@ -21,7 +21,7 @@ Result Solver::solve(Program program, const Settings& settings) {
   program.penalised = coordinates_.to_unknowns(std::move(program.penalised));
   program.classes = coordinates_.frame().classes;
   const Scales scales = program.scales(coordinates_.frame().typical_argument);
-  Effort effort{0, settings.step_limit, settings.report, settings.deadline};
+  Effort effort{0, settings.step_limit, settings.report, settings.deadline, settings.is_trial};
   auto penalty = program.penalty(sample_.width(), scales);
   if (penalty_) penalty->inherit(*penalty_);
   penalty_ = std::move(penalty);
@@ -50,6 +50,13 @@ Result Solver::solve(Program program, const Settings& settings) {
   }
   result.highest_bound = std::max(bounds.lower, bounds.highest);
   previous_ = {bounds.x, start.sharpness};
+  if (settings.is_trial && !bands_) {
+    // The next trial goes on from the last round but one. Blunt rounds would undo the warm start.
+    const double back = kTuning.sharpness.usual_growth;
+    previous_->sharpness = {std::max(method.sharpness().risk / back, start.sharpness.risk),
+                            std::max(method.sharpness().penalty / back, start.sharpness.penalty)};
+    risk_->reanchor();
+  }
   clear_dust(scales, settings.tolerance, bounds);
   result.model = coordinates_.to_model(bounds.x);
   result.objective = bounds.upper = final_objective(method, bounds);
@@ -163,7 +170,7 @@ bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds
     const bool is_at_floor = bounds.upper - method.scales().floor <= method.scales().close_fit();
     if (is_at_floor || (is_solved && method.next_move() > tuning.endless_move)) return false;
   }
-  if (!is_solved) return true;
+  if (!is_solved || settings.is_trial) return true;
   if (!partitions_ && rows_ * sample_.entries_per_row() * program_.classes < tuning.small_problem) {
     Effort& effort = method.effort();
     effort.limit = std::min(effort.limit, effort.steps + tuning.extra_steps);

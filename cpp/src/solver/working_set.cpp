@@ -63,10 +63,13 @@ bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance,
   Mask in_set = Mask::Constant(penalty.penalised().size(), true);
   Sample narrow = whole;
   Vector gradient = risk.gradient();
+  const auto count_missed = [&](const Vector& pull) {
+    return (!in_set && pulled_beyond(norm, pull, 1)).count();
+  };
 
   for (int round = 0; round < tuning.rounds && !method.effort().is_spent(); ++round) {
     const Vector pull = penalty.pull(gradient);
-    const Index missed = (!in_set && pulled_beyond(norm, pull, 1)).count();
+    const Index missed = count_missed(pull);
     if (round > 0 && missed == 0) {
       // The same columns keep their copy, and the matrix that the Newton system has stored.
       sample = narrow;
@@ -93,6 +96,7 @@ bool solve_on_working_sets(Sample& sample, Lagrangian& method, double tolerance,
     gradient = risk.gradient();
     if (!is_solved) continue;
     bounds.offer(on_set.x, on_set.upper);
+    if (method.effort().is_trial && count_missed(penalty.pull(gradient)) == 0) return true;
     bounds.lower = std::max(bounds.lower, method.lower_bound(gradient));
     if (bounds.gap(scales) <= tolerance) return true;
   }

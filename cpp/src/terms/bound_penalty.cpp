@@ -157,6 +157,13 @@ class BoundPenalty final : public Penalty {
     outline.is_exact = false;
   }
 
+  void inherit(const Penalty& other) override {
+    Penalty::inherit(other);
+    const auto* alike = dynamic_cast<const BoundPenalty*>(&other);
+    if (!alike || alike->penalised_.size() != penalised_.size()) return;
+    for (Index b = 0; b < length(parts_); ++b) size_anchors_[b] = alike->points_[b].size;
+  }
+
   void reanchor() override {
     Penalty::reanchor();
     for (Index b = 0; b < length(parts_); ++b) size_anchors_[b] = points_[b].size;

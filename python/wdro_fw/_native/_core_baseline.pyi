@@ -10,7 +10,6 @@ _Array: TypeAlias = NDArray[np.float64]
 _Indices: TypeAlias = NDArray[np.intp]
 _AffineFields: TypeAlias = tuple[_Indices, _Indices, _Array, _Array]
 _RequestFields: TypeAlias = tuple[int, int, float, float, _Array, _Array, float]
-_Remote: TypeAlias = tuple[int, int, Callable[[int, Request, int], _Array | None]]
 
 @type_check_only
 class _PybindType(type): ...
@@ -30,7 +29,7 @@ class _Enum(_Bound):
     def __int__(self) -> int: ...
 
 class Rows(_Bound):
-    def moments(self, weight: _Array, threads: int) -> tuple[_Array, _Array]: ...
+    def moments(self, weight: _Array, threads: int) -> tuple[_Array, _Array, _Array, _Array]: ...
     def scatter_matrix(self, center: _Array, weight: _Array, threads: int) -> _Array: ...
     def multiply(self, center: _Array, coef: _Array, threads: int) -> _Array: ...
     def multiply_squares(self, center: _Array, factor: _Array, threads: int) -> _Array: ...
@@ -42,7 +41,6 @@ def sparse_rows(
     values: _Array, columns: NDArray[np.integer], starts: NDArray[np.integer], cols: int
 ) -> Rows: ...
 def compensated_product(matrix: _Array, vector: _Array) -> _Array: ...
-def correlate(noise: _Array, correlation: _Array) -> _Array: ...
 
 class Loss(_Bound): ...
 
@@ -160,19 +158,30 @@ class Result(_Bound):
     @property
     def has_minimiser(self) -> bool: ...
 
+class Solver(_Bound):
+    def __init__(
+        self,
+        data: Data,
+        threads: int,
+        remote: tuple[int, int] | None,
+        constraints: Polyhedron | None,
+    ) -> None: ...
+    def dismiss_threads(self) -> None: ...
+    @property
+    def is_feasible(self) -> bool: ...
+    def solve(
+        self,
+        program: Program,
+        tolerance: float,
+        step_limit: int,
+        seconds: float,
+        check_minimiser: bool,
+        is_trial: bool,
+        report: Callable[[float], None] | None,
+        ask: Callable[[Request, int], _Array | None] | None,
+    ) -> Result: ...
+
 def answer(fields: _RequestFields, data: Data, program: Program) -> _Array: ...
-def solve(
-    data: Data,
-    programs: Sequence[Program],
-    check_minimiser: Sequence[bool],
-    tolerance: float,
-    step_limit: int,
-    threads: int,
-    report: Callable[[int, float], None] | None,
-    remote: _Remote | None,
-    constraints: Polyhedron | None,
-    seconds: float,
-) -> list[Result]: ...
 def solve_decision(
     cost: _Array,
     offset: float,

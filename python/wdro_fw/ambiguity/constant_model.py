@@ -17,9 +17,16 @@ LARGE_TIE, SLIGHT_GAIN = 0.05, 0.01
 
 
 def why_constant(
-    task: Task, radius: float, solution: Solution, solve: Callable[[float], Solution]
+    task: Task,
+    radius: float,
+    is_chosen: bool,
+    solution: Solution,
+    solve: Callable[[float], Solution],
 ) -> str | None:
-    """None if the model varies, or if the data or constraints leave it no choice."""
+    """None if the model varies, or if the data or constraints leave it no choice.
+
+    `is_chosen` says that the radius was chosen by its loss on new rows.
+    """
     data, some = task.data, task.data.subsample
     varying = np.count_nonzero(data.spread(task.fit_intercept))
     if not varying or task.constraints or not _is_constant(task, solution):
@@ -44,7 +51,8 @@ def why_constant(
                 'is constant whatever the features. loss="squared" fits the mean instead.'
             )
     if gain > min(chance, 0.5):
-        return finding + "Use a smaller radius."
+        no_gain = "No smaller radius is estimated to predict new rows better."
+        return finding + (no_gain if is_chosen else "Use a smaller radius.")
     if task.target.is_signed and not task.loss.provides("probability"):
         return finding + (
             "The radius is not the cause: this loss does best by giving every row one class. "

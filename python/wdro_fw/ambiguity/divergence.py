@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import kl_div
 
 from wdro_fw._native import core
-from wdro_fw.ambiguity.slope_noise import equivalent_rows
 from wdro_fw.ambiguity.tabulation import tabulate
 from wdro_fw.checks.base import once
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
@@ -30,6 +29,7 @@ from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.norms.lp import Lp
+from wdro_fw.radius.noise import equivalent_rows
 
 # The 95% point of chi-square with one degree of freedom.
 CONFIDENCE = 3.841458820694124

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from wdro_fw.ambiguity import adversary, radius_rules
+from wdro_fw.ambiguity import adversary
 from wdro_fw.checks.first_use import admit_norm
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
@@ -29,6 +29,8 @@ from wdro_fw.contracts.supports import Region, check_inside
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
+from wdro_fw.radius import grid
+from wdro_fw.radius.noise import noise_radius
 
 
 @dataclass
@@ -122,16 +124,16 @@ class Wasserstein(Builtin, AmbiguitySet):
     def auto_radius(self, task: Task) -> float:
         self.form(task, 1.0)
         order, flip_cost = self._order(task.loss), self._flip_cost(task.loss)
-        return radius_rules.noise_radius(task, self._penalty(task), order, flip_cost)
+        return noise_radius(task, self._penalty(task), order, flip_cost)
 
     def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
         loss, some = task.loss, task.data.subsample
         penalty, order = self._penalty(task), self._order(loss)
         self.form(task, 1.0)
         if penalty.fixed > 1 or (penalty.fixed and loss.power not in (1, order)):
-            return radius_rules.searched_ends(task, penalty, order, solve)
-        constant = solve(radius_rules.huge_radius(task, penalty))
-        top, critical = radius_rules.vanishing_radius(task, penalty, order, constant)
+            return grid.searched_ends(task, penalty, order, solve)
+        constant = solve(grid.huge_radius(task, penalty))
+        top, critical = grid.vanishing_radius(task, penalty, order, constant)
         if (flip_cost := self._flip_cost(loss)) < math.inf:
             # Balancing the classes takes part of the budget, and at most doubles the gradient.
             imbalance = abs(some.mean_of(some.y)) / 2

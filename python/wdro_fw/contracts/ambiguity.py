@@ -78,7 +78,10 @@ class AmbiguitySet(Part, ABC):
 
     @optional
     def auto_radius(self, task: Task) -> float:
-        """Choose the radius for `radius="auto"`.
+        """Give the noise level, from which `radius="auto"` starts.
+
+        If `form` gives one with a penalty, or the rows have groups, a multiple of it is chosen by
+        its loss on new rows. Otherwise it is the radius.
 
         Parameters
         ----------
@@ -88,7 +91,7 @@ class AmbiguitySet(Part, ABC):
         Returns
         -------
         float
-            A radius that covers the sampling noise.
+            A radius of the size of the sampling noise.
         """
         raise ValueError(f"{type(self).__name__} has no automatic radius: pass a number or a list.")
 

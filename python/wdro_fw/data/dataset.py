@@ -23,6 +23,8 @@ from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight
 
 # Squares of the data must stay clear of overflow.
 LARGEST_VALUE = 1e100
+# It covers the rounding in the mean of a column with a large offset.
+TWO_VALUES_SLACK = 1e-3
 SCATTER_WORK = 2e7
 MEDIAN_TARGETS = 20_000
 # The median of abs(z), for a standard normal z.
@@ -97,6 +99,8 @@ class Dataset:
         sample size.
     mean, variance : ndarray of shape (n_features,)
         The weighted moments of each column.
+    lowest, highest : ndarray of shape (n_features,)
+        The extremes of each column, on the rows that have weight.
     rounded : ndarray
         The columns that are constant apart from rounding, on the rows that have weight. Their
         `variance` is exactly zero.
@@ -131,7 +135,8 @@ class Dataset:
             self.effective_rows = float(self.n_rows)
         else:
             self._set_weight(check_sample_weight(sample_weight, self.n_rows))
-        self.mean, self.variance = self.rows.moments(self.weight, self.n_threads)
+        moments = self.rows.moments(self.weight, self.n_threads)
+        self.mean, self.variance, self.lowest, self.highest = moments
         self._check_range(feature_names)
         self.rounded = self._rounded_columns()
         self.variance[self.rounded] = 0
@@ -151,6 +156,13 @@ class Dataset:
     def subsample(self) -> "Dataset":
         """The rows in memory: all of them, or for a Dask collection, some that stand for all."""
         return self
+
+    @property
+    def is_indicator(self) -> Mask:
+        """Which columns have just two values, such as 0 and 1."""
+        # For given extremes and mean, only two values reach this variance.
+        most = (self.mean - self.lowest) * (self.highest - self.mean)
+        return np.asarray((self.variance > 0) & (self.variance >= (1 - TWO_VALUES_SLACK) * most))
 
     @property
     def rows_used(self) -> int:
@@ -300,13 +312,17 @@ class Dataset:
     def standardize(self, centered: bool) -> None:
         """Measure distances in units of each column's spread.
 
+        A column of two values, such as the indicator of a level, is measured by the step between
+        them instead. In its own deviation, a rare level would go almost unpenalised.
+
         Parameters
         ----------
         centered : bool
             Whether the spread is about the mean, and not about zero.
         """
-        spread = self.spread(centered)
-        self.feature_scale = np.where(spread > 0, spread, 1)
+        step = self.is_indicator * (self.highest - self.lowest)
+        unit = np.maximum(self.spread(centered), step)
+        self.feature_scale = np.where(unit > 0, unit, 1)
 
     def reweighted(self, sample_weight: Any) -> "Dataset":
         """Put other weights on the rows.

@@ -66,12 +66,14 @@ TEXTS = {
     """,
     "cv": """
     cv : int, splitter or list of splits, default=5
-        The folds that choose the radius, if it is "cv" or a list. A number gives shuffled folds.
+        The folds that choose the radius, unless it is a number. For rows in time, pass
+        `TimeSeriesSplit`.
     """,
     "solving": """
     standardize : bool, default=True
         Measure the radius in standard deviations of each column and of a response, so that
-        predictions do not depend on their units. Coefficients are always in the data's units.
+        predictions do not depend on their units. A column of two values, such as a level's
+        indicator, is measured by the step between them. Coefficients keep the data's units.
     fit_intercept : bool, default=True
         Whether to fit an intercept, which is never penalised.
     solver : str or Solver, default="auto"
@@ -134,7 +136,7 @@ TEXTS = {
     coef_names_ : list of str
         What each coefficient multiplies.
     feature_importances_ : ndarray of shape (n_columns,)
-        For each column of X, the length of its coefficients in the units of the radius.
+        For each column of X, the length of its standardised coefficients.
     solution_ : Solution
         The worst-case expected loss, its lower bound and gap, the status and the solver.
     loss_ : Loss

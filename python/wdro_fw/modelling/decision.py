@@ -20,9 +20,10 @@ from wdro_fw.data.samples import check_samples, in_columns
 from wdro_fw.data.weights import check_shares
 from wdro_fw.exceptions import UnboundedError
 from wdro_fw.losses.of_samples import AffinePieces
-from wdro_fw.modelling.cross_validation import Split, folds_of
 from wdro_fw.modelling.dispatch import solve_forms
-from wdro_fw.modelling.posed import Evaluation, Fold, PosedTask, Solve
+from wdro_fw.modelling.posed import PosedTask, Solve
+from wdro_fw.radius.search import Evaluation, Fold
+from wdro_fw.radius.splits import Split, folds_of
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 
 GRID_SIZE = 16
@@ -86,7 +87,7 @@ class Decision(PosedTask):
         with self.task.deciding(solution.decisions or {}):
             return Evaluation(float(weight @ self.task.loss.value(samples)), [], [])
 
-    def splits(self, cv: object, groups: object) -> list[Split]:
+    def splits(self, ambiguity: AmbiguitySet, cv: object, groups: object) -> list[Split]:
         weight = self.task.weight
         splits = folds_of(cv, weight.size, None, groups)
         if splits := [(a, b) for a, b in splits if weight[a].any() and weight[b].any()]:
@@ -138,13 +139,20 @@ class Decision(PosedTask):
     ) -> list[Solution]:
         return solve_forms(self._forms(ambiguity, radii), solver, settings)
 
-    def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
+    def choose_radius(
+        self,
+        ambiguity: AmbiguitySet,
+        cv: object,
+        groups: object,
+        solver: str | Solver,
+        settings: Settings,
+    ) -> tuple[float, Solution | None]:
         raise ValueError('A decision has no automatic radius: pass a number or "cv".')
 
     def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
         return ambiguity.decision_path_ends(self.task)
 
-    def publish(self, solution: Solution, radius: float, solve: Solve) -> None:
+    def publish(self, solution: Solution, radius: float, is_chosen: bool, solve: Solve) -> None:
         for variable in self.task.variables:
             variable.save_value(solution.value(variable).copy())
 

@@ -18,16 +18,24 @@ from wdro_fw.solvers.native.solver import NativeSolver
 Named = tuple[str, Solver]
 
 
-def solve_forms(forms: Sequence[Form], solver: str | Solver, settings: Settings) -> list[Solution]:
-    """Solve forms of one task. `solver` is "auto", a solver, or its name or a backend's."""
+def solve_forms(
+    forms: Sequence[Form],
+    solver: str | Solver,
+    settings: Settings,
+    native: NativeSolver | None = None,
+) -> list[Solution]:
+    """Solve forms of one task. `solver` is "auto", a solver, or its name or a backend's.
+
+    `native` takes the turn of the native solver, if that has one.
+    """
     is_auto = isinstance(solver, str) and solver == "auto"
     name = solver if isinstance(solver, str) else type(solver).__name__
     candidates = _by_priority() if is_auto else [(name, _named(solver))]
     solutions: list[Solution | None] = [None] * len(forms)
     history = [[] if is_auto else ["it was asked for"] for _ in forms]
     failure = None
-    for name, candidate in candidates:
-        todo = []
+    for name, named in candidates:
+        candidate, todo = native if native and type(named) is NativeSolver else named, []
         for k in [k for k, known in enumerate(solutions) if not _is_final(known)]:
             if (refusal := _refusal(candidate, forms[k])) is None:
                 todo.append(k)

@@ -11,8 +11,8 @@ from wdro_fw.data.rounding import levelled
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples
 from wdro_fw.data.weights import check_shares
-from wdro_fw.modelling.cross_validation import check_radius
 from wdro_fw.plugins.registry import registry
+from wdro_fw.radius.parameter import check_radius
 
 
 @dataclass(frozen=True)

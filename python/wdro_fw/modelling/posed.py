@@ -2,38 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.arrays import Array, IndexArray, LabelArray
+from wdro_fw.data.arrays import Array, LabelArray
+from wdro_fw.radius.search import Evaluation, Fold
 
 # Solves the problem at a radius.
 Solve = Callable[[float], Solution]
-
-
-class Evaluation(NamedTuple):
-    """How a solution does on other samples.
-
-    Attributes
-    ----------
-    loss : float
-        The mean loss. A CVaR is that of these samples.
-    failure_rates : list of float
-        For each chance constraint, the share of the samples on which it fails.
-    excesses : list of float
-        For each constraint on an expectation or a CVaR, its left side less its right.
-    """
-
-    loss: float
-    failure_rates: list[float]
-    excesses: list[float]
-
-
-# A fold's solutions, which are None where it is infeasible, and each one's held-out evaluation.
-Fold = list[tuple[Solution, Evaluation] | None]
 
 
 class PosedTask(ABC):
@@ -44,6 +23,8 @@ class PosedTask(ABC):
     classes: LabelArray | None = None
     #: What to try when a solver ends as "inaccurate".
     advice: str
+    #: The statuses that are no cause for a warning in a fold.
+    usual_in_folds = ("approximate",)
 
     @property
     def risks(self) -> list[float]:
@@ -57,7 +38,8 @@ class PosedTask(ABC):
         return {}
 
     @abstractmethod
-    def splits(self, cv: object, groups: object) -> list[tuple[IndexArray, IndexArray]]: ...
+    def splits(self, ambiguity: AmbiguitySet, cv: object, groups: object) -> list[Any]:
+        """What `fold` needs to know of each fold."""
 
     @abstractmethod
     def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
@@ -68,7 +50,7 @@ class PosedTask(ABC):
         self,
         ambiguity: AmbiguitySet,
         radii: Array,
-        split: tuple[IndexArray, IndexArray],
+        split: Any,
         solver: str | Solver,
         settings: Settings,
     ) -> Fold: ...
@@ -94,15 +76,22 @@ class PosedTask(ABC):
     ) -> list[Solution]: ...
 
     @abstractmethod
-    def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
-        """The automatic radius, and the solution there."""
+    def choose_radius(
+        self,
+        ambiguity: AmbiguitySet,
+        cv: object,
+        groups: object,
+        solver: str | Solver,
+        settings: Settings,
+    ) -> tuple[float, Solution | None]:
+        """The automatic radius, and the solution there if choosing it found one."""
 
     @abstractmethod
     def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
         """The largest and the smallest positive radius of the default path."""
 
     @abstractmethod
-    def publish(self, solution: Solution, radius: float, solve: Solve) -> None:
+    def publish(self, solution: Solution, radius: float, is_chosen: bool, solve: Solve) -> None:
         """Whatever the user gets from `Problem.solve` beside the solution."""
 
     @abstractmethod

@@ -10,12 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from wdro_fw.ambiguity.constant_model import why_constant
-from wdro_fw.ambiguity.relief import relieved
+from wdro_fw.ambiguity.divergence import Divergence
 from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.checks.first_use import admit_loss
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
+from wdro_fw.contracts.forms import PenalisedForm
 from wdro_fw.contracts.loss import Loss, target_of
-from wdro_fw.contracts.solver import Coefficients, Settings, Solution, Solver
+from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
 from wdro_fw.data.checks import check_flag
@@ -29,10 +30,13 @@ from wdro_fw.data.partitioned.reader import BlockReader, read_classes
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import in_columns
 from wdro_fw.exceptions import ConstantModelWarning, SolverError
-from wdro_fw.modelling.cross_validation import Split, folds_of, lazy_folds
 from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.modelling.empty_columns import Narrowed
-from wdro_fw.modelling.posed import Evaluation, Fold, PosedTask, Solve
+from wdro_fw.modelling.posed import PosedTask, Solve
+from wdro_fw.modelling.warm_fits import WarmFits
+from wdro_fw.radius import automatic
+from wdro_fw.radius.folds import WeightedFold, weighted_folds
+from wdro_fw.radius.search import Evaluation, Fold
 
 GRID_SIZE = 30
 
@@ -44,9 +48,10 @@ class Prediction(PosedTask):
     options: tuple[bool, bool, int | None, Sequence[str] | None]
     columns: list[Any] | None
     classes: LabelArray | None
-    #: Solutions that are at hand, by radius. The first is at the automatic one, if that is wanted.
+    #: Solutions that are at hand, by radius.
     known: dict[float, Solution] = field(default_factory=dict)
     advice = "Check for nearly collinear columns."
+    usual_in_folds = ("uncertified",)
 
     @classmethod
     def of(
@@ -76,7 +81,7 @@ class Prediction(PosedTask):
     def _in_order(self, data: object) -> tuple[Any, Any]:
         X, y = _as_pair(data)
         X = in_columns(X, self.columns)
-        if np.ndim(X) == 2 and (width := np.shape(X)[1]) != self.task.data.n_features:
+        if len(np.shape(X)) == 2 and (width := np.shape(X)[1]) != self.task.data.n_features:
             raise ValueError(
                 f"X has {width} columns, but the problem has {self.task.data.n_features}."
             )
@@ -101,12 +106,8 @@ class Prediction(PosedTask):
         losses = task.losses(task.arguments(*solution.linear_model))
         return Evaluation(task.loss_unit * rows.mean_of(losses), [], [])
 
-    def splits(self, cv: object, groups: object) -> list[Split]:
-        if isinstance(data := self.task.data, PartitionedDataset):
-            return lazy_folds(cv, data, groups)
-        splits = folds_of(cv, data.n_rows, data.y, groups, self.classes is not None)
-        # A fold whose held-out rows all have no weight, such as a site left out, tells nothing.
-        return [(train, test) for train, test in splits if data.weight[test].any()] or splits
+    def splits(self, ambiguity: AmbiguitySet, cv: object, groups: object) -> list[WeightedFold]:
+        return weighted_folds(self.task, cv, groups, _holds_no_rows(ambiguity))
 
     def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
         """Radius 0 is left out: it may have no minimiser."""
@@ -116,39 +117,15 @@ class Prediction(PosedTask):
         self,
         ambiguity: AmbiguitySet,
         radii: Array,
-        split: Split,
+        split: WeightedFold,
         solver: str | Solver,
         settings: Settings,
     ) -> Fold:
-        # Held-out rows get the weight zero. X is then not copied, and the radius keeps its units.
-        (train, test), task, data = split, self.task, self.task.data
-        if isinstance(data, PartitionedDataset):  # whose split is a pair of lazy weights
-            solutions = self.reweighted(train).solve_along(ambiguity, radii, solver, settings)
-            models = [solution.linear_model for solution in solutions]
-            total, sums = data.summed(partial(_loss_sums, task.loss, models), test)
-            losses = task.loss_unit * sums / total
-            return [
-                (s, Evaluation(loss, [], [])) for s, loss in zip(solutions, losses, strict=True)
-            ]
-        weight = data.weight * np.bincount(train, minlength=data.n_rows)
-        if not (weight.any() and data.weight[test].any()):
-            raise ValueError(
-                "cv gave a fold with no training rows or no held-out rows of any weight."
-            )
-        if self.classes is not None and np.unique(data.y[weight > 0]).size < len(self.classes):
-            raise ValueError(
-                "cv gave a fold whose training rows lack one of the classes. Use a stratified "
-                "splitter; with groups, each class must occur in the groups of at least two folds."
-            )
-
-        def held_out(solution: Solution) -> Evaluation:
-            losses = task.losses(task.arguments(*solution.linear_model)[test], test)
-            return Evaluation(
-                task.loss_unit * np.average(losses, weights=data.weight[test]), [], []
-            )
-
-        solutions = self.reweighted(weight).solve_along(ambiguity, radii, solver, settings)
-        return [(solution, held_out(solution)) for solution in solutions]
+        narrow = Narrowed.of(split.training_task(), ambiguity)
+        fits = WarmFits(narrow.ambiguity, solver, settings, narrow.task)
+        solutions = [*map(narrow.widened, fits.trials(radii))]
+        pairs = zip(solutions, split.held_out()(solutions), strict=True)
+        return [(solution, Evaluation(loss, [], [])) for solution, loss in pairs]
 
     def table_in(self, data: object) -> object:
         return _as_pair(data)[0]
@@ -157,22 +134,24 @@ class Prediction(PosedTask):
         data = self.task.data.reweighted(sample_weight)
         return replace(self, task=replace(self.task, data=data), known={})
 
+    def with_loss(self, loss: Loss) -> Self:
+        return replace(self, task=replace(self.task, loss=loss), known={})
+
     def for_losses(
         self,
         losses: Sequence[Loss],
         ambiguity: AmbiguitySet,
-        radius: float | None,
+        radii: Sequence[float],
         solver: str | Solver,
         settings: Settings,
     ) -> list[Self]:
-        """Solved at `radius`, or else at the automatic one, if the native solver takes that."""
-        posed = [replace(self, task=replace(self.task, loss=loss), known={}) for loss in losses]
+        """Each is solved at its own radius, if the native solver takes them all."""
+        posed = [*map(self.with_loss, losses)]
         is_whole = Narrowed.of(self.task, ambiguity).columns is None
         if solver not in ("auto", "native") or not (
             is_whole and isinstance(ambiguity, Wasserstein)
         ):
             return posed
-        radii = [ambiguity.auto_radius(p.task) if radius is None else radius for p in posed]
         forms = [ambiguity.form(p.task, own) for p, own in zip(posed, radii, strict=True)]
         if len(set(map(type, forms))) == 1:
             with suppress(ValueError, SolverError):  # each is then solved alone
@@ -191,23 +170,37 @@ class Prediction(PosedTask):
         forms = [narrow.ambiguity.form(narrow.task, radius) for radius in radii]
         return [*map(narrow.widened, solve_forms(forms, solver, settings))]
 
-    def choose_radius(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, Solution]:
+    def choose_radius(
+        self,
+        ambiguity: AmbiguitySet,
+        cv: object,
+        groups: object,
+        solver: str | Solver,
+        settings: Settings,
+    ) -> tuple[float, Solution | None]:
         narrow = Narrowed.of(self.task, ambiguity)
-        task, ambiguity = narrow.task, narrow.ambiguity
-        radius = next(iter(self.known)) if self.known else ambiguity.auto_radius(task)
-        if not isinstance(ambiguity, Wasserstein):
-            return radius, solve(radius)
-        radius, found = relieved(radius, partial(ambiguity.form, task), narrow.narrowing(solve))
-        return radius, narrow.widened(found)
+        task, ball = narrow.task, narrow.ambiguity
+        start = ball.auto_radius(task)
+        form = ball.form(task, start)
+        # Only a penalty can lower the loss on rows like these. On new groups, any ball may.
+        if start == 0 or not (isinstance(form, PenalisedForm) or groups is not None):
+            return start, None
+        fits_of = partial(WarmFits, ball, solver, settings)
+        if folds := automatic.folds_if_needed(task, cv, groups, _holds_no_rows(ball)):
+            return automatic.by_folds(folds, start, fits_of), None
+        # The noise level is often kept, so it is solved in full.
+        first = (fits := fits_of(task)).in_full(start)
+        radius = automatic.by_training_loss(task, start, fits, first)
+        return radius, narrow.widened(first) if radius == start else None
 
     def path_ends(self, ambiguity: AmbiguitySet, solve: Solve) -> tuple[float, float]:
         narrow = Narrowed.of(self.task, ambiguity)
         return narrow.ambiguity.path_ends(narrow.task, narrow.narrowing(solve))
 
-    def publish(self, solution: Solution, radius: float, solve: Solve) -> None:
+    def publish(self, solution: Solution, radius: float, is_chosen: bool, solve: Solve) -> None:
         if solution.status != "optimal":
             return
-        if message := why_constant(self.task, radius, solution, solve):
+        if message := why_constant(self.task, radius, is_chosen, solution, solve):
             warnings.warn(message, ConstantModelWarning, stacklevel=4)
 
     def worst_case(
@@ -222,10 +215,9 @@ class Prediction(PosedTask):
         return replace(found, classes=self.classes)
 
 
-def _loss_sums(loss: Loss, models: list[Coefficients], rows: Dataset) -> tuple[float, Array]:
-    task = Task(loss, rows)
-    sums = [rows.mean_of(task.losses(task.arguments(*model))) for model in models]
-    return rows.weight.sum(), np.array(sums)
+def _holds_no_rows(ambiguity: AmbiguitySet) -> bool:
+    """Any other set may hold something for each row, such as its site."""
+    return isinstance(ambiguity, Wasserstein | Divergence)
 
 
 def _as_pair(data: object) -> tuple[Any, Any]:

@@ -27,20 +27,21 @@ from wdro_fw.data.frames import column_names
 from wdro_fw.data.iterators import reusable
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.losses.of_samples import Written
-from wdro_fw.modelling.cross_validation import (
-    Radius,
-    RadiusSearch,
-    check_radii,
-    check_radius,
-    listed_radii,
-    searches_radius,
-)
 from wdro_fw.modelling.decision import Decision
-from wdro_fw.modelling.posed import Evaluation, PosedTask
+from wdro_fw.modelling.posed import PosedTask
 from wdro_fw.modelling.prediction import Prediction
 from wdro_fw.modelling.progress import progress_bar
 from wdro_fw.plugins.registry import registry
 from wdro_fw.plugins.workers import in_parallel
+from wdro_fw.radius.parameter import (
+    Radius,
+    check_radii,
+    check_radius,
+    is_automatic,
+    listed_radii,
+    searches_radius,
+)
+from wdro_fw.radius.search import Evaluation, RadiusSearch
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 
 COUNT_NAME = "radii, unless a list,"
@@ -92,7 +93,7 @@ class Problem:
         The ball: "wasserstein", "kl", "chi2", "tv", a plugin's name, or an object.
     radius : float, {"auto", "cv"} or list of float, default="auto"
         The size of the ball, as a distance. "cv", or a list of distances, chooses it on held-out
-        rows. "auto" is the level of sampling noise, and is only for a prediction.
+        rows. "auto" is a quicker search around the level of sampling noise, for a prediction.
     constraints : constraint, callable or list of them, default=()
         For a decision, cvxpy constraints on its variables, and bounds on an `expectation`, a `cvar`
         or a `probability`. For a prediction, functions from the cvxpy vector of coefficients to
@@ -101,14 +102,14 @@ class Problem:
     sample_weight : array-like of shape (n_rows,), optional
         The weight of each row.
     cv : int, splitter or list of splits, default=5
-        The folds that choose the radius, if it is "cv" or a list.
+        The folds that choose the radius, unless it is a number.
     groups : array-like of shape (n_rows,), optional
-        Each row's label, such as its site, for the splitter of `radius="cv"`.
+        Each row's label, such as its site. Whole groups are held out to choose the radius.
     fit_intercept : bool, default=True
         Whether a prediction has an intercept, which is never penalised.
     standardize : bool, default=False
         For a prediction, measure distances in standard deviations of each column, and of a
-        response.
+        response. A column of two values is measured by the step between them.
     n_threads : int, optional
         The threads of the compiled code. By default it takes the cores that the process may use,
         capped by `OMP_NUM_THREADS`.
@@ -153,7 +154,7 @@ class Problem:
         radius, constraints = reusable("radius", radius), reusable("constraints", constraints)
         feature_names = reusable("feature_names", feature_names)
         self._cv, self._is_searched = reusable("cv", cv), searches_radius(radius, groups)
-        is_chosen = self._is_searched or (isinstance(radius, str) and radius == "auto")
+        is_chosen = self._is_searched or is_automatic(radius)
         self._radius, self._listed = (
             None if is_chosen else check_radius(radius),
             listed_radii(radius),
@@ -200,9 +201,13 @@ class Problem:
         if search := self.radius_search:
             return search.best_radius
         if self._chosen_radius is None:
-            solve = partial(self._at, "auto", Settings(), False)
-            self._chosen_radius, _ = self._posed.choose_radius(self.ambiguity, solve)
+            self._chosen_radius, _ = self._choose_radius("auto", Settings())
         return self._chosen_radius
+
+    def _choose_radius(
+        self, solver: str | Solver, settings: Settings
+    ) -> tuple[float, Solution | None]:
+        return self._posed.choose_radius(self.ambiguity, self._cv, self._groups, solver, settings)
 
     @radius.setter
     def radius(self, radius: float) -> None:
@@ -237,11 +242,12 @@ class Problem:
         groups : array-like of shape (n_rows,), optional
             Each row's label, such as its site, for the splitter.
         solver : str or Solver, default="auto"
-            "auto", a solver, a registered name, or one of cvxpy's backends such as "SCS".
+            "auto", a solver, a registered name, or one of cvxpy's backends such as "SCS". A
+            prediction's folds go to the native solver if it takes them.
         radii : array-like, optional
             The radii to try. By default they are the problem's own list, or else a grid.
         tol : float, default=1e-6
-            The relative gap to reach.
+            The relative gap to reach for a decision. A prediction's folds need only rough fits.
         max_iter : int, default=5000
             The limit on the solver's iterations.
         n_jobs : int, optional
@@ -253,7 +259,8 @@ class Problem:
             The held-out results of each radius.
         """
         posed, settings = self._posed, check_settings(tol, max_iter, None)
-        splits, radii = posed.splits(cv, groups), self._listed if radii is None else radii
+        splits = posed.splits(self.ambiguity, cv, groups)
+        radii = self._listed if radii is None else radii
         grid = (
             posed.radii_to_try(partial(self.radii, solver=solver))
             if radii is None
@@ -264,7 +271,7 @@ class Problem:
         folds = in_parallel(n_jobs, jobs)
         for fold in folds:
             for radius, found in zip(grid, fold, strict=True):
-                if found and found[0].status != "approximate":
+                if found and found[0].status not in posed.usual_in_folds:
                     _warn_unless_optimal(found[0], radius, tol, posed.advice)
         search = RadiusSearch.of_folds(grid, folds, posed.risks)
         if not search.is_reliable.any():
@@ -291,7 +298,7 @@ class Problem:
         sample_weight : array-like of shape (n_rows,), optional
             The weight of each row.
         groups : array-like of shape (n_rows,), optional
-            Each row's label, such as its site, for the splitter of `radius="cv"`.
+            Each row's label, such as its site. Whole groups are held out to choose the radius.
 
         Returns
         -------
@@ -312,12 +319,27 @@ class Problem:
     ) -> list[Self]:
         """The same prediction for losses that differ little from one to the next.
 
-        They share the data, and each one's first solve starts from that of the one before.
+        They share the data, and each one's solve starts from that of the one before. The automatic
+        radius is chosen once, for this problem's own loss. The others take the same share of their
+        own noise levels, but no more than all of it: they may have signal where this loss has none.
         """
-        posed = self._posed
+        posed, ball = self._posed, self.ambiguity
         assert isinstance(posed, Prediction)
-        found = posed.for_losses(losses, self.ambiguity, self._radius, solver, settings)
-        return [self._with(each) for each in found]
+        if self._is_searched:
+            return [self._with(posed.with_loss(loss)) for loss in losses]
+        radii = [self.radius] * len(losses)
+        if self._radius is None and (level := ball.auto_radius(posed.task)) > 0:
+            share = min(self.radius / level, 1)
+            radii = [
+                self.radius
+                if loss == posed.task.loss
+                else share * ball.auto_radius(posed.with_loss(loss).task)
+                for loss in losses
+            ]
+        problems = [*map(self._with, posed.for_losses(losses, ball, radii, solver, settings))]
+        for problem, radius in zip(problems, radii, strict=True):
+            problem.radius = radius
+        return problems
 
     def evaluate(
         self, solution: Solution, held_out: object, sample_weight: object = None
@@ -418,7 +440,9 @@ class Problem:
 
     def _advise(self, solution: Solution, solver: str | Solver, settings: Settings) -> None:
         self._posed.warn_of(self.ambiguity, self.radius)
-        self._posed.publish(solution, self.radius, partial(self._at, solver, settings, False))
+        self._posed.publish(
+            solution, self.radius, self._radius is None, partial(self._at, solver, settings)
+        )
 
     def path(
         self,
@@ -501,24 +525,25 @@ class Problem:
             The radii, in falling order.
         """
         count = check_count(COUNT_NAME, count)
-        solve = partial(self._at, solver, Settings(), False)
+        solve = partial(self._at, solver, Settings())
         top, bottom = self._posed.path_ends(self.ambiguity, solve)
         return np.append(np.geomspace(top, bottom, count - 1), 0)
 
     def _solve(self, solver: str | Solver, settings: Settings, verbose: bool) -> Solution:
-        """At the problem's own radius. The solves that choose "auto" end with the answer."""
-        solve = partial(self._at, solver, settings, verbose)
-        if self._radius is None and not self._is_searched:
-            self._chosen_radius, solution = self._posed.choose_radius(self.ambiguity, solve)
-        else:
-            solution = solve(self.radius)
+        """At the problem's own radius. Choosing "auto" may give the answer too."""
+        solution = None
+        with progress_bar(1, settings.tol) if verbose else nullcontext() as report:
+            shown = replace(settings, report=report)
+            if self._radius is None and self._chosen_radius is None and not self._is_searched:
+                self._chosen_radius, solution = self._choose_radius(solver, shown)
+            if solution is None:
+                radii = np.array([self.radius])
+                (solution,) = self._posed.solve_along(self.ambiguity, radii, solver, shown)
         _warn_unless_optimal(solution, self.radius, settings.tol, self._posed.advice)
         return solution
 
-    def _at(
-        self, solver: str | Solver, settings: Settings, verbose: bool, radius: float
-    ) -> Solution:
-        return self._along(solver, settings, verbose, np.array([radius]))[0]
+    def _at(self, solver: str | Solver, settings: Settings, radius: float) -> Solution:
+        return self._along(solver, settings, False, np.array([radius]))[0]
 
     def _along(
         self, solver: str | Solver, settings: Settings, verbose: bool, radii: Array

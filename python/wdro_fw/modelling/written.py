@@ -19,7 +19,8 @@ from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
 from wdro_fw.losses.expressions import Chance, MaxAffine, Uncertain, flat_list, quoted
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.infeasibility import explained
-from wdro_fw.modelling.posed import Evaluation, Solve
+from wdro_fw.modelling.posed import Solve
+from wdro_fw.radius.search import Evaluation
 from wdro_fw.solvers.conic.decisions import decision_worst_case
 from wdro_fw.solvers.conic.transport import Space
 from wdro_fw.solvers.models.distribution import as_listed, worst_points
@@ -157,8 +158,8 @@ class WrittenDecision(Decision):
                 break  # and so is every larger radius
         return solutions
 
-    def publish(self, solution: Solution, radius: float, solve: Solve) -> None:
-        super().publish(solution, radius, solve)
+    def publish(self, solution: Solution, radius: float, is_chosen: bool, solve: Solve) -> None:
+        super().publish(solution, radius, is_chosen, solve)
         for position, given in self.model.uncertain.items():
             prices = [item.price for item in solution.constraints if item.position == position]
             if not isinstance(given, Chance):

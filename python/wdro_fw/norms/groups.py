@@ -12,7 +12,7 @@ from wdro_fw._native import core
 from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.part import Builtin
 from wdro_fw.data.alignment import keyed
-from wdro_fw.data.arrays import Array, IndexArray, as_array
+from wdro_fw.data.arrays import Array, IndexArray, Mask, as_array
 from wdro_fw.data.checks import check_floats, literal
 from wdro_fw.norms.lp import Lp
 
@@ -138,6 +138,14 @@ class GroupNorm(Builtin, Norm):
 
     def dual_to_cvxpy(self, x: Any) -> Any:
         return self._norm.dual_to_cvxpy(x)
+
+
+def count_in_groups(norm: GroupNorm, is_counted: Mask) -> Array:
+    """For each column, how many of these its group holds: the fewest if it has several, or 1."""
+    column, group = norm._norm.column, norm._norm.group
+    counts = np.full(is_counted.size, np.inf)
+    np.minimum.at(counts, column, np.bincount(group, is_counted[column])[group])
+    return np.where(np.isfinite(counts), counts, 1)
 
 
 class _Groups(Norm):

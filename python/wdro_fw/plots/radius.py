@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.data.arrays import Array
-from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.plots.display import ACCENT, MAIN, QUIET, Display, add_legend, label_axes
+from wdro_fw.radius.search import RadiusSearch
 
 MOST_NAMED, MOST_DRAWN = 10, 200
 
@@ -71,7 +71,7 @@ class CoefficientPathDisplay(Display):
             The display, already drawn.
         """
         names, path = estimator.coef_names_, estimator.path(X, y, radii=radii)
-        coefs = path.coefs * _column_scales(estimator)
+        coefs = path.coefs * estimator._deviations()
         if coefs.ndim == 3:
             names = [f"{name} ({label})" for label in estimator.classes_ for name in names]
         quantity = "Coefficient" + " per standard deviation" * bool(estimator.standardize)
@@ -92,19 +92,6 @@ class CoefficientPathDisplay(Display):
         ax.set_xscale("log")
         label_axes(ax, "Radius", self.quantity)
         add_legend(ax, entries, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
-
-
-def _column_scales(estimator: Any) -> Array:
-    """The units of the fit, but an indicator of empty cells gets its own standard deviation.
-
-    The fit scales it as if half the cells were empty, which would make a few look important.
-    """
-    scales, encoding = np.array(estimator.feature_scale_), estimator.encoding_
-    if encoding and estimator.standardize and estimator.n_rows_:
-        shares = np.array([c.empty_cells for c in encoding.columns if c.empty_cells])
-        shares = np.minimum(shares / estimator.n_rows_, 1)
-        scales[estimator._layout.starts[encoding.empty_indicators]] = np.sqrt(shares * (1 - shares))
-    return scales
 
 
 @dataclass(eq=False)

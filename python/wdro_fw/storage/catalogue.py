@@ -44,10 +44,10 @@ from wdro_fw.estimators.prescription.support import Support
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
 from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
-from wdro_fw.modelling.cross_validation import RadiusSearch
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
+from wdro_fw.radius.search import RadiusSearch
 from wdro_fw.solvers.programs.matrix_pieces import VECTOR
 
 

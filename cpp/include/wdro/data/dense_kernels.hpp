@@ -50,6 +50,42 @@ struct Square {
   }
 };
 
+// Beside a column's weighted sum: that of its squares, and its extremes on the rows of any weight.
+// The extremes include 0, so the centre must be one of those rows.
+struct Spread {
+  double *squares = nullptr, *lowest = nullptr, *highest = nullptr;
+
+  Spread from(Index j) const { return {squares + j, lowest + j, highest + j}; }
+  void add(Index j, double weight, double entry) const {
+    squares[j] += weight * entry * entry;
+    if (weight == 0) return;
+    lowest[j] = std::min(lowest[j], entry);
+    highest[j] = std::max(highest[j], entry);
+  }
+};
+
+// The same in registers.
+struct SpreadLanes {
+  Lanes squares = Lanes::Zero(), lowest = Lanes::Zero(), highest = Lanes::Zero();
+
+  template <class Weight>
+  EIGEN_ALWAYS_INLINE void add(const Weight& weight, const Weight& is_used, const Lanes& entry) {
+    squares += weight * entry * entry;
+    lowest = lowest.min(is_used * entry);
+    highest = highest.max(is_used * entry);
+  }
+  EIGEN_ALWAYS_INLINE void add_to(Spread spread) const {
+    Eigen::Map<Lanes>{spread.squares} += squares;
+    Eigen::Map<Lanes>{spread.lowest} = load(spread.lowest).min(lowest);
+    Eigen::Map<Lanes>{spread.highest} = load(spread.highest).max(highest);
+  }
+  void add_lane_to(Index lane, Spread spread) const {
+    *spread.squares += squares[lane];
+    *spread.lowest = std::min(*spread.lowest, lowest[lane]);
+    *spread.highest = std::max(*spread.highest, highest[lane]);
+  }
+};
+
 // Each row is contiguous. A range is read as four streams that lie far apart, which keeps more
 // memory requests in flight than one would, and they share the loads of the other vectors. A row's
 // last load overlaps the one before it.
@@ -90,60 +126,64 @@ struct ByRow : DenseView<Scalar> {
     }
   }
 
-  // sum_j += sum_i weight_i x_ij and, if asked, squares_j += sum_i weight_i x_ij^2
-  template <bool kSquares>
-  void accumulate(Index first, ConstSpan weight, double* sum, double* squares) const {
+  // sum_j += sum_i weight_i x_ij and, if asked, the spread
+  template <bool kSpread>
+  void accumulate(Index first, ConstSpan weight, double* sum, Spread spread = {}) const {
     constexpr Index kBatch = 2048;
     Index used[kBatch];
     for (Index start = 0; start < weight.size(); start += kBatch) {
       Index count = 0;
       for (Index i = start, end = std::min(start + kBatch, weight.size()); i < end; ++i) {
         used[count] = i;
-        count += kSquares || weight[i] != 0;
+        count += kSpread || weight[i] != 0;
       }
-      accumulate_used<kSquares>(first, used, count, weight.data(), sum, squares);
+      accumulate_used<kSpread>(first, used, count, weight.data(), sum, spread);
     }
   }
 
-  template <bool kSquares>
+  template <bool kSpread>
   void accumulate_used(Index first, const Index* used, Index count, const double* weight,
-                       double* sum, double* squares) const {
+                       double* sum, Spread spread) const {
     const Index cols = this->cols, whole = cols - cols % kLanes, lead = this->lead();
     const Index run = cols < kLanes ? 0 : count / kStreams;
     const double* center = this->center;
-    Lanes tail_sum = Lanes::Zero(), tail_squares = Lanes::Zero();
+    Lanes tail_sum = Lanes::Zero();
+    SpreadLanes tail;
     for (Index i = 0; i < run; ++i) {
       const Scalar *x[kStreams], *ahead[kStreams];
-      double w[kStreams];
+      double w[kStreams], is_used[kStreams];
       for (int k = 0; k < kStreams; ++k) {
         x[k] = row(first + used[i + k * run]);
         w[k] = weight[used[i + k * run]];
+        is_used[k] = w[k] != 0;
         ahead[k] = row(first + used[std::min(i + k * run + lead, count - 1)]);
       }
-      const auto add = [&](Index j, double* to_sum, double* to_squares) WDRO_INLINE {
-        Lanes first_power = load(to_sum),
-              second_power = kSquares ? load(to_squares) : Lanes::Zero();
+      const auto add = [&](Index j, double* to_sum, SpreadLanes& lanes) WDRO_INLINE {
+        Lanes first_power = load(to_sum);
         for (int k = 0; k < kStreams; ++k) {
           prefetch(ahead[k] + j);
           const Lanes entry = load(x[k] + j) - load(center + j);
           first_power += w[k] * entry;
-          second_power += w[k] * entry * entry;
+          if constexpr (kSpread) lanes.add(w[k], is_used[k], entry);
         }
         Eigen::Map<Lanes>{to_sum} = first_power;
-        if constexpr (kSquares) Eigen::Map<Lanes>{to_squares} = second_power;
       };
-      for (Index j = 0; j < whole; j += kLanes) add(j, sum + j, kSquares ? squares + j : nullptr);
-      if (whole < cols) add(cols - kLanes, tail_sum.data(), tail_squares.data());
+      for (Index j = 0; j < whole; j += kLanes) {
+        SpreadLanes lanes;
+        add(j, sum + j, lanes);
+        if constexpr (kSpread) lanes.add_to(spread.from(j));
+      }
+      if (whole < cols) add(cols - kLanes, tail_sum.data(), tail);
     }
     for (Index j = whole; run > 0 && j < cols; ++j) {
       sum[j] += tail_sum[j - cols + kLanes];
-      if constexpr (kSquares) squares[j] += tail_squares[j - cols + kLanes];
+      if constexpr (kSpread) tail.add_lane_to(j - cols + kLanes, spread.from(j));
     }
     for (Index k = kStreams * run; k < count; ++k) {
       for (Index j = 0; j < cols; ++j) {
         const double entry = at(first + used[k], j);
         sum[j] += weight[used[k]] * entry;
-        if constexpr (kSquares) squares[j] += weight[used[k]] * entry * entry;
+        if constexpr (kSpread) spread.add(j, weight[used[k]], entry);
       }
     }
   }
@@ -184,24 +224,28 @@ struct ByColumn : DenseView<Scalar> {
     }
   }
 
-  template <bool kSquares>
-  void accumulate(Index first, ConstSpan weight, double* sum, double* squares) const {
+  template <bool kSpread>
+  void accumulate(Index first, ConstSpan weight, double* sum, Spread spread = {}) const {
+    [[maybe_unused]] double is_used[kBatch];
     for (Index start = 0; start < weight.size(); start += kBatch) {
       const Index end = std::min(start + kBatch, weight.size());
+      for (Index i = start; kSpread && i < end; ++i) is_used[i - start] = weight[i] != 0;
       for (Index j = 0; j < this->cols; ++j) {
-        Lanes first_power = Lanes::Zero(), second_power = Lanes::Zero();
+        Lanes first_power = Lanes::Zero();
+        [[maybe_unused]] SpreadLanes lanes;
         Index i = start;
         for (; i + kLanes <= end; i += kLanes) {
           const Lanes entry = load(column(j) + first + i) - this->center[j];
-          first_power += load(weight.data() + i) * entry;
-          second_power += load(weight.data() + i) * entry * entry;
+          const Lanes w = load(weight.data() + i);
+          first_power += w * entry;
+          if constexpr (kSpread) lanes.add(w, load(is_used + i - start), entry);
         }
         for (; i < end; ++i) {
           first_power[0] += weight[i] * at(first + i, j);
-          second_power[0] += weight[i] * at(first + i, j) * at(first + i, j);
+          if constexpr (kSpread) spread.add(j, weight[i], at(first + i, j));
         }
         sum[j] += first_power.sum();
-        if constexpr (kSquares) squares[j] += second_power.sum();
+        for (Index k = 0; kSpread && k < kLanes; ++k) lanes.add_lane_to(k, spread.from(j));
       }
     }
   }

@@ -12,7 +12,8 @@ namespace wdro {
 struct Moments {
   double weight = 0;
   Vector mean;
-  Vector scatter;  // weighted sum of squares about the mean
+  Vector scatter;                    // weighted sum of squares about the mean
+  Vector lowest = {}, highest = {};  // over the rows of any weight, unless they are distant
 
   Moments& operator+=(const Moments& other);
 };

@@ -17,6 +17,7 @@ struct Effort {
   int limit = 0;
   std::function<void(double gap)> report;
   Deadline deadline = kNever;
+  bool is_trial = false;  // the estimated gap then stands in for the certificate
   bool is_spent() const { return steps >= limit || deadline < Deadline::clock::now(); }
 };
 

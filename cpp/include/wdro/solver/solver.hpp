@@ -11,6 +11,8 @@ struct Settings {
   bool check_minimiser = false;
   std::function<void(double gap)> report;
   Deadline deadline = kNever;
+  // A trial ends once its estimated gap is small enough. Its lower bound proves nothing.
+  bool is_trial = false;
 };
 
 struct Result {

@@ -17,7 +17,7 @@ class Penalty : public Term {
   const Penalised& penalised() const { return penalised_; }
 
   // Starts from the multipliers of the same penalty at another weight.
-  void inherit(const Penalty& other);
+  virtual void inherit(const Penalty& other);
 
   // For working sets, which need a single part. The multipliers that would cancel this gradient;
   // whether the proximal step leaves an entry nonzero; and the multipliers to be anchored next.

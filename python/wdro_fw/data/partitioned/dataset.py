@@ -26,7 +26,7 @@ MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
 class Survey(NamedTuple):
     """`mean` and `variance` have an entry for each column, and then one for y.
 
-    `covariance` is that of each column with y.
+    `covariance` is that of each column with y, and the extremes are those of the columns.
     """
 
     n_rows: int
@@ -37,6 +37,8 @@ class Survey(NamedTuple):
     mean: Array
     variance: Array
     covariance: Array
+    lowest: Array
+    highest: Array
 
 
 class Draw(NamedTuple):
@@ -58,20 +60,21 @@ def _covariance(rows: Any, y: Array, weight: Array, mean: Array) -> Array:
 def _survey(read: BlockReader, _: int, X: Any, y: Any, weight: Any) -> list[Survey]:
     if (block := read(X, y, weight)) is None:
         zeros = np.zeros(X.shape[1] + 1)
-        return [Survey(len(y), 0, 0, 0, True, zeros, zeros, zeros[1:])]
+        return [Survey(len(y), 0, 0, 0, True, zeros, zeros, zeros[1:], zeros[1:], zeros[1:])]
     X, y, weight = block
     data = Dataset(X, y, weight, n_threads=1, feature_names=read.names)
     of_y = Dataset(y[:, None], y, weight, n_threads=1)
     mean, variance = np.append(data.mean, of_y.mean), np.append(data.variance, of_y.variance)
     moments = mean, variance, _covariance(data.rows, y, data.weight, mean)
     totals = len(y), data.rows_used, weight.sum(), np.square(weight).sum()
-    return [Survey(*totals, are_counts(weight), *moments)]
+    return [Survey(*totals, are_counts(weight), *moments, data.lowest, data.highest)]
 
 
 def _pooled(surveys: list[Survey], rounding: Array) -> Survey:
-    n_rows, rows_used, total, squared_total, counts, means, variances, covariances = map(
+    n_rows, rows_used, total, squared_total, counts, *moments = map(
         np.array, zip(*surveys, strict=True)
     )
+    means, variances, covariances, lows, highs = moments
     if not total.any():
         raise ValueError("X has no rows, or sample_weight is zero for every row.")
     # About one block's mean, so that a constant column keeps a variance of exactly zero.
@@ -83,7 +86,8 @@ def _pooled(surveys: list[Survey], rounding: Array) -> Survey:
     variance[is_level & ~variances.any(axis=0)] = 0
     covariance = shares @ (covariances + (means - mean)[:, :-1] * (means - mean)[:, -1:])
     totals = int(n_rows.sum()), int(rows_used.sum()), total.sum(), squared_total.sum()
-    return Survey(*totals, all(counts), mean, variance, covariance)
+    extremes = lows[used].min(axis=0), highs[used].max(axis=0)
+    return Survey(*totals, all(counts), mean, variance, covariance, *extremes)
 
 
 def _draw(
@@ -147,6 +151,7 @@ class PartitionedDataset(Dataset):
         self.feature_scale, self.target_scale = np.ones(self.n_features), 1.0
         self.blocks, self.read, self.whole, self._drawn = blocks, read, whole, drawn
         self.mean, self.variance = whole.mean[:-1], whole.variance[:-1]
+        self.lowest, self.highest = whole.lowest, whole.highest
         kish = whole.total**2 / whole.squared_total
         self.effective_rows = float(whole.total if whole.are_counts else kish)
         useful = 16 * math.sqrt(whole.n_rows * self.n_features)
@@ -157,6 +162,7 @@ class PartitionedDataset(Dataset):
         """Drawn rows, weighted to stand for all, with the moments and units of all."""
         some = self._subsample
         some.mean, some.variance = self.mean, self.variance
+        some.lowest, some.highest = self.lowest, self.highest
         some.feature_scale, some.target_scale = self.feature_scale, self.target_scale
         return some
 
@@ -211,13 +217,9 @@ class PartitionedDataset(Dataset):
             raise ValueError("sample_weight is zero for every row; at least one must be positive.")
         return tuple(sums)
 
-    def with_the_same_squares(self) -> Dataset:
-        """A few rows on which every linear model has the mean squared error that it has on all."""
-        root = self.blocks.reduce(partial(_triangle, self.read, self.whole), _merged_triangles)
-        points = self.whole.mean + math.sqrt(len(root)) * np.vstack([root, -root])
-        small = Dataset(points[:, :-1], points[:, -1], n_threads=self.n_threads)
-        small.feature_scale, small.target_scale = self.feature_scale, self.target_scale
-        return small
+    def scatter_root(self) -> Array:
+        """A matrix R for which R'R is the covariance of the columns and y, to all their digits."""
+        return self.blocks.reduce(partial(_triangle, self.read, self.whole), _merged_triangles)
 
 
 def _of_partition(

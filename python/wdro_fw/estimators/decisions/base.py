@@ -1,6 +1,7 @@
 """What the decision estimators share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -23,17 +24,12 @@ from wdro_fw.data.tables.encoding import in_order
 from wdro_fw.data.weights import check_shares
 from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.tabular import TabularEstimator
-from wdro_fw.modelling.cross_validation import (
-    RadiusSearch,
-    SearchedRadius,
-    Split,
-    folds_of,
-    listed_radii,
-    search_radius,
-    searches_radius,
-)
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
+from wdro_fw.plugins.workers import in_parallel
+from wdro_fw.radius.parameter import SearchedRadius, listed_radii, searches_radius
+from wdro_fw.radius.search import RadiusSearch
+from wdro_fw.radius.splits import Split, folds_of
 from wdro_fw.solvers.programs.matrix_pieces import VECTOR, MatrixPieces
 
 GRID_SIZE = 12
@@ -140,7 +136,14 @@ class DecisionEstimator(TabularEstimator, ABC):
         if (radii := listed_radii(self.radius)) is None:
             radii = self._problem(task, items).radii(GRID_SIZE)
         losses_of = partial(self._held_out_losses, samples, weight, items)
-        return search_radius(radii, splits, losses_of, self.n_jobs)
+        return self._over_folds(radii, splits, losses_of)
+
+    def _over_folds(
+        self, radii: Array, splits: list[Split], losses_of: Callable[..., Array]
+    ) -> RadiusSearch:
+        """`losses_of(radii, train, test)` fits on one fold and scores each radius."""
+        jobs = (partial(losses_of, radii, train, test) for train, test in splits)
+        return RadiusSearch(radii, np.array(in_parallel(self.n_jobs, jobs)))
 
     def _held_out_losses(
         self,

@@ -16,7 +16,7 @@ from wdro_fw.estimators.parameters import (
     Amounts,
     Folds,
 )
-from wdro_fw.modelling.cross_validation import SearchedRadius
+from wdro_fw.radius.parameter import SearchedRadius
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
 from wdro_fw.solvers.programs.program import Builder

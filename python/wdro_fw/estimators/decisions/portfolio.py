@@ -27,16 +27,12 @@ from wdro_fw.estimators.parameters import (
     Folds,
 )
 from wdro_fw.exceptions import InfeasibleError
-from wdro_fw.modelling.cross_validation import (
-    RadiusSearch,
-    SearchedRadius,
-    Split,
-    listed_radii,
-    search_radius,
-)
 from wdro_fw.modelling.decision import bounded_solutions
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.lp import Lp
+from wdro_fw.radius.parameter import SearchedRadius, listed_radii
+from wdro_fw.radius.search import RadiusSearch
+from wdro_fw.radius.splits import Split
 from wdro_fw.solvers.native.vertices import VertexPath
 from wdro_fw.solvers.programs.affine import Affine
 from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
@@ -264,7 +260,7 @@ class Portfolio(DecisionEstimator):
                 loss = with_rows_of(functions, loss, samples.shape[1])
             path = VertexPath.of(loss, form, self._criterion().tail)
         losses_of = partial(self._fold_losses, path, samples, weight, items)
-        return search_radius(radii, splits, losses_of, self.n_jobs)
+        return self._over_folds(radii, splits, losses_of)
 
     def _radii(self, problem: Problem, samples: Array, weight: Array) -> Array:
         ball = problem.ambiguity

@@ -35,11 +35,18 @@ from wdro_fw.estimators.linear.inference.partitioned import lazy_design
 from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.estimators.linear.inference.selection import selection_frequency
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
+from wdro_fw.estimators.linear.units import deviations, units_of_levels
 from wdro_fw.estimators.tabular import Features, TabularEstimator
-from wdro_fw.modelling.cross_validation import Radius, check_radius, listed_radii, searches_radius
 from wdro_fw.modelling.problem import Problem, RadiusPath, check_settings, linear_task
 from wdro_fw.norms.groups import GroupNorm, members_by_label
 from wdro_fw.plugins.registry import registry
+from wdro_fw.radius.automatic import NO_FOLDS
+from wdro_fw.radius.parameter import (
+    Radius,
+    check_radius,
+    is_automatic,
+    searches_radius,
+)
 
 
 class LinearDRO(TabularEstimator, ABC):
@@ -80,7 +87,10 @@ class LinearDRO(TabularEstimator, ABC):
         """With class weights included, and then also the sizes of the classes."""
         return sample_weight, None
 
-    def _problem(self, features: Features, y: Any, sample_weight: Any) -> tuple[Problem, Layout]:
+    def _problem(
+        self, features: Features, y: Any, sample_weight: Any, **folds: Any
+    ) -> tuple[Problem, Layout]:
+        """`folds` are the `cv` and the `groups` that choose the radius."""
         loss, *others = self._losses()
         self._check_loss(loss)
         X, y, weight = read_together(features.matrix, y, sample_weight)
@@ -106,21 +116,21 @@ class LinearDRO(TabularEstimator, ABC):
             (layout.expand(X), y),
             ambiguity=self._ambiguity(features, layout, sample_weight),
             constraints=constraints,
-            radius="auto" if searches_radius(self.radius) else self.radius,
+            radius=self.radius,
             sample_weight=weight,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             n_threads=self.n_threads,
             feature_names=layout.coef_names if layout.basis else features.names,
+            **folds,
         )
         terms.check_scores(linear_task(problem))
         data = linear_task(problem).data
         if class_sizes is not None:
             data.class_sizes, data.effective_rows = class_sizes, class_sizes.effective_rows
-        if features.encoding and self.standardize:
-            # In units of its own deviation, an indicator of a few empty cells would go almost
-            # unpenalised, though other tables often lack those cells far more often.
-            data.feature_scale[layout.starts[features.encoding.empty_indicators]] = 0.5
+        if self.standardize:
+            norm = getattr(problem.ambiguity, "norm", None)
+            data.feature_scale = units_of_levels(linear_task(problem), layout, norm)
         return problem, layout
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -140,7 +150,7 @@ class LinearDRO(TabularEstimator, ABC):
         sample_weight : array-like of shape (n_rows,), optional
             The weight of each row. Whole numbers count as repeated rows.
         groups : array-like of shape (n_rows,), optional
-            Each row's label, such as its site, for the splitter of `radius="cv"`.
+            Each row's label, such as its site. Whole groups are held out to choose the radius.
 
         Returns
         -------
@@ -150,13 +160,23 @@ class LinearDRO(TabularEstimator, ABC):
         return self._fit(X, y, sample_weight, groups)
 
     def _fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, advise: bool = True
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        advise: bool = True,
+        is_draft: bool = False,
     ) -> Self:
-        """Without `advise`, for a model inside another, a constant model gives no warning."""
+        """Without `advise`, for a model inside another, a constant model gives no warning.
+
+        A draft only prepares another fit, so its automatic radius takes no folds.
+        """
         searches_radius(self.radius, groups)
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         features = self._read_features(X, sample_weight)
-        problem, layout = self._problem(features, y, sample_weight)
+        cv = NO_FOLDS if is_draft and is_automatic(self.radius) else self.cv
+        problem, layout = self._problem(features, y, sample_weight, cv=cv, groups=groups)
         return self._solve(problem, features, layout, self.cv, groups, advise)
 
     def _settings(self) -> Settings:
@@ -178,12 +198,10 @@ class LinearDRO(TabularEstimator, ABC):
                 cv,
                 groups,
                 self.solver,
-                radii=listed_radii(self.radius),
                 tol=self.tol,
                 max_iter=self.max_iter,
                 n_jobs=self.n_jobs,
             )
-            problem.radius = search.best_radius
         solution = problem._solve(self.solver, settings, self.verbose)
         if advise:
             problem._advise(solution, self.solver, settings)
@@ -239,16 +257,22 @@ class LinearDRO(TabularEstimator, ABC):
 
     @property
     def feature_importances_(self) -> Array:
-        """For each column of X, the length of its coefficients in the units of the radius.
+        """For each column of X, the length of its coefficients, each times its `feature_scale_`.
 
-        An interaction counts for both its columns.
+        A table's levels and empty cells count by their standard deviation instead, so that rare
+        ones do not look important. An interaction counts for both its columns.
         """
         layout = self._layout
-        squares = np.square(np.atleast_2d(self.coef_) * self.feature_scale_).sum(axis=0)
+        squares = np.square(np.atleast_2d(self.coef_) * self._deviations()).sum(axis=0)
         totals = np.array([squares[own].sum() for own in terms_of(layout).values()])
         for product, total in zip(layout.products, totals[layout.n_columns :], strict=True):
             totals[product.columns] += total
         return np.sqrt(totals[: layout.n_columns])
+
+    def _deviations(self) -> Array:
+        if not self.standardize:
+            return self.feature_scale_
+        return deviations(self.feature_scale_, self._layout, self.n_rows_)
 
     def _rule(self) -> Node:
         layout = self._layout

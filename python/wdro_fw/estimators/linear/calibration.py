@@ -15,7 +15,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import literal
 from wdro_fw.data.dataset import Dataset, spread_rows
 from wdro_fw.data.matrix import linear_scores, view_rows
-from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.radius.splits import Split
 
 QUANTILES = 0.05, 0.5, 0.95
 CONFIDENCES = np.array([*range(50, 500, 50), *range(500, 980, 10), 975, 980, 990, 995, 999]) / 1000

@@ -38,9 +38,9 @@ from wdro_fw.estimators.parameters import (
     SolverLike,
 )
 from wdro_fw.estimators.tabular import Features
-from wdro_fw.modelling.cross_validation import Radius, check_radius
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
+from wdro_fw.radius.parameter import Radius, check_radius
 
 
 class ErrorBounds(NamedTuple):

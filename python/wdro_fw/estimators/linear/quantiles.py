@@ -33,15 +33,11 @@ from wdro_fw.estimators.parameters import (
     SolverLike,
 )
 from wdro_fw.losses.regression import Pinball
-from wdro_fw.modelling.cross_validation import (
-    Radius,
-    Split,
-    folds_of,
-    searches_radius,
-)
 from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.modelling.problem import linear_task
 from wdro_fw.norms.lp import Lp
+from wdro_fw.radius.parameter import Radius, is_automatic
+from wdro_fw.radius.splits import Split, folds_of
 
 MOST_QUANTILES = 1000
 # A fold's fit only ranks held-out rows, so it needs no finer gap than this.
@@ -55,7 +51,8 @@ class DROQuantileRegressor(WithAmbiguity):
     As a linear estimator it is the model of the median: that is what `coef_`, `inference`, `path`
     and `worst_case` are about.
 
-    A radius of "auto" or "cv" is chosen for each quantile by itself.
+    The automatic radius is chosen once, for the median, and scaled to the noise level of each other
+    quantile. "cv" or a list searches for each quantile by itself.
 
     Parameters
     ----------
@@ -66,7 +63,7 @@ class DROQuantileRegressor(WithAmbiguity):
     $terms
     $categorical
     cv : int, splitter or list of splits, default=5
-        The folds that calibrate the intervals, and that choose the radius if it is "cv" or a list.
+        The folds that calibrate the intervals, and that choose the radius unless it is a number.
     $solving
     $n_threads
     $n_jobs
@@ -161,7 +158,13 @@ class DROQuantileRegressor(WithAmbiguity):
         if is_dask(X) and (groups is not None or not isinstance(self.cv, Integral)):
             raise ValueError("groups and a splitter as cv need the rows in memory, not in Dask.")
         features = self._read_features(X, sample_weight)
-        problem, layout = self._problem(features, y, sample_weight)
+        problem, layout = self._problem(
+            features,
+            y,
+            sample_weight,
+            cv=self.cv,
+            groups=groups if is_automatic(self.radius) else None,
+        )
         task = linear_task(problem).subsample
         if groups is not None:
             labels = check_labels(groups, task.data.n_rows, role="groups")
@@ -173,7 +176,7 @@ class DROQuantileRegressor(WithAmbiguity):
         levels = sorted({*asked, *QUANTILES})
         found = problem._for_losses([*map(Pinball, levels)], self.solver, self._settings())
         problems = dict(zip(levels, found, strict=True))
-        cv = self.cv if is_dask(X) else splits
+        cv = self.cv if groups is None else splits
         models = {
             q: DRORegressor(Pinball(q), **shared)._solve(own, features, layout, cv, None, False)
             for q, own in problems.items()
@@ -201,11 +204,7 @@ class DROQuantileRegressor(WithAmbiguity):
                 cv, groups = PredefinedSplit(groups * count // (groups.max() + 1)), None
             elif groups is None and n_rows == 1:
                 return []
-            elif (
-                groups is None
-                and n_rows > 2 * most_rows(task.data)
-                and not searches_radius(self.radius)
-            ):
+            elif groups is None and n_rows > 2 * most_rows(task.data):
                 # One split leaves each side more rows than a fold would use.
                 is_held_out = np.random.default_rng(0).random(n_rows) < 0.5
                 return [(np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out))]

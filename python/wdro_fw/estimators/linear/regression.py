@@ -27,9 +27,9 @@ from wdro_fw.estimators.parameters import (
     SolverLike,
 )
 from wdro_fw.estimators.tabular import Features, TabularRegressor
-from wdro_fw.modelling.cross_validation import Radius
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
+from wdro_fw.radius.parameter import Radius
 
 
 class _Regressor(TabularRegressor, LinearDRO):

@@ -10,6 +10,7 @@ from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.outliers.band import Band, center_limits
 from wdro_fw.estimators.outliers.design import some_rows
+from wdro_fw.estimators.outliers.simple import refit
 from wdro_fw.estimators.outliers.spread import learn_spread
 from wdro_fw.estimators.outliers.transformation import Transformation, most_likely, roots_and_logs
 from wdro_fw.estimators.outliers.widths import (
@@ -55,7 +56,7 @@ def fit_additive(
     if _are_apart(is_stray_zero, is_normal, np.abs(z - center) / factor, y != 0):
         band, is_normal = replace(band, passes_zero=True), is_normal & ~is_stray_zero
     if (is_normal != weight).any():
-        predicted = regressor._fit(X, z, is_normal, advise=False).predict(X)
+        predicted = refit(regressor, X, z, is_normal).predict(X)
     lowest, highest = center_limits(transformation, y, predicted, is_normal)
     band = replace(band, lowest=lowest, highest=highest)
     center = band.center(predicted)
@@ -71,19 +72,19 @@ def _best_transformation(
     rows = some_rows(y.size, TRIAL_ROWS)
     few, target, trust = X[rows], y[rows], weight[rows]
     # Only this fit warns of a constant model, since it alone can quote values of y.
-    fits = {Transformation(): clone(template).fit(few, target, trust)}
+    fits = {Transformation(): clone(template)._fit(few, target, trust, is_draft=True)}
     expected = {Transformation(): fits[Transformation()].predict(few)}
     is_varied = np.ptp(expected[Transformation()]) > EXACT * typical_deviation(target)
     # A support bounds y in its own units.
     is_free = getattr(template.ambiguity, "support", None) is None
     if is_varied and is_free and np.unique(target).size > 2:
         for other in roots_and_logs(target):
-            fits[other] = clone(template)._fit(few, other(target), trust, advise=False)
+            fits[other] = clone(template)._fit(
+                few, other(target), trust, advise=False, is_draft=True
+            )
             expected[other] = fits[other].predict(few)
     best = most_likely(target, expected) if len(fits) > 1 else Transformation()
-    if rows.size < y.size:
-        fits[best]._fit(X, best(y), weight, advise=False)
-    return best, fits[best]
+    return best, fits[best]._fit(X, best(y), weight, advise=False)
 
 
 def _shows_spread(X: Any, y: Array, is_missed: Mask, n_threads: int | None) -> Mask:
@@ -99,7 +100,7 @@ def _shows_spread(X: Any, y: Array, is_missed: Mask, n_threads: int | None) -> M
     if is_missed.mean() > 1 - HEAP_SHARE or not is_missed.any():
         return is_telling
     rows, model = some_rows(y.size, TRIAL_ROWS), DRORegressor(Pinball(0.9), n_threads=n_threads)
-    is_fixed = model._fit(X[rows], is_missed[rows], advise=False).predict(X) < 0.1
+    is_fixed = model._fit(X[rows], is_missed[rows], advise=False, is_draft=True).predict(X) < 0.1
     return np.asarray(is_telling | (is_fixed & ~is_missed))
 
 

@@ -34,7 +34,7 @@ from wdro_fw.estimators.parameters import (
     LossLike,
 )
 from wdro_fw.estimators.tabular import TabularRegressor
-from wdro_fw.modelling.cross_validation import Radius
+from wdro_fw.radius.parameter import Radius
 
 LEAST_ADDITIVE_ROWS = 100
 # With few rows the automatic radius is large, and would flatten the line.

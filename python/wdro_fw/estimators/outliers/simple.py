@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.outliers.band import Band, center_limits
 from wdro_fw.estimators.outliers.transformation import Transformation
@@ -26,8 +26,13 @@ def fit_simple(
     # and trusts the rest in full, however unusual their features.
     is_normal = np.abs(residuals) <= CLEAR_OUTLIER * scale
     if not is_normal.all() and is_normal.sum() >= ROWS_PER_COEFFICIENT * n_coefficients:
-        residuals = y - regressor._fit(X, y, is_normal, advise=False).predict(X)
+        residuals = y - refit(regressor, X, y, is_normal).predict(X)
         is_normal = np.abs(residuals) <= CLEAR_OUTLIER * scale
         scale = robust_scale(residuals[is_normal], y[is_normal], n_coefficients)
     limits = center_limits(Transformation(), y, y - residuals, is_normal)
     return regressor, Band(scale, scale, *limits), scale
+
+
+def refit(regressor: DRORegressor, X: Any, y: Array, is_kept: Mask) -> DRORegressor:
+    """On some of the rows, at the radius that was chosen on all."""
+    return regressor.set_params(radius=regressor.radius_)._fit(X, y, is_kept, advise=False)

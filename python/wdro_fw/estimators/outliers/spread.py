@@ -37,7 +37,7 @@ def learn_spread(
     unit = np.quantile(sizes[sizes > 1e-4 * np.quantile(sizes, 0.99)], 0.25)
     logs = np.log(sizes / unit + SIZE_FLOOR).round(3)
     regressor = DRORegressor(Pinball(LEVEL), smooth=True, n_threads=n_threads)
-    predicted = regressor._fit(features, logs, advise=False).predict(features)
+    predicted = regressor._fit(features, logs, advise=False, is_draft=True).predict(features)
 
     low, tight, middle, high = np.quantile(predicted, [0.005, 1 / 6, 0.5, 0.995]).tolist()
     # James and Stein's shrinkage: take away what that many coefficients would find in noise.

@@ -11,7 +11,7 @@ from wdro_fw.estimators.prescription.learning.pooled import PooledFit, fit_poole
 from wdro_fw.estimators.prescription.learning.propensity import held_out_chances
 from wdro_fw.estimators.prescription.outcomes import expected_outcomes, fit_outcomes
 from wdro_fw.estimators.prescription.records import Records
-from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.radius.splits import Split
 
 # As shares of an even split among the actions, or of a smaller arm's own size: an estimated
 # propensity is raised to the first, and an action is rare for a patient below the second.

@@ -14,8 +14,8 @@ from wdro_fw.estimators.prescription.knn import DROKNNRegressor
 from wdro_fw.estimators.prescription.learning.pooled import PooledFit, PooledModel
 from wdro_fw.estimators.prescription.outcomes import OutcomeModel
 from wdro_fw.estimators.prescription.records import Records
-from wdro_fw.modelling.cross_validation import Split
 from wdro_fw.plugins.workers import in_parallel
+from wdro_fw.radius.splits import Split
 
 NEIGHBORS = "robust nearest neighbours"
 # Leaving out one row flatters the neighbours, whose metric and K saw it. They are refitted on the

@@ -25,8 +25,8 @@ from wdro_fw.estimators.prescription.records import FOLDS, Records
 from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, HeldOut, PolicyEvaluation
 from wdro_fw.estimators.tabular import Features
 from wdro_fw.exceptions import OverlapWarning
-from wdro_fw.modelling.cross_validation import Split
 from wdro_fw.plugins.workers import in_parallel
+from wdro_fw.radius.splits import Split
 
 
 def evaluate_policy(

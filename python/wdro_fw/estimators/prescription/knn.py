@@ -30,7 +30,7 @@ from wdro_fw.estimators.prescription.reference import (
     rare_columns,
 )
 from wdro_fw.estimators.tabular import TabularRegressor
-from wdro_fw.modelling.cross_validation import Radius
+from wdro_fw.radius.parameter import Radius
 
 MOST_NEIGHBORS_TRIED = 1000
 MOST_TREND_ROWS = 50_000
@@ -165,7 +165,7 @@ class DROKNNRegressor(TabularRegressor):
             smooth=smooth,
             n_threads=self.n_threads,
         )
-        regressor._fit(features.matrix, y, advise=advise and not smooth)
+        regressor._fit(features.matrix, y, advise=advise and not smooth, is_draft=True)
         if smooth:
             Z, columns = (
                 Scaling.of(common)(common[some]),
@@ -176,7 +176,7 @@ class DROKNNRegressor(TabularRegressor):
             # Only a model that stays constant with the products is worth a warning.
             if pairs or (advise and not regressor.coef_.any()):
                 regressor.set_params(interactions=pairs or None)
-                regressor._fit(features.matrix, y, advise=advise)
+                regressor._fit(features.matrix, y, advise=advise, is_draft=True)
 
         points, slopes = _coordinates(regressor, matrix)
         reference = Reference.of(points, y, slopes**2, rare)

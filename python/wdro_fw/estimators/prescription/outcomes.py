@@ -93,6 +93,8 @@ class OutcomeModel:
         model = fit_outcomes(template, X, y, advise and not is_classifier(template))
         if isinstance(model, DROKNNRegressor):
             return cls(model, model.noise_, [])
+        if isinstance(model, LinearDRO) and isinstance(template, LinearDRO):
+            template = clone(template).set_params(radius=model.radius_)
         patient = np.arange(y.size)
         if groups is not None and np.ptp(groups) > 0:
             patient = np.unique(groups, return_inverse=True)[1]

@@ -23,7 +23,7 @@ from wdro_fw.estimators.prescription.chances import known_chances
 from wdro_fw.estimators.prescription.learning.scaling import is_indicator, shuffled_rows
 from wdro_fw.estimators.prescription.outcomes import for_columns
 from wdro_fw.estimators.tabular import Features, TabularEstimator
-from wdro_fw.modelling.cross_validation import Split, folds_of
+from wdro_fw.radius.splits import Split, folds_of
 
 FOLDS = 5
 # Each patient gets a score for each action.

@@ -23,8 +23,8 @@ from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.report import Page, Report
 from wdro_fw.estimators.stress.columns import ColumnShift, reweighted_columns
 from wdro_fw.estimators.stress.losses import RowLoss, row_losses
-from wdro_fw.modelling.cross_validation import check_radii, check_radius
 from wdro_fw.plugins.registry import registry
+from wdro_fw.radius.parameter import check_radii, check_radius
 
 RADII = np.array([0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1])
 MOST_PRINTED = 10

@@ -1,7 +1,8 @@
 """The call of the compiled solver: forms go in, and solutions come out."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,12 +24,18 @@ from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.contracts.task import link_scales
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.data.squares import with_the_same_squares
 from wdro_fw.norms.groups import without_copies
 from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.native.callbacks import loss_kernel, norm_kernel
 from wdro_fw.solvers.native.distant import distant_rows
 from wdro_fw.solvers.native.remote import ask_partitions
+
+# A trial ends at this estimated gap, which leaves its loss on other rows right to about 0.05%. With
+# fewer rows than these, that takes a smaller gap in proportion.
+TRIAL_TOLERANCE, TRIAL_ROWS = 1e-4, 1000
+MOST_TRIAL_STEPS = 100
 
 OBJECTIVES = {
     RegularisedRisk: "mean",
@@ -52,6 +59,111 @@ def factoring_of(form: PenalisedForm) -> Factoring:
     return without_copies(factoring) if form.task.target.scores_each_class else factoring
 
 
+class CompiledSolver:
+    """Solves forms like `first` on its rows, each from the solution before.
+
+    Without `is_exact` it may only be asked for trials.
+    """
+
+    def __init__(
+        self,
+        first: PenalisedForm,
+        is_reweighted: bool,
+        constraints: LinearConstraints | None,
+        is_exact: bool = True,
+    ) -> None:
+        task, data = first.task, first.task.data
+        self.loss, self.constraints, self.factoring = task.loss, constraints, factoring_of(first)
+        self.features = self.factoring.source[self.factoring.source < data.n_features]
+        if isinstance(first, RootRisk):
+            data = with_the_same_squares(data, is_exact)
+        self.linked, self.n_rows = link_scales(task), task.data.rows_used
+        self.describe = partial(
+            _compiled_data,
+            task.target.kind,
+            mean=data.mean,
+            variance=data.variance,
+            features=self.features.tolist(),
+            intercept=task.fit_intercept,
+            target_scale=data.target_scale,
+            constant_score=self.linked.score,
+            typical_change=self.linked.change,
+        )
+        some, self.remote = data.subsample, None  # the start, if the other rows are remote
+        self.rows = some.rows, some.y, some.weight  # which the core reads in place
+        if isinstance(data, PartitionedDataset) and is_reweighted:
+            self.rows = distant_rows(data)
+        elif isinstance(data, PartitionedDataset):
+            self.remote = data
+        self.core = core.Solver(
+            self.describe(*self.rows),
+            data.n_threads,
+            self.remote and (self.remote.whole.n_rows, self.remote.most_gathered),
+            constraints and constraints.compiled(self.features),
+        )
+        if constraints and not self.core.is_feasible:
+            constraints.give_up(self.features)
+
+    def solve_all(
+        self,
+        forms: Sequence[PenalisedForm],
+        balls: Sequence[Any],
+        settings: Settings,
+        strict: bool = False,
+    ) -> list[Solution]:
+        solutions = []
+        with self._threads():
+            for position, (form, ball) in enumerate(zip(forms, balls, strict=True)):
+                result = self._result(
+                    form,
+                    ball,
+                    strict,
+                    # Squaring the root doubles its relative gap.
+                    tolerance=settings.tol * (0.49 if isinstance(form, RootRisk) else 0.99),
+                    step_limit=settings.max_iter,
+                    seconds=settings.seconds_left(),
+                    check_minimiser=_may_lack_minimiser(form, self.factoring),
+                    is_trial=False,
+                    report=settings.report and partial(settings.report, position),
+                )
+                solution = _solution(form, result, self.features, self.constraints)
+                solutions.append(_certified(form, result, solution, settings))
+        return solutions
+
+    def trials(
+        self, forms: Sequence[PenalisedForm], balls: Sequence[Any], settings: Settings
+    ) -> list[Solution]:
+        """Rough models, which only have to show how their radii would do."""
+        tolerance = TRIAL_TOLERANCE * min(self.n_rows / TRIAL_ROWS, 1)
+        aims = {"tolerance": tolerance, "step_limit": MOST_TRIAL_STEPS, "is_trial": True}
+        solve = partial(self._result, strict=False, check_minimiser=False, report=None, **aims)
+        with self._threads():
+            results = [
+                solve(form, ball, seconds=settings.seconds_left())
+                for form, ball in zip(forms, balls, strict=True)
+            ]
+        pairs = zip(forms, results, strict=True)
+        return [_solution(form, result, self.features, self.constraints) for form, result in pairs]
+
+    @contextmanager
+    def _threads(self) -> Iterator[None]:
+        """None may outlive a call, so that forking is safe."""
+        try:
+            yield
+        finally:
+            self.core.dismiss_threads()
+
+    def _result(self, form: PenalisedForm, ball: Any, strict: bool, **aims: Any) -> Any:
+        program = partial(
+            _program(form, ball, self.factoring, self.features, strict),
+            typical_slope=self.linked.slope,
+            has_new_loss=form.task.loss is not self.loss,
+        )
+        self.loss = form.task.loss
+        ask = self.remote and partial(ask_partitions, self.remote, self.describe, program)
+        return self.core.solve(program(), ask=ask, **aims)
+
+
 def solve_compiled(
     forms: Sequence[PenalisedForm],
     balls: Sequence[Any],
@@ -59,55 +171,8 @@ def solve_compiled(
     settings: Settings,
     strict: bool = False,
 ) -> list[Solution]:
-    task = forms[0].task
-    data, factoring = task.data, factoring_of(forms[0])
-    features = factoring.source[factoring.source < data.n_features]
-    is_root, remote = isinstance(forms[0], RootRisk), None
-    if is_root and isinstance(data, PartitionedDataset):
-        data = data.with_the_same_squares()
-    linked = link_scales(task)
-    describe = partial(
-        _compiled_data,
-        task.target.kind,
-        mean=data.mean,
-        variance=data.variance,
-        features=features.tolist(),
-        intercept=task.fit_intercept,
-        target_scale=data.target_scale,
-        constant_score=linked.score,
-        typical_change=linked.change,
-    )
-    programs = [
-        partial(
-            _program(form, ball, factoring, features, strict),
-            typical_slope=linked.slope,
-            has_new_loss=form.task.loss is not before.task.loss,
-        )
-        for form, before, ball in zip(forms, [forms[0], *forms], balls, strict=False)
-    ]
-    some = data.subsample  # the start, if the other rows are remote
-    rows = some.rows, some.y, some.weight
-    if isinstance(data, PartitionedDataset) and any(balls):
-        rows = distant_rows(data)
-    elif isinstance(data, PartitionedDataset):
-        remote = ask_partitions(data, describe, programs)
-    results = core.solve(
-        data=describe(*rows),
-        programs=[make() for make in programs],
-        remote=remote,
-        check_minimiser=[_may_lack_minimiser(form, factoring) for form in forms],
-        # Squaring the root doubles its relative gap.
-        tolerance=settings.tol * (0.49 if is_root else 0.99),
-        step_limit=settings.max_iter,
-        threads=data.n_threads,
-        report=settings.report,
-        constraints=constraints.compiled(features) if constraints else None,
-        seconds=settings.seconds_left(),
-    )
-    if constraints and not results:
-        constraints.give_up(features)
-    pairs = zip(forms, results, strict=True)
-    return [_solution(form, result, features, constraints, settings) for form, result in pairs]
+    solver = CompiledSolver(forms[0], any(balls), constraints)
+    return solver.solve_all(forms, balls, settings, strict)
 
 
 def _compiled_data(kind: str, rows: Any, target: Array, weight: Array, **fields: Any) -> Any:
@@ -162,11 +227,7 @@ def _may_lack_minimiser(form: PenalisedForm, factoring: Factoring) -> bool:
 
 
 def _solution(
-    form: PenalisedForm,
-    result: Any,
-    features: IndexArray,
-    constraints: LinearConstraints | None,
-    settings: Settings,
+    form: PenalisedForm, result: Any, features: IndexArray, constraints: LinearConstraints | None
 ) -> Solution:
     task = form.task
 
@@ -176,18 +237,27 @@ def _solution(
     coef = by_feature(result.coef)
     if constraints:
         coef = constraints.at_bounds(coef, by_feature(np.abs(result.coef)))
-    power = 2 if isinstance(form, RootRisk) else 1
     is_multiclass = task.target.scores_each_class
-    solution = Solution(
+    return Solution(
         coef if is_multiclass else coef[0],
         result.intercept if is_multiclass else float(result.intercept[0]),
-        objective=task.loss_unit * result.objective**power,
-        lower_bound=task.loss_unit * result.lower_bound**power,
-        status="optimal",
+        objective=_in_units(form, result.objective),
+        lower_bound=None,
+        status="uncertified",
         iterations=result.steps,
-        close_fit=task.loss_unit * result.close_fit**power,
+        close_fit=_in_units(form, result.close_fit),
         violation=constraints.violation(coef) if constraints else 0.0,
     )
+
+
+def _in_units(form: PenalisedForm, value: float) -> float:
+    return form.task.loss_unit * (value**2 if isinstance(form, RootRisk) else value)
+
+
+def _certified(
+    form: PenalisedForm, result: Any, solution: Solution, settings: Settings
+) -> Solution:
+    task, solution = form.task, replace(solution, lower_bound=_in_units(form, result.lower_bound))
     if task.loss.lower_bound is not None and not isinstance(form, RootRisk):
         highest = max(result.highest_bound, task.loss.lower_bound)
         blame_bound(form, task.loss_unit * highest, solution.objective, solution.close_fit)

@@ -58,7 +58,7 @@ class InteriorPoints:
             rough = self._solve(program, subsample, ROUGH, settings)
             x, steps = rough.x, rough.steps
         view, values = core.dense_rows(risk.samples), risk.values(x)[0]
-        mean, variance = view.moments(risk.weight, self.n_threads)
+        mean, variance, *_ = view.moments(risk.weight, self.n_threads)
         lengths = np.sqrt(1 + view.multiply_squares(mean, 1 / (variance + 1e-300), self.n_threads))
         is_kept = _nearest_to_a_tie(values, lengths, count)
         while True:

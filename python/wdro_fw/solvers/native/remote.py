@@ -1,6 +1,6 @@
 """Carries the compiled solver's requests to the partitions of a Dask collection."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,20 +14,20 @@ from wdro_fw.data.partitioned.reader import BlockReader
 
 
 def ask_partitions(
-    data: PartitionedDataset, describe: Callable[..., Any], programs: Sequence[Callable[[], Any]]
-) -> tuple[int, int, Callable[[int, Any, int], Array | None]]:
-    """`describe(rows, target, weight)` and `programs` make compiled objects, and can be pickled."""
-
-    def ask(position: int, request: Any, most: int) -> Array | None:
-        context = data.read, data.whole.total, describe, programs[position], request.fields
-        if not request.is_band:
-            return np.asarray(data.blocks.reduce(partial(_answer, *context), _added))
-        # Each partition adds a few merged rows.
-        most += 4 * data.blocks.X.numblocks[0]
-        band = data.blocks.reduce(partial(_band, most, *context), partial(_stacked, most))
-        return None if band is None else np.concatenate(band)
-
-    return data.whole.n_rows, data.most_gathered, ask
+    data: PartitionedDataset,
+    describe: Callable[..., Any],
+    program: Callable[[], Any],
+    request: Any,
+    most: int,
+) -> Array | None:
+    """`describe(rows, target, weight)` and `program` make compiled objects, and can be pickled."""
+    context = data.read, data.whole.total, describe, program, request.fields
+    if not request.is_band:
+        return np.asarray(data.blocks.reduce(partial(_answer, *context), _added))
+    # Each partition adds a few merged rows.
+    most += 4 * data.blocks.X.numblocks[0]
+    band = data.blocks.reduce(partial(_band, most, *context), partial(_stacked, most))
+    return None if band is None else np.concatenate(band)
 
 
 def _answer(

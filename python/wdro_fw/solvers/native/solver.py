@@ -22,7 +22,13 @@ from wdro_fw.solvers.conditioning import is_resolved, unpenalised
 from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.models.routing import has_pieces
 from wdro_fw.solvers.native.collinear import objective_floor, solve_with_care
-from wdro_fw.solvers.native.compiled import OBJECTIVES, by_gap, factoring_of, solve_compiled
+from wdro_fw.solvers.native.compiled import (
+    OBJECTIVES,
+    CompiledSolver,
+    by_gap,
+    factoring_of,
+    solve_compiled,
+)
 from wdro_fw.solvers.native.decisions import solve_decisions
 from wdro_fw.solvers.native.distant import MOST_ROWS
 
@@ -82,25 +88,19 @@ class NativeSolver(Solver):
         if isinstance(forms[0], DecisionRisk):
             admit_to_cvxpy(forms[0])
             return solve_decisions(forms, settings)
-        balls = [
-            compiled_ball(form.divergence, form.radius)
-            if isinstance(form, ReweightedRisk)
-            else None
-            for form in forms
-        ]
-        plain = [unpenalised(f) if ball else f for f, ball in zip(forms, balls, strict=True)]
+        balls, plain = [*map(_ball_of, forms)], [*map(_without_ball, forms)]
         constraints = LinearConstraints.of(plain[0].task)
         # A stronger penalty only helps, so the test goes from the weakest until it passes.
         order, data = sorted(range(len(forms)), key=lambda k: plain[k].weight), plain[0].task.data
         solved: dict[int, Solution] = {}
         if data.n_features >= data.subsample.n_rows:
             # The test is costly here, and the likely exact fit needs no bound but the floor.
-            solved = dict(enumerate(solve_compiled(plain, balls, constraints, settings)))
+            solved = dict(enumerate(self._in_turn(plain, balls, constraints, settings)))
             order = [k for k in order if not _is_exact_fit(plain[k], solved[k], settings)]
         for k in takewhile(lambda k: not is_resolved(plain[k], constraints), order):
             solved[k] = solve_with_care(forms[k], plain[k], balls[k], constraints, settings)
         if rest := [k for k in range(len(forms)) if k not in solved]:
-            found = solve_compiled(
+            found = self._in_turn(
                 [plain[k] for k in rest], [balls[k] for k in rest], constraints, settings
             )
             solved.update(zip(rest, found, strict=True))
@@ -112,6 +112,47 @@ class NativeSolver(Solver):
             _confirmed(form, ball, constraints, solved[k], settings)
             for k, (form, ball) in enumerate(zip(plain, balls, strict=True))
         ]
+
+    def _in_turn(
+        self,
+        forms: Sequence[PenalisedForm],
+        balls: Sequence[Any],
+        constraints: LinearConstraints | None,
+        settings: Settings,
+    ) -> list[Solution]:
+        return solve_compiled(forms, balls, constraints, settings)
+
+
+class WarmSolver(NativeSolver):
+    """For one task. It keeps the state of its last solve, from which the next trial starts."""
+
+    def __init__(self) -> None:
+        self.compiled: CompiledSolver | None = None
+
+    def trials(self, forms: Sequence[Any], settings: Settings) -> list[Solution]:
+        balls, plain = [*map(_ball_of, forms)], [*map(_without_ball, forms)]
+        if self.compiled is None:
+            constraints = LinearConstraints.of(plain[0].task)
+            self.compiled = CompiledSolver(plain[0], any(balls), constraints, is_exact=False)
+        return self.compiled.trials(plain, balls, settings)
+
+    def _in_turn(
+        self,
+        forms: Sequence[PenalisedForm],
+        balls: Sequence[Any],
+        constraints: LinearConstraints | None,
+        settings: Settings,
+    ) -> list[Solution]:
+        self.compiled = CompiledSolver(forms[0], any(balls), constraints)
+        return self.compiled.solve_all(forms, balls, settings)
+
+
+def _ball_of(form: PenalisedForm | ReweightedRisk) -> Any:
+    return compiled_ball(form.divergence, form.radius) if isinstance(form, ReweightedRisk) else None
+
+
+def _without_ball(form: PenalisedForm | ReweightedRisk) -> PenalisedForm:
+    return unpenalised(form) if isinstance(form, ReweightedRisk) else form
 
 
 def _confirmed(

@@ -46,7 +46,7 @@ class Risk:
     @cached_property
     def sizes(self) -> Array:
         """The size of what each output multiplies, in the shape (blocks, 1, columns + 1)."""
-        mean, variance = core.dense_rows(self.samples).moments(self.weight, 1)
+        mean, variance, *_ = core.dense_rows(self.samples).moments(self.weight, 1)
         roots = np.sqrt(variance + mean**2).reshape(self.blocks, 1, self.width)
         return np.concatenate([roots, np.ones((self.blocks, 1, 1))], axis=2)
 

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw.ambiguity.radius_rules import slopes
 from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.classification import Logistic
 from wdro_fw.losses.regression import Squared
 from wdro_fw.modelling.problem import Problem, linear_task
+from wdro_fw.radius.automatic import NO_FOLDS
+from wdro_fw.radius.grid import slopes
 
 # The slope of a loss with a kink is averaged over this share of the typical residual.
 SLOPE_WIDTH = 0.3
@@ -46,7 +47,9 @@ class Pilot:
 
     @classmethod
     def fit(cls, loss: Loss, X: Any, y: Array, weight: Array, n_threads: int) -> Self:
-        problem = Problem(loss, (X, y), sample_weight=weight, standardize=True, n_threads=n_threads)
+        problem = Problem(
+            loss, (X, y), sample_weight=weight, cv=NO_FOLDS, standardize=True, n_threads=n_threads
+        )
         task, model = linear_task(problem), problem._solve("auto", Settings(), False).linear_model
         data, loss, a = task.data, task.loss, task.arguments(*model)
         effects = np.abs(np.atleast_2d(model.coef)).max(axis=0) * data.spread(True)

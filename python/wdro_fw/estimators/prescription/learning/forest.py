@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.radius.splits import Split
 
 # The trees of each fold by round, with the held-out t statistic that they must reach. The first
 # round only looks whether there is anything to find.

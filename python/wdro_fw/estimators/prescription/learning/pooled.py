@@ -20,7 +20,7 @@ from wdro_fw.estimators.prescription.learning.forest import (
 )
 from wdro_fw.estimators.prescription.learning.scaling import Scaling
 from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
-from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.radius.splits import Split
 
 STAGES = ("a mean for each action", "shared terms", "terms for each action", "a forest")
 MOST_ROWS = 60_000

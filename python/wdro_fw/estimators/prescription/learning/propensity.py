@@ -10,7 +10,7 @@ from wdro_fw.estimators.prescription.learning.forest import Sample, cross_fit_fo
 from wdro_fw.estimators.prescription.learning.scaling import Scaling
 from wdro_fw.estimators.prescription.learning.surface import Surface
 from wdro_fw.estimators.prescription.learning.terms import Candidates, Regression, Terms, select
-from wdro_fw.modelling.cross_validation import Split
+from wdro_fw.radius.splits import Split
 
 MOST_ROWS = 30_000
 # Ridge penalties: enough to keep a selected term's slope finite, and a real one for other lines.

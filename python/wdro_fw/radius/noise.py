@@ -1,13 +1,48 @@
-"""How large and how noisy the slopes of the loss are at a model that ignores the features."""
+"""The noise level: how far sampling alone moves the gradient of the mean loss from zero.
+
+That gradient is mean_i s_i x_i, for the slopes s_i of the loss. A penalty holds the coefficients at
+zero while the radius exceeds its transport norm, divided by the size of the slopes.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from wdro_fw.contracts.task import Task
+from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.weights import ClassSizes
+
+# A penalty with a kink at zero and nowhere else takes the whole noise level off the gradient of the
+# signal too, which shrinks too far. A response that moves rounds that kink off.
+KINK_FACTOR = 1 / 3
+# Label flips may move this share of the standard error of a class's share.
+MOST_FLIPS = 0.25
+
+
+def noise_radius(task: Task, penalty: Penalty, order: float, flip_cost: float) -> float:
+    """The radius that matches the standard errors of the gradient."""
+    noise, level = slope_noise(task), noise_level(task, penalty)
+    if not task.target.has_labels:
+        # Above order 1 the penalty grows with the slopes, so their size cancels.
+        if order != 1:
+            return level / math.sqrt(task.data.effective_rows)
+        return level * noise.error / task.loss.lipschitz
+    if order != 1:
+        return level / math.sqrt(noise.rows)
+    # The radius also flips radius / flip_cost of the labels, which must not swamp a rare class.
+    return noise.error * min(level, MOST_FLIPS * flip_cost)
+
+
+def noise_level(task: Task, penalty: Penalty) -> float:
+    """That radius for slopes whose mean has the standard error 1."""
+    data, norm = task.data, penalty.norm
+    errors = np.append(data.spread(task.fit_intercept) / data.feature_scale, 0)[: penalty.size]
+    # A norm such as l1 adds up the noise of all columns, yet charges it to the largest coefficient
+    # alone. It is held to the level of the l2 norm with the same prices.
+    prices = np.nan_to_num(norm.unit_costs(penalty.size), posinf=0)
+    level = min(float(norm.row_values(errors[None])[0]), math.hypot(*(errors * prices).tolist()))
+    return level if norm.selects_features else level * min(max(penalty.fixed, KINK_FACTOR), 1)
 
 
 class SlopeNoise(NamedTuple):
@@ -67,7 +102,7 @@ def _of_labels(task: Task) -> SlopeNoise:
     Of several classes the least noisy counts. The penalty charges only the largest difference
     between classes, so a radius that suits the common ones would hold a rare one at zero.
     """
-    total, squared = _class_sizes(task.data)
+    total, squared = class_sizes(task.data)
     rest, rest_squared = total.sum() - total, squared.sum() - squared
     share, other = total / total.sum(), rest / total.sum()
     error = np.sqrt(other**2 * squared + share**2 * rest_squared) / total.sum()
@@ -78,7 +113,7 @@ def _of_labels(task: Task) -> SlopeNoise:
     return SlopeNoise(size, float(size / error[k]) ** 2)
 
 
-def _class_sizes(data: Dataset) -> ClassSizes:
+def class_sizes(data: Dataset) -> ClassSizes:
     if data.class_sizes is not None:
         return data.class_sizes
     codes = np.maximum(data.y, 0).astype(np.intp)

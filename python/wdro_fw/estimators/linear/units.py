@@ -1,0 +1,40 @@
+"""The units of a category's levels, where standardising each column alone would be unfair."""
+
+import numpy as np
+
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.arrays import Array
+from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.norms.groups import GroupNorm, count_in_groups
+
+
+def units_of_levels(task: Task, layout: Layout, norm: object) -> Array:
+    """The standardised `feature_scale`, with one unit for all the levels of a term."""
+    data = task.data
+    units, spread = data.feature_scale.copy(), data.spread(task.fit_intercept)
+    is_level = data.is_indicator
+    # In its own deviation, the slope of a number within a rare level would go almost unpenalised.
+    starts = layout.starts[layout.feature_starts[-1] :]
+    for product, start, end in zip(layout.products, starts, starts[1:], strict=False):
+        if sum(layout.category(j) is not None for j in product.columns) == 1 and end > start + 1:
+            units[start:end] = np.sqrt(np.square(spread[start:end]).sum()) or 1.0
+            is_level[start:end] = True
+    # A group's weight grows with its size, but its levels vary only as much as one column does.
+    if isinstance(norm, GroupNorm) and is_level.any():
+        norm.sized(data.n_features, False)
+        units[is_level] /= np.sqrt(count_in_groups(norm, is_level)[is_level])
+    return units
+
+
+def deviations(units: Array, layout: Layout, n_rows: int | None) -> Array:
+    """The units, with its standard deviation for each indicator whose share the encoding knows."""
+    found = units.copy()
+    for j, column in enumerate(layout.encoding.columns if layout.encoding else []):
+        if category := layout.category(j):
+            features, shares = layout.value_features(j), category.average
+        elif column.empty_cells and n_rows:
+            features, shares = layout.value_features(j) + 1, np.array([column.empty_cells / n_rows])
+        else:
+            continue
+        found[layout.starts[features]] = np.sqrt((shares * (1 - shares)).clip(0))
+    return found

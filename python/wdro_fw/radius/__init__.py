@@ -1,0 +1,1 @@
+"""How a radius is chosen: the automatic rule, the grid, and the cross-validation."""

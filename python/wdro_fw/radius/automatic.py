@@ -1,0 +1,134 @@
+"""The automatic radius: the one with the least estimated loss on new rows.
+
+The candidates are multiples of the noise level, and of those that tie, the nearest to it is taken.
+The estimate comes from held-out folds. With many rows for each coefficient, the training loss is
+estimate enough.
+"""
+
+import math
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.arrays import Array
+from wdro_fw.radius.fits import Fits, mean_losses, training_loss
+from wdro_fw.radius.folds import WeightedFold, in_memory, weighted_folds
+from wdro_fw.radius.noise import class_sizes, slope_noise
+from wdro_fw.radius.splits import fold_count
+
+# From the constant model to the plain fit. The least lets through a signal that is a small
+# difference of large columns.
+MULTIPLES = 2.0 ** np.array([10, 3, 2, 1, 0, -1, -2, -3, -4, -6, -8, -12, -20])
+# The folds stop at a loss that exceeds the least by this share, or less if the fits overfit.
+TURN = 0.5
+# Of many rows, only enough folds are used to hold out this many.
+ENOUGH_ROWS = 3000
+# Losses tie if they differ by less than this share, or by less than this many standard errors.
+TIED_SHARE, TIED_ERRORS = 0.002, 0.5
+# The training loss serves if it understates the loss on new rows by at most this share.
+MOST_OPTIMISM = 0.045
+#: As `cv`, for a model that only prepares another: the training loss then serves in any case.
+NO_FOLDS = object()
+
+
+def folds_if_needed(task: Task, cv: Any, groups: Any, may_move_rows: bool) -> list[WeightedFold]:
+    """There are none where the training loss serves, or the rows are too few to hold any out."""
+    if cv is NO_FOLDS:
+        return []
+    # With groups or a splitter, new rows need not be like these.
+    if groups is not None or not isinstance(cv, Integral):
+        return weighted_folds(task, cv, groups, may_move_rows)
+    fold_count(cv)
+    if round(_optimism(task), 9) <= MOST_OPTIMISM:
+        return []
+    folds = weighted_folds(in_memory(task), cv, None, may_move_rows, is_rough=True)
+    return folds[: max(math.ceil(len(folds) * ENOUGH_ROWS / slope_noise(task).rows), 2)]
+
+
+def by_folds(
+    folds: list[WeightedFold], noise_level: float, fits_of: Callable[[Task], Fits]
+) -> float:
+    """The folds go down the candidates side by side, so that they can all stop at the turn."""
+    task = folds[0].task
+    fits, tests = [fits_of(f.training_task()) for f in folds], [f.held_out() for f in folds]
+    losses = np.empty((0, len(folds)))
+    for multiple in MULTIPLES:
+        found = [own.trial(multiple * noise_level) for own in fits]
+        row = np.hstack([test([fit]) for test, fit in zip(tests, found, strict=True)])
+        means = (losses := np.vstack([losses, row - _floor(task)])).mean(axis=1)
+        if _has_turned(means, mean_losses(fits[0].task, found[:1])[0] - _floor(task)):
+            break
+    if not np.isfinite(least := means.min()):
+        return noise_level
+    with np.errstate(invalid="ignore"):
+        errors = (losses - losses[means.argmin()]).std(axis=1) / np.sqrt(max(len(folds) - 1, 1))
+    slack = np.maximum(TIED_ERRORS * errors, _least_difference(task, least, found[0]))
+    tied = MULTIPLES[: means.size][means - least <= slack]
+    return float(noise_level * tied[np.abs(np.log2(tied)).argmin()])
+
+
+def _has_turned(held_out: Array, training: float) -> bool:
+    """Whether no smaller radius will do better than these.
+
+    After a rise, a weak direction may still bring signal, but only from what is left of the
+    training loss. A fit that has memorised its rows has none left.
+    """
+    if held_out.size < 2 or not 0 < held_out[-1] < np.inf:
+        return False
+    left = training / held_out[-1]
+    most = held_out[:-1].min() * (1 - TIED_SHARE + TURN * min(left, 1))
+    return bool(0 <= left < TIED_SHARE or held_out[-1] > most > 0)
+
+
+def by_training_loss(task: Task, noise_level: float, fits: Fits, first: Solution) -> float:
+    """`first` is the solution at the noise level. A larger radius could save only the optimism.
+
+    The plain fit has the least training loss, but on new rows it is off by half its optimism.
+    """
+
+    def loss_at(radius: float) -> float:
+        solution = first if radius == noise_level and is_close else fits.trial(radius)
+        return training_loss(fits.form(radius), solution) - _floor(task)
+
+    is_close = first.gap is not None and first.gap <= TIED_SHARE / 100  # tol may be loose
+    *radii, plain = (noise_level * MULTIPLES[MULTIPLES <= 1]).tolist()
+    least, optimism = loss_at(plain), _optimism(task)
+    share = optimism / (1 - optimism) / 2 if optimism < 2 / 3 else 1
+    for radius in radii:
+        loss = loss_at(radius)
+        if loss - least <= max(share * abs(loss), _least_difference(task, least, first)):
+            return float(radius)
+    return float(plain)
+
+
+def _optimism(task: Task) -> float:
+    """About the share by which a plain fit's training loss is below its loss on new rows.
+
+    For labels it is Akaike's term, as a share of the log-loss of the class frequencies.
+    """
+    data = task.data
+    unknowns = int(np.count_nonzero(data.spread(task.fit_intercept)))
+    if not task.target.has_labels:
+        return unknowns / slope_noise(task).rows
+    shares = (total := class_sizes(data).total) / total.sum()
+    entropy = max(float(entr(shares).sum()), 1e-300)
+    return unknowns * (int(np.count_nonzero(shares)) - 1) / data.effective_rows / entropy
+
+
+def _floor(task: Task) -> float:
+    return task.loss_unit * (task.loss.lower_bound or 0)
+
+
+def _least_difference(task: Task, loss: float, solution: Solution) -> float:
+    """That two losses must have so as not to tie.
+
+    Exact fits tie, whatever the solver has left of their losses. For labels, so do losses within
+    half a row's worth: classes that no row happens to mix must not be taken as certain.
+    """
+    exact = 0.5 / task.data.effective_rows if task.target.has_labels else 100 * solution.close_fit
+    return max(TIED_SHARE * abs(loss), exact)

@@ -1,0 +1,236 @@
+"""The folds of a prediction. Each is a pair of weights on the rows, to train with and to test with.
+
+Rows are dealt into folds in an order of their own values. So the folds do not depend on the order
+of the rows, on units, or on whether repeated rows come as weights.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.contracts.task import Task
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.labels import check_labels, sorted_labels
+from wdro_fw.data.matrix import as_dense
+from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.radius.fits import mean_losses
+from wdro_fw.radius.noise import class_sizes
+from wdro_fw.radius.splits import check_several_groups, fold_count, folds_of
+
+# A larger X is never copied: its held-out rows stay in place, with the weight zero.
+MOST_COPIED_ENTRIES = 10_000_000
+MOST_FETCHED_ENTRIES = 25_000_000
+# Up to this size a sparse X is solved in dense form, so that both forms give the same radius.
+MOST_SMALL_ENTRIES = 100_000
+# Beyond this many rows for each of another class, the commonest class adds next to no information.
+COMMON_PER_RARE, FEWEST_THINNED = 20, 10_000
+# Rows whose standardised values add up to within this, with random factors, are the same row.
+SAME_ROW = 1e-11
+# Copies are no accident if a row would have fewer than this many by chance.
+RARE_COPIES = 0.01
+
+
+class WeightedFold(NamedTuple):
+    """For a Dask collection the weights are lazy."""
+
+    task: Task
+    train: Any
+    test: Any
+    is_copied: bool = False
+
+    def training_task(self) -> Task:
+        data, weight = self.task.data, self.train
+        if self.is_copied:
+            data, weight = data.part(weight), weight[weight > 0]
+        return replace(self.task, data=data.reweighted(weight))
+
+    def held_out(self) -> Callable[[Sequence[Solution]], Array]:
+        """What gives each solution's mean loss on the test rows."""
+        if isinstance(data := self.task.data, PartitionedDataset):
+            return partial(mean_losses, self.task, lazy_weight=self.test)
+        return partial(mean_losses, replace(self.task, data=data.part(self.test)))
+
+
+def in_memory(task: Task) -> Task:
+    """A Dask collection's rows. If they are too many, its common classes are thinned."""
+    if not isinstance(data := task.data, PartitionedDataset):
+        return task
+    X, y, weight = data.even_rows(MOST_FETCHED_ENTRIES / data.n_features, task.target.has_labels)
+    if data.class_sizes is not None:
+        codes = np.maximum(y, 0).astype(np.intp)
+        weight = weight * data.class_sizes.total[codes] / np.bincount(codes, weight)[codes]
+    rows = Dataset(X, y, weight, n_threads=data.n_threads)
+    rows.feature_scale, rows.target_scale = data.feature_scale, data.target_scale
+    rows.effective_rows, rows.class_sizes = data.effective_rows, data.class_sizes
+    return replace(task, data=rows)
+
+
+def weighted_folds(
+    task: Task, cv: Any, groups: Any, may_move_rows: bool, is_rough: bool = False
+) -> list[WeightedFold]:
+    """Only those with weight on both sides, and with every class among the training rows.
+
+    Without `may_move_rows` each fold's task has all rows in their order, for an ambiguity set that
+    holds something for each. With `is_rough`, a class that dwarfs the others is thinned, and there
+    may be no fold.
+    """
+    data = task.data
+    if isinstance(data, PartitionedDataset):
+        if groups is not None or not isinstance(cv, Integral):
+            raise ValueError("groups and a splitter as cv need the rows in memory, not in Dask.")
+        count = fold_count(cv)
+        return [
+            WeightedFold(task, *data.numbering.fold(data.blocks, k, count)) for k in range(count)
+        ]
+    most_rows = may_move_rows * MOST_COPIED_ENTRIES * data.n_rows / max(data.X.size, 1)
+    is_copied = data.n_rows <= most_rows
+    if isinstance(cv, Integral):
+        distinct, shares = _dealt(task, fold_count(cv), groups, is_rough)
+        is_copied = distinct.rows.size <= most_rows
+        if is_copied:
+            task = replace(task, data=_copy(data, distinct))
+        else:
+            shares = shares[:, distinct.place]
+        sides = [[task.data.weight * (1 - share), task.data.weight * share] for share in shares]
+    else:
+        splits = folds_of(cv, data.n_rows, data.y, groups)
+        sides = [[data.weight * np.bincount(r, minlength=data.n_rows) for r in s] for s in splits]
+    folds = [WeightedFold(task, train, test, is_copied) for train, test in sides]
+    if not (folds := list(filter(_is_usable, folds))) and not is_rough:
+        raise ValueError(
+            "cv gave no usable fold: in each, one side has no rows of any weight, or the training "
+            "rows lack one of the classes. Use a stratified splitter; with groups, each class must "
+            "occur in the groups of at least two folds."
+        )
+    return folds
+
+
+def _is_usable(fold: WeightedFold) -> bool:
+    task, train, test, _ = fold
+    if not (train.any() and test.any()):
+        return False
+    y, weight = task.data.y, task.data.weight
+    return not task.target.has_labels or bool(np.isin(y[weight > 0], y[train > 0]).all())
+
+
+class _Distinct(NamedTuple):
+    """One of each distinct row in a sorted order, with the weight and the number of its copies.
+
+    `place` says which of them each row of the data is.
+    """
+
+    rows: IndexArray
+    weight: Array
+    repeats: Array
+    place: IndexArray
+
+
+def _dealt(task: Task, count: int, groups: Any, may_thin: bool) -> tuple[_Distinct, Array]:
+    """With the share of each distinct row that each fold holds out."""
+    data = task.data
+    if groups is not None:
+        labels = check_labels(groups, data.n_rows, role="groups")
+        group = sorted_labels(labels, "groups", return_inverse=True)[1]
+        distinct = _distinct_rows(task, group)
+        return distinct, _shares_by_group(group[distinct.rows], distinct.weight, count)
+    distinct = _distinct_rows(task, np.zeros(data.n_rows, np.intp))
+    if may_thin and task.target.has_labels:
+        distinct = _thinned(distinct, data.y[distinct.rows])
+    rows, _, repeats, _ = distinct
+    by_chance = repeats.max() > 1 and _repeat_by_chance(data, rows)
+    shares = _shares_in_turn(repeats if by_chance else np.ones(rows.size), count)
+    if task.target.has_labels:  # the only row of a class is never held out
+        for label in np.unique(y := data.y[rows]):
+            shares[:, y == label] *= np.count_nonzero(shares[:, y == label].any(axis=1)) > 1
+    return distinct, shares
+
+
+def _distinct_rows(task: Task, group: IndexArray) -> _Distinct:
+    data, deviation = task.data, task.data.spread(True)
+    factor = 1 / np.where(deviation > 0, deviation, np.inf)
+    mixing = np.random.default_rng(0).uniform(1, 2, factor.size) / np.sqrt(factor.size)
+    mark = data.rows.multiply(data.mean, mixing * factor, data.n_threads)
+    used = np.flatnonzero(data.weight)
+    used = used[np.lexsort([mark[used], data.y[used], group[used]])]
+    is_same = np.diff(mark[used]) <= SAME_ROW
+    is_same &= (np.diff(data.y[used]) == 0) & (np.diff(group[used]) == 0)
+    rows = used[is_first := np.append(True, ~is_same)]
+
+    # A row's length ignores the order and the signs of the columns. The mark only breaks its ties.
+    length = data.rows.multiply_squares(data.mean, factor**2, data.n_threads)[rows]
+    length += 1e-7 * mark[rows]
+    strata = data.y[rows]
+    if task.target.has_labels:  # likewise, the names of the classes do not set their order
+        codes = np.unique(strata, return_inverse=True)[1]
+        strata = (np.bincount(codes, length) / np.bincount(codes))[codes]
+    order, place = np.lexsort([length, strata]), np.zeros(data.n_rows, np.intp)
+    place[used] = np.argsort(order)[np.cumsum(is_first) - 1]
+    totals = (np.bincount(place[used], each[used]) for each in (data.weight, _repeats(task)))
+    return _Distinct(rows[order], next(totals), next(totals), place)
+
+
+def _thinned(distinct: _Distinct, labels: Array) -> _Distinct:
+    """Of the commonest class, each row that is kept takes the weight of those that follow it."""
+    names, sizes = np.unique(labels, return_counts=True)
+    enough = max(COMMON_PER_RARE * (labels.size - sizes.max()), FEWEST_THINNED)
+    is_kept = labels != names[sizes.argmax()]
+    is_kept[np.flatnonzero(~is_kept)[:: max(sizes.max() // enough, 1)]] = True
+    kept = np.cumsum(is_kept) - 1
+    weight, repeats = np.bincount(kept, distinct.weight), distinct.repeats[is_kept]
+    return _Distinct(distinct.rows[is_kept], weight, repeats, kept[distinct.place])
+
+
+def _repeats(task: Task) -> Array:
+    """How many rows each stands for: its whole-number weight, without any weight of its class."""
+    data = task.data
+    counts = data.weight * data.effective_rows
+    if task.target.has_labels:
+        (total, variance), codes = class_sizes(data), np.maximum(data.y, 0).astype(np.intp)
+        per_weight = total.sum() * total / np.where(variance > 0, variance, np.inf)
+        counts = data.weight * per_weight[codes]
+    are_whole = counts.sum() < 2**53 and np.allclose(counts, counts.round(), 1e-9, 0)
+    return counts.round() if are_whole else np.ones(counts.size)
+
+
+def _repeat_by_chance(data: Dataset, rows: IndexArray) -> bool:
+    """Whether the columns have so few values that new rows will repeat these.
+
+    Copies are then dealt out like any rows. Otherwise they come from resampling or from weights,
+    and must stay in one fold.
+    """
+    some = np.random.default_rng(0).permutation(rows)[:1000]
+    differences = np.asarray((data.X[some[1:]] != data.X[some[:-1]]).sum(axis=0))
+    agreement = (1 - differences.ravel() / some.size)[data.variance > 0]
+    return bool(rows.size * agreement.prod() > RARE_COPIES)
+
+
+def _shares_in_turn(repeats: Array, count: int) -> Array:
+    """The share of each row's copies in each fold, if copy k goes to the fold k modulo `count`."""
+    count = min(count, int(repeats.sum()))
+    dealt = (np.append(0, np.cumsum(repeats)) + np.arange(count)[::-1, None]) // count
+    return np.asarray(np.diff(dealt) / repeats)
+
+
+def _shares_by_group(group: IndexArray, weight: Array, count: int) -> Array:
+    """Whole groups are dealt out, the heaviest first."""
+    group = np.unique(group, return_inverse=True)[1]
+    count = min(count, check_several_groups(int(group.max()) + 1))
+    turn = np.argsort(np.argsort(np.bincount(group, weight).round(12), kind="stable")[::-1])
+    return np.asarray(turn[group] % count == np.arange(count)[:, None], float)
+
+
+def _copy(data: Dataset, distinct: _Distinct) -> Dataset:
+    """The solver then sees the same numbers in the same order, however the rows were given."""
+    X, y = data.X[distinct.rows], data.y[distinct.rows]
+    if y.size * data.n_features <= MOST_SMALL_ENTRIES:
+        X = as_dense(X)
+    other = Dataset(X, y, distinct.weight, n_threads=data.n_threads)
+    other.feature_scale, other.target_scale = data.feature_scale, data.target_scale
+    other.effective_rows = data.effective_rows
+    return other

@@ -1,0 +1,44 @@
+"""What the parameter `radius` may be."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from wdro_fw.data.arrays import Array
+from wdro_fw.data.checks import check_floats, check_number
+
+#: A number, "cv" to choose it on held-out rows, or a list to choose from in that way.
+SearchedRadius = float | Literal["cv"] | list[float] | tuple[float, ...] | Array
+Radius = SearchedRadius | Literal["auto"]
+LARGEST_RADIUS = 1e100
+
+
+def searches_radius(radius: Any, groups: Any = None) -> bool:
+    """Whether it is "cv", or a list to choose from."""
+    is_searched = radius == "cv" if isinstance(radius, str) else np.iterable(radius)
+    if groups is not None and not (is_searched or is_automatic(radius)):
+        raise ValueError('The groups of fit label rows for cross-validation: set radius="cv".')
+    return is_searched
+
+
+def is_automatic(radius: Any) -> bool:
+    return isinstance(radius, str) and radius == "auto"
+
+
+def listed_radii(radius: Any) -> Array | None:
+    """In falling order, or None unless it is a list."""
+    if isinstance(radius, str) or not np.iterable(radius):
+        return None
+    return -np.sort(-check_radii(list(radius)))
+
+
+def check_radius(radius: object) -> float:
+    name = 'radius, unless it is to be chosen ("auto", "cv" or a list),'
+    return check_number(name, radius, 0, LARGEST_RADIUS, "[]")
+
+
+def check_radii(radii: ArrayLike) -> Array:
+    if np.size(radii) == 0:
+        raise ValueError("radii must not be empty.")
+    return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])

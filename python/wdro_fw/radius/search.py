@@ -1,0 +1,111 @@
+"""The held-out results of the radii that cross-validation tried."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wdro_fw.contracts.solver import Solution
+from wdro_fw.data.arrays import Array, Mask
+
+
+class Evaluation(NamedTuple):
+    """How a solution does on other samples.
+
+    Attributes
+    ----------
+    loss : float
+        The mean loss. A CVaR is that of these samples.
+    failure_rates : list of float
+        For each chance constraint, the share of the samples on which it fails.
+    excesses : list of float
+        For each constraint on an expectation or a CVaR, its left side less its right.
+    """
+
+    loss: float
+    failure_rates: list[float]
+    excesses: list[float]
+
+
+# A fold's solutions, which are None where it is infeasible, and each one's held-out evaluation.
+Fold = list[tuple[Solution, Evaluation] | None]
+
+
+@dataclass(frozen=True)
+class RadiusSearch:
+    """The held-out results of each radius that cross-validation tried.
+
+    `failure_rates`, `excesses` and `risks` are None unless the problem has uncertain constraints.
+
+    Attributes
+    ----------
+    radii : ndarray of shape (n_radii,)
+        The radii, in falling order.
+    losses : ndarray of shape (n_folds, n_radii)
+        The mean loss on each fold's held-out rows. It is infinite where that fold has no optimum.
+    failure_rates : ndarray of shape (n_folds, n_radii, n_chance_constraints) or None
+        The share of the held-out rows on which each chance constraint fails.
+    excesses : ndarray of shape (n_folds, n_radii, n_mean_constraints) or None
+        For each constraint on an expectation or a CVaR, its held-out left side less its right.
+    risks : ndarray of shape (n_chance_constraints,) or None
+        The failure rates that are allowed.
+    """
+
+    radii: Array
+    losses: Array
+    failure_rates: Array | None = None
+    excesses: Array | None = None
+    risks: Array | None = None
+
+    @classmethod
+    def of_folds(cls, radii: Array, folds: list[Fold], risks: list[float]) -> "RadiusSearch":
+        """Collect the results of the folds.
+
+        Parameters
+        ----------
+        radii : ndarray of shape (n_radii,)
+            The radii that were tried.
+        folds : list of list
+            For each fold and radius, a `Solution` and its held-out `Evaluation`, or None if the
+            fold has no optimum there.
+        risks : list of float
+            The failure rate that each chance constraint allows.
+
+        Returns
+        -------
+        RadiusSearch
+            The results as arrays.
+        """
+        solved = [found[1] for fold in folds for found in fold if found]
+        counts = (len(solved[0].failure_rates), len(solved[0].excesses)) if solved else (0, 0)
+        values = np.full((len(folds), radii.size, 1 + sum(counts)), np.inf)
+        for own, fold in zip(values, folds, strict=True):
+            for k, found in enumerate(fold):
+                own[k] = np.hstack(found[1]) if found else np.inf
+        losses, rates, excesses = np.split(values, [1, 1 + counts[0]], axis=2)
+        if not any(counts):
+            return cls(radii, losses[..., 0])
+        return cls(radii, losses[..., 0], rates, excesses, np.array(risks))
+
+    @property
+    def is_reliable(self) -> Mask:
+        """For each radius, whether the uncertain constraints held on the held-out rows."""
+        if self.failure_rates is None or self.excesses is None or self.risks is None:
+            return np.ones(self.radii.size, bool)
+        excesses = np.hstack([self.failure_rates.mean(0) - self.risks, self.excesses.mean(0)])
+        return np.asarray((excesses <= 1e-12).all(axis=1))
+
+    @property
+    def best_radius(self) -> float:
+        """The radius of least mean loss, and of ties the largest.
+
+        With uncertain constraints it is the least that is reliable, or else the largest feasible.
+        """
+        mean = self.losses.mean(axis=0)
+        if self.failure_rates is None:
+            return float(self.radii[mean <= mean.min() + 1e-9 * abs(mean.min())].max())
+        if self.is_reliable.any():
+            return float(self.radii[self.is_reliable].min())
+        assert self.excesses is not None
+        is_feasible = np.isfinite(np.dstack([self.failure_rates, self.excesses])).all(axis=(0, 2))
+        return float(self.radii[is_feasible].max(initial=0))

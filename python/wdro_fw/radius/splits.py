@@ -1,0 +1,49 @@
+"""Folds as lists of rows, from whatever scikit-learn takes as `cv`."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, KFold, check_cv
+
+from wdro_fw.data.arrays import IndexArray
+from wdro_fw.data.checks import check_count
+from wdro_fw.data.filter_lock import FILTER_LOCK
+from wdro_fw.data.labels import check_labels
+
+Split = tuple[IndexArray, IndexArray]
+
+
+def folds_of(cv: Any, n_rows: int, y: Any, groups: Any) -> list[Split]:
+    """A number of folds shuffles with a fixed seed, or keeps `groups` of rows together.
+
+    There are never more folds than groups or rows. `groups` are read like any labels, so that one
+    site in two spellings stays in one fold.
+    """
+    if groups is not None:
+        groups = check_labels(groups, n_rows, role="groups")
+    with FILTER_LOCK:
+        if isinstance(cv, Integral) and groups is None:
+            cv = KFold(min(fold_count(cv), max(n_rows, 2)), shuffle=True, random_state=0)
+        elif isinstance(cv, Integral):
+            cv = GroupKFold(min(fold_count(cv), check_several_groups(np.unique(groups).size)))
+        rows = np.arange(n_rows)
+        splits = [(rows[a], rows[b]) for a, b in check_cv(cv).split(rows[:, None], y, groups)]
+    if not splits:
+        raise ValueError("cv gave no splits. A generator can be used only once: pass a list.")
+    return splits
+
+
+def fold_count(cv: Any) -> int:
+    if (count := check_count("cv, as a number of folds,", cv)) < 2:
+        raise ValueError(f"cv must be at least 2 folds; got {count}.")
+    return count
+
+
+def check_several_groups(n_groups: int) -> int:
+    if n_groups < 2:
+        raise ValueError(
+            "groups has only one label, and cross-validation must hold out a whole group. "
+            "Pass two or more groups, or leave groups out to split the rows."
+        )
+    return n_groups
