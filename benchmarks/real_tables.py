@@ -41,15 +41,24 @@ def tuning_and_reporting_tables() -> tuple[list[Table], list[Table]]:
     return [t for k, t in enumerate(tables) if k not in reported], [tables[k] for k in reported]
 
 
-def tables_with_many_levels() -> tuple[list[Table], list[Table]]:
-    """For tuning and for reporting. Each has a category of over 30 levels."""
-    return _halves(_distinct_tables(_with_many_levels))
+def special_tables() -> tuple[list[Table], list[Table]]:
+    """For tuning and for reporting. Each has a category of over 30 levels, or 4 to 12 classes.
 
-
-def tables_with_many_classes() -> tuple[list[Table], list[Table]]:
-    """For tuning and for reporting. Each has 4 to 12 classes."""
+    No table is on both sides, here or among the ordinary ones.
+    """
     classes = range(4, MOST_CLASSES + 1)
-    return _halves(_distinct_tables(lambda name, raw, _: _with_target(name, raw, True, classes)))
+    taken = {_source(table) for part in tuning_and_reporting_tables() for table in part}
+    sides: tuple[list[Table], list[Table]] = [], []
+    for make in _with_many_levels, lambda name, raw, _: _with_target(name, raw, True, classes):
+        fresh = (table for table in _distinct_tables(make) if _source(table) not in taken)
+        for k, table in enumerate(islice(fresh, SPECIAL_TABLES)):
+            sides[k // 2 % 2].append(table)
+    tuned = set(map(_source, sides[0]))
+    return sides[0], [table for table in sides[1] if _source(table) not in tuned]
+
+
+def _source(table: Table) -> str:
+    return table.name.partition(":")[0]
 
 
 def wide_tables() -> list[Table]:
@@ -61,16 +70,6 @@ def wide_tables() -> list[Table]:
         X = raw.drop(columns=target).select_dtypes("number").dropna(axis=1)
         tables.append(Table(f"{package}/{item}: {target}", X, y, has_labels))
     return tables
-
-
-def _halves(found: Iterator[Table]) -> tuple[list[Table], list[Table]]:
-    """The tables that the ordinary ones come from are left out, so no table is on both sides."""
-    taken = {table.name.split(":")[0] for part in tuning_and_reporting_tables() for table in part}
-    fresh = (table for table in found if table.name.split(":")[0] not in taken)
-    tables = list(islice(fresh, SPECIAL_TABLES))
-    return [t for k, t in enumerate(tables) if not k // 2 % 2], [
-        t for k, t in enumerate(tables) if k // 2 % 2
-    ]
 
 
 def _distinct_tables(make: Callable[[str, pd.DataFrame, bool], Table | None]) -> Iterator[Table]:

@@ -135,7 +135,8 @@ struct Tuning {
     // this share and then held, so that most rows need no update.
     Index lag_rows_per_unknown = 1000;
     double tilt_slack = 0.01;
-    double light_mass = 5;  // times the mean. Heavier rows shape the Hessian, and stay exact.
+    double rough_slack = 0.25;  // in a trial, a row's probabilities are held within this share
+    double light_mass = 5;      // times the mean. Heavier rows shape the Hessian, and stay exact.
   } running_sums;
 
   struct {

@@ -78,6 +78,38 @@ class SparseRows final : public Rows {
     sum -= total * deferred_;
   }
 
+  // Four vectors at a time share each entry and its index.
+  void multiply_many(Index first, const Matrix& coef, Eigen::Ref<Matrix> out) const override {
+    for (Index k = 0; k < coef.cols(); k += 4) {
+      const Index n = std::min<Index>(4, coef.cols() - k);
+      Eigen::Matrix4Xd lanes = Eigen::Matrix4Xd::Zero(4, cols());
+      lanes.topRows(n) = coef.middleCols(k, n).transpose();
+      const Eigen::Vector4d shift = -lanes * deferred_;
+      for (Index i = 0; i < out.rows(); ++i) {
+        Eigen::Vector4d sum = shift;
+        for_row(first + i, [&](Index j, double x) { sum += x * lanes.col(j); });
+        for (Index lane = 0; lane < n; ++lane) out(i, k + lane) = sum[lane];
+      }
+    }
+  }
+
+  void accumulate_many(Index first, const Matrix& weight, Eigen::Ref<Matrix> sum) const override {
+    for (Index k = 0; k < weight.cols(); k += 4) {
+      const Index n = std::min<Index>(4, weight.cols() - k);
+      Eigen::Matrix4Xd lanes = Eigen::Matrix4Xd::Zero(4, cols());
+      Eigen::Vector4d total = Eigen::Vector4d::Zero();
+      for (Index i = 0; i < weight.rows(); ++i) {
+        const auto at = [&](Index lane) { return lane < n ? weight(i, k + lane) : 0.0; };
+        const Eigen::Vector4d w(at(0), at(1), at(2), at(3));
+        total += w;
+        for_row(first + i, [&](Index j, double x) { lanes.col(j) += x * w; });
+      }
+      for (Index lane = 0; lane < n; ++lane) {
+        sum.col(k + lane) += lanes.row(lane).transpose() - total[lane] * deferred_;
+      }
+    }
+  }
+
   Moments moments(Index first, ConstSpan weight) const override {
     // Sums are taken about the heaviest row; the entries that are not stored are added at the end.
     Index heaviest = 0;

@@ -30,6 +30,7 @@ Result Solver::solve(Program program, const Settings& settings) {
   Start start = first_estimate(program, scales, *penalty_, effort);
 
   prepare_risk(program, scales);
+  risk_->set_rough(settings.is_trial);
   Lagrangian method(*risk_, *penalty_, constraints_, scales, effort);
   Bounds bounds;
   Result result;

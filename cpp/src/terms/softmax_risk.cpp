@@ -3,6 +3,7 @@
 #include "wdro/linalg.hpp"
 #include "wdro/terms/risk.hpp"
 #include "wdro/terms/tilts.hpp"
+#include "wdro/tuning.hpp"
 
 namespace wdro {
 namespace {
@@ -65,25 +66,23 @@ class SoftmaxRisk final : public Risk {
 
   double movement() const override { return tilts_ ? tilts_->movement(sharpness_) : 0; }
 
-  // Block (j, k) has the row weights c e_j e_k - q p_j p_k, for the errors e and the curvature c of
-  // the weights q. Each row of blocks sums to zero.
   void add_hessian(Matrix& lower) override {
-    const Index width = sample_.width();
-    const auto block = [&](Index j, Index k) {
-      return lower.block(j * width, k * width, width, width);
-    };
-    for (Index k = 0; k < outputs_; ++k) {
-      for (Index j = k + 1; j < outputs_; ++j) {
-        Vector both = probability_.col(j).cwiseProduct(probability_.col(k)).cwiseProduct(mass());
-        if (tilts_)
-          both -= error_.col(j).cwiseProduct(error_.col(k)).cwiseProduct(tilts_->curvature);
-        const Matrix gram = sample_.gram(both);
-        block(j, k) -= Matrix(gram.selfadjointView<Eigen::Lower>());
-        block(j, j) += gram;
-        block(k, k) += gram;
-      }
+    if (is_rough_ && !tilts_) {
+      update_held();
+      lower += held_hessian_;
+      return;
     }
+    add_blocks(lower, [&](Index j, Index k) {
+      Vector both = probability_.col(j).cwiseProduct(probability_.col(k)).cwiseProduct(mass());
+      if (tilts_) both -= error_.col(j).cwiseProduct(error_.col(k)).cwiseProduct(tilts_->curvature);
+      return both;
+    });
     for (const Vector& f : flat_) add_outer(lower, f, -1);
+  }
+
+  void forget_passes() override {
+    Risk::forget_passes();
+    held_.resize(0, 0);
   }
 
   Vector hessian_times(const Vector& v) const override {
@@ -124,6 +123,46 @@ class SoftmaxRisk final : public Risk {
   Index label(Index i) const { return static_cast<Index>(sample_.offset()[i]); }
 
   const Vector& mass() const { return tilts_ ? tilts_->mass : sample_.weight(); }
+
+  // Block (j, k) has the row weights c e_j e_k - q p_j p_k, for the errors e and the curvature c of
+  // the weights q. `weights` gives their negative. Each row of blocks sums to zero.
+  void add_blocks(Matrix& lower, const std::function<Vector(Index j, Index k)>& weights) const {
+    const Index width = sample_.width();
+    const auto block = [&](Index j, Index k) {
+      return lower.block(j * width, k * width, width, width);
+    };
+    for (Index k = 0; k < outputs_; ++k) {
+      for (Index j = k + 1; j < outputs_; ++j) {
+        const Matrix gram = sample_.gram(weights(j, k));
+        block(j, k) -= Matrix(gram.selfadjointView<Eigen::Lower>());
+        block(j, j) += gram;
+        block(k, k) += gram;
+      }
+    }
+  }
+
+  // A rough Hessian reads again only the rows whose probabilities have moved by much.
+  void update_held() {
+    const auto& tuning = kTuning.running_sums;
+    Vector moved = mass();
+    if (held_.size() > 0) {
+      const auto excess = (probability_ - held_).cwiseAbs() - tuning.rough_slack * held_;
+      moved = (excess.rowwise().maxCoeff().array() > 0).select(mass(), 0);
+    }
+    if (moved.sum() == 0) return;
+    if (moved.sum() > tuning.most_changed_share * mass().sum()) {
+      moved = mass();
+      held_.setZero(sample_.size(), outputs_);
+      held_hessian_.setZero(unknowns_, unknowns_);
+    }
+    add_blocks(held_hessian_, [&](Index j, Index k) -> Vector {
+      return moved.cwiseProduct(probability_.col(j).cwiseProduct(probability_.col(k)) -
+                                held_.col(j).cwiseProduct(held_.col(k)));
+    });
+    for (Index k = 0; k < outputs_; ++k) {
+      held_.col(k) = (moved.array() > 0).select(probability_.col(k), held_.col(k));
+    }
+  }
 
   static Vector row_products(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) {
     Vector sums = Vector::Zero(a.rows());
@@ -184,6 +223,7 @@ class SoftmaxRisk final : public Risk {
 
   Index unknowns_ = 0;
   Matrix probability_, error_;
+  Matrix held_, held_hessian_;  // the probabilities that the rough Hessian has, and that matrix
   std::optional<Tilts> tilts_;
   std::vector<Vector> flat_;  // the Hessian lacks f f' for each
 };

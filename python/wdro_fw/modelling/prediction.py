@@ -187,7 +187,7 @@ class Prediction(PosedTask):
             return start, None
         fits_of = partial(WarmFits, ball, solver, settings)
         if folds := automatic.folds_if_needed(task, cv, groups, _holds_no_rows(ball)):
-            return automatic.by_folds(folds, start, fits_of), None
+            return automatic.by_folds(task, folds, start, fits_of), None
         # The noise level is often kept, so it is solved in full.
         first = (fits := fits_of(task)).in_full(start)
         radius = automatic.by_training_loss(task, start, fits, first)

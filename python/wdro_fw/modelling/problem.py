@@ -204,14 +204,14 @@ class Problem:
             self._chosen_radius, _ = self._choose_radius("auto", Settings())
         return self._chosen_radius
 
+    @radius.setter
+    def radius(self, radius: float) -> None:
+        self._radius = check_radius(radius)
+
     def _choose_radius(
         self, solver: str | Solver, settings: Settings
     ) -> tuple[float, Solution | None]:
         return self._posed.choose_radius(self.ambiguity, self._cv, self._groups, solver, settings)
-
-    @radius.setter
-    def radius(self, radius: float) -> None:
-        self._radius = check_radius(radius)
 
     @property
     def radius_search(self) -> RadiusSearch | None:

@@ -18,16 +18,19 @@ from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.radius.fits import Fits, mean_losses, training_loss
 from wdro_fw.radius.folds import WeightedFold, in_memory, weighted_folds
-from wdro_fw.radius.noise import class_sizes, slope_noise
+from wdro_fw.radius.noise import class_sizes, noise_of_all_classes, slope_noise
 from wdro_fw.radius.splits import fold_count
 
-# From the constant model to the plain fit. The least lets through a signal that is a small
-# difference of large columns.
-MULTIPLES = 2.0 ** np.array([10, 3, 2, 1, 0, -1, -2, -3, -4, -6, -8, -12, -20])
+# The candidates halve from this multiple of the noise level down to a sixteenth of it.
+TOP = 8
+# Then they fall faster, to the plain fit, in which a small difference of large columns can count.
+LOW_MULTIPLES = 2.0 ** np.array([-6, -8, -12, -20])
 # The folds stop at a loss that exceeds the least by this share, or less if the fits overfit.
 TURN = 0.5
 # Of many rows, only enough folds are used to hold out this many.
 ENOUGH_ROWS = 3000
+# Each fold that is under way holds a solver's state.
+MOST_AT_ONCE = 10
 # Losses tie if they differ by less than this share, or by less than this many standard errors.
 TIED_SHARE, TIED_ERRORS = 0.002, 0.5
 # The training loss serves if it understates the loss on new rows by at most this share.
@@ -50,26 +53,43 @@ def folds_if_needed(task: Task, cv: Any, groups: Any, may_move_rows: bool) -> li
     return folds[: max(math.ceil(len(folds) * ENOUGH_ROWS / slope_noise(task).rows), 2)]
 
 
+def _multiples(task: Task) -> Array:
+    """The candidates in falling order. The first gives the constant model."""
+    top = math.ceil(math.log2(max(TOP, TOP / 2 * noise_of_all_classes(task))))
+    return np.hstack([2.0 ** (top + 7), 2.0 ** np.arange(top, -5, -1), LOW_MULTIPLES])
+
+
 def by_folds(
-    folds: list[WeightedFold], noise_level: float, fits_of: Callable[[Task], Fits]
+    task: Task, folds: list[WeightedFold], noise_level: float, fits_of: Callable[[Task], Fits]
 ) -> float:
-    """The folds go down the candidates side by side, so that they can all stop at the turn."""
-    task = folds[0].task
-    fits, tests = [fits_of(f.training_task()) for f in folds], [f.held_out() for f in folds]
-    losses = np.empty((0, len(folds)))
-    for multiple in MULTIPLES:
-        found = [own.trial(multiple * noise_level) for own in fits]
-        row = np.hstack([test([fit]) for test, fit in zip(tests, found, strict=True)])
-        means = (losses := np.vstack([losses, row - _floor(task)])).mean(axis=1)
-        if _has_turned(means, mean_losses(fits[0].task, found[:1])[0] - _floor(task)):
-            break
-    if not np.isfinite(least := means.min()):
+    losses, last = _side_by_side(folds[:MOST_AT_ONCE], noise_level * _multiples(task), fits_of)
+    multiples = _multiples(task)[: len(losses)]
+    for fold in folds[MOST_AT_ONCE:]:
+        fits = fits_of(fold.training_task())
+        found = [fits.trial(multiple * noise_level) for multiple in multiples]
+        losses = np.column_stack([losses, fold.held_out()(found) - _floor(task)])
+    if not np.isfinite(least := (means := losses.mean(axis=1)).min()):
         return noise_level
     with np.errstate(invalid="ignore"):
         errors = (losses - losses[means.argmin()]).std(axis=1) / np.sqrt(max(len(folds) - 1, 1))
-    slack = np.maximum(TIED_ERRORS * errors, _least_difference(task, least, found[0]))
-    tied = MULTIPLES[: means.size][means - least <= slack]
+    slack = np.maximum(TIED_ERRORS * errors, _least_difference(task, least, last))
+    tied = multiples[means - least <= slack]
     return float(noise_level * tied[np.abs(np.log2(tied)).argmin()])
+
+
+def _side_by_side(
+    folds: list[WeightedFold], radii: Array, fits_of: Callable[[Task], Fits]
+) -> tuple[Array, Solution]:
+    """The held-out loss for each candidate down to the turn and each fold, and the last fit."""
+    fits, tests = [fits_of(f.training_task()) for f in folds], [f.held_out() for f in folds]
+    losses, floor = np.empty((0, len(folds))), _floor(folds[0].task)
+    for radius in radii:
+        found = [own.trial(radius) for own in fits]
+        row = np.hstack([test([fit]) for test, fit in zip(tests, found, strict=True)])
+        losses = np.vstack([losses, row - floor])
+        if _has_turned(losses.mean(axis=1), mean_losses(fits[0].task, found[:1])[0] - floor):
+            break
+    return losses, found[0]
 
 
 def _has_turned(held_out: Array, training: float) -> bool:
@@ -96,7 +116,7 @@ def by_training_loss(task: Task, noise_level: float, fits: Fits, first: Solution
         return training_loss(fits.form(radius), solution) - _floor(task)
 
     is_close = first.gap is not None and first.gap <= TIED_SHARE / 100  # tol may be loose
-    *radii, plain = (noise_level * MULTIPLES[MULTIPLES <= 1]).tolist()
+    *radii, plain = [noise_level * multiple for multiple in _multiples(task) if multiple <= 1]
     least, optimism = loss_at(plain), _optimism(task)
     share = optimism / (1 - optimism) / 2 if optimism < 2 / 3 else 1
     for radius in radii:

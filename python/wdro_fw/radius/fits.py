@@ -29,8 +29,10 @@ class Fits(Protocol):
 def mean_losses(task: Task, solutions: Sequence[Solution], lazy_weight: Any = None) -> Array:
     """In the units of y. On Dask, `lazy_weight` replaces the weights of the rows."""
     data, of_rows = task.data, partial(_loss_sums, task.loss, [s.linear_model for s in solutions])
-    is_lazy = isinstance(data, PartitionedDataset)
-    total, sums = data.summed(of_rows, lazy_weight) if is_lazy else of_rows(data)
+    if isinstance(data, PartitionedDataset):
+        total, sums = data.summed(of_rows, lazy_weight)
+    else:
+        total, sums = of_rows(data)
     return np.asarray(task.loss_unit * sums / total)
 
 

@@ -171,8 +171,9 @@ def _distinct_rows(task: Task, group: IndexArray) -> _Distinct:
         strata = (np.bincount(codes, length) / np.bincount(codes))[codes]
     order, place = np.lexsort([length, strata]), np.zeros(data.n_rows, np.intp)
     place[used] = np.argsort(order)[np.cumsum(is_first) - 1]
-    totals = (np.bincount(place[used], each[used]) for each in (data.weight, _repeats(task)))
-    return _Distinct(rows[order], next(totals), next(totals), place)
+    weight = np.asarray(np.bincount(place, data.weight), float)
+    repeats = np.asarray(np.bincount(place[used], _repeats(task)[used]), float)
+    return _Distinct(rows[order], weight, repeats, place)
 
 
 def _thinned(distinct: _Distinct, labels: Array) -> _Distinct:
@@ -182,8 +183,10 @@ def _thinned(distinct: _Distinct, labels: Array) -> _Distinct:
     is_kept = labels != names[sizes.argmax()]
     is_kept[np.flatnonzero(~is_kept)[:: max(sizes.max() // enough, 1)]] = True
     kept = np.cumsum(is_kept) - 1
-    weight, repeats = np.bincount(kept, distinct.weight), distinct.repeats[is_kept]
-    return _Distinct(distinct.rows[is_kept], weight, repeats, kept[distinct.place])
+    weight = np.asarray(np.bincount(kept, distinct.weight), float)
+    return _Distinct(
+        distinct.rows[is_kept], weight, distinct.repeats[is_kept], kept[distinct.place]
+    )
 
 
 def _repeats(task: Task) -> Array:
@@ -232,5 +235,4 @@ def _copy(data: Dataset, distinct: _Distinct) -> Dataset:
         X = as_dense(X)
     other = Dataset(X, y, distinct.weight, n_threads=data.n_threads)
     other.feature_scale, other.target_scale = data.feature_scale, data.target_scale
-    other.effective_rows = data.effective_rows
     return other

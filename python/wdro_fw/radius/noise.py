@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.weights import ClassSizes
 
@@ -102,15 +103,27 @@ def _of_labels(task: Task) -> SlopeNoise:
     Of several classes the least noisy counts. The penalty charges only the largest difference
     between classes, so a radius that suits the common ones would hold a rare one at zero.
     """
-    total, squared = class_sizes(task.data)
-    rest, rest_squared = total.sum() - total, squared.sum() - squared
-    share, other = total / total.sum(), rest / total.sum()
-    error = np.sqrt(other**2 * squared + share**2 * rest_squared) / total.sum()
-    k = np.where(total > 0, error, np.inf).argmin()
-    size = 2 * float(share[k] * other[k])
+    share, other, error = _class_errors(task.data)
+    size = 2 * float(share[k := error.argmin()] * other[k])
     if size == 0:
         return SlopeNoise(0.0, task.data.effective_rows)
     return SlopeNoise(size, float(size / error[k]) ** 2)
+
+
+def noise_of_all_classes(task: Task) -> float:
+    """About the multiple of the noise level that holds back the noise of every class at once."""
+    if not task.target.scores_each_class or (error := _class_errors(task.data)[2]).size < 2:
+        return 1.0
+    return float(error.mean() * (error.size - 1) / error.min())
+
+
+def _class_errors(data: Dataset) -> tuple[Array, Array, Array]:
+    """For each class that has rows: its share, that of the others, and their standard error."""
+    total, squared = class_sizes(data)
+    total, squared = total[total > 0], squared[total > 0]
+    share, other = total / total.sum(), (total.sum() - total) / total.sum()
+    variance = other**2 * squared + share**2 * (squared.sum() - squared)
+    return share, other, np.sqrt(variance) / total.sum()
 
 
 def class_sizes(data: Dataset) -> ClassSizes:

@@ -48,7 +48,11 @@ class Risk : public Term {
   const auto& argument() const { return argument_; }
   const auto& change() const { return change_; }
 
+  // Whether an approximate Hessian will do.
+  void set_rough(bool is_rough) { is_rough_ = is_rough; }
+
  protected:
+  bool is_rough_ = false;
   Matrix arguments(const Vector& x, bool add_offset) const;
   const double* responses(Index first) const { return sample_.responses(first); }
 

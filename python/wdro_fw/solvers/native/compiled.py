@@ -98,8 +98,8 @@ class CompiledSolver:
         self.core = core.Solver(
             self.describe(*self.rows),
             data.n_threads,
-            self.remote and (self.remote.whole.n_rows, self.remote.most_gathered),
-            constraints and constraints.compiled(self.features),
+            (self.remote.whole.n_rows, self.remote.most_gathered) if self.remote else None,
+            constraints.compiled(self.features) if constraints else None,
         )
         if constraints and not self.core.is_feasible:
             constraints.give_up(self.features)
@@ -135,11 +135,19 @@ class CompiledSolver:
     ) -> list[Solution]:
         """Rough models, which only have to show how their radii would do."""
         tolerance = TRIAL_TOLERANCE * min(self.n_rows / TRIAL_ROWS, 1)
-        aims = {"tolerance": tolerance, "step_limit": MOST_TRIAL_STEPS, "is_trial": True}
-        solve = partial(self._result, strict=False, check_minimiser=False, report=None, **aims)
         with self._threads():
             results = [
-                solve(form, ball, seconds=settings.seconds_left())
+                self._result(
+                    form,
+                    ball,
+                    strict=False,
+                    tolerance=tolerance,
+                    step_limit=MOST_TRIAL_STEPS,
+                    seconds=settings.seconds_left(),
+                    check_minimiser=False,
+                    is_trial=True,
+                    report=None,
+                )
                 for form, ball in zip(forms, balls, strict=True)
             ]
         pairs = zip(forms, results, strict=True)
@@ -160,7 +168,7 @@ class CompiledSolver:
             has_new_loss=form.task.loss is not self.loss,
         )
         self.loss = form.task.loss
-        ask = self.remote and partial(ask_partitions, self.remote, self.describe, program)
+        ask = partial(ask_partitions, self.remote, self.describe, program) if self.remote else None
         return self.core.solve(program(), ask=ask, **aims)
 
 
