@@ -74,7 +74,7 @@ if TYPE_CHECKING:
     from wdro_fw.losses.expressions import Recourse, Uncertain, cvar, expectation, probability
     from wdro_fw.storage.archive import load, save
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # These load on first use, which keeps the import quick and free of cvxpy.
 _LAZY_NAMES = {

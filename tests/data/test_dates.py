@@ -82,7 +82,10 @@ def test_hours_and_distant_years_are_kept():
 def test_dates_are_shown_as_dates():
     y = np.abs(np.nan_to_num(DAYS - 19_800))
     model = wdro.DRORegressor(smooth=["when"]).fit(table(DATES), y)
-    assert model.coef_names_[0].startswith("when (up to 2024-0")
+    assert (
+        model.coef_names_[0]
+        == f"when (up to {np.datetime64(int(model.basis_.curves[0].knots[0]), 'D')})"
+    )
     assert f"median, {DATES.median():%Y-%m-%d}" in str(model.summary())
 
 

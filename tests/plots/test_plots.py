@@ -93,7 +93,10 @@ def test_the_worst_case_of_a_table_shows_the_predictions_and_the_columns_that_mo
         assert errors.mean() == pytest.approx(model.worst_case(X, y, radius=0.2).expected_loss)
     longest = max(display.moves, key=display.moves.get)
     assert axes[1].get_yticklabels()[0].get_text() == longest
-    assert axes[1].patches[0].get_width() == display.moves[longest] < 0.2
+    assert axes[1].patches[0].get_width() == display.moves[longest]
+    assert display.moves[longest] < 0.2 * np.max(
+        model.feature_scale_ / model._matrix(X).std(axis=0)
+    )
     assert all(f">{text}<" in texts_of(display) for text in ("Predicted $stay$", r"$\age$"))
 
 
@@ -107,7 +110,8 @@ def test_the_worst_case_of_indicators_shows_every_row_by_its_margin(cuts):
     assert np.array_equal(margins > 0, model.predict(rows) == labels)
     assert np.array_equal(model.classes_[heights.round().astype(int)], labels)
     assert len(np.unique(display.data, axis=0)) == len(rows)
-    assert np.hypot(*display.moves.values()) == pytest.approx(model.radius_, rel=1e-3)
+    steps = [move * rows[name].astype(float).std(ddof=0) for name, move in display.moves.items()]
+    assert np.hypot(*steps) == pytest.approx(model.radius_, rel=1e-3)
     assert ">$a$<" in texts_of(display)
 
     display = plots.WorstCaseDisplay.from_estimator(

@@ -25,8 +25,8 @@ TEXTS = {
     """,
     "radius": """
     radius : float, {"auto", "cv"} or list of float, default="auto"
-        The size of the ball, as a distance from the data. "auto" is the level of sampling noise.
-        "cv" chooses it on held-out rows, and a list chooses among those radii in the same way.
+        The size of the ball, as a distance from the data. "auto" is a quick search for the least
+        loss on new rows. "cv" tries 30 radii on every fold, and a list tries those radii.
     """,
     "groups": """
     groups : array-like, mapping or "cluster", optional

@@ -21,10 +21,10 @@ from wdro_fw.radius.folds import WeightedFold, in_memory, weighted_folds
 from wdro_fw.radius.noise import class_sizes, noise_of_all_classes, slope_noise
 from wdro_fw.radius.splits import fold_count
 
-# The candidates halve from this multiple of the noise level down to a sixteenth of it.
+# The candidates halve from this multiple of the noise level down to 2^-8 of it.
 TOP = 8
 # Then they fall faster, to the plain fit, in which a small difference of large columns can count.
-LOW_MULTIPLES = 2.0 ** np.array([-6, -8, -12, -20])
+LOW_MULTIPLES = 2.0 ** np.array([-10, -12, -16, -20])
 # The folds stop at a loss that exceeds the least by this share, or less if the fits overfit.
 TURN = 0.5
 # Of many rows, only enough folds are used to hold out this many.
@@ -56,7 +56,7 @@ def folds_if_needed(task: Task, cv: Any, groups: Any, may_move_rows: bool) -> li
 def _multiples(task: Task) -> Array:
     """The candidates in falling order. The first gives the constant model."""
     top = math.ceil(math.log2(max(TOP, TOP / 2 * noise_of_all_classes(task))))
-    return np.hstack([2.0 ** (top + 7), 2.0 ** np.arange(top, -5, -1), LOW_MULTIPLES])
+    return np.hstack([2.0 ** (top + 7), 2.0 ** np.arange(top, -9, -1), LOW_MULTIPLES])
 
 
 def by_folds(
@@ -147,8 +147,11 @@ def _floor(task: Task) -> float:
 def _least_difference(task: Task, loss: float, solution: Solution) -> float:
     """That two losses must have so as not to tie.
 
-    Exact fits tie, whatever the solver has left of their losses. For labels, so do losses within
-    half a row's worth: classes that no row happens to mix must not be taken as certain.
+    Half a row's worth is too little. So classes that no row happens to mix are not taken as
+    certain, and a quantile beyond the data is not judged by the last row. Exact fits tie too,
+    whatever the solver has left of their losses.
     """
-    exact = 0.5 / task.data.effective_rows if task.target.has_labels else 100 * solution.close_fit
-    return max(TIED_SHARE * abs(loss), exact)
+    if task.target.has_labels:
+        return max(TIED_SHARE * abs(loss), 0.5 / task.data.effective_rows)
+    share = max(TIED_SHARE, 0.5 / slope_noise(task).rows)
+    return max(share * abs(loss), 100 * solution.close_fit)

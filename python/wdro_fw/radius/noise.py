@@ -55,10 +55,12 @@ class SlopeNoise(NamedTuple):
 
     size: float
     rows: float
+    #: However extreme a quantile, a fit rests on as many rows as it has coefficients.
+    fewest_rows: float = 0
 
     @property
     def error(self) -> float:
-        return self.size / math.sqrt(self.rows)
+        return self.size / math.sqrt(max(self.rows, self.fewest_rows))
 
 
 def slope_noise(task: Task) -> SlopeNoise:
@@ -92,9 +94,8 @@ def _of_residuals(task: Task) -> SlopeNoise:
     size, deviation = float(density @ np.abs(slopes)), math.sqrt(density @ slopes**2)
     if size == 0:
         return SlopeNoise(0.0, data.effective_rows)
-    # However extreme the quantile, a fit rests on as many rows as it has coefficients.
     fewest = min(4 * (data.n_features + 1), data.effective_rows)
-    return SlopeNoise(size, max(data.effective_rows * (size / deviation) ** 2, fewest))
+    return SlopeNoise(size, data.effective_rows * (size / deviation) ** 2, fewest)
 
 
 def _of_labels(task: Task) -> SlopeNoise:

@@ -118,9 +118,10 @@ def test_the_grouped_optimum_is_that_of_cvxpy(monotonic):
     terms = hand_built(model.fit(X, Y))
     coefs = {name: cp.Variable(len(columns)) for name, columns in terms.items()}
     scores = cp.Variable() + sum(np.transpose(terms[name]) @ coefs[name] for name in terms)
+    units = {name: np.std(columns, axis=1) for name, columns in terms.items()}
+    units |= {"sex": 1, "ward": 3**-0.5, "ward:sex": 3**-0.5}
     penalty = sum(
-        np.sqrt(coef.size) * cp.norm(cp.multiply(np.std(terms[name], axis=1), coef))
-        for name, coef in coefs.items()
+        np.sqrt(coef.size) * cp.norm(cp.multiply(units[name], coef)) for name, coef in coefs.items()
     )
     signs = [coefs["age"] >= 0, coefs["age"] + coefs["age:sex"][0] >= 0, coefs["noise"] <= 0]
     objective = cp.Minimize(cp.mean(cp.abs(Y - scores)) + 0.02 * penalty)
@@ -221,7 +222,7 @@ def test_everything_keeps_the_names_of_the_columns(model, tmp_path):
     y, names = np.median(Y) < Y if is_classifier(model) else Y, model.coef_names_
     assert list(model.summary().coefficients) == names
     assert (list(model.feature_names_in_), model.n_features_in_) == (list(X), 6)
-    assert model.feature_scale_[names.index("age (empty)")] == 0.5
+    assert model.feature_scale_[names.index("age (empty)")] == 1
     worst, rows = model.worst_case(gappy, y), model.worst_case(gappy, y, radius=0)
     assert worst.expected_loss == pytest.approx(model.solution_.objective, rel=1e-4)
     scores = output(model, gappy)

@@ -78,22 +78,6 @@ def test_gwgl_solves_the_group_lasso_and_drops_whole_groups(name):
     assert "c" in unpenalised.groups_kept_
 
 
-@pytest.mark.parametrize(("norm", "p"), [("l2", 2), ("l1", 1)])
-@pytest.mark.parametrize("shape", [(400, 6), (60_000, 25), (50, 700)])
-def test_auto_radius_is_the_quantile_of_the_sign_noise(norm, p, shape):
-    rng = np.random.default_rng(1)
-    X = rng.standard_normal(shape) * rng.uniform(1, 9, shape[1]) + 4 * rng.standard_normal(
-        (shape[0], 1)
-    )
-    means = (
-        rng.choice(np.float32([-1, 1]), (1000, shape[0])) @ ((X - X.mean(0)) / X.std(0)) / shape[0]
-    )
-    model = wdro.DRORegressor(ambiguity=wdro.Wasserstein(norm)).fit(X, X[:, 0])
-    assert model.radius_ == pytest.approx(
-        np.quantile(np.linalg.norm(means, p, axis=1), 0.95), rel=0.12
-    )
-
-
 def test_fractional_weights_matter_only_through_their_ratios():
     X, y = sample("residual")
     weight = np.random.default_rng(0).random(len(y))

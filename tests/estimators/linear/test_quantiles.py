@@ -40,8 +40,13 @@ def is_covered(interval, y):
 def test_each_quantile_is_the_fit_of_its_own_regressor(options):
     model = wdro.DROQuantileRegressor((0.8, 0.3), **options).fit(X[:500], Y[:500])
     found = [*model.predict_quantiles(X[:500]).T, model.predict(X[:500])]
+    # The automatic radius is the median's own, and the others follow from it.
+    others = [] if "radius" in options else model.estimators_
+    radii = {fit.loss_.quantile: {"radius": fit.radius_} for fit in others}
     own = [
-        wdro.DRORegressor(wdro.Pinball(q), **options).fit(X[:500], Y[:500]).predict(X[:500])
+        wdro.DRORegressor(wdro.Pinball(q), **options, **radii.get(q, {}))
+        .fit(X[:500], Y[:500])
+        .predict(X[:500])
         for q in (0.3, 0.5, 0.8)
     ]
     assert_allclose(found, np.sort(own, axis=0)[[2, 0, 1]], atol=1e-6)

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy import sparse
+from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, TimeSeriesSplit
@@ -35,6 +37,34 @@ def test_held_out_losses_equal_those_of_separate_fits(kind, cv, groups):
     assert_allclose(model.coef_, clone(model).set_params(radius=model.radius_).fit(X, y).coef_)
 
 
+@pytest.mark.parametrize(
+    ("model", "n_classes", "form"),
+    [
+        (wdro.GWGLRegressor(loss="squared"), 0, np.asarray),
+        (wdro.DRORegressor("squared", fit_intercept=False), 0, sparse.csr_array),
+        (wdro.DRORegressor(ambiguity="kl"), 0, np.asarray),
+        (wdro.DROClassifier(), 5, sparse.csr_array),
+        (wdro.GWGLClassifier(), 3, np.asarray),
+    ],
+)
+def test_rough_folds_of_many_rows_give_the_losses_of_certified_fits(model, n_classes, form):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2400, 8)) * (rng.random((2400, 8)) < 0.5) + (np.arange(8) == 7)
+    y = X[:, 0] - 2 * X[:, 1] + rng.standard_normal(2400)
+    y = np.digitize(y, np.linspace(-1, 1, n_classes - 1)) if n_classes else y
+    X, train, test = form(X), np.arange(1800), np.arange(1800, 2400)
+    model = clone(model).set_params(radius="cv", cv=[(train, test)], standardize=False)
+    search = model.fit(X, y).radius_search_
+    path = model.path(X[train], y[train], radii=search.radii)
+    for found, coef, intercept in zip(search.losses[0], path.coefs, path.intercepts, strict=True):
+        scores = X[test] @ coef.T + intercept
+        if n_classes:
+            losses = -log_softmax(scores, axis=1)[np.arange(600), y[test]]
+        else:
+            losses = np.abs(y[test] - scores) ** (2 if model.loss == "squared" else 1)
+        assert found == pytest.approx(losses.mean(), rel=3e-3)
+
+
 def test_folds_in_other_processes_give_the_same_radius():
     X, y = sample("residual", n=120)
     first, second = (wdro.GWGLRegressor(radius="cv", n_jobs=n).fit(X, y) for n in (None, 2))
@@ -46,7 +76,7 @@ def test_unusable_folds_are_explained():
     with pytest.raises(ValueError, match="lack one of the classes"):
         wdro.DROClassifier(radius="cv", cv=2).fit(X, y, groups=y)
     with pytest.raises(ValueError, match='set radius="cv"'):
-        wdro.GWGLClassifier().fit(X, y, groups=SITES)
+        wdro.GWGLClassifier(radius=0.1).fit(X, y, groups=SITES)
     with pytest.raises(ValueError, match="used only once"):
         wdro.DROClassifier(radius="cv", cv=iter([])).fit(X, y)
 

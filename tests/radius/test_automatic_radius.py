@@ -3,9 +3,11 @@
 import dask
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import corners
@@ -163,17 +165,82 @@ def test_class_weights_add_no_rows(heavy, weights, is_lazy, ambiguity):
         assert model.fit(*given).radius_ == pytest.approx(expected, rel=1e-9)
 
 
-def test_a_halving_that_gains_no_more_than_chance_is_undone():
+@pytest.mark.parametrize("seed", range(2))
+def test_many_classes_in_few_rows_do_as_well_as_a_tuned_ridge(seed):
+    rng = np.random.default_rng(seed)
+    X, effects = rng.standard_normal((4300, 30)), rng.normal(0, 0.4, (5, 8))
+    y = (X[:, :5] @ effects + np.linspace(0, -1.8, 8) + rng.gumbel(size=(4300, 8))).argmax(axis=1)
+    ridges = [LogisticRegression(C=c) for c in np.geomspace(1e-3, 1, 7)]
+    ours, *theirs = (
+        log_loss(y[300:], model.fit(X[:300], y[:300]).predict_proba(X[300:]))
+        for model in (wdro.DROClassifier(), *ridges)
+    )
+    assert ours < 1.03 * min(theirs)
+
+
+@pytest.mark.parametrize("is_encoded", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        wdro.DROClassifier(),
+        wdro.GWGLClassifier(),
+        wdro.DRORegressor(),
+        wdro.DRORegressor("squared"),
+    ],
+    ids=repr,
+)
+def test_a_useless_category_of_many_levels_costs_next_to_nothing(model, is_encoded):
+    rng = np.random.default_rng(1)
+    plain = pd.DataFrame(rng.standard_normal((6000, 3)), columns=list("abc"))
+    table = plain.assign(site=[f"site {k}" for k in rng.integers(300, size=6000)])
+    y = (plain["a"] + plain["b"] / 2 + rng.logistic(size=6000) / 2).to_numpy()
+    y = y > 1 if is_classifier(model) else y
+
+    def loss(X):
+        fit = clone(model).fit(X[:2000], y[:2000])
+        if is_classifier(model):
+            return log_loss(y[2000:], fit.predict_proba(X[2000:]))
+        return fit.loss_.value(y[2000:] - fit.predict(X[2000:])).mean()
+
+    assert loss(pd.get_dummies(table, dtype=float) if is_encoded else table) < 1.03 * loss(plain)
+
+
+@pytest.mark.filterwarnings("ignore::wdro_fw.ConstantModelWarning")
+def test_noise_in_more_columns_than_rows_does_as_well_as_the_constant():
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((300, 8))
-    y = rng.random(300) < expit(X @ np.full(8, 0.6))
-    problem = wdro.Problem("logistic", (X, y), standardize=True)
-    noise_level = problem.ambiguity.auto_radius(problem.task)
-    kept, plain = (wdro.DROClassifier(radius=r).fit(X, y) for r in ("auto", 0))
-    losses = [log_loss(y, model.predict_proba(X)) for model in (kept, plain)]
-    assert noise_level * np.linalg.norm(kept.coef_) > 8 / 300 * losses[0]
-    assert losses[1] > (1 - 8 / 300) * losses[0]
-    assert kept.radius_ == noise_level
+    X, y = rng.standard_normal((2200, 4)) @ rng.standard_normal((4, 300)), rng.random(2200) < 0.5
+    X += rng.standard_normal(X.shape)
+    model = wdro.DROClassifier().fit(X[:200], y[:200])
+    assert log_loss(y[200:], model.predict_proba(X[200:])) < 1.03 * np.log(2)
+
+
+def test_classes_that_no_row_happens_to_mix_are_not_taken_as_certain():
+    rng = np.random.default_rng(0)
+    y = rng.random(5060) < 0.5
+    X = np.column_stack([y != (np.arange(5060) % 100 == 99), rng.standard_normal((5060, 2))])
+    model = wdro.DROClassifier().fit(X[:60], y[:60])
+    # One row in a hundred is flipped, and none of the first 60. The best log-loss is 0.056.
+    assert log_loss(y[60:], model.predict_proba(X[60:])) < 0.075
+
+
+@pytest.mark.parametrize("kind", [wdro.DRORegressor, wdro.GWGLRegressor])
+def test_the_radius_is_near_the_best_for_a_known_truth(kind):
+    excesses = []
+    for rng in map(np.random.default_rng, range(8)):
+        X = rng.standard_normal((3150, 60))
+        y = X[:, :6].sum(axis=1) / 2 + rng.standard_t(4, 3150)
+        model = kind().fit(X[:150], y[:150])
+        path = model.path(X[:150], y[:150], radii=15)
+        errors = np.abs(y[150:, None] - X[150:] @ path.coefs.T - path.intercepts).mean(axis=0)
+        excesses.append(np.abs(y[150:] - model.predict(X[150:])).mean() / errors.min() - 1)
+    assert np.median(excesses) < 0.02
+
+
+def test_a_constant_model_does_not_advise_a_radius_that_was_tried():
+    rng = np.random.default_rng(2)
+    X, y = rng.standard_normal((60, 200)), rng.standard_normal(60)
+    with pytest.warns(wdro.ConstantModelWarning, match="No smaller radius"):
+        wdro.GWGLRegressor(radius=[10, 1e-3]).fit(X, y)
 
 
 @pytest.mark.parametrize(
