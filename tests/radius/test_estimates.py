@@ -186,3 +186,10 @@ def test_an_estimator_of_many_fits_searches_once(model, searches):
     y[:5] += 20
     clone(model).fit(X, np.exp(y / 5))
     assert len(searches) == 1
+
+
+def test_the_only_count_is_never_held_out(searches):
+    X = case("absolute", 80)[1]
+    model = wdro.DRORegressor("poisson").fit(X, 1.0 * (np.arange(80) == 3))
+    assert model.predict(X).sum() == pytest.approx(1, rel=0.5)
+    assert len(searches[0]) == 4

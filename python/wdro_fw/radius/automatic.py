@@ -62,8 +62,9 @@ def _multiples(task: Task) -> Array:
 def by_folds(
     task: Task, folds: list[WeightedFold], noise_level: float, fits_of: Callable[[Task], Fits]
 ) -> float:
-    losses, last = _side_by_side(folds[:MOST_AT_ONCE], noise_level * _multiples(task), fits_of)
-    multiples = _multiples(task)[: len(losses)]
+    multiples = _multiples(task)
+    losses, last = _side_by_side(folds[:MOST_AT_ONCE], noise_level, multiples, fits_of)
+    multiples = multiples[: len(losses)]
     for fold in folds[MOST_AT_ONCE:]:
         fits = fits_of(fold.training_task())
         found = [fits.trial(multiple * noise_level) for multiple in multiples]
@@ -72,22 +73,23 @@ def by_folds(
         return noise_level
     with np.errstate(invalid="ignore"):
         errors = (losses - losses[means.argmin()]).std(axis=1) / np.sqrt(max(len(folds) - 1, 1))
-    slack = np.maximum(TIED_ERRORS * errors, _least_difference(task, least, last))
-    tied = multiples[means - least <= slack]
+    slack = np.fmax(TIED_ERRORS * errors, _least_difference(task, means, last))
+    tied = multiples[np.isfinite(means) & (means - least <= slack)]
     return float(noise_level * tied[np.abs(np.log2(tied)).argmin()])
 
 
 def _side_by_side(
-    folds: list[WeightedFold], radii: Array, fits_of: Callable[[Task], Fits]
+    folds: list[WeightedFold], noise_level: float, multiples: Array, fits_of: Callable[[Task], Fits]
 ) -> tuple[Array, Solution]:
     """The held-out loss for each candidate down to the turn and each fold, and the last fit."""
     fits, tests = [fits_of(f.training_task()) for f in folds], [f.held_out() for f in folds]
     losses, floor = np.empty((0, len(folds))), _floor(folds[0].task)
-    for radius in radii:
-        found = [own.trial(radius) for own in fits]
+    for multiple in multiples:
+        found = [own.trial(multiple * noise_level) for own in fits]
         row = np.hstack([test([fit]) for test, fit in zip(tests, found, strict=True)])
         losses = np.vstack([losses, row - floor])
-        if _has_turned(losses.mean(axis=1), mean_losses(fits[0].task, found[:1])[0] - floor):
+        training = mean_losses(fits[0].task, found[:1])[0] - floor
+        if multiple <= 1 and _has_turned(losses.mean(axis=1), training):
             break
     return losses, found[0]
 
@@ -98,7 +100,7 @@ def _has_turned(held_out: Array, training: float) -> bool:
     After a rise, a weak direction may still bring signal, but only from what is left of the
     training loss. A fit that has memorised its rows has none left.
     """
-    if held_out.size < 2 or not 0 < held_out[-1] < np.inf:
+    if not 0 < held_out[-1] < np.inf:
         return False
     left = training / held_out[-1]
     most = held_out[:-1].min() * (1 - TIED_SHARE + TURN * min(left, 1))
@@ -121,7 +123,7 @@ def by_training_loss(task: Task, noise_level: float, fits: Fits, first: Solution
     share = optimism / (1 - optimism) / 2 if optimism < 2 / 3 else 1
     for radius in radii:
         loss = loss_at(radius)
-        if loss - least <= max(share * abs(loss), _least_difference(task, least, first)):
+        if loss - least <= max(share * abs(loss), float(_least_difference(task, loss, first))):
             return float(radius)
     return float(plain)
 
@@ -144,14 +146,14 @@ def _floor(task: Task) -> float:
     return task.loss_unit * (task.loss.lower_bound or 0)
 
 
-def _least_difference(task: Task, loss: float, solution: Solution) -> float:
-    """That two losses must have so as not to tie.
+def _least_difference(task: Task, loss: Array | float, solution: Solution) -> Array:
+    """By which a loss must exceed the least one so as not to tie with it.
 
     Half a row's worth is too little. So classes that no row happens to mix are not taken as
     certain, and a quantile beyond the data is not judged by the last row. Exact fits tie too,
     whatever the solver has left of their losses.
     """
     if task.target.has_labels:
-        return max(TIED_SHARE * abs(loss), 0.5 / task.data.effective_rows)
+        return np.maximum(TIED_SHARE * np.abs(loss), 0.5 / task.data.effective_rows)
     share = max(TIED_SHARE, 0.5 / slope_noise(task).rows)
-    return max(share * abs(loss), 100 * solution.close_fit)
+    return np.maximum(share * np.abs(loss), 100 * solution.close_fit)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
@@ -74,7 +75,7 @@ def in_memory(task: Task) -> Task:
 def weighted_folds(
     task: Task, cv: Any, groups: Any, may_move_rows: bool, is_rough: bool = False
 ) -> list[WeightedFold]:
-    """Only those with weight on both sides, and with every class among the training rows.
+    """Only those with weight on both sides, and with training rows that a model can be fitted to.
 
     Without `may_move_rows` each fold's task has all rows in their order, for an ambiguity set that
     holds something for each. With `is_rough`, a class that dwarfs the others is thinned, and there
@@ -116,6 +117,9 @@ def _is_usable(fold: WeightedFold) -> bool:
     if not (train.any() and test.any()):
         return False
     y, weight = task.data.y, task.data.weight
+    if isinstance(task.loss, LinkedLoss):  # counts that are all zero have no finite score
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(task.loss.link(np.average(y, weights=train)[None]))[0])
     return not task.target.has_labels or bool(np.isin(y[weight > 0], y[train > 0]).all())
 
 

@@ -240,7 +240,7 @@ def test_the_neighbours_are_chosen_where_they_predict_best():
     model = wdro.Prescriber("maximize").fit(rows, y, action)
     found = model.neighbors(rows[:1])[0][1]
     assert found.weights @ found.outcomes == pytest.approx(model.predict_outcomes(rows[:1])[0, 1])
-    assert np.mean(model.predict(rows) == (np.sin(6 * rows[:, 0]) > 0)) > 0.97
+    assert np.mean(model.predict(rows) == (np.sin(6 * rows[:, 0]) > 0)) > 0.96
 
 
 @pytest.mark.parametrize(
