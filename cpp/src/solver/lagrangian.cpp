@@ -20,7 +20,7 @@ void Lagrangian::start(const Vector& x, Sharpness sharpness) {
   risk_.move_to(x);
   penalty_.move_to(x);
   constraints_.move_to(x);
-  damping_ = kTuning.damping.usual;
+  damping_ = effort_.is_trial ? kTuning.damping.of_trial : kTuning.damping.usual;
   objective_ = scales_.loss();
   sharpen(sharpness);
 }

@@ -33,6 +33,8 @@ ENOUGH_ROWS = 3000
 MOST_AT_ONCE = 10
 # Losses tie if they differ by less than this share, or by less than this many standard errors.
 TIED_SHARE, TIED_ERRORS = 0.002, 0.5
+# In the log-loss of all rows together.
+LABEL_CAUTION = 0.05
 # The training loss serves if it understates the loss on new rows by at most this share.
 MOST_OPTIMISM = 0.045
 #: As `cv`, for a model that only prepares another: the training loss then serves in any case.
@@ -69,6 +71,7 @@ def by_folds(
         fits = fits_of(fold.training_task())
         found = [fits.trial(multiple * noise_level) for multiple in multiples]
         losses = np.column_stack([losses, fold.held_out()(found) - _floor(task)])
+    losses += _caution(task) * np.abs(np.log2(multiples))[:, None]
     if not np.isfinite(least := (means := losses.mean(axis=1)).min()):
         return noise_level
     with np.errstate(invalid="ignore"):
@@ -118,14 +121,16 @@ def by_training_loss(task: Task, noise_level: float, fits: Fits, first: Solution
         return training_loss(fits.form(radius), solution) - _floor(task)
 
     is_close = first.gap is not None and first.gap <= TIED_SHARE / 100  # tol may be loose
-    *radii, plain = [noise_level * multiple for multiple in _multiples(task) if multiple <= 1]
-    least, optimism = loss_at(plain), _optimism(task)
+    *radii, smallest = [noise_level * multiple for multiple in _multiples(task) if multiple <= 1]
+    least, optimism = loss_at(smallest / 1000), _optimism(task)
     share = optimism / (1 - optimism) / 2 if optimism < 2 / 3 else 1
     for radius in radii:
         loss = loss_at(radius)
-        if loss - least <= max(share * abs(loss), float(_least_difference(task, loss, first))):
+        if loss - least <= max(
+            share * abs(loss), _caution(task), _least_difference(task, loss, first).item()
+        ):
             return float(radius)
-    return float(plain)
+    return float(smallest)
 
 
 def _optimism(task: Task) -> float:
@@ -146,14 +151,19 @@ def _floor(task: Task) -> float:
     return task.loss_unit * (task.loss.lower_bound or 0)
 
 
+def _caution(task: Task) -> float:
+    """What each halving or doubling must gain for labels.
+
+    Where no row happens to mix the classes, the loss would otherwise fall for ever.
+    """
+    return task.target.has_labels * LABEL_CAUTION / task.data.effective_rows
+
+
 def _least_difference(task: Task, loss: Array | float, solution: Solution) -> Array:
     """By which a loss must exceed the least one so as not to tie with it.
 
-    Half a row's worth is too little. So classes that no row happens to mix are not taken as
-    certain, and a quantile beyond the data is not judged by the last row. Exact fits tie too,
-    whatever the solver has left of their losses.
+    Half a row's share is too little, so a quantile beyond the data is not judged by the last row.
+    Exact fits tie too, whatever the solver has left of their losses.
     """
-    if task.target.has_labels:
-        return np.maximum(TIED_SHARE * np.abs(loss), 0.5 / task.data.effective_rows)
-    share = max(TIED_SHARE, 0.5 / slope_noise(task).rows)
+    share = TIED_SHARE if task.target.has_labels else max(TIED_SHARE, 0.5 / slope_noise(task).rows)
     return np.maximum(share * np.abs(loss), 100 * solution.close_fit)
