@@ -33,8 +33,9 @@ ENOUGH_ROWS = 3000
 MOST_AT_ONCE = 10
 # Losses tie if they differ by less than this share, or by less than this many standard errors.
 TIED_SHARE, TIED_ERRORS = 0.002, 0.5
-# In the log-loss of all rows together.
-LABEL_CAUTION = 0.05
+# For labels each step from the noise level must gain the first in the total loss of all rows, and
+# the second as a share of the constant model's loss.
+LEAST_TOTAL_GAIN, LEAST_SHARE_GAINED = 0.05, 4e-4
 # The training loss serves if it understates the loss on new rows by at most this share.
 MOST_OPTIMISM = 0.045
 #: As `cv`, for a model that only prepares another: the training loss then serves in any case.
@@ -142,9 +143,13 @@ def _optimism(task: Task) -> float:
     unknowns = int(np.count_nonzero(data.spread(task.fit_intercept)))
     if not task.target.has_labels:
         return unknowns / slope_noise(task).rows
-    shares = (total := class_sizes(data).total) / total.sum()
-    entropy = max(float(entr(shares).sum()), 1e-300)
-    return unknowns * (int(np.count_nonzero(shares)) - 1) / data.effective_rows / entropy
+    unknowns *= int(np.count_nonzero(class_sizes(data).total)) - 1
+    return unknowns / data.effective_rows / _entropy(task)
+
+
+def _entropy(task: Task) -> float:
+    total = class_sizes(task.data).total
+    return max(float(entr(total / total.sum()).sum()), 1e-300)
 
 
 def _floor(task: Task) -> float:
@@ -156,7 +161,10 @@ def _caution(task: Task) -> float:
 
     Where no row happens to mix the classes, the loss would otherwise fall for ever.
     """
-    return task.target.has_labels * LABEL_CAUTION / task.data.effective_rows
+    if not task.target.has_labels:
+        return 0.0
+    least_share = LEAST_SHARE_GAINED * min(_entropy(task), 1)
+    return max(LEAST_TOTAL_GAIN / task.data.effective_rows, least_share)
 
 
 def _least_difference(task: Task, loss: Array | float, solution: Solution) -> Array:
