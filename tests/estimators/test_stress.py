@@ -3,12 +3,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from scipy import sparse
+from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import log_loss
+from sklearn.metrics import brier_score_loss, log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
@@ -74,6 +76,80 @@ def test_other_losses(loss):
     squares = (Y - model.predict(X)) ** 2
     result = wdro.stress_test(model, X, Y, ambiguity="chi2", loss=loss, radius=0.01)
     assert result.worst_loss == pytest.approx(squares.mean() + 0.1 * squares.std())
+
+
+@pytest.mark.parametrize("labels", [1 * (Y > 0), np.digitize(Y, [-1, 1])])
+def test_a_function_gets_a_classifiers_probabilities(labels):
+    model = LogisticRegression().fit(X, labels)
+
+    def brier(y, p):
+        return (y - p) ** 2 if p.ndim == 1 else np.square(np.eye(3)[y] - p).sum(axis=1)
+
+    chances = model.predict_proba(X)
+    is_binary = chances.shape[1] == 2
+    expected = (
+        brier_score_loss(labels, chances[:, 1]) if is_binary else brier(labels, chances).mean()
+    )
+    for loss in (brier, "brier"):
+        assert wdro.stress_test(model, X, labels, loss=loss).mean_loss == pytest.approx(expected)
+
+
+def test_a_classifier_without_probabilities_gives_its_labels():
+    machine = LinearSVC().fit(X, Y > 0)
+    result = wdro.stress_test(machine, X, Y > 0, loss=lambda y, found: 1.0 * (y != found))
+    assert result.mean_loss == pytest.approx(1 - machine.score(X, Y > 0))
+    with pytest.raises(ValueError, match="LinearSVC has no predict_proba"):
+        wdro.stress_test(machine, X, Y > 0, loss="brier")
+
+
+def zero_model(rows):
+    return DummyRegressor(strategy="constant", constant=0).fit(rows, np.zeros(len(rows)))
+
+
+@pytest.mark.parametrize("ball", ["kl", "tv"])
+def test_no_case_mix_raises_a_loss_that_is_independent_of_the_features(ball):
+    y = np.random.default_rng(2).standard_t(4, 400)
+    result = wdro.stress_test(zero_model(TABLE), TABLE, y, ambiguity=ball)
+    assert result.worst_loss > 1.4 * result.mean_loss
+    assert_allclose(result.case_mix_losses, np.abs(y).mean())
+    assert_allclose(result.case_mix_weights, 1 / 400)
+    assert "ward" not in str(result)
+    fifths = np.argsort(y).reshape(5, -1)
+    assert_allclose([s.worst_share for s in result.y_shifts], result.weights[fifths].sum(axis=1))
+
+
+@pytest.mark.parametrize("cause", ["number", "level", "empty"])
+def test_the_worst_case_mix_is_near_that_of_the_true_expected_loss(cause):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.standard_normal((3000, 3)), columns=["a", "b", "c"])
+    rows["site"] = rng.integers(30, size=3000).astype(str)
+    rows.loc[rng.random(3000) < 0.1, "c"] = np.nan
+    is_hard = {
+        "number": rows["a"] > 1,
+        "level": rows["site"].str.endswith("7"),
+        "empty": rows["c"].isna(),
+    }[cause].to_numpy()
+    expected, weight = 1.0 + 2 * is_hard, rng.integers(3, size=3000)
+    y = rng.exponential(expected)
+    result = wdro.stress_test(zero_model(rows), rows, y, weight, ambiguity="chi2")
+    true_rise = np.sqrt(0.1 * np.cov(expected, fweights=weight, ddof=0))
+    assert result.case_mix_loss - result.mean_loss == pytest.approx(true_rise, rel=0.25)
+    shifted, shares = result.case_mix_weights[weight > 0], weight[weight > 0] / weight.sum()
+    assert np.sum((shifted - shares) ** 2 / shares) == pytest.approx(0.1)
+    assert result.case_mix_weights @ y == pytest.approx(result.case_mix_loss)
+    assert (result.case_mix_losses <= result.losses + 1e-12).all()
+
+
+def test_the_report_and_the_plot_show_the_case_mix_and_each_class():
+    labels = np.where(Y > 1, "$ill$", "well")
+    result = wdro.stress_test(LogisticRegression().fit(X, labels), X, labels)
+    well, ill = result.y_shifts
+    assert (ill.rows, well.rows) == ("$ill$", "well")
+    assert_allclose([ill.share, ill.worst_share], [np.mean(Y > 1), result.weights @ (Y > 1)])
+    assert f"features changes: at worst {result.case_mix_loss:.4g}" in str(result)
+    curves, bars = wdro.plots.StressDisplay(result).plot(Figure().subplots(1, 2)).axes_
+    assert_allclose(curves.lines[-1].get_ydata(), result.case_mix_losses)
+    assert bars.get_yticklabels()[-1].get_text() == "(y): $ill$"
 
 
 def test_a_linear_model_takes_a_wasserstein_ball():

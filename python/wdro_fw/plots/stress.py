@@ -22,7 +22,7 @@ MOST_COLUMNS = 8
 
 @dataclass(eq=False)
 class StressDisplay(Display):
-    """The worst loss against the radius, and the columns along which the data shift.
+    """The worst loss against the radius, and how the columns and y shift.
 
     Parameters
     ----------
@@ -81,7 +81,7 @@ class StressDisplay(Display):
             The display itself.
         """
         if ax is None:
-            panels = 1 + bool(self.result.columns)
+            panels = 1 + bool(self.result.columns or self.result.y_shifts)
             ax = pyplot().subplots(1, panels, figsize=(5.5 * panels, 4), layout="constrained")[1]
         self.axes_ = list(np.ravel(ax))
         if len(self.axes_) > 1:
@@ -97,11 +97,14 @@ class StressDisplay(Display):
             (described[0], f"radius {result.radius:g}"),
             (ax.axhline(result.mean_loss, color=QUIET, linestyle=":"), "on these rows"),
         ]
+        if result.case_mix_losses is not None:
+            by_mix = ax.plot(result.radii[order], result.case_mix_losses[order], "--", color=MAIN)
+            entries.insert(1, (by_mix[0], "if only the features' mix changes"))
         label_axes(ax, f"Radius of the {result.ball_name} ball", f"Mean {result.loss_name}")
         add_legend(ax, entries)
 
     def _columns(self, ax: Any) -> None:
-        shifts = self.result.columns[:MOST_COLUMNS]
+        shifts = [*self.result.columns[:MOST_COLUMNS], *self.result.y_shifts]
         places = np.arange(len(shifts))
         if self.result.weights is None:
             ax.barh(places, [shift.size for shift in shifts], color=ACCENT)
@@ -109,6 +112,7 @@ class StressDisplay(Display):
         else:
             before = ax.barh(places - 0.2, [100 * s.share for s in shifts], 0.4, color=QUIET)
             after = ax.barh(places + 0.2, [100 * s.worst_share for s in shifts], 0.4, color=ACCENT)
+            ax.set_ylim(-0.6, 1.2 * len(shifts))  # leaves the legend room under the bars
             add_legend(ax, [(before, "in the data"), (after, f"at radius {self.result.radius:g}")])
             names, quantity = [f"{s.column}: {s.rows}" for s in shifts], "Share of the rows (%)"
         ax.set_yticks(places, names, **PLAIN_TEXT)

@@ -18,8 +18,19 @@ from wdro_fw.data.tables.levels import level_name
 BINS, MOST_LEVELS = 5, 12
 # Of a wider sparse matrix, the columns with the most nonzeros are described.
 MOST_SPARSE_COLUMNS = 500
+TARGET = "(y)"
 
 Binned = tuple[IndexArray, list[str]]
+
+
+class Numbers(NamedTuple):
+    values: Array
+    unit: Unit
+
+
+class Levels(NamedTuple):
+    names: list[str]
+    codes: IndexArray
 
 
 class ColumnShift(NamedTuple):
@@ -39,40 +50,67 @@ class ColumnShift(NamedTuple):
 
 def reweighted_columns(X: Any, weight: Array, worst: Array) -> list[ColumnShift]:
     shifts = []
-    for name, (codes, labels) in _binned_columns(X, weight):
-        before, after = (np.bincount(codes, w, len(labels)) for w in (weight, worst))
-        k, moved = int((after - before).argmax()), float(np.abs(after - before).sum() / 2)
-        shifts.append(ColumnShift(name, moved, labels[k], float(before[k]), float(after[k])))
+    for name, column in read_columns(X):
+        bins = _bin_shifts(name, column, weight, worst)
+        favoured = max(bins, key=lambda shift: shift.size)
+        shifts.append(favoured._replace(size=sum(abs(shift.size) for shift in bins) / 2))
     return shifts
 
 
-def _binned_columns(X: Any, weight: Array) -> Iterator[tuple[Any, Binned]]:
+def reweighted_target(y: Any, has_labels: bool, weight: Array, worst: Array) -> list[ColumnShift]:
+    """Every class, or every fifth of y, since an adversary often favours both of its tails."""
+    if (values := np.asarray(y)).size != weight.size:
+        return []  # several responses, which only a function as the loss can take
+    values = values.ravel()
+    if has_labels or values.dtype.kind not in "biufO":
+        distinct, codes = np.unique(values, return_inverse=True)
+        return _bin_shifts(TARGET, Levels(list(map(str, distinct)), codes), weight, worst)
+    return _bin_shifts(TARGET, Numbers(values.astype(float), "number"), weight, worst)
+
+
+def read_columns(X: Any) -> Iterator[tuple[Any, Numbers | Levels]]:
     """X is whatever the model takes. What has no columns, such as a list of texts, gives none."""
     if (table := as_table(X)) is not None:
         for series in table.iter_columns():
             with FILTER_LOCK:
                 found = read_numbers(series)
             if isinstance(found, Cells):
-                yield series.name, _levels(found, weight)
+                names = [level_name(value) for value in found.distinct]
+                distinct, merged = np.unique(names, return_inverse=True)
+                yield series.name, Levels(distinct.tolist(), merged[found.codes])
             else:
-                yield series.name, _fifths(found.values, weight, found.unit)
+                yield series.name, Numbers(found.values, found.unit)
     elif sparse.issparse(X):
         X = sparse.csc_array(X)
         for j in np.sort(np.argsort(-np.diff(X.indptr), kind="stable")[:MOST_SPARSE_COLUMNS]):
-            yield f"x{j}", _fifths(X[:, [j]].toarray()[:, 0].astype(float), weight, "number")
+            yield f"x{j}", Numbers(X[:, [j]].toarray()[:, 0].astype(float), "number")
     elif (array := np.ma.asarray(X)).ndim == 2 and array.dtype.kind in "biuf":
         for j, values in enumerate(array.T):
-            yield f"x{j}", _fifths(values.astype(float).filled(np.nan), weight, "number")
+            yield f"x{j}", Numbers(values.astype(float).filled(np.nan), "number")
 
 
-def _levels(cells: Cells, weight: Array) -> Binned:
+def _bin_shifts(
+    name: Any, column: Numbers | Levels, weight: Array, worst: Array
+) -> list[ColumnShift]:
+    if isinstance(column, Levels):
+        codes, labels = _levels(column, weight)
+    else:
+        codes, labels = _fifths(column.values, weight, column.unit)
+    before, after = (np.bincount(codes, w, len(labels)).tolist() for w in (weight, worst))
+    return [
+        ColumnShift(name, worst_share - share, label, share, worst_share)
+        for label, share, worst_share in zip(labels, before, after, strict=True)
+        if share > 0
+    ]
+
+
+def _levels(column: Levels, weight: Array) -> Binned:
     """Rare levels are pooled. They would stand out by chance."""
-    names, merged = np.unique([level_name(v) for v in cells.distinct], return_inverse=True)
-    codes = merged[cells.codes]
-    common = np.argsort(-np.bincount(codes, weight, names.size), kind="stable")[:MOST_LEVELS]
-    bins = np.full(names.size, common.size)
+    names, codes = column
+    common = np.argsort(-np.bincount(codes, weight, len(names)), kind="stable")[:MOST_LEVELS]
+    bins = np.full(len(names), common.size)
     bins[common] = np.arange(common.size)
-    return bins[codes], [*(name or "(empty)" for name in names[common].tolist()), "(rarer levels)"]
+    return bins[codes], [*(names[k] or "(empty)" for k in common), "(rarer levels)"]
 
 
 def _fifths(values: Array, weight: Array, unit: Unit) -> Binned:

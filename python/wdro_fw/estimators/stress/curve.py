@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.column_order import in_column_order
@@ -21,7 +22,13 @@ from wdro_fw.data.weights import check_shares
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.report import Page, Report
-from wdro_fw.estimators.stress.columns import ColumnShift, reweighted_columns
+from wdro_fw.estimators.stress.case_mix import loss_strata
+from wdro_fw.estimators.stress.columns import (
+    TARGET,
+    ColumnShift,
+    reweighted_columns,
+    reweighted_target,
+)
 from wdro_fw.estimators.stress.losses import RowLoss, row_losses
 from wdro_fw.plugins.registry import registry
 from wdro_fw.radius.parameter import check_radii, check_radius
@@ -54,6 +61,16 @@ class StressTest(Report):
         For a divergence, the adversary's weight on each row at `radius`.
     loss_name, ball_name : str
         What the report calls the loss and the ball.
+    y_shifts : list of named tuples
+        For a divergence, each class or each fifth of y as `rows`, with its `share`, its
+        `worst_share` under `weights`, and their difference as `size`.
+    case_mix_losses : ndarray of shape (n_radii,) or None
+        For a divergence, the worst mean loss at each radius if only the mix of the features
+        changes, and y given X does not. It is an estimate, from a cross-fitted model of the loss.
+    case_mix_loss : float or None
+        The same at `radius`.
+    case_mix_weights : ndarray of shape (n_rows,) or None
+        The weight on each row that gives `case_mix_loss`.
     """
 
     radii: Array
@@ -65,6 +82,10 @@ class StressTest(Report):
     weights: Array | None = field(repr=False)
     loss_name: str
     ball_name: str
+    y_shifts: list[ColumnShift] = field(default_factory=list)
+    case_mix_losses: Array | None = None
+    case_mix_loss: float | None = None
+    case_mix_weights: Array | None = None
 
     def to_frame(self) -> Any:
         """Convert `columns` to pandas.
@@ -84,13 +105,25 @@ class StressTest(Report):
             f"Mean {self.loss_name}: {self.mean_loss:.4g} on these rows, and at worst "
             f"{self.worst_loss:.4g} in the {self.ball_name} ball of radius {self.radius:g}."
         ]
-        shown, pairs = self.columns[:MOST_PRINTED], zip(self.radii, self.losses, strict=True)
-        below = ["By radius: " + ", ".join(f"{loss:.4g} at {radius:g}" for radius, loss in pairs)]
-        if self.weights is None:
+        shown, below = self.columns[:MOST_PRINTED], [f"By radius: {self._listed(self.losses)}"]
+        if self.case_mix_losses is None:
             rows = [[str(shift.column), f"{shift.size:.3g}"] for shift in shown]
             return Page(above, ["", "mean move, in standard deviations"], rows, below)
-        rows = [[str(s.column), s.rows, f"{s.share:.1%}", f"{s.worst_share:.1%}"] for s in shown]
-        return Page(above, ["", "favoured rows", "their share", "at worst"], rows, below)
+        above.append(f"If only the mix of the features changes: at worst {self.case_mix_loss:.4g}.")
+        if self.case_mix_loss == self.mean_loss < self.worst_loss:
+            above.append("The features do not predict the loss beyond chance, so none is named.")
+            shown = []
+        else:
+            below.append(f"By the features alone: {self._listed(self.case_mix_losses)}")
+        rows = [
+            [str(shift.column), shift.rows, f"{shift.share:.1%}", f"{shift.worst_share:.1%}"]
+            for shift in (*shown, *self.y_shifts)
+        ]
+        return Page(above, ["", "rows", "their share", "at worst"], rows, below)
+
+    def _listed(self, losses: Array) -> str:
+        pairs = zip(self.radii, losses, strict=True)
+        return ", ".join(f"{loss:.4g} at {radius:g}" for radius, loss in pairs)
 
 
 def stress_test(
@@ -128,13 +161,16 @@ def stress_test(
         The radii at which the worst loss is found. By default they run from 0 to 1.
     loss : str, Loss or callable, optional
         For a regressor, a name or a `Loss`, by default "absolute". For a classifier, "log" (the
-        default if it has probabilities) or "error". Or a function of y and the predictions that
-        gives each row's loss. A linear model of this package has its own loss as the default.
+        default if it has probabilities), "brier" or "error". Or a function of y and the predictions
+        that gives each row's loss. From a classifier with `predict_proba` it gets probabilities:
+        those of `classes_[1]` if there are two classes, and otherwise a column for each. A linear
+        model of this package has its own loss as the default.
 
     Returns
     -------
     StressTest
-        The worst loss at each radius, and the columns along which the data shift.
+        The worst loss at each radius, and how the columns and y shift. For a divergence, also the
+        worst loss if only the mix of the features changes.
 
     Examples
     --------
@@ -164,13 +200,21 @@ def stress_test(
         worst = {r: ball.worst_weights(losses, weight, r) for r in {0.0, radius, *grid.tolist()}}
         values, weights = {r: float(q @ losses) for r, q in worst.items()}, worst[radius]
         columns = reweighted_columns(X, weight, worst[radius])
+        strata = loss_strata(model, X, losses, weight)
+        by_mix = {r: values[0.0] + strata.worst_rise(ball, r) for r in worst}
+        of_divergence: dict[str, Any] = {
+            "y_shifts": reweighted_target(y, is_classifier(model), weight, worst[radius]),
+            "case_mix_losses": np.array([by_mix[r] for r in grid]),
+            "case_mix_loss": by_mix[radius],
+            "case_mix_weights": strata.worst_weights(ball, radius, weight),
+        }
     elif isinstance(ball, Wasserstein) and is_own:
         if isinstance(ambiguity, str) and isinstance(model.ambiguity_, Wasserstein):
             ball = model.ambiguity_
         else:
             names = model.encoding_.encoded_names if model.encoding_ else None
             ball = on_basis(in_column_order(ball, names), model._layout)
-        name, weights = _loss_name(model), None
+        name, weights, of_divergence = _loss_name(model), None, {}
         values, columns = _transported(model, ball, (X, y, sample_weight), radius, grid)
     else:
         raise ValueError(
@@ -179,7 +223,7 @@ def stress_test(
         )
     curve, columns = np.array([values[r] for r in grid]), sorted(columns, key=lambda s: -s.size)
     found = values[0.0], values[radius], columns, weights
-    return StressTest(grid, curve, radius, *found, name, type(ball).__name__)
+    return StressTest(grid, curve, radius, *found, name, type(ball).__name__, **of_divergence)
 
 
 def _loss_name(model: LinearDRO) -> str:
@@ -203,6 +247,6 @@ def _transported(
     spans = pairwise([*layout.term_starts, moves.size])
     columns = [
         ColumnShift(name, float(np.linalg.norm(moves[start:end])))
-        for name, (start, end) in zip([*layout.term_names, "(y)"], spans, strict=True)
+        for name, (start, end) in zip([*layout.term_names, TARGET], spans, strict=True)
     ]
     return {r: value(r) for r in {0.0, radius, *grid.tolist()}}, columns

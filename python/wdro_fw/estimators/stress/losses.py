@@ -15,20 +15,27 @@ from wdro_fw.plugins.registry import registry
 RowLoss = str | Loss | Callable[[Any, Any], Any] | None
 # As in scikit-learn's log_loss, a probability counts as at least this.
 LEAST_PROBABILITY = float(np.finfo(float).eps)
+LABEL_LOSSES = {"log": "log-loss", "brier": "Brier score", "error": "error rate"}
 
 
 def row_losses(model: Any, X: Any, y: Any, loss: RowLoss) -> tuple[Array, str]:
     """The losses, and what to call their mean."""
+    has_chances = is_classifier(model) and hasattr(model, "predict_proba")
     if callable(loss) and not isinstance(loss, Loss):
-        predicted = model.predict(X)
+        predicted = _for_a_function(model.predict_proba(X)) if has_chances else model.predict(X)
         losses = check_floats("What loss returned", loss(np.asarray(y), predicted))
         if losses.size != len(predicted):
             raise ValueError(f"loss must return one number for each of the {len(predicted)} rows.")
         return losses, "loss"
     if is_classifier(model):
-        default = "log" if hasattr(model, "predict_proba") else "error"
-        name = check_choice("For a classifier, loss", loss or default, ("log", "error"))
-        return _of_labels(model, X, y, name), "log-loss" if name == "log" else "error rate"
+        default = "log" if has_chances else "error"
+        name = check_choice("For a classifier, loss", loss or default, tuple(LABEL_LOSSES))
+        if name != "error" and not has_chances:
+            raise ValueError(
+                f"loss={name!r} needs probabilities, but this {type(model).__name__} has no "
+                'predict_proba. Use loss="error".'
+            )
+        return _of_labels(model, X, y, name), LABEL_LOSSES[name]
     found = registry().find(Loss, loss or "absolute")
     if target_of(found).has_labels:
         raise ValueError(f"loss={loss!r} is for labels, but the model is not a classifier.")
@@ -42,9 +49,14 @@ def row_losses(model: Any, X: Any, y: Any, loss: RowLoss) -> tuple[Array, str]:
     return found.value(y, scores), name
 
 
+def _for_a_function(probabilities: Any) -> Any:
+    """As scikit-learn's scorers pass them: of two classes, only those of the second."""
+    return probabilities[:, 1] if np.shape(probabilities)[1:] == (2,) else probabilities
+
+
 def _of_labels(model: Any, X: Any, y: Any, name: str) -> Array:
     classes = np.asarray(model.classes_)
-    predicted = np.asarray(model.predict_proba(X) if name == "log" else model.predict(X))
+    predicted = np.asarray(model.predict(X) if name == "error" else model.predict_proba(X))
     labels = listed(check_labels(y, len(predicted), classes))
     positions = {label: k for k, label in enumerate(listed(classes))}
     if unknown := set(labels) - set(positions):
@@ -54,5 +66,9 @@ def _of_labels(model: Any, X: Any, y: Any, name: str) -> Array:
     codes = np.array([positions[label] for label in labels])
     if name == "error":
         return np.asarray(predicted != classes[codes], float)
+    if name == "brier":
+        # As in scikit-learn, two classes count their one error once.
+        squares = np.square(predicted - (codes[:, None] == np.arange(classes.size))).sum(axis=1)
+        return np.asarray(squares / (2 if classes.size == 2 else 1), float)
     own = predicted[np.arange(codes.size), codes].astype(float)
     return np.asarray(-np.log(own.clip(LEAST_PROBABILITY)))
