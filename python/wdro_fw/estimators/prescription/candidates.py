@@ -12,6 +12,7 @@ from wdro_fw.data.labels import listed
 from wdro_fw.estimators.prescription.adjustment import held_out_outcomes
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor
 from wdro_fw.estimators.prescription.learning.pooled import PooledFit, PooledModel
+from wdro_fw.estimators.prescription.learning.scaling import is_binary
 from wdro_fw.estimators.prescription.outcomes import OutcomeModel
 from wdro_fw.estimators.prescription.records import Records
 from wdro_fw.plugins.workers import in_parallel
@@ -60,7 +61,8 @@ def choose_default(
     template = DROKNNRegressor(loss="squared" if is_tied else "absolute", n_threads=n_threads)
     models, error = _fit_arms(template, records, n_jobs, advise=False)
     rival = _error(pooled.held_out, records)
-    if error < PROMISING * rival:
+    # The neighbours' share of events is often exactly 0 or 1, which is no risk to report.
+    if error < PROMISING * rival and not is_binary(records.y):
         held_out = held_out_outcomes(template, records, splits)
         if (error := _error(held_out, records)) < rival:
             return Selection(models, None, held_out, pooled.errors | {NEIGHBORS: error}, error)

@@ -19,6 +19,7 @@ SETTLED_STEP = 0.7
 MOST_ROWS_PER_TREE, MOST_ROWS_FOR_LEAVES = 5000, 25_000
 # A leaf's mean is drawn to zero as if by this many rows.
 PRIOR_ROWS = 3
+TABLE_LEAVES = 128
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,19 @@ def _grow(sample: Sample, rng: np.random.Generator) -> Tree:
     totals = np.hstack(sums)
     if sample.action is not None:
         totals -= counts * (totals.sum(axis=1) / counts.sum(axis=1).clip(1))[:, None]
+    return _as_arrays(found, totals / (counts + PRIOR_ROWS))
+
+
+def tabulate(inputs: Array, values: Array, width: int) -> Tree:
+    """A tree that follows a known function of the inputs closely, and adds it to every output."""
+    learner = DecisionTreeRegressor(max_leaf_nodes=TABLE_LEAVES, random_state=0)
+    with FILTER_LOCK:
+        learner.fit(inputs, values.round(4), check_input=False)
+    found: Any = learner.tree_
+    return _as_arrays(found, np.repeat(found.value[:, 0], width, axis=1))
+
+
+def _as_arrays(found: Any, values: Array) -> Tree:
     own, is_leaf = np.arange(found.node_count), found.children_left < 0
     left, right = (np.where(is_leaf, own, c) for c in (found.children_left, found.children_right))
-    values = totals / (counts + PRIOR_ROWS)
     return Tree(found.feature.clip(0), found.threshold.copy(), left, right, values)

@@ -13,12 +13,15 @@ import numpy as np
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.estimators.linear.blas import one_blas_thread
 from wdro_fw.estimators.prescription.learning.forest import (
+    MOST_ROWS_PER_TREE,
     Sample,
     Tree,
     cross_fit_forest,
     held_out_step,
+    tabulate,
 )
-from wdro_fw.estimators.prescription.learning.scaling import Scaling
+from wdro_fw.estimators.prescription.learning.risk import Link, calibrated_range
+from wdro_fw.estimators.prescription.learning.scaling import Scaling, is_binary
 from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
 from wdro_fw.radius.splits import Split
 
@@ -53,7 +56,10 @@ class FoldModel:
 
 @dataclass(frozen=True)
 class PooledModel:
-    """The folds predict (y - center) / unit. `lowest` and `highest` are the ends of y's range."""
+    """The folds predict (y - center) / unit. `lowest` and `highest` bound the predictions.
+
+    They are the ends of y's range, or for a binary outcome lie strictly inside it.
+    """
 
     scaling: Scaling
     folds: list[FoldModel]
@@ -149,6 +155,27 @@ class _Rest:
         folds = [FoldModel(fold.surface, fold.trees + trees) for fold, trees in pairs]
         return _Forests(folds, so_far.held_out + change)
 
+    def calibrated(self, so_far: _Forests) -> tuple[_Forests, tuple[float, float]]:
+        """For a binary target, with the bounds of its predictions.
+
+        One more tree moves each patient's mean over the actions to that of the linked risks. The
+        differences between the actions stay as they were fitted, and so does the choice.
+        """
+        none, gap = self.target.min(), np.ptp(self.target)
+        received = self.target - self.residuals(so_far)
+        link = Link.fit((received - none) / gap, (self.target - none) / gap)
+
+        def linked(predicted: Array) -> Array:
+            return np.asarray(none + gap * link((predicted - none) / gap))
+
+        folds, held_out = [], so_far.held_out.copy()
+        for fold, (train, test) in zip(so_far.folds, self.splits, strict=True):
+            inputs, predicted = fold.with_inputs(self.Z[train[:MOST_ROWS_PER_TREE]])
+            tree = tabulate(inputs, (linked(predicted) - predicted).mean(axis=1), held_out.shape[1])
+            folds.append(FoldModel(fold.surface, [*fold.trees, tree]))
+            held_out[test] = folds[-1](self.Z[test])
+        return _Forests(folds, held_out), calibrated_range(held_out, linked(so_far.held_out))
+
 
 @one_blas_thread()
 def fit_pooled(
@@ -189,10 +216,15 @@ def fit_pooled(
     if folds[0].trees:
         errors[STAGES[3]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
 
+    lowest, highest = float(y.min()), float(y.max())
+    if is_binary(y):
+        (folds, held_out), ends = rest.calibrated(_Forests(folds, held_out))
+        lowest, highest = (center + unit * end for end in ends)
+
     probes = Z[splits[0][0][:2000]]
     usual = np.sqrt(_jackknife(np.array([fold(probes) for fold in folds])).mean(axis=0))
-    model = PooledModel(scaling, folds, center, unit, float(y.min()), float(y.max()), usual)
-    return PooledFit(model, (center + unit * held_out).clip(y.min(), y.max()), errors)
+    model = PooledModel(scaling, folds, center, unit, lowest, highest, usual)
+    return PooledFit(model, (center + unit * held_out).clip(lowest, highest), errors)
 
 
 def _enough_of_each(train: IndexArray, action: IndexArray, n_actions: int) -> IndexArray:

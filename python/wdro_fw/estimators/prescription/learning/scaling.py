@@ -12,6 +12,10 @@ def is_indicator(X: Array) -> Mask:
     return np.asarray(((X == X.min(axis=0)) | (X == X.max(axis=0))).all(axis=0))
 
 
+def is_binary(y: Array) -> bool:
+    return bool(np.ptp(y) > 0 and is_indicator(y))
+
+
 def column_units(X: Array) -> Array:
     """Each column's deviation. An indicator gets that of an even split, however rare it is."""
     return np.where(is_indicator(X), np.ptp(X, axis=0) / 2, X.std(axis=0))
