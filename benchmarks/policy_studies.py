@@ -90,6 +90,14 @@ def by_severity(n: int = 2000, seed: int = 0) -> Study:
     return _observed(rng, X, -costs, action)
 
 
+def by_site(treated: int, seed: int = 0) -> Study:
+    """No effect. Of 30 sites with 20 rows and a level of their own, the first few get action 1."""
+    rng = np.random.default_rng(seed)
+    site, X = np.arange(600) // 20, rng.standard_normal((600, 1))
+    study = _observed(rng, X, X[:, [0, 0]], 1 * (site < treated))
+    return study._replace(y=study.y + rng.standard_normal(30)[site], patient=site)
+
+
 def visits(n: int = 800, seed: int = 0) -> Study:
     """No effect. Each patient has a level of their own, and keeps one arm over eight visits."""
     rng = np.random.default_rng(seed)

@@ -1,6 +1,7 @@
 """Prescription against a known truth: `python benchmarks/prescription.py [part ...]`.
 
-The parts are regret, errors, tables, sharp and coverage. The last takes half an hour of one core.
+The parts are regret, errors, tables, sharp, sites and coverage. The last takes half an hour of one
+core.
 """
 
 import sys
@@ -14,7 +15,16 @@ from joblib import Parallel, delayed
 
 import wdro_fw as wdro
 from outlier_tables import tuning_and_reporting_tables
-from policy_studies import EFFECTS, Study, by_guideline, by_severity, confounded, trial, visits
+from policy_studies import (
+    EFFECTS,
+    Study,
+    by_guideline,
+    by_severity,
+    by_site,
+    confounded,
+    trial,
+    visits,
+)
 
 SEEDS, RUNS, NEW_ROWS = range(10, 18), 200, 4000
 STUDIES: dict[str, Callable[..., Study]] = {
@@ -132,9 +142,19 @@ def sharp() -> None:
     print(f"By a guideline: bias {bias:.3f}, standard error {error:.3f}, {covered:.0%} covered")
 
 
+def sites() -> None:
+    """A trial randomised by site, in which the contrast rests on a few of the sites."""
+    for treated in (2, 3, 5, 15):
+        chances, missed = {0: 1 - treated / 30, 1: treated / 30}, []
+        for data in (by_site(treated, seed) for seed in range(RUNS)):
+            result = wdro.evaluate_policy(1, *data[:3], chances, groups=data.patient)
+            missed.append(np.prod(result.contrast(1, 0).interval) > 0)
+        print(f"{treated} treated sites of 30: the 95% interval misses in {np.mean(missed):.1%}")
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (regret, errors, tables, sharp, coverage)}
+    parts = {part.__name__: part for part in (regret, errors, tables, sharp, sites, coverage)}
     for name in sys.argv[1:] or parts:
         parts[name]()
 

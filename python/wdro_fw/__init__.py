@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from wdro_fw.estimators.prescription.prescriber import Prescriber, Recommendation
     from wdro_fw.estimators.prescription.reference import Neighbors
     from wdro_fw.estimators.prescription.report import PolicyEvaluation
+    from wdro_fw.estimators.prescription.summary import PolicySummary
     from wdro_fw.estimators.stress.curve import StressTest, stress_test
     from wdro_fw.losses.expressions import Recourse, Uncertain, cvar, expectation, probability
     from wdro_fw.storage.archive import load, save
@@ -89,6 +90,7 @@ _LAZY_NAMES = {
     "estimators.prescription.prescriber": ["Prescriber", "Recommendation"],
     "estimators.prescription.reference": ["Neighbors"],
     "estimators.prescription.report": ["PolicyEvaluation"],
+    "estimators.prescription.summary": ["PolicySummary"],
     "estimators.stress.curve": ["StressTest", "stress_test"],
     "losses.expressions": ["Recourse", "Uncertain", "cvar", "expectation", "probability"],
     "storage.archive": ["load", "save"],
@@ -161,6 +163,7 @@ __all__ = [
     "PluginError",
     "PluginWarning",
     "PolicyEvaluation",
+    "PolicySummary",
     "PolicyTree",
     "Polyhedron",
     "Portfolio",

@@ -1,5 +1,6 @@
 """The plots of a policy's evaluation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from wdro_fw.estimators.prescription.estimate import Estimate
 from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, PolicyEvaluation
-from wdro_fw.estimators.prescription.summary import better
+from wdro_fw.estimators.prescription.summary import better, favouring
 from wdro_fw.plots.display import (
     ACCENT,
     MAIN,
@@ -74,13 +75,13 @@ class PolicyValueDisplay(Display):
         _draw_intervals(ax, rows, [ACCENT] * (len(rows) - n_actions - 1) + [MAIN] * n_actions)
         if result.best_action is not None:
             ax.axvline(result.actions[result.best_action].value, color=MAIN, linestyle=":")
-        label_axes(ax, self._quantity("Mean outcome"), "")
+        label_axes(ax, self._quantity("Mean outcome", better), "")
 
     def _differences(self, ax: Any) -> None:
         rows = self.evaluation.differences()
         _draw_intervals(ax, rows, [MAIN] * (len(rows) - 1))
         ax.axvline(0, color="black", linewidth=0.8)
-        label_axes(ax, self._quantity("Paired difference"), "")
+        label_axes(ax, self._quantity("Paired difference", favouring), "")
 
     def _curve(self, ax: Any) -> None:
         result = self.evaluation
@@ -93,16 +94,19 @@ class PolicyValueDisplay(Display):
         ax.axhline(0, color="black", linewidth=0.8)
         ranked = f"ranked by the policy, {result.confidence:.0%} interval"
         add_legend(ax, [(targeted, ranked), (at_random, "picked at random")])
-        gain = "Gain" if result.goal else "Rise in the outcome"
+        gain = "Fall" if result.goal == "minimize" else "Rise"
+        gain += " in the outcome" + " after costs" * any(result.costs.values())
         instead = "giving it to no one"
         if len(result.actions) > 2:
             instead = "the learnt choice among the others"
-        label_axes(ax, f"Capacity: share given {curve.action}", f"{gain} per person over {instead}")
+        label_axes(
+            ax, f"Capacity: share given {curve.action}", f"{gain},\nper person over {instead}"
+        )
 
-    def _quantity(self, name: str) -> str:
+    def _quantity(self, name: str, reading: Callable[[str], str]) -> str:
         result = self.evaluation
         name += " after costs" * any(result.costs.values()) + f", {result.confidence:.0%} interval"
-        return f"{name}\n({better(result.goal)})" if result.goal else name
+        return f"{name}\n({reading(result.goal)})" if result.goal else name
 
 
 def _draw_intervals(ax: Any, rows: list[tuple[str, Estimate]], colors: list[str]) -> None:

@@ -155,9 +155,14 @@ def test_a_rule_is_a_function_of_the_users_table_or_each_rows_action():
 def test_with_groups_the_interval_is_the_t_interval_of_the_patients_means(cv):
     data = visits()
     names = [f"p{k}" for k in data.patient]
-    result = wdro.evaluate_policy(1, data.X, data.y, data.action, groups=names, cv=cv)
+    shares = dict(enumerate(np.bincount(data.action) / 800))
+    result = wdro.evaluate_policy(1, data.X, data.y, data.action, shares, groups=names, cv=cv)
     by_patient = (result.scores[:, 1] - result.scores[:, 0]).reshape(100, 8).mean(axis=1)
-    expected = stats.ttest_1samp(by_patient, 0).confidence_interval()
+    # Satterthwaite's degrees of freedom, where a patient counts by one over the arm's share.
+    arm = data.action[::8]
+    variances = (np.bincount(arm)[arm] / 100) ** -2.0
+    freedom = variances.sum() ** 2 / np.square(variances).sum() - 1
+    expected = stats.t.interval(0.95, freedom, by_patient.mean(), stats.sem(by_patient))
     assert_allclose(result.contrast(1, 0).interval, expected)
     assert "800 rows in 100 groups" in str(result)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.estimators.prescription.learning.pooled import PooledFit, fit_pooled
 from wdro_fw.estimators.prescription.learning.propensity import held_out_chances
 from wdro_fw.estimators.prescription.outcomes import expected_outcomes, fit_outcomes
@@ -32,6 +32,10 @@ class Adjustment:
     is_rare: Mask
     propensity_model: str
     pooled: PooledFit | None
+
+    def influence(self, received: IndexArray, first: IndexArray | int, second: int) -> Array:
+        """The weight of each row's outcome in its score under `first` less that under `second`."""
+        return np.asarray(self.weights * (1 * (received == first) - (received == second)))
 
 
 def adjust(records: Records, splits: list[Split], outcome_model: Any = None) -> Adjustment:

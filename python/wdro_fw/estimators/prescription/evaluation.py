@@ -18,6 +18,7 @@ from wdro_fw.estimators.prescription.adjustment import adjust
 from wdro_fw.estimators.prescription.balance import balance_of, effective_sizes
 from wdro_fw.estimators.prescription.base import Choices, Limits, Policy, cost_sign
 from wdro_fw.estimators.prescription.capacity import action_costs
+from wdro_fw.estimators.prescription.learning.scaling import is_binary
 from wdro_fw.estimators.prescription.outcomes import check_outcome_model, for_columns
 from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber
@@ -164,7 +165,8 @@ def evaluate_policy(
             limits,
             adjusted.is_rare,
             codes,
-            adjusted.weights * (np.ptp(records.y) if np.unique(records.y).size == 2 else 0),
+            adjusted.weights,
+            float(np.ptp(records.y)) if is_binary(records.y) else 0.0,
             fold,
             records.groups,
             _index(X, y),

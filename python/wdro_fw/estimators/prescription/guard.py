@@ -1,13 +1,15 @@
-"""Whether a personal policy, taken as a whole, beats giving everyone the best single action."""
+"""The guard's tests: of a personal policy against the best single action, and of that action."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
-from wdro_fw.data.arrays import Array, IndexArray, Mask
-from wdro_fw.estimators.prescription.estimate import estimate_mean
+from wdro_fw.data.arrays import Array
+from wdro_fw.estimators.prescription.adjustment import Adjustment
+from wdro_fw.estimators.prescription.estimate import estimate_mean, group_freedom
+from wdro_fw.estimators.prescription.records import Records
 
 # The policy is tested as it is, one-sided at this level.
 LEVEL = 0.975
@@ -18,7 +20,11 @@ SHARES_MOVED, STRICT_LEVEL = (0.5, 0.25, 0.1), 0.997
 @dataclass(frozen=True)
 class Guard:
     """A patient leaves the best single action for a predicted gain above `margin`, plus `evidence`
-    standard errors. The margin is infinite if the test failed.
+    standard errors.
+
+    If the test failed, the margin is infinite and the actions' means decide for everyone.
+    `evidence` is then the lead, in standard errors, at which the best single action replaces a
+    current therapy. It is zero in a file that has no errors for those leads.
 
     `gain` and `error` are the held-out gain per patient and its standard error. A prescriber saved
     in format 1 had no such test, and alone asks for evidence.
@@ -33,23 +39,56 @@ class Guard:
     def has_passed(self) -> bool:
         return self.margin < math.inf
 
+    @property
+    def compares_means(self) -> bool:
+        return not self.has_passed and self.evidence > 0
+
 
 def whole_policy_test(
-    predicted: Array, scores: Array, is_rare: Mask, groups: IndexArray | None
+    predicted: Array, scores: Array, adjusted: Adjustment, records: Records
 ) -> Guard:
     """Both matrices are costs, and held out: the model's predictions and doubly robust scores."""
     rows, default = np.arange(len(scores)), int(scores.mean(axis=0).argmin())
+    is_rare, groups = adjusted.is_rare, records.groups
     # Where an action was hardly given, its score is only the model's own prediction.
     gains = np.where(is_rare | is_rare[:, [default]], 0, predicted[:, [default]] - predicted)
     gains[gains <= 1e-9 * np.ptp(predicted)] = 0
-    gain, realised = gains.max(axis=1), scores[:, default] - scores[rows, gains.argmax(axis=1)]
+    gain, chosen = gains.max(axis=1), gains.argmax(axis=1)
+    realised = scores[:, default] - scores[rows, chosen]
+    influence = adjusted.influence(records.codes, chosen, default)
     margins = np.quantile(gain[gain > 0], 1 - np.array(SHARES_MOVED)) if gain.any() else []
     tried = []
     for margin in (0.0, *map(float, margins)):
         is_moved = gain > margin
-        value, error, *_ = estimate_mean(realised * is_moved, groups, LEVEL)
-        n_moved = is_moved.sum() if groups is None else np.unique(groups[is_moved]).size
-        if n_moved > 1 and value > stdtrit(n_moved - 1, STRICT_LEVEL if margin else LEVEL) * error:
+        value, error, *_ = estimate_mean(realised * is_moved, influence * is_moved, groups, LEVEL)
+        freedom = is_moved.sum() - 1
+        if groups is not None:
+            n_moved = np.unique(groups[is_moved]).size
+            freedom = min(n_moved - 1, group_freedom(influence * is_moved, groups))
+        if freedom > 0 and value > stdtrit(freedom, STRICT_LEVEL if margin else LEVEL) * error:
             return Guard(margin, 0.0, value, error)
-        tried.append(Guard(math.inf, 0.0, value, error))
-    return tried[0]
+        tried.append((value, error))
+    # Any of the other actions may lead a current therapy by chance, so they share the level.
+    evidence = float(ndtri(1 - (1 - LEVEL) / (scores.shape[1] - 1)))
+    return Guard(math.inf, evidence, *tried[0])
+
+
+def action_errors(scores: Array, adjusted: Adjustment, records: Records, noise: float) -> Array:
+    """An error for each action, such that two add in squares to that of their paired contrast.
+
+    That is exact for the contrasts with the best action, whose errors are widened from Student's t
+    to the normal scale. `scores` are costs, and `noise` is the outcome model's error for one row.
+    """
+    best, counts = int(scores.mean(axis=0).argmin()), np.bincount(records.codes)
+    others, variances = np.delete(np.arange(counts.size), best), np.zeros(counts.size)
+    for k in others.tolist():
+        influence = adjusted.influence(records.codes, k, best)
+        lead = estimate_mean(
+            scores[:, k] - scores[:, best], influence, records.groups, 2 * LEVEL - 1
+        )
+        variances[k] = ((lead.interval[1] - lead.value) / ndtri(LEVEL)) ** 2
+    # With equal noise, two arms share a contrast's variance in inverse proportion to their sizes.
+    variances[best] = (variances * counts / (counts + counts[best]))[others].min()
+    variances[others] -= variances[best]
+    # A small arm may show no spread by luck, as when none of its patients had a rare event.
+    return np.sqrt(np.maximum(variances, noise**2 / counts))

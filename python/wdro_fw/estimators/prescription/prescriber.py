@@ -24,7 +24,7 @@ from wdro_fw.estimators.prescription.adjustment import adjust
 from wdro_fw.estimators.prescription.base import Choices, Limits, Policy, cost_sign
 from wdro_fw.estimators.prescription.candidates import choose_default, fit_given
 from wdro_fw.estimators.prescription.capacity import action_costs, allocate
-from wdro_fw.estimators.prescription.guard import whole_policy_test
+from wdro_fw.estimators.prescription.guard import action_errors, whole_policy_test
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor
 from wdro_fw.estimators.prescription.learning.scaling import column_units, is_indicator
 from wdro_fw.estimators.prescription.outcomes import check_outcome_model, for_columns
@@ -87,11 +87,13 @@ class Prescriber(Policy):
     outcome_model : estimator, optional
         A scikit-learn regressor, or for an outcome of 0 or 1 a classifier, fitted once per action
         on the encoded columns. By default it is the better on held-out rows of a `DROKNNRegressor`
-        and a model of terms and forests that pools all the actions.
+        and a model of terms and forests that pools all the actions. For a binary outcome it is
+        the pooled model, with calibrated risks.
     $costs
     guard : bool, default=True
         Give everyone the best single action, unless the policy as a whole beats it on held-out
-        rows. Change a current therapy only for a gain of over two standard errors, and never move a
+        rows. Change a current therapy only for a gain of over two standard errors: the patient's
+        own, or without a personal policy the mean gain of the best single action. Never move a
         patient to an action whose recipients were all unlike them. False takes the best prediction,
         which with `DROKNNRegressor()` is the policy of Chen and Paschalidis.
     xi : float or "auto", default="auto"
@@ -167,10 +169,10 @@ class Prescriber(Policy):
         else:
             found = fit_given(template, records, splits, self.n_jobs)
         predicted, scores = (sign * values + costs for values in (found.held_out, adjusted.scores))
-        guard = whole_policy_test(predicted, scores, adjusted.is_rare, records.groups)
+        guard = whole_policy_test(predicted, scores, adjusted, records)
         units, arms = (column_units(X), is_indicator(X)), [codes == k for k in range(len(actions))]
         supports = [Support.of(X[arm], *units, self.n_threads) for arm in arms]
-        patient = np.arange(codes.size) if records.groups is None else records.groups
+        least_errors = action_errors(scores, adjusted, records, found.noise)
 
         self._remember(features)
         self.actions_, self.action_of_row_, self.costs_ = actions, codes, costs
@@ -179,8 +181,7 @@ class Prescriber(Policy):
         self.is_randomized_ = records.has_known_chances and not adjusted.is_rare.any()
         self.adjusted_means_ = adjusted.scores.mean(axis=0)
         self.best_action_ = listed(actions)[scores.mean(axis=0).argmin()]
-        # A small arm may show no spread by luck, as when none of its patients had a rare event.
-        self.least_errors_ = found.noise / np.sqrt([np.unique(patient[arm]).size for arm in arms])
+        self.least_errors_ = least_errors
         usual_xi = XI_TIMES_NOISE / found.noise if found.noise > 0 else math.inf
         self.xi_ = usual_xi if xi is None else xi
         return self
@@ -427,11 +428,20 @@ class Prescriber(Policy):
         """The default action, and those that may replace it.
 
         The default is the current therapy if it is allowed, or else the best single one that fits.
+        Where no personal policy was found, a current therapy that is clearly worse on average gives
+        way to the best one. It stays as the fallback if that one's places are limited.
         """
         overall = cost_sign(self.goal) * self.adjusted_means_ + self.costs_
         best: IndexArray = np.where(fitting, overall, np.inf).argmin(axis=1)[:, None]
         stays, positions = limits.may_stay[:, None], np.arange(len(self.actions_))
-        default = np.where(stays, limits.current[:, None], best)
+        current = np.where(stays, limits.current[:, None], best)
+        lead_error = np.hypot(self.least_errors_[current], self.least_errors_[best])
+        is_beaten = (
+            self.guard_.compares_means
+            & (overall[current] - overall[best] > self.guard_.evidence * lead_error)
+            & (np.take_along_axis(supported, best, 1) | self.is_randomized_)
+        )
+        default = np.where(is_beaten & (limits.shares[best] == 1), best, current)
         gain = np.take_along_axis(cost, default, 1) - cost
         noise = np.hypot(errors, np.take_along_axis(errors, default, 1))
         is_worth = np.where(
@@ -439,4 +449,5 @@ class Prescriber(Policy):
             (gain > EVIDENCE * noise) & (self.guard_.has_passed | (positions == best)),
             gain > self.guard_.margin + self.guard_.evidence * noise,
         )
-        return np.asarray((positions == default) | (limits.allowed & supported & is_worth))
+        may_replace = (limits.allowed & supported & is_worth) | (is_beaten & (positions == best))
+        return np.asarray((positions == default) | may_replace)

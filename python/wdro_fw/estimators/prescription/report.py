@@ -15,7 +15,7 @@ from wdro_fw.estimators.prescription.actions import action_positions, rule_posit
 from wdro_fw.estimators.prescription.balance import Balance
 from wdro_fw.estimators.prescription.base import Choices, Limits, cost_sign
 from wdro_fw.estimators.prescription.estimate import Estimate, estimate_mean
-from wdro_fw.estimators.prescription.summary import aligned, better
+from wdro_fw.estimators.prescription.summary import aligned, better, favouring
 
 MOST_RARE_SHARE = 0.05
 # A standardised difference that is commonly taken as balance, and the most columns to print.
@@ -38,7 +38,7 @@ class GainCurve(NamedTuple):
 
 class _Valued(NamedTuple):
     """For each row: its score under a rule, the chance that the rule's action is rare for it, and
-    what an event in it would add to that score.
+    the weight of its own outcome in that score.
     """
 
     values: Array
@@ -50,7 +50,8 @@ class _Valued(NamedTuple):
 class HeldOut:
     """What is known of each row. `index` is a pandas Series with the rows' labels, or None.
 
-    For a binary outcome, `event_sizes` say how far an event moves the row's own score.
+    `weights` are the inverse chances of the actions received. `event_size` is the gap between the
+    two values of a binary outcome, and otherwise zero.
     """
 
     labels: Any
@@ -59,7 +60,8 @@ class HeldOut:
     limits: Limits
     is_rare: Mask
     codes: IndexArray
-    event_sizes: Array
+    weights: Array
+    event_size: float
     fold: IndexArray
     groups: IndexArray | None
     index: Any
@@ -145,6 +147,7 @@ class PolicyEvaluation:
     def difference(self) -> Estimate:
         """The `Estimate` for the policy less `best_action`, with the error of a paired comparison.
 
+        It is a difference of outcomes, so under "minimize" the policy is better if it is negative.
         Where that action is barred, the next best takes its place. If there is no best action, the
         policy is compared with the observed practice.
         """
@@ -181,8 +184,8 @@ class PolicyEvaluation:
     def gain_curve(self, action: Any = None) -> GainCurve:
         """Estimate the gain when only some can have an action. The others get their next best.
 
-        The gain is per patient, against giving the action to no one. Without a goal, it is the rise
-        in the mean outcome.
+        The gain is per patient, against giving the action to no one. It is the fall in the mean
+        outcome under "minimize", and otherwise the rise.
 
         Parameters
         ----------
@@ -206,8 +209,9 @@ class PolicyEvaluation:
         cost = np.where(rows.limits.allowed, rows.choices.cost, np.inf)
         others = np.where(np.arange(len(labels)) == k, np.inf, cost)
         has_choice = np.isfinite(cost[:, k]) & np.isfinite(others.min(axis=1))
-        instead = self._of_positions(others.argmin(axis=1)).values
-        gain = np.where(has_choice, sign * (instead - self.scores[:, k]), 0)
+        instead, given = self._of_positions(others.argmin(axis=1)), self._of_positions(k)
+        gain = np.where(has_choice, sign * (instead.values - given.values), 0)
+        influence = has_choice * (instead.influence - given.influence)
         regret = np.where(has_choice, cost[:, k] - others.min(axis=1), np.inf)
         # Each fold has its own model, so patients are ranked within their fold. Ties share places.
         first, last = np.empty((2, gain.size))
@@ -216,7 +220,10 @@ class PolicyEvaluation:
             last[own] = rankdata(regret[own], "max") / own.sum()
         shares = np.linspace(0, 1, 21)
         taken = (((share - first) / (last - first)).clip(0, 1) for share in shares)
-        targeted = [estimate_mean(gain * part, rows.groups, self.confidence) for part in taken]
+        targeted = [
+            estimate_mean(gain * part, influence * part, rows.groups, self.confidence)
+            for part in taken
+        ]
         at_random = (shares / (has_choice.mean() or 1)).clip(max=1) * gain.mean()
         return GainCurve(labels[k], shares, targeted, at_random)
 
@@ -250,15 +257,36 @@ class PolicyEvaluation:
         own = self._of_name("policy")
         return [(f"policy less {name}", self._paired(own, rule)) for name, rule in others.items()]
 
+    def to_frame(self) -> Any:
+        """Convert the printed table to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each rule, and a last one for `difference`. The columns are `value`,
+            `standard_error`, the interval's `lower` and `upper` ends, and `poor_overlap`.
+        """
+        import pandas as pd
+
+        names, estimates = zip(*self._table(), strict=True)
+        return pd.DataFrame(
+            [(value, error, *interval, rare) for value, error, interval, rare in estimates],
+            pd.Index(names, name="rule"),
+            ["value", "standard_error", "lower", "upper", "poor_overlap"],
+        )
+
+    def _table(self) -> list[tuple[str, Estimate]]:
+        return [*self.rows(), (f"policy less {self._compared_with}", self.difference)]
+
     def __repr__(self) -> str:
         table = [["", "value", "s.e.", f"{self.confidence:.0%} interval", ""]]
-        rows = [*self.rows(), (f"policy less {self._compared_with}", self.difference)]
-        for name, (value, error, (low, high), rare) in rows:
+        for name, (value, error, (low, high), rare) in self._table():
             note = f"poor overlap for {rare:.0%}" if rare > MOST_RARE_SHARE else ""
             table.append([name, f"{value:.4g}", f"{error:.2g}", f"{low:.4g} to {high:.4g}", note])
         title = "Mean outcome" + " after costs" * any(self.costs.values())
         title += f"; {better(self.goal)}." if self.goal else "."
-        return "\n".join([title, *aligned(table), "", *self._checks()])
+        reading = [f"{favouring(self.goal).capitalize()}."] if self.goal else []
+        return "\n".join([title, *aligned(table), *reading, "", *self._checks()])
 
     def _checks(self) -> list[str]:
         groups, chosen = self._held_out.groups, self._held_out.choices.chosen
@@ -283,11 +311,16 @@ class PolicyEvaluation:
 
     def _estimate(self, rule: _Valued) -> Estimate:
         """With few events, the scores hardly vary. So the error is at least that of a few more."""
-        rows, moved = self._held_out, np.abs(rule.influence)
+        rows, moved = self._held_out, self._held_out.event_size * np.abs(rule.influence)
         by_arm = np.bincount(rows.codes, moved**2) / np.bincount(rows.codes, moved).clip(1e-300)
         least = UNSEEN_EVENTS * float(np.linalg.norm(by_arm)) / moved.size
         return estimate_mean(
-            rule.values, rows.groups, self.confidence, float(rule.rare.mean()), least
+            rule.values,
+            rule.influence,
+            rows.groups,
+            self.confidence,
+            float(rule.rare.mean()),
+            least,
         )
 
     def _paired(self, first: _Valued, second: _Valued) -> Estimate:
@@ -298,7 +331,7 @@ class PolicyEvaluation:
 
     def _of_positions(self, positions: IndexArray | int) -> _Valued:
         rows, own = self._held_out, (np.arange(len(self.scores)), positions)
-        influence = rows.event_sizes * (rows.codes == positions)
+        influence = rows.weights * (rows.codes == positions)
         return _Valued(self.scores[own], rows.is_rare[own].astype(float), influence)
 
     def _of_name(self, name: str) -> _Valued:
@@ -306,10 +339,10 @@ class PolicyEvaluation:
         if name == "policy":
             return self._of_positions(rows.choices.chosen)
         if name == "observed":
-            return _Valued(rows.observed, 0 * rows.observed, 0 * rows.observed)
+            return _Valued(rows.observed, 0 * rows.observed, np.ones(rows.observed.size))
         chances = rows.choices.probabilities
         values, rare = ((chances * part).sum(axis=1) for part in (self.scores, rows.is_rare))
-        return _Valued(values, rare, rows.event_sizes * chances[np.arange(values.size), rows.codes])
+        return _Valued(values, rare, rows.weights * chances[np.arange(values.size), rows.codes])
 
     def _of_rule(self, name: str, rule: Any) -> _Valued:
         labels = self._held_out.labels

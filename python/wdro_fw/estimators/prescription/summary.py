@@ -18,17 +18,33 @@ LEAST_SHARE = 0.03
 
 @dataclass(frozen=True, repr=False)
 class PolicySummary:
-    """Printing it gives a plain-text report.
+    """What `summary` of a `Prescriber` or a `PolicyTree` returns. Printing it gives a report.
 
     Attributes
     ----------
-    table : for each action, or each leaf of a tree, its figures by name.
-    notes : the lines under the table.
+    title : str
+        The line above the table.
+    table : dict
+        For each action, or each leaf of a tree, its figures by name.
+    notes : list of str
+        The lines under the table.
     """
 
     title: str
     table: dict[Any, dict[str, Any]]
     notes: list[str]
+
+    def to_frame(self) -> Any:
+        """Convert `table` to pandas.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each action, or for each leaf of a tree.
+        """
+        import pandas as pd
+
+        return pd.DataFrame([*self.table.values()], pd.Index([*self.table], tupleize_cols=False))
 
     def __repr__(self) -> str:
         heads = ["", *next(iter(self.table.values()))]
@@ -51,6 +67,10 @@ def aligned(rows: list[list[str]]) -> list[str]:
 
 def better(goal: str) -> str:
     return f"{'lower' if goal == 'minimize' else 'higher'} is better"
+
+
+def favouring(goal: str) -> str:
+    return f"a {'negative' if goal == 'minimize' else 'positive'} difference favours the policy"
 
 
 def describe_guard(guard: Guard, is_on: bool, best_action: Any) -> list[str]:
