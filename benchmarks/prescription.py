@@ -133,7 +133,7 @@ def coverage() -> None:
 
 
 def sharp() -> None:
-    """A confounder that neither model can fit exactly."""
+    """A confounder that no smooth term can fit."""
     found = []
     for data in (by_guideline(seed=seed) for seed in range(50)):
         found.append(wdro.evaluate_policy(0, data.X, data.y, data.action).contrast(1, 0))

@@ -59,8 +59,8 @@ def loss_strata(model: Any, X: Any, losses: Array, weight: Array) -> Strata:
         products = shares * own * (predicted - shares @ predicted)
         if products.sum() > EVIDENCE * np.linalg.norm(products):
             codes[rows] = _rising_strata(predicted, own, shares)
-    shares = np.bincount(codes, weight)
-    return Strata(codes, np.bincount(codes, weight * losses) / shares, shares)
+    totals = np.asarray(np.bincount(codes, weight), float)
+    return Strata(codes, np.bincount(codes, weight * losses) / totals, totals)
 
 
 def _outputs(model: Any, X: Any) -> list[Numbers]:

@@ -19,7 +19,6 @@ SETTLED_STEP = 0.7
 MOST_ROWS_PER_TREE, MOST_ROWS_FOR_LEAVES = 5000, 25_000
 # A leaf's mean is drawn to zero as if by this many rows.
 PRIOR_ROWS = 3
-TABLE_LEAVES = 128
 
 
 @dataclass(frozen=True)
@@ -129,9 +128,8 @@ def _grow(sample: Sample, rng: np.random.Generator) -> Tree:
     return _as_arrays(found, totals / (counts + PRIOR_ROWS))
 
 
-def tabulate(inputs: Array, values: Array, width: int) -> Tree:
-    """A tree that follows a known function of the inputs closely, and adds it to every output."""
-    learner = DecisionTreeRegressor(max_leaf_nodes=TABLE_LEAVES, random_state=0)
+def fitted_tree(learner: Any, inputs: Array, values: Array, width: int) -> Tree:
+    """One tree on all the rows, which adds the same to each of `width` outputs."""
     with FILTER_LOCK:
         learner.fit(inputs, values.round(4), check_input=False)
     found: Any = learner.tree_

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.tree import DecisionTreeRegressor
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.estimators.linear.blas import one_blas_thread
@@ -17,10 +18,11 @@ from wdro_fw.estimators.prescription.learning.forest import (
     Sample,
     Tree,
     cross_fit_forest,
+    fitted_tree,
     held_out_step,
-    tabulate,
 )
 from wdro_fw.estimators.prescription.learning.risk import Link, calibrated_range
+from wdro_fw.estimators.prescription.learning.rules import fit_rules
 from wdro_fw.estimators.prescription.learning.scaling import Scaling, is_binary
 from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
 from wdro_fw.radius.splits import Split
@@ -32,6 +34,7 @@ LEAST_STEP = 0.02
 # A shared forest that removes this share of the squared error is followed by another, since what it
 # leaves of a sharp confounder would bias the effects.
 BOOSTED_GAIN, MOST_BOOSTS, MOST_BOOSTED_ROWS = 0.02, 4, 50_000
+LINK_LEAVES = 128
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class _Forests(NamedTuple):
 
 @dataclass(frozen=True)
 class _Rest:
-    """Adds forests for what the folds' models leave of the target."""
+    """Adds terms or trees for what the folds' models leave of the target."""
 
     Z: Array
     target: Array
@@ -118,6 +121,36 @@ class _Rest:
 
     def error(self, so_far: _Forests) -> float:
         return float(np.mean(self.residuals(so_far) ** 2))
+
+    def with_surfaces(self, rules: list[list[Tree]]) -> tuple[_Forests, list[float]]:
+        """Fits the terms to what each fold's `rules` leave, and gives the error of each stage."""
+        Z, action, (n_rows, n_actions) = self.Z, self.action, self.chances.shape
+        ruled, fits = np.zeros((n_rows, n_actions)), []
+        for trees, (train, test) in zip(rules, self.splits, strict=True):
+            rule = FoldModel(Surface.flat(np.zeros(n_actions)), trees)
+            some, ruled[test] = _enough_of_each(train, action, n_actions), rule(Z[test])
+            left = self.target[some] - rule(Z[some])[:, 0]
+            fits.append(fit_surfaces(Z[some], left, action[some], n_actions))
+        surfaces, errors = [fit[0] for fit in fits], []
+        so_far, own = _Forests([], ruled.copy()), (np.arange(n_rows), action)
+        for stage, least_step in enumerate((1.0, 0.0, LEAST_STEP)):
+            change = ruled - so_far.held_out
+            for fit, (_, test) in zip(fits, self.splits, strict=True):
+                change[test] += fit[stage](Z[test])
+            step = held_out_step(change[own], self.residuals(so_far))[0]
+            step = float(np.clip(step, least_step, 1))
+            surfaces = [s.towards(fit[stage], step) for s, fit in zip(surfaces, fits, strict=True)]
+            so_far = _Forests([*map(FoldModel, surfaces, rules)], so_far.held_out + step * change)
+            errors.append(self.error(so_far))
+        return so_far, errors
+
+    def with_rules(self) -> _Forests:
+        n_actions = self.chances.shape[1]
+        rules = [
+            [fit_rules(self.Z[train], self.target[train], self.action[train], n_actions)]
+            for train, _ in self.splits
+        ]
+        return self.with_surfaces(rules)[0]
 
     def recentered(self, so_far: _Forests) -> _Forests:
         """Each action's mean took up some of the confounding that a forest has now explained."""
@@ -171,7 +204,9 @@ class _Rest:
         folds, held_out = [], so_far.held_out.copy()
         for fold, (train, test) in zip(so_far.folds, self.splits, strict=True):
             inputs, predicted = fold.with_inputs(self.Z[train[:MOST_ROWS_PER_TREE]])
-            tree = tabulate(inputs, (linked(predicted) - predicted).mean(axis=1), held_out.shape[1])
+            learner = DecisionTreeRegressor(max_leaf_nodes=LINK_LEAVES, random_state=0)
+            moves = (linked(predicted) - predicted).mean(axis=1)
+            tree = fitted_tree(learner, inputs, moves, held_out.shape[1])
             folds.append(FoldModel(fold.surface, [*fold.trees, tree]))
             held_out[test] = folds[-1](self.Z[test])
         return _Forests(folds, held_out), calibrated_range(held_out, linked(so_far.held_out))
@@ -182,43 +217,26 @@ def fit_pooled(
     X: Array, y: Array, action: IndexArray, chances: Array, splits: list[Split]
 ) -> PooledFit:
     """`chances` are those of each action for each row. Each training set is in a random order."""
-    scaling, (n_rows, n_actions) = Scaling.of(X), chances.shape
+    scaling = Scaling.of(X)
     center, unit = float(y.mean()), float(y.std()) or 1.0
-    Z, target, rows = scaling(X), (y - center) / unit, np.arange(n_rows)
-    fits = [
-        fit_surfaces(Z[some], target[some], action[some], n_actions)
-        for some in (_enough_of_each(train, action, n_actions) for train, _ in splits)
-    ]
-    surfaces, held_out = [fit[0] for fit in fits], np.zeros((n_rows, n_actions))
-    errors = {}
-
-    def residuals() -> Array:
-        return np.asarray(target - held_out[rows, action])
-
-    for stage, least_step in enumerate((1.0, 0.0, LEAST_STEP)):
-        change = -held_out
-        for fit, (_, test) in zip(fits, splits, strict=True):
-            change[test] += fit[stage](Z[test])
-        step = float(np.clip(held_out_step(change[rows, action], residuals())[0], least_step, 1))
-        surfaces = [s.towards(fit[stage], step) for s, fit in zip(surfaces, fits, strict=True)]
-        held_out += step * change
-        errors[STAGES[stage]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
-
+    Z, target = scaling(X), (y - center) / unit
     rest = _Rest(Z, target, action, chances, splits)
-    plain = _Forests([FoldModel(surface, []) for surface in surfaces], held_out)
+    plain, by_stage = rest.with_surfaces([[] for _ in splits])
+    errors = {name: unit * error**0.5 for name, error in zip(STAGES, by_stage, strict=False)}
     best = rest.boosted(plain)
-    if rest.error(best) < (1 - BOOSTED_GAIN) * rest.error(plain) and n_rows <= MOST_BOOSTED_ROWS:
+    if rest.error(best) < (1 - BOOSTED_GAIN) * rest.error(plain) and y.size <= MOST_BOOSTED_ROWS:
         # Trees fit a sharp rule better than they fit what smooth terms leave of it.
-        folds = [FoldModel(surface.differences(), []) for surface in surfaces]
-        bare = _Forests(folds, held_out - held_out.mean(axis=1, keepdims=True))
-        best = min(best, rest.boosted(bare), key=rest.error)
-    folds, held_out = rest.with_forest(best, by_action=True)
+        folds = [FoldModel(fold.surface.differences(), []) for fold in plain.folds]
+        bare = _Forests(folds, plain.held_out - plain.held_out.mean(axis=1, keepdims=True))
+        best = min(best, rest.boosted(bare), rest.boosted(rest.with_rules()), key=rest.error)
+    best = rest.with_forest(best, by_action=True)
+    folds, held_out = best
     if folds[0].trees:
-        errors[STAGES[3]] = unit * float(np.sqrt(np.mean(residuals() ** 2)))
+        errors[STAGES[3]] = unit * rest.error(best) ** 0.5
 
     lowest, highest = float(y.min()), float(y.max())
     if is_binary(y):
-        (folds, held_out), ends = rest.calibrated(_Forests(folds, held_out))
+        (folds, held_out), ends = rest.calibrated(best)
         lowest, highest = (center + unit * end for end in ends)
 
     probes = Z[splits[0][0][:2000]]
