@@ -22,9 +22,11 @@ def fit_rules(Z: Array, y: Array, action: IndexArray, n_actions: int) -> Tree:
     """
     candidates = Candidates.of(Z, y[:, None])
     values = candidates.values(Z)
-    Z, y, action = (rows[: values.shape[1]] for rows in (Z, y, action))
+    read = values.shape[1]
+    inputs: Array = np.array(Z[:read], np.float32, order="C")
+    y, action = y[:read], action[:read]
     arms = 1.0 * (action == np.arange(1, n_actions)[:, None])
-    inputs, rest, noise = Z.astype(np.float32), np.zeros(y.size), float(y.var())
+    rest, noise = np.zeros(y.size), float(y.var())
     for _ in range(ROUNDS):
         leaves = _pruned_tree(inputs, y - rest, noise, 1)(inputs)[:, 0]
         leaf = np.unique(leaves, return_inverse=True)[1]
