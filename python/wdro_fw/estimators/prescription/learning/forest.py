@@ -125,7 +125,18 @@ def _grow(sample: Sample, rng: np.random.Generator) -> Tree:
     totals = np.hstack(sums)
     if sample.action is not None:
         totals -= counts * (totals.sum(axis=1) / counts.sum(axis=1).clip(1))[:, None]
+    return _as_arrays(found, totals / (counts + PRIOR_ROWS))
+
+
+def fitted_tree(learner: Any, inputs: Array, values: Array, width: int) -> Tree:
+    """One tree on all the rows, which adds the same to each of `width` outputs."""
+    with FILTER_LOCK:
+        learner.fit(inputs, values.round(4), check_input=False)
+    found: Any = learner.tree_
+    return _as_arrays(found, np.repeat(found.value[:, 0], width, axis=1))
+
+
+def _as_arrays(found: Any, values: Array) -> Tree:
     own, is_leaf = np.arange(found.node_count), found.children_left < 0
     left, right = (np.where(is_leaf, own, c) for c in (found.children_left, found.children_right))
-    values = totals / (counts + PRIOR_ROWS)
     return Tree(found.feature.clip(0), found.threshold.copy(), left, right, values)
