@@ -9,7 +9,7 @@ from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Coefficients, Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
-from wdro_fw.estimators.linear.inference.design import Design, inverse
+from wdro_fw.estimators.linear.inference.design import Design
 from wdro_fw.exceptions import SolverError
 from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.solvers.conditioning import unpenalised
@@ -18,7 +18,6 @@ from wdro_fw.solvers.native.solver import NativeSolver
 RESAMPLES = 200
 # A move of one standard error raises the loss by about 1 / N of itself. The gap must be far less.
 GAP_PER_ROW = 0.01
-MOST_NEWTON_STEPS, LONGEST_STEP = 200, 3.0
 
 
 def centred(design: Design, model: Coefficients) -> Array:
@@ -81,40 +80,3 @@ def log_loss_curvature(design: Design, p: Array, weight: Array) -> Array:
             hessian[k, :, k] += block
             hessian[other, :, other] += block
     return hessian[1:, :, 1:].reshape(count * design.size, -1)
-
-
-def firth_fit(design: Design, n_classes: int) -> tuple[Array, Array]:
-    """The log-loss with Jeffreys' prior (Firth), whose minimiser is finite and has less bias.
-
-    It is the plain fit after row i gains c_ik = p_ik v_ik / 2 rows of each class k, where v_ik is
-    the variance of log p_ik. Returns the coefficients, and those counts as weights.
-    """
-    weight, n_rows = design.task.data.weight, design.task.data.effective_rows
-    own, theta = indicators(design, n_classes), np.zeros((n_classes - 1, design.size))
-    for _ in range(MOST_NEWTON_STEPS):
-        p = probabilities(design, theta)
-        covariance = inverse(log_loss_curvature(design, p, weight)) / n_rows
-        added = weight[:, None] * p * _variances_of_logs(design, p, covariance) / 2
-        total = weight + added.sum(axis=1)
-        excess = weight[:, None] * own + added - total[:, None] * p
-        gradient = np.concatenate([design.weighted_sum(column.copy()) for column in excess.T[1:]])
-        step = inverse(log_loss_curvature(design, p, total)) @ gradient
-        if gradient @ step * n_rows < 1e-9:
-            return theta, added
-        step = step.reshape(theta.shape)
-        theta += step / max(1, np.abs(design.scores(step)).max() / LONGEST_STEP)
-    raise SolverError("Firth's fit did not converge. Merge rare levels or classes.")
-
-
-def _variances_of_logs(design: Design, p: Array, covariance: Array) -> Array:
-    """(e_k - p_i)' V_i (e_k - p_i), for the covariance V_i of row i's scores."""
-    count, variances = p.shape[1] - 1, np.empty_like(p)
-    by_column = np.hstack(np.split(covariance, count))
-    for rows, _ in replace(design, clusters=None).blocks():
-        z = design.z(rows)
-        halves = design.times(rows, z, by_column).reshape(len(z), count, count, -1)
-        V, rest = np.einsum("iklj,ij->ikl", halves, z), p[rows, 1:]
-        Vp = np.einsum("ikl,il->ik", V, rest)
-        own_part = np.pad(np.einsum("ikk->ik", V) - 2 * Vp, [(0, 0), (1, 0)])
-        variances[rows] = own_part + np.einsum("ik,ik->i", rest, Vp)[:, None]
-    return variances.clip(0)

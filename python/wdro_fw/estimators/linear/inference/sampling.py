@@ -12,6 +12,7 @@ from wdro_fw.data.checks import some_of
 from wdro_fw.estimators.linear.inference import refits
 from wdro_fw.estimators.linear.inference.curvature import Curvature, curvature
 from wdro_fw.estimators.linear.inference.design import Design, inverse
+from wdro_fw.estimators.linear.inference.firth import firth_fit
 from wdro_fw.estimators.linear.inference.information import Information
 from wdro_fw.estimators.linear.inference.scatter import gradient_scatter, row_scatter
 from wdro_fw.losses.classification import Logistic, Multinomial
@@ -61,7 +62,7 @@ def sampling(design: Design, known: Information, classes: list[Any]) -> Sampling
         result = _sandwich(design, theta, found, "sandwich") if found else _bootstrap(design, theta)
     elif is_log_loss:
         design.check_refits("A class is rare, or separable from the others.")
-        theta, added = refits.firth_fit(design, len(classes))
+        theta, added = firth_fit(design, len(classes))
         result = _sandwich(design, theta, Curvature(*_log_loss_sums(theta, design, added)), "Firth")
     elif not task.target.has_labels:
         raise ValueError(
