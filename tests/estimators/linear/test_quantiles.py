@@ -91,7 +91,7 @@ def moved_by_the_adversary(model, shift, given_shift):
         interval = model.predict_interval(points[:, :-1], 0.9, given_shift)
         return np.column_stack([points[:, -1] - interval[:, 0], interval[:, 1] - points[:, -1]])
 
-    points, units = np.column_stack([NEW_X, NEW_Y]), np.append(X.std(axis=0), Y.std())
+    points, units = np.column_stack([NEW_X, NEW_Y - 5]), np.append(X.std(axis=0), Y.std())
     here = slack(points)
     gradients = np.stack([slack(points + 1e-4 * step) - here for step in np.diag(units)], -1) / 1e-4
     distances = here / np.linalg.norm(gradients, axis=-1)
@@ -106,8 +106,9 @@ def moved_by_the_adversary(model, shift, given_shift):
 
 @pytest.mark.parametrize("shift", [0.003, 0.03, 0.2])
 def test_an_interval_with_a_shift_withstands_the_exact_adversary(shift):
-    assert moved_by_the_adversary(MODEL, shift, 0) < 0.87
-    assert 0.89 < moved_by_the_adversary(MODEL, shift, shift) < 0.97
+    model = wdro.DROQuantileRegressor(0.5).fit(X, Y - 5)  # of both signs, so y may move freely
+    assert moved_by_the_adversary(model, shift, 0) < 0.87
+    assert 0.89 < moved_by_the_adversary(model, shift, shift) < 0.97
 
 
 def test_groups_calibrate_for_a_new_site():

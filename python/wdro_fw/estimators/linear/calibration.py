@@ -19,6 +19,8 @@ from wdro_fw.radius.splits import Split
 
 QUANTILES = 0.05, 0.5, 0.95
 CONFIDENCES = np.array([*range(50, 500, 50), *range(500, 980, 10), 975, 980, 990, 995, 999]) / 1000
+# A table that starts at this confidence, which none can ask for, is that of a y never below zero.
+NEVER_NEGATIVE = 1e-300
 # Each side has at least this share of its mean width, since a fitted width can vanish.
 FLOOR = 0.3
 # Many responses may lie right on a fitted quantile. This keeps the solver's rounding from putting
@@ -46,6 +48,9 @@ class Calibration:
 
     `misses[k]` are the distances in y by which the held-out rows outside interval k miss it, in
     rising order. A move of unit cost changes such a distance by at most `rates[k]`.
+
+    If y was never negative, the table starts with a row of zeros at `NEVER_NEGATIVE`. That is a
+    true row, as a point covers nothing, and so it fits the stored format.
     """
 
     coef: Array
@@ -89,22 +94,30 @@ class Calibration:
             max(penalty(middle), *(penalty(middle + t * (end - middle)) for end in (low, high)))
             for t in thresholds
         ]
-        by_level = np.reshape(misses, (-1, CELLS)), data.target_scale * np.array(rates)
-        return cls(*lines, floors, confidences, thresholds, *by_level)
+        table = [thresholds, np.reshape(misses, (-1, CELLS)), data.target_scale * np.array(rates)]
+        if data.y[data.weight > 0].min() >= 0:
+            confidences = np.insert(confidences, 0, NEVER_NEGATIVE)
+            table = [np.insert(column, 0, 0, axis=0) for column in table]
+        return cls(*lines, floors, confidences, *table)
+
+    @property
+    def lowest(self) -> float:
+        """The least value that y can take."""
+        return 0.0 if NEVER_NEGATIVE in self.confidences[:1] else -np.inf
 
     def level(self, confidence: float) -> int:
         """The position of the next confidence up."""
-        if (
-            k := int(np.searchsorted(self.confidences, confidence - 1e-12))
-        ) < self.confidences.size:
+        k = int(np.searchsorted(self.confidences, max(confidence, CONFIDENCES[0]) - 1e-12))
+        if k < self.confidences.size:
             return k
         if confidence > CONFIDENCES[-1]:
             raise ValueError(
                 f"confidence may be at most {CONFIDENCES[-1]}; got {literal(confidence)}."
             )
+        most = self.confidences.max(initial=0).round(3)
         raise ValueError(
             f"The fit had too few rows to calibrate a confidence of {confidence:g}, which takes "
-            f"about {1 / (1 - confidence):.0f}. The most is {self.confidences.max(initial=0):g}."
+            f"about {1 / (1 - confidence):.0f}. The most is {most:g}."
         )
 
     def widening(self, level: int, shift: float) -> float:
@@ -119,7 +132,7 @@ class Calibration:
 
     def interval(self, level: int, shift: float, fitted: Array) -> Array:
         reach = self.thresholds[level] * sides(fitted, self.floors) + self.widening(level, shift)
-        return np.asarray(fitted[:, [1]] + reach * [-1, 1])
+        return np.asarray(np.maximum(fitted[:, [1]] + reach * [-1, 1], self.lowest))
 
 
 def _floors(data: Dataset, lines: Lines) -> Array:
@@ -170,7 +183,8 @@ def _levels(data: Dataset, rows: IndexArray, groups: IndexArray | None) -> tuple
     if rows.size == 0:
         return np.zeros(0), np.full(CONFIDENCES.size, np.inf)
     weight, distinct = data.weight[rows], np.unique(rows)
-    n_rows = data.effective_rows * min(data.weight[distinct].sum(), 1)
+    # The repeats that a whole weight stands for share one score, so they count once.
+    n_rows = min(data.effective_rows * min(data.weight[distinct].sum(), 1), distinct.size)
     levels = CONFIDENCES * (1 + 1 / n_rows)
     if groups is None:
         return weight / weight.sum(), levels

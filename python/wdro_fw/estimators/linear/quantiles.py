@@ -143,7 +143,8 @@ class DROQuantileRegressor(WithAmbiguity):
         y : array-like of shape (n_rows,)
             The responses.
         sample_weight : array-like of shape (n_rows,), optional
-            The weight of each row. Whole numbers count as repeated rows.
+            The weight of each row. Whole numbers count as repeated rows, but only distinct rows
+            count towards the number that a confidence needs.
         groups : array-like of shape (n_rows,), optional
             Each row's site or period. Whole groups are then held out, so that the intervals are
             calibrated for a new one.
@@ -278,7 +279,8 @@ class DROQuantileRegressor(WithAmbiguity):
         Returns
         -------
         ndarray of shape (n_rows, 2)
-            The lower and the upper end of each interval.
+            The lower and the upper end of each interval. Neither is negative unless some y of the
+            fit was.
         """
         check_is_fitted(self)
         calibration, shift = self.calibration_, check_number("shift", shift)
