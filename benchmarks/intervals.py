@@ -16,6 +16,9 @@ LOSSES = {
     "Huber": "huber",
     "squared": "squared",
     "logistic": "logistic",
+    "Poisson": "poisson",
+    "Tweedie 1.5": wdro.Tweedie(1.5),
+    "gamma": "gamma",
 }
 SCENARIOS = "heavy tails", "uneven noise", "tied response", "50 clusters"
 GROUPS = ["a", "b", "c", "flag", "noise", "noise", "noise"]
@@ -53,6 +56,19 @@ def draw(scenario: str, has_labels: bool, n: int, seed: int, n_clusters: int = 5
     return Sample(X, rng.logistic(size=n) < y - 1 if has_labels else y, cluster)
 
 
+def sample_for(loss: Any, scenario: str, n: int, seed: int, n_clusters: int = 50) -> Sample:
+    """With a log link, a third of the response is the log of a mean, about which y is drawn."""
+    sample = draw(scenario, loss == "logistic", n, seed, n_clusters)
+    if loss not in ("poisson", "gamma", wdro.Tweedie(1.5)):
+        return sample
+    # The exponential of Student's t has no mean, so its tails are cut.
+    rng, mean = np.random.default_rng([seed, 1]), np.exp(sample.y.clip(-9, 9) / 3)
+    if loss == "gamma":
+        return sample._replace(y=rng.gamma(2, mean / 2))
+    counts = rng.poisson(mean)
+    return sample._replace(y=counts if loss == "poisson" else rng.gamma(counts))
+
+
 def model_of(loss: Any, radius: Any = "auto") -> Any:
     if loss == "logistic":
         return wdro.GWGLClassifier(GROUPS, radius, n_threads=1)
@@ -61,16 +77,27 @@ def model_of(loss: Any, radius: Any = "auto") -> Any:
 
 def truth(loss: Any, scenario: str) -> np.ndarray:
     """The minimiser of the expected loss, from a sample so large that its error is negligible."""
-    X, y, _ = draw(scenario, loss == "logistic", 1_000_000, 10**6, 200_000)
+    X, y, _ = sample_for(loss, scenario, 1_000_000, 10**6, 200_000)
     return np.ravel(model_of(loss, 0).fit(X, y).coef_) * (COEF != 0)
 
 
 def one_run(loss: Any, scenario: str, n: int, seed: int, coef: np.ndarray) -> tuple[Any, ...]:
-    X, y, cluster = draw(scenario, loss == "logistic", n, seed)
+    X, y, cluster = sample_for(loss, scenario, n, seed)
     with warnings.catch_warnings(action="ignore", category=wdro.ConstantModelWarning):
         result = model_of(loss).fit(X, y).inference(X, y, groups=cluster)
     low, high = result.interval.T
     return (low <= coef) & (coef <= high), result.tests["noise"].p_value < 0.05, result.method
+
+
+def rare_level_rejected(loss: Any, runs: int, n: int = 1000) -> float:
+    """How often a category with no effect on lognormal costs is significant at 5%."""
+    rng, rejected = np.random.default_rng(0), 0
+    for _ in range(runs):
+        levels = np.eye(5)[rng.choice(5, n, p=[0.7, 0.2, 0.06, 0.025, 0.015])][:, 1:]
+        X, y = np.column_stack([rng.standard_normal(n), levels]), rng.lognormal(0, 1.2, n)
+        model = wdro.GWGLRegressor(["age", *["noise"] * 4], 0.001, loss=loss, n_threads=1)
+        rejected += model.fit(X, y).inference(X, y).tests["noise"].p_value < 0.05
+    return rejected / runs
 
 
 def main(runs: int = 500, n: int = 1000) -> None:
@@ -86,6 +113,9 @@ def main(runs: int = 500, n: int = 1000) -> None:
             figures = " | ".join(f"{cell:.1%}" for cell in cells)
             resampled = Counter(methods)["bootstrap"] / runs
             print(f"| {name} | {scenario} | {figures} | {resampled:.0%} |", flush=True)
+    for name in "Poisson", "Tweedie 1.5", "gamma", "squared":
+        share = rare_level_rejected(LOSSES[name], 2 * runs, n)
+        print(f"{name}: a category with rare levels is rejected in {share:.1%} on skewed costs.")
 
 
 if __name__ == "__main__":

@@ -63,13 +63,13 @@ if TYPE_CHECKING:
     from wdro_fw.estimators.decisions.portfolio import Portfolio
     from wdro_fw.estimators.outliers.detector import OutlierDetector
     from wdro_fw.estimators.outliers.review import review_metrics
-    from wdro_fw.estimators.prescription.estimate import Estimate
     from wdro_fw.estimators.prescription.evaluation import evaluate_policy
     from wdro_fw.estimators.prescription.knn import DROKNNRegressor
     from wdro_fw.estimators.prescription.policy_tree import PolicyTree
     from wdro_fw.estimators.prescription.prescriber import Prescriber, Recommendation
     from wdro_fw.estimators.prescription.reference import Neighbors
     from wdro_fw.estimators.prescription.report import PolicyEvaluation
+    from wdro_fw.estimators.report import Estimate
     from wdro_fw.estimators.stress.curve import StressTest, stress_test
     from wdro_fw.losses.expressions import Recourse, Uncertain, cvar, expectation, probability
     from wdro_fw.storage.archive import load, save
@@ -82,7 +82,7 @@ _LAZY_NAMES = {
     "estimators.decisions.portfolio": ["Portfolio"],
     "estimators.outliers.detector": ["OutlierDetector"],
     "estimators.outliers.review": ["review_metrics"],
-    "estimators.prescription.estimate": ["Estimate"],
+    "estimators.report": ["Estimate"],
     "estimators.prescription.evaluation": ["evaluate_policy"],
     "estimators.prescription.knn": ["DROKNNRegressor"],
     "estimators.prescription.policy_tree": ["PolicyTree"],

@@ -180,8 +180,7 @@ def test_a_level_of_zeros_has_no_minimiser_without_a_radius():
         wdro.DRORegressor("poisson", radius=0).fit(table, y)
     model = wdro.DRORegressor("poisson").fit(table, y)
     assert model.solution_.status == "optimal"
-    with pytest.raises(ValueError, match="zero for"):
-        model.inference(table, y)
+    assert "no events" in model.inference(table, y).to_frame().loc["ward=b", "note"]
 
 
 def test_a_constant_response():

@@ -1,8 +1,29 @@
-"""Results that print as a table, in a terminal and in a notebook."""
+"""Results: an estimate, and those that print as a table in a terminal and in a notebook."""
 
 from abc import ABC, abstractmethod
 from html import escape
 from typing import NamedTuple
+
+
+class Estimate(NamedTuple):
+    """A mean over patients or a contrast of scores, with its uncertainty.
+
+    Attributes
+    ----------
+    value : float
+        The estimate.
+    standard_error : float
+        Its standard error.
+    interval : tuple of float
+        The two ends of its confidence interval.
+    poor_overlap : float
+        The share of patients for whom the rule's action was rarely given. For a contrast it is 0.
+    """
+
+    value: float
+    standard_error: float
+    interval: tuple[float, float]
+    poor_overlap: float = 0.0
 
 
 class Page(NamedTuple):

@@ -292,3 +292,24 @@ def test_p_values_ignore_the_units_of_X(scale, groups):
         for rows in (X * scale, X)
     )
     assert_allclose(found, right, rtol=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared", "absolute", "huber", "poisson"])
+@pytest.mark.parametrize(
+    ("scale", "origin"), [(1, 273.15), (1e90, 0), (1e-90, 0), ([1e90, 1e-90], 0)]
+)
+def test_p_values_ignore_the_origin_and_the_units_of_a_column(loss, scale, origin):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(80 if loss == "logistic" else 400, 2))
+    y = 3 * X[:, 0] + X[:, 1] + rng.normal(size=len(X))
+    model = wdro.DROClassifier() if loss == "logistic" else wdro.DRORegressor(loss)
+    y = {"logistic": y > 0, "poisson": np.exp(y / 3).round()}.get(loss, y)
+    model.set_params(radius=0.01)
+    found, right = (inferred(model, rows, y) for rows in (X * scale + [origin, 0], X))
+    assert found.method == right.method
+    assert_allclose(found.standard_error * scale, right.standard_error, rtol=1e-4)
+    assert_allclose(np.log(found.p_value), np.log(right.p_value), rtol=1e-3)
+
+
+def test_a_rare_level_of_skewed_costs_is_rarely_a_false_finding():
+    assert 0.01 < intervals.rare_level_rejected("gamma", 150) <= 0.08

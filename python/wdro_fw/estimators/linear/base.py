@@ -2,7 +2,8 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -29,9 +30,14 @@ from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.terms import Terms
 from wdro_fw.estimators.linear.export.rule import Node, scoring_rule
-from wdro_fw.estimators.linear.inference.analysis import analyse, design_of, terms_of
-from wdro_fw.estimators.linear.inference.design import Design
+from wdro_fw.estimators.linear.inference.analysis import analyse, terms_of
+from wdro_fw.estimators.linear.inference.design import Design, design_of
 from wdro_fw.estimators.linear.inference.partitioned import lazy_design
+from wdro_fw.estimators.linear.inference.references import (
+    check_baselines,
+    preferred_levels,
+    with_references_first,
+)
 from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.estimators.linear.inference.selection import selection_frequency
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
@@ -350,6 +356,7 @@ class LinearDRO(TabularEstimator, ABC):
         *,
         groups: Any = None,
         confidence: float = 0.95,
+        reference: Mapping[Any, Any] | None = None,
     ) -> Inference:
         """Estimate the coefficients free of the radius's bias, with intervals and tests.
 
@@ -370,6 +377,10 @@ class LinearDRO(TabularEstimator, ABC):
             rows in memory.
         confidence : float, default=0.95
             The level of the intervals.
+        reference : dict, optional
+            For some categories, the level to state the others against, as in `{"arm": "placebo"}`.
+            By default it is the first in a declared order, or else the commonest, or the first of
+            two. The empty level is never the default.
 
         Returns
         -------
@@ -377,9 +388,21 @@ class LinearDRO(TabularEstimator, ABC):
             The estimates, their standard errors and intervals, and the tests.
         """
         confidence = check_number("confidence", confidence, 0, 1, "()")
-        read = self._lazy_design if is_dask(X) else self._design
-        design = read(X, y, sample_weight, groups)
-        return analyse(design, self._layout, self._groups(), self._class_list(), confidence)
+        preferences, stated = preferred_levels(self._layout, X, reference), copy(self)
+        if not self.fit_intercept:
+            check_baselines(self._layout, preferences, reference)
+        elif self.encoding_:
+            stated.encoding_ = with_references_first(self.encoding_, preferences)
+        read = stated._lazy_design if is_dask(X) else stated._design
+        return analyse(
+            read(X, y, sample_weight, groups),
+            stated._layout,
+            stated._matrix,
+            self._groups(),
+            self._class_list(),
+            preferences,
+            confidence,
+        )
 
     def selection_frequency(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None

@@ -1,32 +1,10 @@
 """A mean over patients, with its uncertainty."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from wdro_fw.data.arrays import Array, IndexArray
-
-
-class Estimate(NamedTuple):
-    """A mean over patients, with its uncertainty.
-
-    Attributes
-    ----------
-    value : float
-        The estimate.
-    standard_error : float
-        Its standard error.
-    interval : tuple of float
-        The two ends of its confidence interval.
-    poor_overlap : float
-        The share of patients for whom the rule's action was rarely given.
-    """
-
-    value: float
-    standard_error: float
-    interval: tuple[float, float]
-    poor_overlap: float = 0.0
+from wdro_fw.estimators.report import Estimate as Estimate
 
 
 def estimate_mean(

@@ -10,8 +10,10 @@ from scipy.special import ndtri
 from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.inference.design import Design
+from wdro_fw.estimators.linear.inference.dispersion import unseen_scatter
 from wdro_fw.estimators.linear.inference.information import information
 from wdro_fw.estimators.linear.inference.scatter import gradient_scatter
+from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.piecewise import PiecewiseLoss, derivatives_of, kinks_of
 
 # The sandwich needs this many rows of some curvature behind every coefficient.
@@ -45,6 +47,8 @@ def curvature(design: Design, theta: Array) -> Curvature | None:
     elif not loss.provides("derivative"):
         return None
     scatter, hessian, n_curved = design.summed(partial(_sums, theta, width))
+    if isinstance(loss, Tweedie):
+        scatter = scatter + unseen_scatter(design, theta, hessian)
     if n_curved == design.task.data.rows_used:
         return Curvature(scatter, hessian)
     if n_curved < FEWEST_CURVED:
@@ -55,7 +59,9 @@ def curvature(design: Design, theta: Array) -> Curvature | None:
         rows = information(curved, []).freedom
     except np.linalg.LinAlgError:
         return None
-    return Curvature(scatter, hessian, rows) if rows.min() >= FEWEST_CURVED else None
+    # The intercept's number depends on the columns' origins, which must not choose the method.
+    fewest = rows[: design.task.data.n_features].min()
+    return Curvature(scatter, hessian, rows) if fewest >= FEWEST_CURVED else None
 
 
 def _sums(theta: Array, width: float | None, design: Design) -> tuple[Array, Array, int]:

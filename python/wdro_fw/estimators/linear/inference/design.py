@@ -7,17 +7,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.labels import sorted_labels
 from wdro_fw.data.matrix import as_dense, linear_scores
 from wdro_fw.data.partitioned.dataset import Sums
 
 # A column is collinear if the earlier ones leave less than this share of its variance.
 COLLINEAR = 1e-11
+# In a sum of columns, a term of this relative size is rounding.
+NEGLIGIBLE = 1e-5
 BLOCK_ENTRIES = 120_000
 
 Rows = slice | IndexArray
@@ -151,13 +156,35 @@ class Design:
             yield order[edges[first] : edges[end]], edges[first:end] - edges[first]
 
 
-def inverse(matrix: Array) -> Array:
-    """Of a positive definite matrix in any units. Others raise a `LinAlgError`."""
+def design_of(task: Task, counts: Array, groups: Any) -> Design:
+    """Without the rows of no weight. `groups` are checked labels."""
+    data, used = task.data, task.data.weight > 0
+    if not used.all():
+        some = Dataset(data.X[used], data.y[used], data.weight[used], n_threads=data.n_threads)
+        some.feature_scale, some.target_scale = data.feature_scale, data.target_scale
+        some.effective_rows = data.effective_rows
+        task, counts = replace(task, data=some), counts[used]
+        groups = None if groups is None else groups[used]
+    if groups is None:
+        return Design(task, counts, None)
+    labels, clusters = sorted_labels(groups, "groups", return_inverse=True)
+    if len(labels) < 2:
+        raise ValueError("groups has only one label, and errors by cluster need two or more.")
+    return Design(task, counts, clusters)
+
+
+def inverse(matrix: Array, least_pivot: float = 0.0) -> Array:
+    """Of a positive definite matrix in any units. Others raise a `LinAlgError`.
+
+    So does one in which the other columns leave some column less than the share `least_pivot`.
+    """
     if not ((diagonal := np.diag(matrix)) > 0).all():
         raise np.linalg.LinAlgError("A direction has no curvature.")
     units = np.outer(diagonal**-0.5, diagonal**-0.5)
     root = np.linalg.inv(np.linalg.cholesky(matrix * units))
-    return np.asarray(root.T @ root * units)
+    if np.diag(inverted := root.T @ root).max() * least_pivot > 1:
+        raise np.linalg.LinAlgError("A direction has next to no curvature.")
+    return np.asarray(inverted * units)
 
 
 def independent_columns(gram: Array, order: IndexArray) -> IndexArray:
@@ -172,3 +199,12 @@ def independent_columns(gram: Array, order: IndexArray) -> IndexArray:
             factor[len(kept), j:] = left / np.sqrt(left[0])
             kept.append(j)
     return np.sort(order[kept])
+
+
+def combinations(gram: Array, kept: IndexArray, others: IndexArray) -> Array:
+    """For each of `others`, a column with the multiples of the `kept` ones that add up to it."""
+    if kept.size == 0 or others.size == 0:
+        return np.zeros((kept.size, others.size))
+    multiples = inverse(gram[np.ix_(kept, kept)]) @ gram[np.ix_(kept, others)]
+    size = np.sqrt(np.diag(gram))
+    return np.where(np.abs(multiples) * size[kept, None] > NEGLIGIBLE * size[others], multiples, 0)

@@ -12,8 +12,7 @@ from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.partitioned.dataset import PartitionedDataset, Sums
-from wdro_fw.estimators.linear.inference.analysis import design_of
-from wdro_fw.estimators.linear.inference.design import ByRow, Design
+from wdro_fw.estimators.linear.inference.design import ByRow, Design, design_of
 
 # In units of the mean size. Neighbouring edges differ by 0.5%.
 EDGES = np.geomspace(1e-12, 1e4, 7400)

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.special import softmax
 
 from wdro_fw.contracts.forms import Form
-from wdro_fw.contracts.solver import Coefficients, Settings
+from wdro_fw.contracts.solver import Coefficients, Settings, Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.inference.design import Design
+from wdro_fw.estimators.linear.inference.scatter import gradient_scatter
 from wdro_fw.exceptions import SolverError
 from wdro_fw.modelling.dispatch import solve_forms
 from wdro_fw.solvers.conditioning import unpenalised
@@ -27,15 +28,21 @@ def centred(design: Design, model: Coefficients) -> Array:
     return rows[1:] - rows[0] if len(rows) > 1 else rows
 
 
-def plain_fit(design: Design, task: Task | None = None) -> Array | None:
-    """None if no minimiser exists. `task` may give the design's rows other weights."""
-    form = unpenalised(Form(task or design.task))
-    tol = float(np.clip(GAP_PER_ROW / design.n_counted, 1e-10, Settings.tol))
-    native = NativeSolver()
+def plain_solution(design: Design, task: Task | None = None) -> Solution:
+    """`task` may give the design's rows other weights."""
+    form, native = unpenalised(Form(task or design.task)), NativeSolver()
     if native.refusal(form) is None:
-        solution = native.solve(form, Settings(tol))
-    else:
-        (solution,) = solve_forms([form], "auto", Settings(tol))
+        return native.solve(form, Settings(_tolerance(design)))
+    return solve_forms([form], "auto", Settings(_tolerance(design)))[0]
+
+
+def _tolerance(design: Design) -> float:
+    return float(np.clip(GAP_PER_ROW / design.n_counted, 1e-10, Settings.tol))
+
+
+def plain_fit(design: Design, task: Task | None = None) -> Array | None:
+    """None if the solver finds that no minimiser exists."""
+    solution, tol = plain_solution(design, task), _tolerance(design)
     if solution.status == "no_minimizer":
         return None
     if solution.status != "optimal" and (solution.gap is None or solution.gap > 100 * tol):
@@ -62,11 +69,13 @@ def resampled_fits(design: Design) -> Array:
 
 
 def probabilities(design: Design, theta: Array) -> Array:
-    return np.asarray(softmax(np.pad(design.scores(theta), [(0, 0), (1, 0)]), axis=1))
+    """Stored class by class, as are `indicators`, which makes sums over the classes fast."""
+    scores = np.pad(design.scores(theta).T, [(1, 0), (0, 0)])
+    return np.asarray(softmax(np.ascontiguousarray(scores), axis=0).T)
 
 
 def indicators(design: Design, n_classes: int) -> Array:
-    return np.eye(n_classes)[design.task.data.y.clip(0).astype(np.intp)]
+    return np.asarray(np.equal.outer(np.arange(n_classes), design.task.data.y.clip(0)).T, float)
 
 
 def log_loss_curvature(design: Design, p: Array, weight: Array) -> Array:
@@ -80,3 +89,13 @@ def log_loss_curvature(design: Design, p: Array, weight: Array) -> Array:
             hessian[k, :, k] += block
             hessian[other, :, other] += block
     return hessian[1:, :, 1:].reshape(count * design.size, -1)
+
+
+def log_loss_sums(theta: Array, design: Design) -> tuple[Array, Array, Array]:
+    """The scatter of the rows' gradients, the Hessian and the gradient."""
+    p, weight = probabilities(design, theta), design.task.data.weight
+    own = indicators(design, p.shape[1])
+    wrong = p * (1 - own)  # 1 - p would round to 0 for a row that is fitted well
+    slopes = (wrong - own * wrong.sum(axis=1, keepdims=True))[:, 1:]
+    gradient = np.concatenate([design.weighted_sum(weight * column) for column in slopes.T])
+    return gradient_scatter(design, slopes), log_loss_curvature(design, p, weight), gradient

@@ -1,15 +1,17 @@
 """The table that `inference` returns."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wdro_fw.data.arrays import Array
-from wdro_fw.estimators.report import Page, Report
+from wdro_fw.estimators.linear.inference.contrasts import Contrasts
+from wdro_fw.estimators.report import Estimate, Page, Report
 
 INTERCEPT = "(intercept)"
+REFERENCE, NO_EVENTS = "reference", "no estimate: a level or cell has no events"
 METHODS = {
     "sandwich": "Estimates with no penalty, and sandwich standard errors",
     "bootstrap": "Estimates with no penalty, and standard errors from bootstrap refits",
@@ -34,7 +36,10 @@ class Coefficient(NamedTuple):
 
 
 class JointTest(NamedTuple):
-    """Whether `size` coefficients are all zero. `p_value` is NaN if one rests on one cluster."""
+    """Whether `size` coefficients are all zero.
+
+    `p_value` is NaN if one rests on one cluster, or if none has an estimate.
+    """
 
     size: int
     p_value: float
@@ -45,7 +50,8 @@ class Inference(Report):
     """Estimates and tests for a linear model. It prints as a table, also in a notebook.
 
     `estimate`, `standard_error`, `p_value` and `interval` are in the order of `coef_.ravel()`. A
-    reference level has the estimate 0, and a constant or collinear column has NaN.
+    reference level has the estimate 0. A column that is constant, collinear or without events has
+    NaN. A category of two levels has one entry, for the level that is not its reference.
 
     Attributes
     ----------
@@ -79,6 +85,7 @@ class Inference(Report):
     classes: list[Any] | None
     ratio: str | None
     remarks: list[str]
+    _contrasts: Contrasts = field(compare=False)
 
     def _column(self, name: str) -> Array:
         return np.array([getattr(row, name) for row in self.coefficients if row.step])
@@ -102,6 +109,45 @@ class Inference(Report):
     def interval(self) -> Array:
         """The confidence interval of each coefficient, as two columns."""
         return np.column_stack([self._column("lower"), self._column("upper")])
+
+    @property
+    def covariance(self) -> Array:
+        """The covariance matrix of `estimate`. It has NaN where `standard_error` does."""
+        known, error = self._contrasts, self.standard_error
+        by_score = np.arange(error.size).reshape(-1, known.spread.size)[int(self.is_multiclass) :]
+        places, matrix = by_score[:, known.kept].ravel(), np.zeros((error.size, error.size))
+        matrix[np.ix_(places, places)] = known.covariance
+        matrix[np.isnan(error)] = matrix[:, np.isnan(error)] = np.nan
+        return matrix
+
+    def contrast(self, rows: Any, other_rows: Any) -> Any:
+        """Estimate the difference in the linear score between two kinds of rows.
+
+        Curves and interactions are included. With a link, its exponential is an odds ratio or a
+        ratio of means.
+
+        Parameters
+        ----------
+        rows, other_rows : array-like or table of shape (n_rows, n_columns), or mapping
+            The features, or one row as a mapping from columns to cells. Several rows stand for
+            their mean score.
+
+        Returns
+        -------
+        Estimate or dict
+            The score of `rows` less that of `other_rows`, with an interval at `confidence`. With
+            more than two classes, a dict with one for each class against the first.
+        """
+        weights = self._contrasts.between(rows, other_rows)
+
+        def of_score(score: int) -> Estimate:
+            found = self._contrasts.of(weights, score)
+            ends = found.low.item(), found.high.item()
+            return Estimate(found.estimate.item(), found.error.item(), ends)
+
+        if self.classes and self.is_multiclass:
+            return {label: of_score(k) for k, label in enumerate(self.classes[1:])}
+        return of_score(0)
 
     @property
     def is_multiclass(self) -> bool:
@@ -159,5 +205,5 @@ class Inference(Report):
         with np.errstate(over="ignore"):
             odds = np.exp([row.estimate, row.lower, row.upper])
         cells += [f"{value:.4g}" for value in odds] * bool(self.ratio)
-        cells = ["" if cell == "nan" or row.note == "reference" else cell for cell in cells]
+        cells = ["" if cell == "nan" or row.note == REFERENCE else cell for cell in cells]
         return [f"{row.label}: {row.name}" if self.is_multiclass else row.name, *cells, row.note]

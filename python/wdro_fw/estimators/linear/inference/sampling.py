@@ -14,7 +14,8 @@ from wdro_fw.estimators.linear.inference.curvature import Curvature, curvature
 from wdro_fw.estimators.linear.inference.design import Design, inverse
 from wdro_fw.estimators.linear.inference.firth import firth_fit
 from wdro_fw.estimators.linear.inference.information import Information
-from wdro_fw.estimators.linear.inference.scatter import gradient_scatter, row_scatter
+from wdro_fw.estimators.linear.inference.scatter import row_scatter
+from wdro_fw.estimators.linear.inference.separation import finite_log_loss_fit
 from wdro_fw.losses.classification import Logistic, Multinomial
 
 # With fewer rows of a class for each coefficient, the plain log-loss overstates the effects.
@@ -46,28 +47,19 @@ class Sampling:
 
 def sampling(design: Design, known: Information, classes: list[Any]) -> Sampling:
     task, data = design.task, design.task.data
-    is_log_loss = isinstance(task.loss, Logistic | Multinomial)
-    theta = None
     if task.target.has_labels:
         (sizes,) = design.summed(partial(_class_counts, len(classes)))
         if absent := [label for label, size in zip(classes, sizes, strict=True) if size == 0]:
             raise ValueError(f"y has no row of the classes {some_of(absent)}.")
-    if not is_log_loss or sizes.min() >= FEWEST_EVENTS * design.size:
-        theta = refits.plain_fit(design)
-    if theta is not None and is_log_loss:
-        sums = design.summed(partial(_log_loss_sums, theta))
-        result = _sandwich(design, theta, Curvature(*sums), "sandwich")
-    elif theta is not None:
+    if isinstance(task.loss, Logistic | Multinomial):
+        result = _of_log_loss(design, sizes)
+    elif (theta := refits.plain_fit(design)) is not None:
         found = curvature(design, theta)
         result = _sandwich(design, theta, found, "sandwich") if found else _bootstrap(design, theta)
-    elif is_log_loss:
-        design.check_refits("A class is rare, or separable from the others.")
-        theta, added = firth_fit(design, len(classes))
-        result = _sandwich(design, theta, Curvature(*_log_loss_sums(theta, design, added)), "Firth")
     elif not task.target.has_labels:
         raise ValueError(
-            "y is zero for a whole level, so with no penalty its coefficient is infinite. Merge "
-            "that level with another, or leave its rows out."
+            "With no penalty the loss has no minimiser, so some coefficient is infinite. Merge "
+            "rare levels, or leave their rows out."
         )
     else:
         raise ValueError(
@@ -78,11 +70,12 @@ def sampling(design: Design, known: Information, classes: list[Any]) -> Sampling
     if design.clusters is not None:
         result = _for_clusters(result, design, known)
     elif result.method != "Firth":
-        result = _with_missed_part(result, known)
+        result = _with_missed_part(result, known, data.n_features)
     spread = 1.0
     if task.target.has_residuals:
         spread = data.target_spread(True) or data.target_spread(False) or 1.0
-    least = np.tile((RESOLUTION * spread) ** 2 * known.variances * data.effective_rows, len(theta))
+    least = (RESOLUTION * spread) ** 2 * known.variances * data.effective_rows
+    least = np.tile(least, result.estimate.size // design.size)
     shortfall = np.maximum(least - np.diag(result.covariance), 0)
     return replace(result, covariance=result.covariance + np.diag(shortfall))
 
@@ -92,15 +85,17 @@ def _class_counts(n_classes: int, design: Design) -> tuple[Array]:
     return (np.bincount(labels, design.counts, n_classes).astype(np.float64),)
 
 
-def _log_loss_sums(theta: Array, design: Design, added: Array | None = None) -> tuple[Array, Array]:
-    """The scatter of the gradients, and the Hessian."""
-    p, weight = refits.probabilities(design, theta), design.task.data.weight
-    scatter = gradient_scatter(design, (p - refits.indicators(design, p.shape[1]))[:, 1:])
-    if added is not None:
-        # A level with no event has almost no residual. Firth's added rows stand in for it.
-        for k, own in enumerate(np.eye(p.shape[1])):
-            scatter += row_scatter(design, (p - own)[:, 1:], added[:, k] * design.unit_weight)
-    return scatter, refits.log_loss_curvature(design, p, weight)
+def _of_log_loss(design: Design, class_sizes: Array) -> Sampling:
+    if class_sizes.min() >= FEWEST_EVENTS * design.size and (fit := finite_log_loss_fit(design)):
+        return _sandwich(design, fit[0], Curvature(*fit[1:]), "sandwich")
+    design.check_refits("A class is rare, or separable from the others.")
+    theta, added = firth_fit(design, class_sizes.size)
+    scatter, hessian, _ = refits.log_loss_sums(theta, design)
+    # A level with no event has almost no residual. Firth's added rows stand in for it.
+    p = refits.probabilities(design, theta)
+    for k, own in enumerate(np.eye(class_sizes.size)):
+        scatter += row_scatter(design, (p - own)[:, 1:], added[:, k] * design.unit_weight)
+    return _sandwich(design, theta, Curvature(scatter, hessian), "Firth")
 
 
 def _sandwich(design: Design, theta: Array, found: Curvature, method: str) -> Sampling:
@@ -119,13 +114,14 @@ def _bootstrap(design: Design, theta: Array) -> Sampling:
     return Sampling(estimate, covariance, "bootstrap", 1 / (len(draws) - 1), draws)
 
 
-def _with_missed_part(result: Sampling, known: Information) -> Sampling:
+def _with_missed_part(result: Sampling, known: Information, n_slopes: int) -> Sampling:
     """Adds what residuals cannot show, as if those rows had the typical noise.
 
-    That is about p / N of most variances, and nearly all of that of a level with one row.
+    That is about p / N of most variances, and nearly all of that of a level with one row. The
+    intercept has no say in what is typical, as its variance depends on the columns' origins.
     """
     ratios = np.diag(result.covariance).reshape(-1, known.seen.size) / known.variances
-    typical = np.median(ratios / np.maximum(known.seen, 1e-6), axis=1)
+    typical = np.median((ratios / np.maximum(known.seen, 1e-6))[:, :n_slopes], axis=1)
     missed = block_diag(*(noise * known.missed for noise in typical))
     return replace(result, covariance=result.covariance + missed)
 
