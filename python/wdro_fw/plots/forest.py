@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw.estimators.linear.inference.result import Coefficient, Inference
+from wdro_fw.estimators.linear.inference.result import NO_EVENTS, REFERENCE, Coefficient, Inference
 from wdro_fw.plots.display import MAIN, PLAIN_TEXT, QUIET, Display, label_axes, pyplot
 
 MOST_LINES, LINE_INCHES = 60, 0.26
+# Beyond this logarithm of a ratio, the axis shows the logarithms themselves.
+LARGEST_LOG = 30
 
 
 @dataclass(eq=False)
@@ -61,7 +63,8 @@ class ForestDisplay(Display):
 
     def _shown(self) -> list[Coefficient]:
         result = self.result
-        rows = [row for row in result.coefficients if row.step and not np.isnan(row.estimate)]
+        rows = [row for row in result.coefficients if row.step]
+        rows = [row for row in rows if row.note == NO_EVENTS or not np.isnan(row.estimate)]
         if result.classes and result.is_multiclass:
             rows = [row for row in rows if row.label != result.classes[0]]
         return [rows[k] for k in np.sort(np.argsort([row.p_value for row in rows])[:MOST_LINES])]
@@ -89,29 +92,27 @@ class ForestDisplay(Display):
         values = np.array(
             [row.step * np.array([row.estimate, row.lower, row.upper]) for row in rows]
         )
-        estimate, low, high = (np.exp(values.clip(-30, 30)) if ratio else values).T
-        places, is_reference = np.arange(len(rows)), np.array([r.note == "reference" for r in rows])
+        quantity = ratio or "effect"
+        if ratio and (np.abs(values) > LARGEST_LOG).any():
+            ratio, quantity = None, f"log {ratio}"
+        estimate, low, high = (np.exp(values) if ratio else values).T
+        places, is_reference = np.arange(len(rows)), np.array([r.note == REFERENCE for r in rows])
+        if ratio:
+            ax.set_xscale("log")
+            ax.xaxis.set_major_formatter("{x:g}")
         ax.axvline(1 if ratio else 0, color=QUIET, linewidth=0.8)
         ax.hlines(places, low, high, color=MAIN)
         ax.plot(estimate[~is_reference], places[~is_reference], "s", color=MAIN, markersize=4)
         ax.plot(estimate[is_reference], places[is_reference], "o", color=QUIET, markersize=4)
         ax.set_yticks(places, [self._name(row) for row in rows], **PLAIN_TEXT)
         ax.set_ylim(len(rows) - 0.5, -0.5)
-        if ratio:
-            ax.set_xscale("log")
-            ax.xaxis.set_major_formatter("{x:g}")
-        # One wild interval must not squeeze the others, so it runs off the edge.
-        reach = 4 * np.nanquantile(np.abs(values[~is_reference]), 0.75)
-        if np.nanmax(np.abs(values)) > reach > 0:
-            ends = np.clip([np.nanmin(values), np.nanmax(values)], -reach, reach)
-            shown = np.concatenate([ends, values[:, 0], [0]])
-            ends = np.array([shown.min(), shown.max()]) + np.ptp(shown) * np.array([-0.05, 0.05])
-            ax.set_xlim(np.exp(ends.clip(-30, 30)) if ratio else ends)
-        quantity = (ratio or "effect").capitalize()
-        label_axes(ax, f"{quantity}, with its {100 * self.result.confidence:g}% interval", "")
+        share = f"{100 * self.result.confidence:g}%"
+        label_axes(ax, f"{quantity.capitalize()}, with its {share} interval", "")
 
     def _name(self, row: Coefficient) -> str:
         name = f"{row.label}: {row.name}" if self.result.is_multiclass else row.name
-        if row.note == "reference":
+        if row.note == REFERENCE:
             return f"{name} (reference)"
+        if row.note == NO_EVENTS:
+            return f"{name} (no estimate)"
         return name if row.step == 1 else f"{name} (per {row.step:g})"

@@ -1,28 +1,38 @@
 """The terms of an additive model, one panel each."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.dates import as_dates, show_values
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.additive.layout import Layout
+from wdro_fw.estimators.linear.export.rule import link_of
+from wdro_fw.estimators.linear.inference.contrasts import mean_row
+from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.plots.display import MAIN, PLAIN_TEXT, Display, add_legend, label_axes, pyplot
 
 MOST_PANELS, MOST_LEVELS, MOST_LINES, BINS = 36, 30, 8, 30
 PANEL_INCHES = 3.4, 2.6
+SCALES = {"identity": "units of y", "logit": "log odds", "log": "log of the mean"}
+
+#: From rows of weights on some coefficients to the line that they give, and any band about it.
+Effect = Callable[[Array, slice], tuple[Array, Array | None]]
 
 
 class Shape(NamedTuple):
     """One term. `effects` has a line over `values` for each class, or each value of a partner.
 
     For a number, `shares` are those of the rows between `edges`. For a category, `values` are its
-    levels, `shares` are theirs, and `edges` is None.
+    levels, `shares` are theirs, and `edges` is None. `scale` names the units of the effects, and
+    `bands` has the lower and the upper ends of each line's intervals, as two columns.
     """
 
     name: Any
@@ -31,6 +41,8 @@ class Shape(NamedTuple):
     effects: dict[str, Array]
     shares: Array
     edges: Any
+    scale: str = "score"
+    bands: dict[str, Array] | None = None
 
 
 @dataclass(eq=False)
@@ -55,7 +67,16 @@ class ShapeDisplay(Display):
     shapes: list[Shape]
 
     @classmethod
-    def from_estimator(cls, estimator: Any, X: Any, *, terms: Any = None, ax: Any = None) -> Self:
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        terms: Any = None,
+        ax: Any = None,
+        **options: Any,
+    ) -> Self:
         """Draw the terms of a model over the density of X.
 
         Parameters
@@ -64,17 +85,24 @@ class ShapeDisplay(Display):
             A fitted linear estimator of this package.
         X : array-like or table of shape (n_rows, n_columns)
             The rows whose density is shown. A column's effect has the mean 0 on them.
+        y : array-like of shape (n_rows,), optional
+            The responses or labels. With them, the lines are the estimates of `inference`, which
+            have no penalty and no constraint, and each gets a pointwise confidence band.
         terms : str or list, optional
             Columns, or interactions such as "age:sex". By default all are drawn, or the 36 with the
             most effect.
         ax : matplotlib.axes.Axes or list of them, optional
             Where to draw, as in `plot`.
+        **options : dict
+            Passed with y to the estimator's `inference`, such as `groups` and `confidence`.
 
         Returns
         -------
         ShapeDisplay
             The display, already drawn.
         """
+        if options and y is None:
+            raise TypeError(f"Without y there is no inference to take {some_of(list(options))}.")
         layout, features = estimator._layout, estimator._matrix(X)
         coef = np.atleast_2d(estimator.coef_)
         labels = list(map(str, estimator.classes_)) if len(coef) > 1 else [""]
@@ -84,9 +112,19 @@ class ShapeDisplay(Display):
             chosen = sorted(np.argsort(-sizes, kind="stable")[:MOST_PANELS].tolist())
         else:
             chosen = _positions(terms, layout.term_names)
-        mean = np.asarray(layout.expand(features).mean(axis=0, dtype=np.float64)).ravel()
-        lines = dict(zip(labels, coef, strict=True))
-        return cls([_shape(layout, features, mean, lines, term) for term in chosen]).plot(ax)
+        scale = SCALES.get(link_of(estimator.loss_) or "", "score")
+        lines: Mapping[str, Effect]
+        if y is None:
+            lines = {label: partial(_fitted, own) for label, own in zip(labels, coef, strict=True)}
+            scale, mean = "class score" if len(coef) > 1 else scale, mean_row(layout, features)
+        else:
+            result = estimator.inference(X, y, **options)
+            layout, features = result._contrasts.layout, result._contrasts.encode(X)
+            labels = [f"{k} against {labels[0]}" for k in labels[1:]] if len(coef) > 2 else [""]
+            lines = {label: partial(_inferred, result, k) for k, label in enumerate(labels)}
+            mean = mean_row(layout, features) * ~_is_unknown(result)
+        shapes = [_shape(layout, features, mean, lines, term) for term in chosen]
+        return cls([shape._replace(scale=scale) for shape in shapes]).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw a panel for each term.
@@ -136,6 +174,12 @@ def _draw_shape(ax: Any, shape: Shape) -> None:
     style: dict[str, Any] = {"marker": "o", "linestyle": ""} if is_category else {}
     style |= {"color": MAIN} if len(shape.effects) == 1 else {}
     entries = [(ax.plot(x, line, **style)[0], label) for label, line in shape.effects.items()]
+    for (line, _), band in zip(entries, (shape.bands or {}).values(), strict=False):
+        ends, color = band.T, line.get_color()
+        if is_category:
+            ax.vlines(x, *ends, color=color)
+        else:
+            ax.fill_between(x, *ends, color=color, alpha=0.2, linewidth=0)
     # The density fills the lowest third of the panel, whatever the size of the effect.
     heights = shape.shares / (3 * shape.shares.max() or 1)
     under = {"color": "0.88", "zorder": 0, "transform": ax.get_xaxis_transform()}
@@ -149,7 +193,7 @@ def _draw_shape(ax: Any, shape: Shape) -> None:
         if np.asarray(x).dtype.kind == "M":
             ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))  # type: ignore[no-untyped-call]
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    label_axes(ax, shape.axis_name, f"Effect of {shape.name}")
+    label_axes(ax, shape.axis_name, f"Effect of {shape.name}\n({shape.scale})")
     if any(shape.effects):
         add_legend(ax, entries, fontsize="small")
 
@@ -175,8 +219,27 @@ class _Axis(NamedTuple):
     edges: Any = None
 
 
-def _shape(layout: Layout, features: Any, mean: Array, coefs: dict[str, Array], term: int) -> Shape:
-    """`mean` is that of the basis's columns, and `coefs` are those of each class."""
+def _fitted(coef: Array, weights: Array, own: slice) -> tuple[Array, None]:
+    return weights @ coef[own], None
+
+
+def _inferred(result: Inference, score: int, weights: Array, own: slice) -> tuple[Array, Array]:
+    """It has gaps where it needs a coefficient that has no estimate."""
+    is_unknown = _is_unknown(result)
+    wide = np.zeros((len(weights), is_unknown.size))
+    wide[:, own] = weights
+    found, gaps = result._contrasts.of(wide, score), np.where(wide[:, is_unknown].any(1), np.nan, 0)
+    return found.estimate + gaps, np.column_stack([found.low + gaps, found.high + gaps])
+
+
+def _is_unknown(result: Inference) -> Mask:
+    return np.isnan(result.estimate[-result._contrasts.spread.size :])
+
+
+def _shape(
+    layout: Layout, features: Any, mean: Array, lines: Mapping[str, Effect], term: int
+) -> Shape:
+    """`mean` is that of the basis's columns, and `lines` has one for each class."""
     if is_column := term < layout.n_columns:
         column, partners = term, {"": np.zeros(features.shape[1])}
     else:
@@ -185,14 +248,17 @@ def _shape(layout: Layout, features: Any, mean: Array, coefs: dict[str, Array], 
         partners = _partners(layout, features, other)
     axis = _levels(layout, features, column, MOST_LEVELS) or _range(layout, features, column)
     start, end = layout.term_starts[term : term + 2]
-    center, effects = mean[start:end] * is_column, {}
-    for (partner, row), (label, coef) in product(partners.items(), coefs.items()):
+    center, effects, bands = mean[start:end] * is_column, {}, {}
+    for (partner, row), (label, effect) in product(partners.items(), lines.items()):
         rows = np.tile(row, (len(axis.encoded), 1))
         rows[:, layout.value_features(column)] = axis.encoded
-        line = (layout.expand(rows)[:, start:end] - center) @ coef[start:end]
-        effects[", ".join(filter(None, [partner, label]))] = line
+        key = ", ".join(filter(None, [partner, label]))
+        effects[key], band = effect(layout.expand(rows)[:, start:end] - center, slice(start, end))
+        if band is not None:
+            bands[key] = band
     name = f"{layout.column_names[column]}{' (days)' * (layout.unit(column) == 'duration')}"
-    return Shape(layout.term_names[term], name, axis.values, effects, axis.shares, axis.edges)
+    drawn = axis.values, effects, axis.shares, axis.edges
+    return Shape(layout.term_names[term], name, *drawn, bands=bands or None)
 
 
 def _levels(layout: Layout, features: Any, column: int, most: int) -> _Axis | None:
