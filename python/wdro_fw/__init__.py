@@ -63,7 +63,6 @@ if TYPE_CHECKING:
     from wdro_fw.estimators.decisions.portfolio import Portfolio
     from wdro_fw.estimators.outliers.detector import OutlierDetector
     from wdro_fw.estimators.outliers.review import review_metrics
-    from wdro_fw.estimators.prescription.estimate import Estimate
     from wdro_fw.estimators.prescription.evaluation import evaluate_policy
     from wdro_fw.estimators.prescription.knn import DROKNNRegressor
     from wdro_fw.estimators.prescription.policy_tree import PolicyTree
@@ -71,6 +70,7 @@ if TYPE_CHECKING:
     from wdro_fw.estimators.prescription.reference import Neighbors
     from wdro_fw.estimators.prescription.report import PolicyEvaluation
     from wdro_fw.estimators.prescription.summary import PolicySummary
+    from wdro_fw.estimators.report import Estimate
     from wdro_fw.estimators.stress.curve import StressTest, stress_test
     from wdro_fw.losses.expressions import Recourse, Uncertain, cvar, expectation, probability
     from wdro_fw.storage.archive import load, save
@@ -83,7 +83,7 @@ _LAZY_NAMES = {
     "estimators.decisions.portfolio": ["Portfolio"],
     "estimators.outliers.detector": ["OutlierDetector"],
     "estimators.outliers.review": ["review_metrics"],
-    "estimators.prescription.estimate": ["Estimate"],
+    "estimators.report": ["Estimate"],
     "estimators.prescription.evaluation": ["evaluate_policy"],
     "estimators.prescription.knn": ["DROKNNRegressor"],
     "estimators.prescription.policy_tree": ["PolicyTree"],

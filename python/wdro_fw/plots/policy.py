@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw.estimators.prescription.estimate import Estimate
 from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, PolicyEvaluation
 from wdro_fw.estimators.prescription.summary import better, favouring
+from wdro_fw.estimators.report import Estimate
 from wdro_fw.plots.display import (
     ACCENT,
     MAIN,

@@ -14,8 +14,9 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.prescription.actions import action_positions, rule_positions
 from wdro_fw.estimators.prescription.balance import Balance
 from wdro_fw.estimators.prescription.base import Choices, Limits, cost_sign
-from wdro_fw.estimators.prescription.estimate import Estimate, estimate_mean
+from wdro_fw.estimators.prescription.estimate import estimate_mean
 from wdro_fw.estimators.prescription.summary import aligned, better, favouring
+from wdro_fw.estimators.report import Estimate
 
 MOST_RARE_SHARE = 0.05
 # A standardised difference that is commonly taken as balance, and the most columns to print.

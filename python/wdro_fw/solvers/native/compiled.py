@@ -207,8 +207,8 @@ def _approach(form: PenalisedForm) -> list[PenalisedForm]:
     """
     if not form.task.target.scores_each_class or form.weight == 0:
         return []
-    strength = penalty_strength(form)
-    strength = np.median(strength[strength > 0]) if strength.any() else np.inf
+    strengths = penalty_strength(form)
+    strength = float(np.median(strengths[strengths > 0])) if strengths.any() else np.inf
     steps = int(np.log2(max(APPROACH_FROM / strength, 1)))
     return [replace(form, weight=form.weight * 2.0**k) for k in range(min(steps, 30), 0, -1)]
 
