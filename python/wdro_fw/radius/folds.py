@@ -119,7 +119,7 @@ def _is_usable(fold: WeightedFold) -> bool:
     y, weight = task.data.y, task.data.weight
     if isinstance(task.loss, LinkedLoss):  # counts that are all zero have no finite score
         with np.errstate(all="ignore"):
-            return bool(np.isfinite(task.loss.link(np.average(y, weights=train)[None]))[0])
+            return bool(np.isfinite(task.loss.link(np.array([np.average(y, weights=train)])))[0])
     return not task.target.has_labels or bool(np.isin(y[weight > 0], y[train > 0]).all())
 
 
