@@ -37,9 +37,10 @@ def uneven():
     return wdro.OutlierDetector().fit(data.X, data.dose), data
 
 
+@pytest.mark.parametrize("seed", [4, 7])
 @pytest.mark.parametrize("kind", SCAN_KINDS)
-def test_every_protocol_and_the_children_are_judged_fairly(kind):
-    data = scans(kind, seed=7)
+def test_every_protocol_and_the_children_are_judged_fairly(kind, seed):
+    data = scans(kind, seed=seed)
     detector = wdro.OutlierDetector().fit(data.X, data.dose)
     flagged = detector.flag(data.X, data.dose)
     assert detector.power_ == 0
