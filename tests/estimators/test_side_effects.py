@@ -33,7 +33,7 @@ def use(model, rows):
             model, rows, Y, arm, current=arm, allowed=pd.DataFrame({"p": Y > 0}), cv=2
         )
     else:
-        fitted.score(rows, Y > 0)
+        fitted.score(rows, None if isinstance(model, wdro.Newsvendor) else Y > 0)
     if isinstance(model, wdro.OutlierDetector):
         fitted.rank(rows, Y)
 

@@ -90,7 +90,11 @@ def test_there_are_no_more_folds_than_groups(kind):
     found = model.fit(X, y, groups=np.array(list("abcd"))[SITES]).radius_search_.losses
     expected = clone(model).set_params(cv=LeaveOneGroupOut()).fit(X, y, groups=SITES)
     assert len(found) == 4
-    assert_allclose(found.mean(axis=0), expected.radius_search_.losses.mean(axis=0))
+    # A splitter's rows are not sorted, so a prediction's rough fits end at other points.
+    expected = expected.radius_search_.losses
+    assert_allclose(
+        np.sort(found, axis=0), np.sort(expected, axis=0), 1e-7 if kind == "decision" else 0.01
+    )
     with pytest.raises(ValueError, match="groups has only one label"):
         model.fit(X, y, groups=np.zeros(120))
 

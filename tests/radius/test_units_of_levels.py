@@ -52,3 +52,9 @@ def test_rare_levels_do_not_look_important():
     y = AGE / 9 + 3 * (LEVEL == 3) + RNG.standard_normal(3000) / 10
     age, ward = wdro.DRORegressor().fit(TABLE, y).feature_importances_
     assert ward < age
+
+
+def test_a_rare_flag_in_an_array_counts_by_its_deviation():
+    X = np.column_stack([AGE, LEVEL == 3])
+    model = wdro.DRORegressor(radius=1e-4).fit(X, X @ [1 / 9, 3] + RNG.standard_normal(3000) / 10)
+    assert_allclose(model.feature_importances_, X.std(axis=0) * [1 / 9, 3], rtol=0.05)

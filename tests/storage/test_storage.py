@@ -96,7 +96,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 2', '"version": 3', "version 3.* Upgrade"),
+        ('"version": 3', '"version": 4', "version 4.* Upgrade"),
         ('"class": "RepeatedKFold"', '"class": "os.system"', "damaged"),
         ('"dtype": "<f8"', '"dtype": "O"', "damaged"),
         ('"radius_search"', '"predict"', "damaged"),

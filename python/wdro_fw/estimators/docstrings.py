@@ -145,6 +145,9 @@ TEXTS = {
         The ball as an object.
     feature_scale_ : ndarray of shape (n_coefs,)
         The unit in which the radius measures each feature.
+    feature_spread_ : ndarray of shape (n_coefs,) or None
+        Each feature's standard deviation, or its root mean square if there is no intercept. It is
+        None without `standardize`.
     target_scale_ : float
         The unit in which it measures y.
     n_rows_ : int

@@ -71,7 +71,7 @@ class CoefficientPathDisplay(Display):
             The display, already drawn.
         """
         names, path = estimator.coef_names_, estimator.path(X, y, radii=radii)
-        coefs = path.coefs * estimator._deviations()
+        coefs = path.coefs * estimator._spread()
         if coefs.ndim == 3:
             names = [f"{name} ({label})" for label in estimator.classes_ for name in names]
         quantity = "Coefficient" + " per standard deviation" * bool(estimator.standardize)

@@ -187,6 +187,7 @@ LINEAR_FIT: Attributes = {
     "iterations": "n_iter_",
     "ambiguity": "ambiguity_",
     "feature_scale": "feature_scale_",
+    "feature_spread": "feature_spread_",
     "target_scale": "target_scale_",
     "loss": "loss_",
     "coefficients": "coef_",

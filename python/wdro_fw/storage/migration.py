@@ -189,5 +189,20 @@ def _guard_from_1() -> Node:
     return _record("guard", {"margin": 0.0, "evidence": 2.0, "gain": unknown, "error": unknown})
 
 
+def _from_2(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_from_2(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _from_2(item) for key, item in node.items()}
+    if node.get("type") == "record":
+        fields = node["fields"]
+        if "feature_scale" in fields:
+            fields["feature_spread"] = None
+        elif node["name"] == "calibration":
+            fields["is_never_negative"] = False
+    return node
+
+
 #: By the version that each step reads.
-STEPS: dict[int, Callable[[Any], Any]] = {1: _from_1}
+STEPS: dict[int, Callable[[Any], Any]] = {1: _from_1, 2: _from_2}

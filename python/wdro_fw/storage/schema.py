@@ -34,7 +34,7 @@ from wdro_fw.storage.records import (
     choice,
 )
 
-VERSION = 2
+VERSION = 3
 
 Fields = dict[str, FieldType]
 FEATURES = ("features",)
@@ -150,6 +150,7 @@ LINEAR_FIT: Fields = {
     "n_rows": Maybe(COUNT),
     "ambiguity": One("wasserstein", "kl", "chi_square", "total_variation", "plugin"),
     "feature_scale": Floats("coefficients", low=0),
+    "feature_spread": Maybe(Floats("coefficients", low=0)),
     "target_scale": UNIT,
 }
 REGRESSOR_FIT: Fields = {
@@ -305,6 +306,7 @@ PIECES = {
             "thresholds": Floats("levels", low=0),
             "misses": Floats("levels", "cells", low=0),
             "rates": Floats("levels", low=0),
+            "is_never_negative": FLAG,
         },
         rules.calibration,
     ),

@@ -41,7 +41,7 @@ from wdro_fw.estimators.linear.inference.references import (
 from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.estimators.linear.inference.selection import selection_frequency
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
-from wdro_fw.estimators.linear.units import deviations, units_of_levels
+from wdro_fw.estimators.linear.units import units_of_levels
 from wdro_fw.estimators.tabular import Features, TabularEstimator
 from wdro_fw.modelling.problem import Problem, RadiusPath, check_settings, linear_task
 from wdro_fw.norms.groups import GroupNorm, members_by_label
@@ -218,6 +218,7 @@ class LinearDRO(TabularEstimator, ABC):
         self.loss_: Loss = task.loss
         self.ambiguity_: AmbiguitySet = problem.ambiguity
         self.feature_scale_, self.target_scale_ = data.feature_scale, data.target_scale
+        self.feature_spread_ = data.spread(task.fit_intercept) if self.standardize else None
         self._publish(problem)
         return self
 
@@ -263,22 +264,19 @@ class LinearDRO(TabularEstimator, ABC):
 
     @property
     def feature_importances_(self) -> Array:
-        """For each column of X, the length of its coefficients, each times its `feature_scale_`.
+        """For each column of X, the length of its coefficients, each times its `feature_spread_`.
 
-        A table's levels and empty cells count by their standard deviation instead, so that rare
-        ones do not look important. An interaction counts for both its columns.
+        Where that is None, `feature_scale_` serves. An interaction counts for both its columns.
         """
         layout = self._layout
-        squares = np.square(np.atleast_2d(self.coef_) * self._deviations()).sum(axis=0)
+        squares = np.square(np.atleast_2d(self.coef_) * self._spread()).sum(axis=0)
         totals = np.array([squares[own].sum() for own in terms_of(layout).values()])
         for product, total in zip(layout.products, totals[layout.n_columns :], strict=True):
             totals[product.columns] += total
         return np.sqrt(totals[: layout.n_columns])
 
-    def _deviations(self) -> Array:
-        if not self.standardize:
-            return self.feature_scale_
-        return deviations(self.feature_scale_, self._layout, self.n_rows_)
+    def _spread(self) -> Array:
+        return self.feature_scale_ if self.feature_spread_ is None else self.feature_spread_
 
     def _rule(self) -> Node:
         layout = self._layout

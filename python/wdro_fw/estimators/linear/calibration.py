@@ -19,8 +19,6 @@ from wdro_fw.radius.splits import Split
 
 QUANTILES = 0.05, 0.5, 0.95
 CONFIDENCES = np.array([*range(50, 500, 50), *range(500, 980, 10), 975, 980, 990, 995, 999]) / 1000
-# A table that starts at this confidence, which none can ask for, is that of a y never below zero.
-NEVER_NEGATIVE = 1e-300
 # Each side has at least this share of its mean width, since a fitted width can vanish.
 FLOOR = 0.3
 # Many responses may lie right on a fitted quantile. This keeps the solver's rounding from putting
@@ -48,9 +46,6 @@ class Calibration:
 
     `misses[k]` are the distances in y by which the held-out rows outside interval k miss it, in
     rising order. A move of unit cost changes such a distance by at most `rates[k]`.
-
-    If y was never negative, the table starts with a row of zeros at `NEVER_NEGATIVE`. That is a
-    true row, as a point covers nothing, and so it fits the stored format.
     """
 
     coef: Array
@@ -60,6 +55,7 @@ class Calibration:
     thresholds: Array
     misses: Array
     rates: Array
+    is_never_negative: bool
 
     @classmethod
     def learn(
@@ -94,27 +90,20 @@ class Calibration:
             max(penalty(middle), *(penalty(middle + t * (end - middle)) for end in (low, high)))
             for t in thresholds
         ]
-        table = [thresholds, np.reshape(misses, (-1, CELLS)), data.target_scale * np.array(rates)]
-        if data.y[data.weight > 0].min() >= 0:
-            confidences = np.insert(confidences, 0, NEVER_NEGATIVE)
-            table = [np.insert(column, 0, 0, axis=0) for column in table]
-        return cls(*lines, floors, confidences, *table)
-
-    @property
-    def lowest(self) -> float:
-        """The least value that y can take."""
-        return 0.0 if NEVER_NEGATIVE in self.confidences[:1] else -np.inf
+        by_level = np.reshape(misses, (-1, CELLS)), data.target_scale * np.array(rates)
+        is_never_negative = bool(data.y[data.weight > 0].min() >= 0)
+        return cls(*lines, floors, confidences, thresholds, *by_level, is_never_negative)
 
     def level(self, confidence: float) -> int:
         """The position of the next confidence up."""
-        k = int(np.searchsorted(self.confidences, max(confidence, CONFIDENCES[0]) - 1e-12))
+        k = int(np.searchsorted(self.confidences, confidence - 1e-12))
         if k < self.confidences.size:
             return k
         if confidence > CONFIDENCES[-1]:
             raise ValueError(
                 f"confidence may be at most {CONFIDENCES[-1]}; got {literal(confidence)}."
             )
-        most = self.confidences.max(initial=0).round(3)
+        most = self.confidences.max(initial=0)
         raise ValueError(
             f"The fit had too few rows to calibrate a confidence of {confidence:g}, which takes "
             f"about {1 / (1 - confidence):.0f}. The most is {most:g}."
@@ -132,7 +121,8 @@ class Calibration:
 
     def interval(self, level: int, shift: float, fitted: Array) -> Array:
         reach = self.thresholds[level] * sides(fitted, self.floors) + self.widening(level, shift)
-        return np.asarray(np.maximum(fitted[:, [1]] + reach * [-1, 1], self.lowest))
+        ends = np.asarray(fitted[:, [1]] + reach * [-1, 1])
+        return ends.clip(0) if self.is_never_negative else ends
 
 
 def _floors(data: Dataset, lines: Lines) -> Array:

@@ -24,17 +24,3 @@ def units_of_levels(task: Task, layout: Layout, norm: object) -> Array:
         norm.sized(data.n_features, False)
         units[is_level] /= np.sqrt(count_in_groups(norm, is_level)[is_level])
     return units
-
-
-def deviations(units: Array, layout: Layout, n_rows: int | None) -> Array:
-    """The units, with its standard deviation for each indicator whose share the encoding knows."""
-    found = units.copy()
-    for j, column in enumerate(layout.encoding.columns if layout.encoding else []):
-        if category := layout.category(j):
-            features, shares = layout.value_features(j), category.average
-        elif column.empty_cells and n_rows:
-            features, shares = layout.value_features(j) + 1, np.array([column.empty_cells / n_rows])
-        else:
-            continue
-        found[layout.starts[features]] = np.sqrt((shares * (1 - shares)).clip(0))
-    return found
