@@ -21,6 +21,7 @@ from wdro_fw.estimators.outliers.widths import (
     typical_deviation,
 )
 from wdro_fw.losses.regression import Pinball
+from wdro_fw.radius.parameter import is_automatic
 
 TRIAL_ROWS = 4000
 # A residual below this share of the response's deviation is an exact fit.
@@ -33,6 +34,9 @@ RARE_SHARE_OF_VARIED = 0.12
 HEAP_SHARE = 0.05
 # From this share on, zeros that the features do not explain are no errors.
 USUAL_ZEROS = 0.08
+# The automatic radius serves the mean loss, and pulls a small level towards the others. Beyond this
+# many rows for each coefficient the last fit takes less of it, down to this share.
+FEW_ROWS, LEAST_RADIUS_SHARE = 25, 1 / 8
 
 
 def fit_additive(
@@ -55,8 +59,11 @@ def fit_additive(
     is_stray_zero = (y == 0) & _is_missed(z, center)
     if _are_apart(is_stray_zero, is_normal, np.abs(z - center) / factor, y != 0):
         band, is_normal = replace(band, passes_zero=True), is_normal & ~is_stray_zero
-    if (is_normal != weight).any():
-        predicted = refit(regressor, X, z, is_normal).predict(X)
+    share = 1.0
+    if is_automatic(template.radius):
+        share = float(np.clip(FEW_ROWS * regressor.coef_.size / y.size, LEAST_RADIUS_SHARE, 1))
+    if share < 1 or (is_normal != weight).any():
+        predicted = refit(regressor, X, z, is_normal, share).predict(X)
     lowest, highest = center_limits(transformation, y, predicted, is_normal)
     band = replace(band, lowest=lowest, highest=highest)
     center = band.center(predicted)

@@ -33,6 +33,8 @@ def fit_simple(
     return regressor, Band(scale, scale, *limits), scale
 
 
-def refit(regressor: DRORegressor, X: Any, y: Array, is_kept: Mask) -> DRORegressor:
-    """On some of the rows, at the radius that was chosen on all."""
-    return regressor.set_params(radius=regressor.radius_)._fit(X, y, is_kept, advise=False)
+def refit(
+    regressor: DRORegressor, X: Any, y: Array, is_kept: Mask, share: float = 1
+) -> DRORegressor:
+    """On some of the rows, at this share of the radius that was chosen on all."""
+    return regressor.set_params(radius=share * regressor.radius_)._fit(X, y, is_kept, advise=False)
