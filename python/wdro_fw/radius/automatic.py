@@ -53,7 +53,10 @@ def folds_if_needed(task: Task, cv: Any, groups: Any, may_move_rows: bool) -> li
     if round(_optimism(task), 9) <= MOST_OPTIMISM:
         return []
     folds = weighted_folds(in_memory(task), cv, None, may_move_rows, is_rough=True)
-    return folds[: max(math.ceil(len(folds) * ENOUGH_ROWS / slope_noise(task).rows), 2)]
+    rows = slope_noise(task).rows
+    if task.target.scores_each_class:  # many small classes tell as much as two large ones
+        rows = max(rows, task.data.effective_rows * min(_entropy(task) / 2, 1))
+    return folds[: max(math.ceil(len(folds) * ENOUGH_ROWS / rows), 2)]
 
 
 def _multiples(task: Task) -> Array:
