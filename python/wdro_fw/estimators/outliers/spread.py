@@ -16,8 +16,8 @@ LEAST_ROWS = 50
 LEAST_ROWS_PER_LEVEL = 20
 # Above the median, a quantile of log |residual| is less noisy, and still clear of the errors.
 LEVEL = 0.7
-# Over the root of the rows. It is well below the noise level, which would pull the spread of a small
-# level towards that of the others, and flag its clean rows.
+# Over the root of the rows. It is well below the noise level, which would pull the spread of a
+# small level towards that of the others, and flag its clean rows.
 RADIUS = 0.25
 # The variance of that quantile's estimate from one normal residual.
 NOISE = 1.0
