@@ -51,8 +51,7 @@ Vector NewtonSystem::solve(const Vector& gradient, double damping, double scale)
   damping = std::max(damping, tuning.least_wide_damping * scale);
   if (is_direct && !outline.is_diagonal) return solve_on_rows(-gradient, damping, outline);
 
-  Vector total = outline.unknowns.diagonal.array() + damping;
-  if (outline.rows.size() > 0) total.head(sample.width()) += sample.gram_diagonal(outline.rows);
+  const Vector total = preconditioner(outline, damping);
   const double affordable = tuning.most_directs_per_step * cost.direct / cost.iteration;
   int iterations = 0;
   const Vector direction = solve_iteratively(
@@ -67,6 +66,20 @@ Vector NewtonSystem::solve(const Vector& gradient, double damping, double scale)
     iterative_work_ += iterations > affordable ? kInfinity : work;
   }
   return direction;
+}
+
+// The Hessian's diagonal. But the rows can dominate it on no more unknowns than their rank: on the
+// others the eigenvalues are the penalty's, whose own diagonal leaves them in one cluster. So the
+// rows' part is scaled down until it claims no more than that.
+Vector NewtonSystem::preconditioner(const Outline& outline, double damping) const {
+  Vector total = outline.unknowns.diagonal.array() + damping;
+  if (outline.rows.size() == 0) return total;
+  Eigen::ArrayXd of_rows = risk_.sample().gram_diagonal(outline.rows);
+  auto own = total.head(of_rows.size()).array();
+  const double rank = (outline.rows.array() > 0).count();
+  while ((of_rows / (own + of_rows)).sum() > rank) of_rows /= 2;
+  own += of_rows;
+  return total;
 }
 
 Vector NewtonSystem::solve_on_rows(const Vector& right_side, double damping, Outline& outline) {

@@ -31,6 +31,7 @@ class NewtonSystem {
     double iteration, direct;
   };
   Costs costs(Index unknowns) const;
+  Vector preconditioner(const Outline& outline, double damping) const;
   Vector solve_on_rows(const Vector& right_side, double damping, Outline& outline);
   Vector solve_on_unknowns(const Vector& right_side, double damping);
   Vector solve_with_constraints(const Matrix& hessian, const Vector& right_side, double damping);
