@@ -14,8 +14,10 @@ NewtonSystem::Costs NewtonSystem::costs(Index unknowns) const {
       outputs * rows * (2 * entries + tuning.work_per_row) + tuning.work_per_unknown * size;
   if (outputs == 1 && is_wide(sample.size(), unknowns)) {
     // The stored matrix serves many steps. Each corrects it by about as many columns as rows.
-    const double flops = rows * rows * (4 * rows / 3 + size / tuning.steps_per_solve);
-    return {iteration, rows > tuning.largest_dense ? kInfinity : flops / tuning.flops_per_read};
+    const double density = std::min(entries / size, 1.0);
+    const double flops = rows / 3 + density * (rows + size / tuning.steps_per_solve);
+    const double direct = rows * rows * (flops / tuning.flops_per_read + tuning.work_per_cell);
+    return {iteration, rows > tuning.largest_dense ? kInfinity : direct};
   }
   // One Gram matrix is kept up to date, but each pair of classes needs its own at every step.
   const double gram = entries * (tuning.work_per_gram_entry + entries / tuning.flops_per_read);

@@ -114,6 +114,8 @@ class Dataset:
     class_sizes: ClassSizes | None = None
     #: Whether the weights were whole numbers, which count repeated rows.
     has_counts = True
+    #: The columns whose `feature_scale` is their own standard unit, if any.
+    is_standardized: Mask | None = None
 
     def __init__(
         self,
@@ -310,19 +312,48 @@ class Dataset:
         return np.asarray(self.rows.scatter_matrix(center, weight, self.n_threads))
 
     def standardize(self, centered: bool) -> None:
-        """Measure distances in units of each column's spread.
-
-        A column of two values, such as the indicator of a level, is measured by the step between
-        them instead. In its own deviation, a rare level would go almost unpenalised.
+        """Measure distances in each column's standard unit.
 
         Parameters
         ----------
         centered : bool
             Whether the spread is about the mean, and not about zero.
         """
+        self.feature_scale = self.standard_units(centered)
+        self.is_standardized = np.ones(self.n_features, bool)
+
+    def standard_units(self, centered: bool) -> Array:
+        """Compute each column's spread, or the step between its values if it has only two.
+
+        In its own deviation, the indicator of a rare level would go almost unpenalised.
+
+        Parameters
+        ----------
+        centered : bool
+            Whether the spread is about the mean, and not about zero.
+
+        Returns
+        -------
+        ndarray of shape (n_features,)
+            The units. That of a constant column is one.
+        """
         step = self.is_indicator * (self.highest - self.lowest)
         unit = np.maximum(self.spread(centered), step)
-        self.feature_scale = np.where(unit > 0, unit, 1)
+        return np.where(unit > 0, unit, 1)
+
+    def take_units(self, other: "Dataset", columns: IndexArray | slice = slice(None)) -> None:
+        """Measure distances as another dataset does.
+
+        Parameters
+        ----------
+        other : Dataset
+            The dataset that has the units.
+        columns : ndarray, optional
+            The positions of these columns among its own, unless they are all of them.
+        """
+        self.feature_scale, self.target_scale = other.feature_scale[columns], other.target_scale
+        is_own = other.is_standardized
+        self.is_standardized = None if is_own is None else is_own[columns]
 
     def reweighted(self, sample_weight: Any) -> "Dataset":
         """Put other weights on the rows.
@@ -338,7 +369,7 @@ class Dataset:
             The same rows and units, with those weights.
         """
         other = Dataset(self.X, self.y, sample_weight, n_threads=self.n_threads)
-        other.feature_scale, other.target_scale = self.feature_scale, self.target_scale
+        other.take_units(self)
         return other
 
     def with_columns(self, columns: IndexArray) -> "Dataset":
@@ -355,7 +386,7 @@ class Dataset:
             The same rows, weights and units, with only those columns.
         """
         other = Dataset(self.X[:, columns], self.y, self.weight, n_threads=self.n_threads)
-        other.feature_scale, other.target_scale = self.feature_scale[columns], self.target_scale
+        other.take_units(self, columns)
         other.effective_rows, other.class_sizes = self.effective_rows, self.class_sizes
         return other
 

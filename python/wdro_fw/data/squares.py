@@ -24,7 +24,7 @@ def with_the_same_squares(data: Dataset, must_be_exact: bool) -> Dataset:
         root = _root(_covariance(data, data.y - center[-1]))
     points = center + math.sqrt(len(root)) * np.vstack([root, -root])
     small = Dataset(points[:, :-1], points[:, -1], n_threads=data.n_threads)
-    small.feature_scale, small.target_scale = data.feature_scale, data.target_scale
+    small.take_units(data)
     return small
 
 

@@ -124,7 +124,7 @@ class Prediction(PosedTask):
         narrow = Narrowed.of(split.training_task(), ambiguity)
         fits = WarmFits(narrow.ambiguity, solver, settings, narrow.task)
         solutions = [*map(narrow.widened, fits.trials(radii))]
-        pairs = zip(solutions, split.held_out()(solutions), strict=True)
+        pairs = zip(solutions, split.mean_test_losses(solutions), strict=True)
         return [(solution, Evaluation(loss, [], [])) for solution, loss in pairs]
 
     def table_in(self, data: object) -> object:
@@ -187,7 +187,8 @@ class Prediction(PosedTask):
             return start, None
         fits_of = partial(WarmFits, ball, solver, settings)
         if folds := automatic.folds_if_needed(task, cv, groups, _holds_no_rows(ball)):
-            return automatic.by_folds(task, folds, start, fits_of), None
+            by_row = automatic.are_rows_exchangeable(cv, groups)
+            return automatic.by_folds(task, folds, start, fits_of, by_row), None
         # The noise level is often kept, so it is solved in full.
         first = (fits := fits_of(task)).in_full(start)
         radius = automatic.by_training_loss(task, start, fits, first)

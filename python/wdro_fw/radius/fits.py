@@ -36,12 +36,21 @@ def mean_losses(task: Task, solutions: Sequence[Solution], lazy_weight: Any = No
     return np.asarray(task.loss_unit * sums / total)
 
 
+def row_losses(task: Task, solution: Solution) -> Array:
+    """In the units of y, for rows in memory."""
+    return task.loss_unit * _losses(task, solution.linear_model)
+
+
 def _loss_sums(loss: Loss, models: list[Coefficients], rows: Dataset) -> tuple[float, Array]:
-    task = Task(loss, rows)
+    sums = np.array([rows.mean_of(_losses(Task(loss, rows), model)) for model in models])
+    return rows.weight.sum(), np.where(np.isnan(sums), np.inf, sums)
+
+
+def _losses(task: Task, model: Coefficients) -> Array:
     # With a link, a model can overflow on a row that lies far out.
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = np.array([rows.mean_of(task.losses(task.arguments(*model))) for model in models])
-    return rows.weight.sum(), np.where(np.isnan(sums), np.inf, sums)
+        losses = task.losses(task.arguments(*model))
+    return np.where(np.isnan(losses), np.inf, losses)
 
 
 def training_loss(form: Form, solution: Solution) -> float:

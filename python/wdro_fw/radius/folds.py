@@ -4,9 +4,8 @@ Rows are dealt into folds in an order of their own values. So the folds do not d
 of the rows, on units, or on whether repeated rows come as weights.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -46,16 +45,25 @@ class WeightedFold(NamedTuple):
     is_copied: bool = False
 
     def training_task(self) -> Task:
-        data, weight = self.task.data, self.train
+        """Its units come from its own rows, or no held-out row could lie as far out as new ones."""
+        whole, data, weight = self.task.data, self.task.data, self.train
         if self.is_copied:
             data, weight = data.part(weight), weight[weight > 0]
-        return replace(self.task, data=data.reweighted(weight))
+        data = data.reweighted(weight)
+        if whole.is_standardized is not None:
+            own, of_all = (rows.standard_units(self.task.fit_intercept) for rows in (data, whole))
+            change = np.where(whole.is_standardized, own / of_all, 1)
+            data.feature_scale = whole.feature_scale * change
+        return replace(self.task, data=data)
 
-    def held_out(self) -> Callable[[Sequence[Solution]], Array]:
-        """What gives each solution's mean loss on the test rows."""
-        if isinstance(data := self.task.data, PartitionedDataset):
-            return partial(mean_losses, self.task, lazy_weight=self.test)
-        return partial(mean_losses, replace(self.task, data=data.part(self.test)))
+    def test_task(self) -> Task:
+        """For rows in memory. Their weights sum to their share of all."""
+        return replace(self.task, data=self.task.data.part(self.test))
+
+    def mean_test_losses(self, solutions: Sequence[Solution]) -> Array:
+        if isinstance(self.task.data, PartitionedDataset):
+            return mean_losses(self.task, solutions, lazy_weight=self.test)
+        return mean_losses(self.test_task(), solutions)
 
 
 def in_memory(task: Task) -> Task:
@@ -67,7 +75,7 @@ def in_memory(task: Task) -> Task:
         codes = np.maximum(y, 0).astype(np.intp)
         weight = weight * data.class_sizes.total[codes] / np.bincount(codes, weight)[codes]
     rows = Dataset(X, y, weight, n_threads=data.n_threads)
-    rows.feature_scale, rows.target_scale = data.feature_scale, data.target_scale
+    rows.take_units(data)
     rows.effective_rows, rows.class_sizes = data.effective_rows, data.class_sizes
     return replace(task, data=rows)
 
@@ -238,5 +246,5 @@ def _copy(data: Dataset, distinct: _Distinct) -> Dataset:
     if y.size * data.n_features <= MOST_SMALL_ENTRIES:
         X = as_dense(X)
     other = Dataset(X, y, distinct.weight, n_threads=data.n_threads)
-    other.feature_scale, other.target_scale = data.feature_scale, data.target_scale
+    other.take_units(data)
     return other

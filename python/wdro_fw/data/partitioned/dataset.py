@@ -163,7 +163,7 @@ class PartitionedDataset(Dataset):
         some = self._subsample
         some.mean, some.variance = self.mean, self.variance
         some.lowest, some.highest = self.lowest, self.highest
-        some.feature_scale, some.target_scale = self.feature_scale, self.target_scale
+        some.take_units(self)
         return some
 
     @property
@@ -181,17 +181,17 @@ class PartitionedDataset(Dataset):
 
     def reweighted(self, sample_weight: Any) -> Dataset:
         other = self._reread(Blocks.of(self.blocks.X, self.blocks.y, sample_weight))
-        other.feature_scale = self.feature_scale
+        other.take_units(self)
         return other
 
     def with_columns(self, columns: IndexArray) -> Dataset:
         other = self._reread(replace(self.blocks, X=self.blocks.X[:, columns]))
-        other.feature_scale, other.effective_rows = self.feature_scale[columns], self.effective_rows
+        other.take_units(self, columns)
+        other.effective_rows = self.effective_rows
         return other
 
     def _reread(self, blocks: Blocks) -> Dataset:
         other = read_partitions(blocks, self.read, self._centered, self.n_threads)
-        other.target_scale = self.target_scale
         if self.read.target.has_labels:
             other.class_sizes = read_classes(blocks)[1]
         return other

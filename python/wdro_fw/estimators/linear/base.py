@@ -41,7 +41,7 @@ from wdro_fw.estimators.linear.inference.references import (
 from wdro_fw.estimators.linear.inference.result import Inference
 from wdro_fw.estimators.linear.inference.selection import selection_frequency
 from wdro_fw.estimators.linear.summary import Summary, describe_imputation
-from wdro_fw.estimators.linear.units import units_of_levels
+from wdro_fw.estimators.linear.units import share_units_of_levels
 from wdro_fw.estimators.tabular import Features, TabularEstimator
 from wdro_fw.modelling.problem import Problem, RadiusPath, check_settings, linear_task
 from wdro_fw.norms.groups import GroupNorm, members_by_label
@@ -136,7 +136,7 @@ class LinearDRO(TabularEstimator, ABC):
             data.class_sizes, data.effective_rows = class_sizes, class_sizes.effective_rows
         if self.standardize:
             norm = getattr(problem.ambiguity, "norm", None)
-            data.feature_scale = units_of_levels(linear_task(problem), layout, norm)
+            share_units_of_levels(linear_task(problem), layout, norm)
         return problem, layout
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:

@@ -139,7 +139,7 @@ def _floors(data: Dataset, lines: Lines) -> Array:
 
 def _some_rows(data: Dataset, rows: IndexArray) -> Dataset:
     some = Dataset(data.X[rows], data.y[rows], data.weight[rows], n_threads=data.n_threads)
-    some.feature_scale, some.target_scale = data.feature_scale, data.target_scale
+    some.take_units(data)
     return some
 
 

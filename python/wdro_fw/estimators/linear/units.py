@@ -3,13 +3,12 @@
 import numpy as np
 
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.norms.groups import GroupNorm, count_in_groups
 
 
-def units_of_levels(task: Task, layout: Layout, norm: object) -> Array:
-    """The standardised `feature_scale`, with one unit for all the levels of a term."""
+def share_units_of_levels(task: Task, layout: Layout, norm: object) -> None:
+    """Gives all the levels of a term one unit, in the task's standardised data."""
     data = task.data
     units, spread = data.feature_scale.copy(), data.spread(task.fit_intercept)
     is_level = data.is_indicator
@@ -23,4 +22,4 @@ def units_of_levels(task: Task, layout: Layout, norm: object) -> Array:
     if isinstance(norm, GroupNorm) and is_level.any():
         norm.sized(data.n_features, False)
         units[is_level] /= np.sqrt(count_in_groups(norm, is_level)[is_level])
-    return units
+    data.feature_scale, data.is_standardized = units, ~is_level

@@ -161,7 +161,7 @@ def design_of(task: Task, counts: Array, groups: Any) -> Design:
     data, used = task.data, task.data.weight > 0
     if not used.all():
         some = Dataset(data.X[used], data.y[used], data.weight[used], n_threads=data.n_threads)
-        some.feature_scale, some.target_scale = data.feature_scale, data.target_scale
+        some.take_units(data)
         some.effective_rows = data.effective_rows
         task, counts = replace(task, data=some), counts[used]
         groups = None if groups is None else groups[used]
