@@ -14,7 +14,6 @@ import wdro_fw as wdro
 from compare import assert_allclose
 from python_parts import ProxAbsolute, PythonL2
 from wdro_fw.radius import automatic
-from wdro_fw.solvers.native import compiled
 
 MODELS = {
     "absolute": wdro.DRORegressor(),
@@ -194,21 +193,3 @@ def test_the_only_count_is_never_held_out(searches):
     model = wdro.DRORegressor("poisson").fit(X, 1.0 * (np.arange(80) == 3))
     assert model.predict(X).sum() == pytest.approx(1, rel=0.5)
     assert len(searches[0]) == 4
-
-
-def test_stronger_penalties_lead_up_to_a_slow_fit_of_several_classes(monkeypatch):
-    model, X, y = case("three classes", 150)
-    model.set_params(radius=1e-4)
-    expected = clone(model).set_params(solver="cvxpy").fit(X, y).solution_
-    weights, trials = [], compiled.CompiledSolver.trials
-
-    def recorded(solver, forms, *others):
-        weights.extend(form.weight for form in forms)
-        return trials(solver, forms, *others)
-
-    monkeypatch.setattr(compiled, "COLD_STEPS", 1)
-    monkeypatch.setattr(compiled.CompiledSolver, "trials", recorded)
-    solution = model.fit(X, y).solution_
-    assert len(weights) > 2 and weights == sorted(weights, reverse=True)
-    assert (solution.solver, solution.status) == ("native", "optimal")
-    assert solution.objective == pytest.approx(expected.objective, rel=1e-5)

@@ -40,6 +40,7 @@ struct Tuning {
     double most_apart = 1e4;  // ...until the two differ by this, which strains the Newton system
     // Rounding errors in the multipliers grow with the sharpness, and good anchors need less of it.
     double retreat = 8;
+    double least_of_classes = 1e-4;  // of blunt, for the penalty: their risk may be that flat
     // If zeroing small coefficients cost too much, a sharper penalty leaves them smaller.
     double risk_growth_for_zeros = 2, penalty_growth_for_zeros = 10;
     double penalty_round_growth = 4;  // as in a usual round

@@ -140,8 +140,7 @@ Lagrangian::Verdict Lagrangian::certify(double tolerance, Bounds& bounds) const 
   if (!is_exact_fit && !is_close) return Verdict::kBoundTooLow;
   offer(bounds);
   // The penalty only makes the classes' coefficients equal. Constraints may keep them from zero.
-  const bool has_classes = risk_.argument().cols() > 1;
-  if (has_classes && !constraints_.is_empty() && bounds.gap(scales_) > tolerance) {
+  if (has_classes() && !constraints_.is_empty() && bounds.gap(scales_) > tolerance) {
     offer(bounds, false);
   }
   bounds.lower = bounds.best_lower(scales_);
@@ -149,6 +148,9 @@ Lagrangian::Verdict Lagrangian::certify(double tolerance, Bounds& bounds) const 
 }
 
 // The multipliers are dual feasible only at the exact minimum of this round.
+// A class that is nearly separable slides along its curved bounds with next to no pull, in steps
+// that shrink as the penalty stiffens. So with classes, any step below the tolerance can be a
+// stall.
 bool Lagrangian::polish(double tolerance, Bounds& bounds) {
   const auto& tuning = kTuning.round;
   is_too_sharp_ = is_too_blunt_ = false;
@@ -167,7 +169,8 @@ bool Lagrangian::polish(double tolerance, Bounds& bounds) {
     is_too_blunt_ = verdict == Verdict::kZerosTooCostly && steps > 0;
     if (is_too_blunt_ || effort_.is_spent()) return false;
 
-    const double noise = tuning.negligible_decrement * allowed_gap(tolerance, objective_, scales_);
+    const double noise = (has_classes() ? 1 : tuning.negligible_decrement) *
+                         allowed_gap(tolerance, objective_, scales_);
     const double decrement = newton_step();
     if (!is_within(tolerance)) return false;
     stalls += decrement < noise && gradient_.norm() > tuning.gradient_progress * smallest_gradient;
@@ -196,8 +199,10 @@ void Lagrangian::next_round() {
       next.penalty *= growth;
   }
   const double blunt = scales_.blunt_sharpness();
-  for (double* value : {&next.risk, &next.penalty})
-    *value = std::clamp(*value, blunt, tuning.most_per_blunt * blunt);
+  const double most = tuning.most_per_blunt * blunt;
+  next.risk = std::clamp(next.risk, blunt, most);
+  next.penalty =
+      std::clamp(next.penalty, has_classes() ? tuning.least_of_classes * blunt : blunt, most);
   damping_ = std::min(damping_, kTuning.damping.usual);
   risk_.reanchor();
   penalty_.reanchor();

@@ -83,6 +83,7 @@ class Lagrangian {
   // Records the current point's bounds. It takes no step.
   Verdict certify(double tolerance, Bounds& bounds) const;
 
+  bool has_classes() const { return risk_.argument().cols() > 1; }
   void refresh();
   void sharpen(Sharpness sharpness);
   Vector newton_direction();

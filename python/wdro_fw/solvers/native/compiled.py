@@ -27,7 +27,6 @@ from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.data.squares import with_the_same_squares
 from wdro_fw.norms.groups import without_copies
 from wdro_fw.norms.lp import Lp
-from wdro_fw.solvers.conditioning import penalty_strength
 from wdro_fw.solvers.constraints import LinearConstraints
 from wdro_fw.solvers.native.callbacks import loss_kernel, norm_kernel
 from wdro_fw.solvers.native.distant import distant_rows
@@ -37,8 +36,6 @@ from wdro_fw.solvers.native.remote import ask_partitions
 # fewer rows than these, that takes a smaller gap in proportion.
 TRIAL_TOLERANCE, TRIAL_ROWS = 1e-4, 1000
 MOST_TRIAL_STEPS = 100
-# The steps that a cold start usually needs, and a strength of penalty that it always copes with.
-COLD_STEPS, APPROACH_FROM = 60, 4e-3
 
 OBJECTIVES = {
     RegularisedRisk: "mean",
@@ -114,20 +111,11 @@ class CompiledSolver:
         settings: Settings,
         strict: bool = False,
     ) -> list[Solution]:
-        solutions = []
         with self._threads():
-            for position, (form, ball) in enumerate(zip(forms, balls, strict=True)):
-                solve = partial(self._in_full, form, ball, strict, position)
-                approach = _approach(form) if position == 0 and self.remote is None else []
-                if not approach or settings.max_iter <= COLD_STEPS:
-                    solution = solve(settings)
-                elif (
-                    solution := solve(replace(settings, max_iter=COLD_STEPS))
-                ).status == "iteration_limit":
-                    self.trials(approach, [None] * len(approach), settings)
-                    solution = solve(settings)
-                solutions.append(solution)
-        return solutions
+            return [
+                self._in_full(form, ball, strict, position, settings)
+                for position, (form, ball) in enumerate(zip(forms, balls, strict=True))
+            ]
 
     def _in_full(
         self, form: PenalisedForm, ball: Any, strict: bool, position: int, settings: Settings
@@ -198,19 +186,6 @@ def solve_compiled(
 ) -> list[Solution]:
     solver = CompiledSolver(forms[0], any(balls), constraints)
     return solver.solve_all(forms, balls, settings, strict)
-
-
-def _approach(form: PenalisedForm) -> list[PenalisedForm]:
-    """Stronger penalties that lead up to a weak one.
-
-    From a cold start, several classes that are nearly separable would take thousands of steps.
-    """
-    if not form.task.target.scores_each_class or form.weight == 0:
-        return []
-    strengths = penalty_strength(form)
-    strength = float(np.median(strengths[strengths > 0])) if strengths.any() else np.inf
-    steps = int(np.log2(max(APPROACH_FROM / strength, 1)))
-    return [replace(form, weight=form.weight * 2.0**k) for k in range(min(steps, 30), 0, -1)]
 
 
 def _compiled_data(kind: str, rows: Any, target: Array, weight: Array, **fields: Any) -> Any:
