@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import wdro_fw as wdro
 import workloads
 from compare import assert_allclose, assert_array_equal
+from example_tables import real
 from oracle import INF, LOSSES, NORMS, assert_certified, optimum, sample
 
 UNITS = {
@@ -116,6 +117,27 @@ def test_separable_classes_have_no_minimiser_at_radius_zero(case, solver):
     assert model.solution_.status == "no_minimizer"
     assert np.isfinite(model.coef_).all()
     assert model.set_params(radius=1e-3).fit(X, y).solution_.status == "optimal"
+
+
+@pytest.mark.filterwarnings("ignore:No minimiser exists")
+@pytest.mark.parametrize("model", [wdro.DROClassifier(), wdro.DRORegressor("poisson")], ids=repr)
+@pytest.mark.parametrize(("n", "flagged"), [(60, 10), (100, 1)])
+def test_a_flag_has_a_finite_coefficient_just_if_it_has_an_event(model, n, flagged):
+    """With some seeds the solver goes so far that the flagged rows' slopes round to zero."""
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x = rng.standard_normal(n)
+        y = 1 * (rng.random(n) < 1 / (1 + np.exp(-x)))
+        y[: flagged + 1] = [*[0] * flagged, 1]
+        for rows, status in (flagged, "no_minimizer"), (flagged + 1, "optimal"):
+            X = np.column_stack([x, np.arange(n) < rows])
+            assert model.set_params(radius=0).fit(X, y).solution_.status == status
+
+
+def test_several_nearly_separable_classes_are_certified_in_few_steps():
+    X, y = real("wooldridge", "hprice2", "radial")
+    solution = wdro.DROClassifier(radius=3e-4, solver="native", max_iter=150).fit(X, y).solution_
+    assert solution.status == "optimal"
 
 
 def read_only(X):

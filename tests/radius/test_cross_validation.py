@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -20,13 +22,16 @@ SITES = np.arange(120) % 4
 @pytest.mark.parametrize("kind", ["residual", "margin", "multiclass"])
 def test_held_out_losses_equal_those_of_separate_fits(kind, cv, groups):
     X, y = sample(kind, n=120)
-    estimator = wdro.DRORegressor if kind == "residual" else wdro.DROClassifier
-    model = estimator(radius="cv", cv=cv, standardize=False).fit(X, y, groups=groups)
+    X[:, 0] = np.exp(2 * X[:, 0] / X[:, 0].std())  # its deviation differs from fold to fold
+    estimator = wdro.DROClassifier
+    if kind == "residual":
+        estimator = partial(wdro.DRORegressor, ambiguity=wdro.Wasserstein(target_cost=INF))
+    model = estimator(radius="cv", cv=cv).fit(X, y, groups=groups)
     search = model.radius_search_
     splits = (GroupKFold(2) if cv == 2 else cv).split(X, y, groups)
     for losses, (train, test) in zip(search.losses, splits, strict=True):
         for k in (10, 20):
-            fold = estimator(radius=search.radii[k], standardize=False).fit(X[train], y[train])
+            fold = estimator(radius=search.radii[k]).fit(X[train], y[train])
             if kind == "residual":
                 expected = np.abs(y[test] - fold.predict(X[test])).mean()
             else:

@@ -276,6 +276,7 @@ struct Tuning {
     double dust_cost = 1e-3;  // the share of the tolerance that those zeros may use
     // At a minimiser the next step is nil; where there is none it moves a margin by about one.
     double endless_move = 0.01;
+    double lost_curvature = 1e-11;  // in units of slope / argument: less may not show in that step
     // Beyond this margin a row moves with the coefficients' rounding errors, in proportion.
     double far_margin = 100;
   } finish;

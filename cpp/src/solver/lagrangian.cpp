@@ -252,8 +252,25 @@ double Lagrangian::last_move() const {
          std::sqrt(risk_.change().col(0).cwiseAbs2().dot(risk_.sample().weight()));
 }
 
-double Lagrangian::next_move() {
-  risk_.aim(newton_direction());
+// Where no minimiser exists, each Newton step moves some margin by about one. That ends once those
+// rows' curvature is lost in rounding, and then x has gone far along a direction that has none.
+bool Lagrangian::falls_for_ever() {
+  const auto& tuning = kTuning.finish;
+  if (largest_move(newton_direction()) > tuning.endless_move) return true;
+  const double lost = tuning.lost_curvature * scales_.slope / scales_.argument;
+  Vector flat = x_;
+  for (int pass = 0; pass < 2; ++pass) flat = system_.solve(-lost * flat, lost, sharpness_.risk);
+  if (largest_move(flat) <= tuning.endless_move) return false;
+  const auto value_at = [&](const Vector& x) {
+    const Vector finished = penalty_.feasible(x);
+    return risk_.value_at(finished) + penalty_.value_at(finished);
+  };
+  const double here = value_at(x_), excess = kTuning.certificate.usual_excess;
+  return value_at(x_ + tuning.far_margin * flat) <= here + excess * std::abs(here);
+}
+
+double Lagrangian::largest_move(const Vector& direction) {
+  risk_.aim(direction);
   const auto range = [](const auto& scores) -> Eigen::ArrayXd {
     if (scores.cols() == 1) return scores.col(0).cwiseAbs();
     return scores.rowwise().maxCoeff() - scores.rowwise().minCoeff();

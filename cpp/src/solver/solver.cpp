@@ -169,7 +169,7 @@ bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds
   const bool is_solved = method.solve(settings.tolerance, bounds);
   if (settings.check_minimiser) {
     const bool is_at_floor = bounds.upper - method.scales().floor <= method.scales().close_fit();
-    if (is_at_floor || (is_solved && method.next_move() > tuning.endless_move)) return false;
+    if (is_at_floor || (is_solved && method.falls_for_ever())) return false;
   }
   if (!is_solved || settings.is_trial) return true;
   if (!partitions_ && rows_ * sample_.entries_per_row() * program_.classes < tuning.small_problem) {

@@ -29,12 +29,12 @@ TOP = 8
 LOW_MULTIPLES = 2.0 ** np.array([-10, -12, -16, -20])
 # Of many rows, only enough folds are used to hold out this many.
 ENOUGH_ROWS = 3000
-# Each step from the noise level must gain this share of the loss. For a response it must also gain
-# this share of one row's part in it, so a quantile beyond the data is not judged by the last row.
+# Each step from the noise level must gain this share of the loss, and this share of one informative
+# row's part in it. So a quantile beyond the data is not judged by the last row.
 STEP_SHARE, ROW_SHARE = 0.0005, 0.5
-# For labels it must gain the first in the total loss of all rows, and the second as a share of the
-# constant model's loss. Where no row happens to mix the classes, the loss would fall for ever.
-LEAST_TOTAL_GAIN, LEAST_SHARE_GAINED = 0.3, 4e-4
+# For labels it must also gain the first in the total loss of all rows, and the second as a share of
+# the constant model's loss. Where no row happens to mix the classes, the loss would fall for ever.
+LEAST_TOTAL_GAIN, LEAST_SHARE_GAINED = 0.05, 4e-4
 # Training losses tie if they differ by less than this share.
 TIED_SHARE = 0.002
 # The training loss serves if it understates the loss on new rows by at most this share.
@@ -147,11 +147,9 @@ def _floor(task: Task) -> float:
 
 def _step_gain(task: Task) -> Callable[[Solution, float], float]:
     """What a halving or doubling must gain, at a fit and its loss."""
-    share, least = STEP_SHARE, 0.0
+    share, least = max(STEP_SHARE, ROW_SHARE / slope_noise(task).rows), 0.0
     if task.target.has_labels:
         least = LEAST_SHARE_GAINED * min(_entropy(task), 1)
         least = max(least, LEAST_TOTAL_GAIN / task.data.effective_rows)
-    else:
-        share = max(share, ROW_SHARE / slope_noise(task).rows)
     # Exact fits tie, whatever the solver has left of their losses.
     return lambda fit, loss: max(share * abs(loss), least, 25 * fit.close_fit)

@@ -38,37 +38,40 @@ class Heat(NamedTuple):
 def winner(steps: Array, heats: Iterable[Heat]) -> int:
     """The candidate with the least mean loss, plus a handicap for its `steps` from the favourite.
 
-    The candidates come in the order of falling radius.
+    The candidates come in the order of falling radius. The first runs for as long as any two do, so
+    that a late fold can still show the others to be worse than the constant model.
     """
-    field = _Field(steps)
+    field, entered = _Field(steps), np.arange(steps.size)
     for heat in heats:
-        field.run(heat)
-        if field.running.size == 1:
+        contenders = field.run(heat, entered)
+        if contenders.size == 1:
             break
-    return int(field.running[field.scores(field.running).argmin()])
+        entered = np.union1d(contenders, [0])
+    return int(contenders[field.scores(contenders).argmin()])
 
 
 class _Field:
     def __init__(self, steps: Array) -> None:
-        self.steps, self.running = steps, np.arange(steps.size)
+        self.steps = steps
         self.losses, self.weight = np.empty((steps.size, 0)), np.empty(0)
         self.heats, self.count, self.handicap = 0, 0.0, 0.0
 
-    def run(self, heat: Heat) -> None:
+    def run(self, heat: Heat, entered: IndexArray) -> IndexArray:
+        """Those that can still win."""
         self.heats, self.count, first = self.heats + 1, self.count + heat.count, self.weight.size
         share = 1 / self.heats
         self.weight = np.append((1 - share) * self.weight, share * heat.weight / heat.weight.sum())
         self.losses = np.hstack([self.losses, np.empty((self.steps.size, heat.weight.size))])
-        for place, candidate in enumerate(self.running):
+        for place, candidate in enumerate(entered):
             held_out, training, step_gain = heat.attempt(candidate)
             self.losses[candidate, first:] = np.fmin(held_out, HUGE_LOSS)
-            tried, rest = np.split(self.running, [place + 1])
+            tried, rest = np.split(entered, [place + 1])
             self.handicap = step_gain((self.losses[tried] @ self.weight).min())
             if rest.size:
                 further = self.handicap * (self.steps[rest].min() - self.steps[candidate])
                 if self._lag(candidate, tried) + further > MOST_GAIN * training:
                     break
-        self.running = tried[[self._lag(candidate, tried) <= 0 for candidate in tried]]
+        return tried[[self._lag(candidate, tried) <= 0 for candidate in tried]]
 
     def scores(self, candidates: IndexArray) -> Array:
         return self.losses[candidates] @ self.weight + self.handicap * self.steps[candidates]

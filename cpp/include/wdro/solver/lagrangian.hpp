@@ -62,8 +62,8 @@ class Lagrangian {
   double lower_bound(const Vector& risk_gradient) const;
   // Records the current point in `bounds`, with its zeros made exact and the constraints met.
   void offer(Bounds& bounds, bool with_zeros = true) const;
-  // How far one more Newton step would move a row. It stays large where no minimiser exists.
-  double next_move();
+  // Whether the objective has no minimiser. It is asked at a point that met the tolerance.
+  bool falls_for_ever();
 
   Risk& risk() const { return risk_; }
   Penalty& penalty() const { return penalty_; }
@@ -90,6 +90,8 @@ class Lagrangian {
   // Returns the Newton decrement before the step: twice the decrease that the step should achieve.
   double newton_step();
   double line_search(double initial_slope);
+  // Of any row's argument, as a share of the argument if that is far out.
+  double largest_move(const Vector& direction);
 
   Risk& risk_;
   Penalty& penalty_;
