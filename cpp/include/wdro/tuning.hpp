@@ -66,7 +66,7 @@ struct Tuning {
   // In units of |gradient| / argument, so that a singular direction moves 1 / damping residuals.
   struct {
     double usual = 0.01;     // a hundred residuals: the line search can shorten that cheaply
-    double of_trial = 1e-6;  // it stops early, so its first steps must see the weak directions
+    double of_trial = 1e-9;  // it stops early, so its first steps must see the weak directions
     double least = 1e-12;    // never zero, from which it could not grow again
     // A step that was cut to below this overshot, and the next is damped this much more.
     double short_step = 0.3, growth = 4;
