@@ -87,7 +87,10 @@ Vector NewtonSystem::preconditioner(const Outline& outline, double damping) cons
 Vector NewtonSystem::solve_on_rows(const Vector& right_side, double damping, Outline& outline) {
   const auto& tuning = kTuning.newton_system;
   const Vector diagonal = outline.unknowns.diagonal;
-  if (!wide_) wide_.emplace(risk_.sample(), penalty_.penalised(), right_side.size());
+  const Vector shape =
+      WideSystem::shape_of(risk_.sample(), penalty_.penalised(), right_side.size());
+  if (!wide_ || !wide_->has_shape(shape))
+    wide_ = std::make_shared<WideSystem>(risk_.sample(), shape);
   for (int attempt = 0; attempt < tuning.tries; ++attempt, damping *= tuning.wide_damping_growth) {
     const Vector added = damping * wide_->damping_weights() + tuning.wide_ridge * diagonal;
     outline.unknowns.diagonal = diagonal + added;

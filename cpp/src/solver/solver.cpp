@@ -32,6 +32,7 @@ Result Solver::solve(Program program, const Settings& settings) {
   prepare_risk(program, scales);
   risk_->set_rough(settings.is_trial);
   Lagrangian method(*risk_, *penalty_, constraints_, scales, effort);
+  method.system().stored() = std::move(wide_);
   Bounds bounds;
   Result result;
   if (settings.check_minimiser || !solve_apart(method, settings.tolerance, start, bounds)) {
@@ -44,6 +45,8 @@ Result Solver::solve(Program program, const Settings& settings) {
       result.has_minimiser = solve_directly(method, settings, bounds);
     }
   }
+  // What a working set stored is of its own columns.
+  if (!suits_working_set(sample_, program.penalised)) wide_ = method.system().stored();
   if (!constraints_.is_empty() && !std::isfinite(bounds.upper)) {
     Vector x = Vector::Zero(start.x.size());
     x.head(origin_->size()) = *origin_;

@@ -12,13 +12,18 @@ namespace {
 constexpr Index kTileColumns = 512;
 }
 
-WideSystem::WideSystem(const Sample& sample, const Penalised& penalised, Index unknowns)
-    : sample_(sample), shape_(Vector::Zero(unknowns)) {
-  if (penalised.unknown.empty()) shape_.head(sample.width()).setOnes();
+Vector WideSystem::shape_of(const Sample& sample, const Penalised& penalised, Index unknowns) {
+  Vector shape = Vector::Zero(unknowns);
+  if (penalised.unknown.empty()) shape.head(sample.width()).setOnes();
   const Vector relative = (penalised.multiplier / penalised.unit()).cwiseAbs2();
   for (Index k = 0; k < relative.size(); ++k) {
-    if (relative[k] > kTuning.newton_system.least_shape) shape_[penalised.unknown[k]] = relative[k];
+    if (relative[k] > kTuning.newton_system.least_shape) shape[penalised.unknown[k]] = relative[k];
   }
+  return shape;
+}
+
+WideSystem::WideSystem(const Sample& sample, Vector shape)
+    : sample_(sample), shape_(std::move(shape)) {
   stored_.setZero(sample.size(), sample.size());
   curved_.resize(sample.size());
   std::iota(curved_.begin(), curved_.end(), 0);

@@ -65,6 +65,7 @@ class Lagrangian {
   // Whether the objective has no minimiser. It is asked at a point that met the tolerance.
   bool falls_for_ever();
 
+  NewtonSystem& system() { return system_; }
   Risk& risk() const { return risk_; }
   Penalty& penalty() const { return penalty_; }
   ConstraintTerm& constraints() const { return constraints_; }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "wdro/solver/wide_system.hpp"
 #include "wdro/terms/constraint_term.hpp"
@@ -18,6 +18,8 @@ class NewtonSystem {
   // `scale` is the size of the largest curvature that one row can have.
   Vector solve(const Vector& gradient, double damping, double scale);
   void forget_passes() { wide_.reset(); }
+  // What it has stored of a wide sample. That serves any weight of the same penalty.
+  std::shared_ptr<WideSystem>& stored() { return wide_; }
 
   // Whether a system of this shape is solved on the rows.
   static bool is_wide(Index rows, Index unknowns) {
@@ -43,7 +45,7 @@ class NewtonSystem {
   Risk& risk_;
   Penalty& penalty_;
   ConstraintTerm& constraints_;
-  std::optional<WideSystem> wide_;
+  std::shared_ptr<WideSystem> wide_;
   double iterative_work_ = 0;
 };
 

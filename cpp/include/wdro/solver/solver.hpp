@@ -71,6 +71,7 @@ class Solver {
   Program program_;
   std::shared_ptr<Risk> risk_;
   std::unique_ptr<Penalty> penalty_;
+  std::shared_ptr<WideSystem> wide_;
   std::shared_ptr<Bands> bands_;  // null unless the risk can be screened
 };
 

@@ -11,11 +11,15 @@ namespace wdro {
 // matrix plus a correction from the few columns that differ.
 class WideSystem {
  public:
-  WideSystem(const Sample& sample, const Penalised& penalised, Index unknowns);
+  static Vector shape_of(const Sample& sample, const Penalised& penalised, Index unknowns);
+  WideSystem(const Sample& sample, Vector shape);
   // With no shape and nothing stored, for few curved rows.
   explicit WideSystem(const Sample& sample)
       : sample_(sample), shape_(Vector::Zero(sample.width())) {}
 
+  bool has_shape(const Vector& shape) const {
+    return shape.size() == shape_.size() && shape == shape_;
+  }
   // Damping in proportion to these keeps M a multiple of the shape.
   Vector damping_weights() const { return (shape_.array() > 0).select(shape_, 1); }
 
