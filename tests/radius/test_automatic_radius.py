@@ -12,7 +12,6 @@ from sklearn.metrics import log_loss
 
 import corners
 import wdro_fw as wdro
-from corners import words
 from compare import assert_allclose
 from oracle import INF
 
@@ -218,7 +217,7 @@ def test_noise_in_more_columns_than_rows_does_as_well_as_the_constant():
 @pytest.mark.parametrize("model", [wdro.GWGLRegressor(), wdro.DRORegressor("squared")], ids=repr)
 def test_rare_skewed_columns_do_as_well_as_the_constant(model):
     """New rows lie far out in columns whose few known entries happen to be small."""
-    X, y = words(3500, 5000, per_row=20)
+    X, y = corners.words(3500, 5000, per_row=20)
     errors = y[1000:] - model.fit(X[:1000], y[:1000]).predict(X[1000:])
     assert np.abs(errors).mean() < 1.03 * np.abs(y[1000:] - y[:1000].mean()).mean()
 

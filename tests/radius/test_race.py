@@ -9,7 +9,7 @@ STEPS = np.abs(np.arange(8) - 3)
 
 
 def race(losses, training=np.inf, gain=0.0):
-    """`losses` is by fold, candidate and row. Returns the winner and the attempts that were made."""
+    """`losses` is by fold, candidate and row. Returns the winner and the attempts made."""
     made = []
 
     def heat(fold):
