@@ -209,6 +209,16 @@ void bind_solver(py::module_& module) {
   py::class_<Polyhedron>(module, "Polyhedron", py::module_local())
       .def(py::init(&make_polyhedron), "starts"_a, "columns"_a, "values"_a, "constant"_a,
            "equations"_a);
+  py::enum_<Algorithm>(module, "Algorithm", py::module_local())
+      .value("variation_screening", Algorithm::kVariationScreening)
+      .value("interior_point", Algorithm::kInteriorPoint)
+      .value("working_sets", Algorithm::kWorkingSets)
+      .value("screening", Algorithm::kScreening)
+      .value("rounds", Algorithm::kRounds);
+  py::class_<Try>(module, "Try", py::module_local())
+      .def_readonly("algorithm", &Try::algorithm)
+      .def_readonly("gap", &Try::gap)
+      .def_readonly("seconds", &Try::seconds);
   py::class_<Result>(module, "Result", py::module_local())
       .def_property_readonly("coef", [](const Result& result) { return result.model.coef; })
       .def_property_readonly("intercept",
@@ -217,6 +227,7 @@ void bind_solver(py::module_& module) {
       .def_readonly("lower_bound", &Result::lower_bound)
       .def_readonly("highest_bound", &Result::highest_bound)
       .def_readonly("close_fit", &Result::close_fit)
+      .def_readonly("tries", &Result::tries)
       .def_readonly("steps", &Result::steps)
       .def_readonly("has_minimiser", &Result::has_minimiser);
   py::class_<Data>(module, "Data", py::module_local())

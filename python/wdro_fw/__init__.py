@@ -21,7 +21,7 @@ from wdro_fw.contracts.forms import (
 from wdro_fw.contracts.hooks import hookimpl
 from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.contracts.solver import ConstraintReport, Settings, Solution, Solver
+from wdro_fw.contracts.solver import Attempt, ConstraintReport, Settings, Solution, Solver
 from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.dataset import Dataset
@@ -54,8 +54,8 @@ from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
 from wdro_fw.plugins.registry import register_plugin
 from wdro_fw.radius.search import Evaluation, RadiusSearch
-from wdro_fw.solvers.conic.solver import CvxpySolver
-from wdro_fw.solvers.native.solver import NativeSolver
+from wdro_fw.solvers.conic_solver import CvxpySolver
+from wdro_fw.solvers.native_solver import NativeSolver
 
 if TYPE_CHECKING:
     from wdro_fw import guarantees, kernels, plots
@@ -114,6 +114,7 @@ __all__ = [
     "KL",
     "Absolute",
     "AmbiguitySet",
+    "Attempt",
     "Box",
     "ChiSquare",
     "ConicModel",

@@ -43,3 +43,8 @@ class OverlapWarning(UserWarning):
 
 class Refusal(Exception):
     """A solver found, only once it had compiled a form, that it cannot take it."""
+
+
+class OutOfTime(SolverError):
+    def __init__(self, message: str = "No decision was found within time_limit.") -> None:
+        super().__init__(message)

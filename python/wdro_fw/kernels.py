@@ -15,7 +15,7 @@ from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.plugins.registry import registry
-from wdro_fw.solvers.native.callbacks import norm_kernel
+from wdro_fw.solvers.linear.callbacks import norm_kernel
 
 __all__ = ["dual_norm_prox", "group_soft_threshold", "softmax_prescription", "weighted_knn"]
 

@@ -10,7 +10,7 @@ from scipy import sparse
 import wdro_fw as wdro
 from compare import assert_allclose
 from oracle import sample, solve
-from wdro_fw.solvers.conic import backends, solving
+from wdro_fw.solvers.backends import conic, runners, through_cvxpy
 
 X, Y = sample("residual")
 
@@ -64,12 +64,12 @@ def test_cvxpy_takes_over_when_the_native_solver_stops_short(monkeypatch):
 
 def test_the_next_conic_solver_runs_after_a_failure(monkeypatch):
     def failing(program, *_, **__):
-        return backends._failed(program)
+        return conic.failed(program, "Clarabel")
 
-    monkeypatch.setattr(solving, "by_clarabel", failing)
+    monkeypatch.setattr(runners, "by_clarabel", failing)
     problem = wdro.Problem("absolute", (X, Y), radius=0.1)
     assert problem.solve("cvxpy").gap <= 1e-6
-    monkeypatch.setattr(solving, "briefly_by_scs", failing)
+    monkeypatch.setattr(through_cvxpy, "briefly_by_scs", failing)
     with pytest.raises(wdro.SolverError, match="numerical trouble"):
         problem.solve("cvxpy")
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from wdro_fw.radius.race import Attempt, Heat, winner
+from wdro_fw.radius.race import Heat, HeatResult, winner
 
 STEPS = np.abs(np.arange(8) - 3)
 
@@ -16,7 +16,7 @@ def race(losses, training=np.inf, gain=0.0):
         def attempt(candidate):
             made.append((fold, candidate))
             left = np.broadcast_to(training, 8)[candidate]
-            return Attempt(losses[fold][candidate], left, lambda _: gain)
+            return HeatResult(losses[fold][candidate], left, lambda _: gain)
 
         return Heat(np.ones(losses.shape[2]), losses.shape[2], attempt)
 

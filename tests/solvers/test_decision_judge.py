@@ -15,10 +15,10 @@ from sklearn.exceptions import ConvergenceWarning
 import decision_soak
 import wdro_fw as wdro
 from compare import assert_allclose
-from wdro_fw.solvers.conic import solving
-from wdro_fw.solvers.programs.judge import Answer
-from wdro_fw.solvers.programs.least_norm import least_solution
-from wdro_fw.solvers.programs.violation import violation
+from wdro_fw.cones.judge import Answer
+from wdro_fw.cones.least_norm import least_solution
+from wdro_fw.cones.violation import violation
+from wdro_fw.solvers.backends import runners
 
 SOLVERS = ["native", "cvxpy"]
 
@@ -218,7 +218,7 @@ def test_a_backend_that_cannot_serve_is_named():
 
 @pytest.mark.parametrize("fault", ["decision", "multipliers"])
 def test_a_solver_that_lies_is_not_believed(fault, monkeypatch):
-    honest = solving.by_clarabel
+    honest = runners.by_clarabel
 
     def lying(program, settings):
         answer = honest(program, settings)
@@ -226,7 +226,7 @@ def test_a_solver_that_lies_is_not_believed(fault, monkeypatch):
         noise = np.random.default_rng(0).uniform(0, 2, y.size) if fault == "multipliers" else 1
         return Answer("solved", x, type(answer.multipliers)(y * noise))
 
-    monkeypatch.setattr(solving, "by_clarabel", lying)
+    monkeypatch.setattr(runners, "by_clarabel", lying)
     x = cp.Variable(2, nonneg=True)
     loss = shortage(cp.sum(x), np.array([0.1, 0.2]) @ cp.square(x), 1000)
     with pytest.warns(ConvergenceWarning):

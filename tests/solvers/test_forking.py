@@ -18,7 +18,7 @@ import wdro_fw as wdro
 from compare import assert_allclose
 from wdro_fw.checks.norms import check_cvxpy_form
 from wdro_fw.estimators.prescription.capacity import allocate
-from wdro_fw.solvers.models import search
+from wdro_fw.reformulate.terms import search
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 FORK = multiprocessing.get_context("fork")
@@ -107,8 +107,8 @@ def as_on_eight_cores():
         )
 
     warnings.filterwarnings("ignore", "Unrecognized options")
-    import_module("wdro_fw.solvers.conic.events")
-    import_module("wdro_fw.solvers.constraints")
+    import_module("wdro_fw.ambiguity.worst_cases.events")
+    import_module("wdro_fw.solvers.linear.constraints")
     ours = [module for name, module in sys.modules.items() if name.startswith("wdro_fw")]
     for module in (*ours, scipy.optimize):
         for name in {"linprog", "milp"} & vars(module).keys():

@@ -1,5 +1,7 @@
 #include "wdro/solver/solver.hpp"
 
+#include <utility>
+
 #include "wdro/solver/interior_point.hpp"
 #include "wdro/solver/subsample.hpp"
 #include "wdro/solver/variation_screening.hpp"
@@ -18,6 +20,7 @@ Solver::Solver(Data data, Workers& workers, std::optional<Partitions> partitions
           Vector::Zero(sample_.width() * coordinates_.frame().classes), {}, {}, workers)) {}
 
 Result Solver::solve(Program program, const Settings& settings) {
+  auto started = Deadline::clock::now();
   program.penalised = coordinates_.to_unknowns(std::move(program.penalised));
   program.classes = coordinates_.frame().classes;
   const Scales scales = program.scales(coordinates_.frame().typical_argument);
@@ -35,14 +38,26 @@ Result Solver::solve(Program program, const Settings& settings) {
   method.system().stored() = std::move(wide_);
   Bounds bounds;
   Result result;
-  if (settings.check_minimiser || !solve_apart(method, settings.tolerance, start, bounds)) {
+  const auto record = [&](Algorithm algorithm) {
+    const auto since = std::exchange(started, Deadline::clock::now());
+    const std::chrono::duration<double> taken = started - since;
+    result.tries.push_back({algorithm, bounds.gap(scales), taken.count()});
+  };
+  const auto is_solved_by = [&](std::optional<Algorithm> algorithm) {
+    if (!algorithm || settings.check_minimiser) return false;
+    const bool is_solved = run(*algorithm, method, settings.tolerance, start, bounds);
+    record(*algorithm);
+    return is_solved;
+  };
+  if (!is_solved_by(algorithm_apart())) {
     method.start(start.x, start.sharpness);
     if (bands_) {
       const double share = double(bands_->curved_rows()) / double(rows_);
       start.sharpness = screening_sharpness(share, start.sharpness, rows_, sample_.width());
     }
-    if (settings.check_minimiser || !take_shortcut(program, method, settings.tolerance, bounds)) {
+    if (!is_solved_by(shortcut())) {
       result.has_minimiser = solve_directly(method, settings, bounds);
+      record(Algorithm::kRounds);
     }
   }
   // What a working set stored is of its own columns.
@@ -147,24 +162,37 @@ bool Solver::may_screen(const Program& program) const {
          (partitions_ || row_lengths_.size() > 0);
 }
 
-bool Solver::solve_apart(const Lagrangian& method, double tolerance, Start& start,
-                         Bounds& bounds) const {
-  if (may_screen_variation(program_)) {
-    return solve_by_variation_screening(method, program_, piece_finder(method.scales()), tolerance,
-                                        start, bounds);
+std::optional<Algorithm> Solver::algorithm_apart() const {
+  if (may_screen_variation(program_)) return Algorithm::kVariationScreening;
+  if (!partitions_ && constraints_.is_empty() && program_.objective == Objective::kMean &&
+      suits_interior_point(sample_, *program_.loss, penalty_->penalised())) {
+    return Algorithm::kInteriorPoint;
   }
-  return !partitions_ && constraints_.is_empty() && program_.objective == Objective::kMean &&
-         suits_interior_point(sample_, *program_.loss, method.penalty().penalised()) &&
-         solve_by_interior_point(method, *program_.loss, tolerance, start, bounds);
+  return std::nullopt;
 }
 
-bool Solver::take_shortcut(const Program& program, Lagrangian& method, double tolerance,
-                           Bounds& bounds) {
-  if (!program.has_bound() && constraints_.is_empty() &&
-      suits_working_set(sample_, program.penalised)) {
-    return solve_on_working_sets(sample_, method, tolerance, bounds);
+std::optional<Algorithm> Solver::shortcut() const {
+  if (!program_.has_bound() && constraints_.is_empty() &&
+      suits_working_set(sample_, penalty_->penalised())) {
+    return Algorithm::kWorkingSets;
   }
-  return bands_ && solve_by_screening(method, *bands_, *program_.loss, tolerance, bounds);
+  if (bands_) return Algorithm::kScreening;
+  return std::nullopt;
+}
+
+bool Solver::run(Algorithm algorithm, Lagrangian& method, double tolerance, Start& start,
+                 Bounds& bounds) {
+  switch (algorithm) {
+    case Algorithm::kVariationScreening:
+      return solve_by_variation_screening(method, program_, piece_finder(method.scales()),
+                                          tolerance, start, bounds);
+    case Algorithm::kInteriorPoint:
+      return solve_by_interior_point(method, *program_.loss, tolerance, start, bounds);
+    case Algorithm::kWorkingSets:
+      return solve_on_working_sets(sample_, method, tolerance, bounds);
+    default:
+      return solve_by_screening(method, *bands_, *program_.loss, tolerance, bounds);
+  }
 }
 
 bool Solver::solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const {

@@ -140,7 +140,24 @@ class Request(_Bound):
     @property
     def fields(self) -> _RequestFields: ...
 
+class Algorithm(_Enum):
+    variation_screening: ClassVar[Algorithm]
+    interior_point: ClassVar[Algorithm]
+    working_sets: ClassVar[Algorithm]
+    screening: ClassVar[Algorithm]
+    rounds: ClassVar[Algorithm]
+
+class Try(_Bound):
+    @property
+    def algorithm(self) -> Algorithm: ...
+    @property
+    def gap(self) -> float: ...
+    @property
+    def seconds(self) -> float: ...
+
 class Result(_Bound):
+    @property
+    def tries(self) -> list[Try]: ...
     @property
     def coef(self) -> _Array: ...
     @property

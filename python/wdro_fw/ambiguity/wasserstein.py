@@ -31,6 +31,8 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
 from wdro_fw.radius import grid
 from wdro_fw.radius.noise import noise_radius
+from wdro_fw.reformulate.wasserstein.predictions import space_of
+from wdro_fw.reformulate.wasserstein.space import Space
 
 
 @dataclass
@@ -92,8 +94,6 @@ class Wasserstein(Builtin, AmbiguitySet):
     def form(self, task: Task, radius: float) -> Form:
         if self.support is None:
             return self._unbounded_form(task, radius)
-        from wdro_fw.solvers.conic.supported import space_of
-
         form = self._supported(task, self.support, radius)
         space_of(replace(form, task=task.subsample))  # so that a mismatch is reported now
         return form if radius > 0 else RegularisedRisk(task, form.penalty, 0.0)
@@ -144,7 +144,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> WorstCase:
         if self.support is not None:
-            from wdro_fw.solvers.conic.supported import worst_case
+            from wdro_fw.ambiguity.worst_cases.supported import worst_case
 
             return worst_case(self._supported(task, self.support, radius), coef, intercept)
         return adversary.worst_case(self._unbounded_form(task, radius), radius, coef, intercept)
@@ -167,11 +167,6 @@ class Wasserstein(Builtin, AmbiguitySet):
             max(error - adversary.affordable_mass(cost, weight * is_wrong, radius, order), 0.0),
             min(error + adversary.affordable_mass(cost, weight * ~is_wrong, radius, order), 1.0),
         )
-
-    def _space(self, samples: Array, weight: Array, radius: float) -> Any:
-        from wdro_fw.solvers.conic.transport import Space
-
-        return Space.of(samples, weight, *self._for_samples(samples), self.support, radius)
 
     def _for_samples(self, samples: Array) -> tuple[Norm, float]:
         """The norm and the order, where there is no target."""
@@ -208,18 +203,19 @@ class Wasserstein(Builtin, AmbiguitySet):
         return spread or 1.0, (spread or 1.0) / 1000
 
     def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
-        from wdro_fw.solvers.conic.decisions import decision_worst_case
+        from wdro_fw.ambiguity.worst_cases.decisions import worst_case
 
-        space = self._space(task.samples, task.weight, radius)
-        return decision_worst_case(task, self._for_samples(task.samples)[0], space, radius)
+        return worst_case(
+            DecisionRisk(task, radius, None, *self._for_samples(task.samples), self.support)
+        )
 
     def event_cases(
         self, samples: Array, weight: Array, event: Region, radius: float
     ) -> tuple[WorstCase, WorstCase]:
-        from wdro_fw.solvers.conic.events import extreme_case
+        from wdro_fw.ambiguity.worst_cases.events import extreme_case
 
-        space = self._space(samples, weight, radius)
-        return extreme_case(space, event, radius, False), extreme_case(space, event, radius, True)
+        space = Space.of(samples, weight, *self._for_samples(samples), self.support, radius)
+        return extreme_case(space, event, False), extreme_case(space, event, True)
 
 
 def _why_inexact(loss: Loss, order: float, flip_cost: float) -> str | None:

@@ -1,6 +1,5 @@
 """The divergences that a form can hold."""
 
-import math
 from typing import Any, Literal, Protocol
 
 from wdro_fw._native import core
@@ -28,10 +27,3 @@ def compiled_ball(divergence: Compiled | Phi, radius: float) -> core.Ball:
     if isinstance(divergence, str):
         return core.Ball(getattr(core.Divergence, divergence), radius)
     return divergence.ball(radius)
-
-
-def level_of(divergence: Compiled | Phi, radius: float) -> float:
-    """The function of the radius in which the dual of the worst mean is affine."""
-    if divergence == "chi_square":
-        return math.sqrt(radius)
-    return min(radius, 1) if divergence == "total_variation" else radius

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from wdro_fw.contracts.decision import DecisionTask
-from wdro_fw.contracts.divergences import Compiled, Phi, compiled_ball, level_of
+from wdro_fw.contracts.divergences import Compiled, Phi, compiled_ball
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Region
 from wdro_fw.contracts.task import Penalty, Task
@@ -175,10 +175,6 @@ class ReweightedRisk(Form):
     task: Task
     divergence: Compiled | Phi
     radius: float
-
-    @property
-    def level(self) -> float:
-        return level_of(self.divergence, self.radius)
 
     def objective(self, coef: Array, intercept: Array | float) -> float:
         task, ball = self.task, compiled_ball(self.divergence, self.radius)

@@ -80,6 +80,35 @@ class ConstraintReport(NamedTuple):
     probability: float | None
 
 
+class Attempt(NamedTuple):
+    """One try of one algorithm.
+
+    Attributes
+    ----------
+    algorithm : str
+        What ran, such as "screening", "interior point" or "Clarabel".
+    reason : str
+        Why it ran.
+    status : str
+        A status as in `Solution`, for the program that it was given. It is "failed" if there was no
+        answer, and "superseded" if that program proved not to be the true problem.
+    gap : float or None
+        The relative gap after it, if there was a bound.
+    seconds : float
+        Its time, with that of checking its answer.
+    """
+
+    algorithm: str
+    reason: str
+    status: str
+    gap: float | None
+    seconds: float
+
+    def __str__(self) -> str:
+        gap = "" if self.gap is None else f", gap {self.gap:.1e}"
+        return f"{self.algorithm}: {self.status}{gap}, {self.seconds:.3g} s; {self.reason}"
+
+
 @dataclass(frozen=True)
 class Solution:
     """A linear model or a decision, and what is known of its quality. It holds no rows.
@@ -113,6 +142,8 @@ class Solution:
         The largest breach of a constraint, relative to that constraint's own terms.
     constraints : tuple of ConstraintReport
         A report for each uncertain constraint.
+    attempts : tuple of Attempt
+        A record of each try, in order. It is not saved.
     """
 
     coef: Array | None = field(repr=False)
@@ -127,6 +158,7 @@ class Solution:
     decisions: dict[int, Array] | None = field(default=None, repr=False)
     violation: float = field(default=0.0, repr=False)
     constraints: tuple[ConstraintReport, ...] = field(default=(), repr=False)
+    attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def linear_model(self) -> Coefficients:

@@ -84,6 +84,12 @@ TEXTS = {
     max_iter : int, default=5000
         The limit on Newton steps.
     """,
+    "decision_solver": """
+    solver : str or Solver, default="auto"
+        "auto", a solver, a registered name, or one of cvxpy's backends such as "HIGHS".
+    tol : float, default=1e-6
+        The relative gap to reach.
+    """,
     "n_threads": """
     n_threads : int, optional
         The threads of the compiled code. By default it takes the cores that the process may use,

@@ -1,11 +1,12 @@
 """The parts from which a loss or a constraint is written as an ordinary cvxpy expression.
 
 Each is a leaf that cvxpy takes for a parameter, so that all its operators and atoms apply. Their
-meaning, and whether the whole is convex, is settled in `solvers/models`.
+meaning, and whether the whole is convex, is settled in `reformulate/expressions`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import cvxpy as cp
@@ -30,13 +31,41 @@ class Node(cp.Parameter):
         return []
 
 
+def inner_parts(item: Any) -> list[Any]:
+    """Of an expression or a constraint, and also of a node or a chance constraint."""
+    if isinstance(item, of_samples.AffinePieces):
+        return item.slopes + item.intercepts
+    return item.parts() if isinstance(item, Node | Chance) else list(item.args)
+
+
+def bottom_up(roots: Iterable[Any], parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """Each item once, after its parts. It has no recursion, so no nesting is too deep."""
+    seen, pending = set(), [(root, False) for root in reversed([*roots])]
+    while pending:
+        item, is_ready = pending.pop()
+        if is_ready:
+            yield item
+        elif id(item) not in seen:
+            seen.add(id(item))
+            pending += [(item, True), *((part, False) for part in reversed([*parts(item)]))]
+
+
+def parameters_in(*expressions: Any) -> list[Any]:
+    """cvxpy's own method misses those inside a support function."""
+    items = bottom_up(expressions, attrgetter("args"))
+    return [item for item in items if isinstance(item, cp.Parameter)]
+
+
 def nodes_in(expression: Any) -> list[Node]:
     """The outermost ones."""
-    return [leaf for leaf in expression.parameters() if isinstance(leaf, Node)]
+    return [leaf for leaf in parameters_in(expression) if isinstance(leaf, Node)]
 
 
 def quoted(expression: Any) -> str:
-    text = " ".join(str(expression).split())
+    try:
+        text = " ".join(str(expression).split())
+    except RecursionError:
+        return "a deeply nested expression"
     return text if len(text) <= LONGEST_QUOTE else text[: LONGEST_QUOTE - 3] + "..."
 
 
@@ -57,35 +86,30 @@ class Uncertain(Node):
         super().__init__(() if size is None else (check_count("size", size),), name)
 
 
-class MaxAffine(of_samples.MaxAffine, Node):
+class MaxAffineNode(of_samples.MaxAffine, Node):
     """What `wdro_fw.MaxAffine` makes, so that it adds to other terms."""
 
     def __init__(self, slopes: Any, intercepts: Any) -> None:
         cp.Parameter.__init__(self, (), "MaxAffine(...)")
         of_samples.MaxAffine.__init__(self, slopes, intercepts)
 
-    def parts(self) -> list[Any]:
-        return self.slopes + self.intercepts
-
 
 class Mean(Node):
-    """The mean of `inner` over the distribution. For a CVaR, `inner` holds the `threshold`."""
+    """The mean of `loss` over the distribution, or over its worst share `tail`.
+
+    In an objective, that share starts at the `threshold`.
+    """
 
     def __init__(self, name: str, loss: Any, tail: float | None = None) -> None:
         self.loss, self.tail = cp.Expression.cast(loss), tail
-        if any(isinstance(node, Mean) for node in nodes_in(self.loss)):
-            raise ValueError(f"{name} takes a loss of one sample, and not another mean or CVaR.")
-        self.inner = self.loss
-        if tail is not None:
-            self.threshold = cp.Variable(self.loss.shape, name="threshold")
-            self.inner = self.threshold + cp.pos(self.loss - self.threshold) / tail
+        self.threshold = cp.Variable(self.loss.shape, name="threshold")
         super().__init__(self.loss.shape, name)
 
     def name(self) -> str:
         return f"{super().name()}({self.loss})"
 
     def parts(self) -> list[Any]:
-        return [self.inner]
+        return [self.loss]
 
 
 def expectation(loss: Any) -> cp.Expression:
@@ -226,6 +250,4 @@ def probability(inequalities: Any, *, exact: bool = False) -> Probability:
         raise ValueError(
             f"probability takes inequalities with <= or >=; got {quoted(inequalities)}."
         )
-    if any(isinstance(node, Mean) for item in given for node in nodes_in(item)):
-        raise ValueError("probability takes an event of one sample, and no mean or CVaR.")
     return Probability(given, check_flag("exact", exact))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -124,7 +123,7 @@ class MaxAffine(AffinePieces):
         # The class that is also a cvxpy expression lives apart, since importing cvxpy is slow.
         from wdro_fw.losses import expressions
 
-        return super().__new__(expressions.MaxAffine if cls is MaxAffine else cls)
+        return super().__new__(expressions.MaxAffineNode if cls is MaxAffine else cls)
 
     def to_cvxpy(self, samples: Array) -> Any:
         import cvxpy as cp
@@ -155,47 +154,6 @@ class MinAffine(AffinePieces):
         import cvxpy as cp
 
         return cp.Constant(np.min([level.value for level in self.levels(samples)], axis=0))
-
-
-# Where the sum does not split, each way to pick a piece per coordinate is a piece of its own.
-MOST_COMBINED_PIECES = 32
-
-
-@dataclass(eq=False)
-class SumOfMaxAffine(SampleLoss):
-    """sum_j max_k (slopes[k][j] * xi[j] + intercepts[k][j]), with cvxpy vectors as intercepts."""
-
-    slopes: Array
-    intercepts: list[Any]
-
-    def lines(self, samples: Array, j: int) -> list[tuple[float, Any]]:
-        """The slope of each of coordinate j's pieces, and its value on each row."""
-        pairs = zip(self.slopes[:, j], self.intercepts, strict=True)
-        return [(a, a * samples[:, j] + b[j]) for a, b in pairs]
-
-    def to_cvxpy(self, samples: Array) -> Any:
-        import cvxpy as cp
-
-        ones, pairs = np.ones((len(samples), 1)), zip(self.slopes, self.intercepts, strict=True)
-        return cp.sum(cp.maximum(*(samples * a + ones @ b[None] for a, b in pairs)), axis=1)
-
-    @staticmethod
-    def choices(count: int, size: int) -> list[tuple[int, ...]]:
-        """Each way to pick one of `count` pieces for each of `size` coordinates."""
-        if count**size > MOST_COMBINED_PIECES:
-            raise ValueError(
-                f"With this ball, {size} items make {count**size:,} pieces, and the limit is "
-                f"{MOST_COMBINED_PIECES}. Any number of items works with the l1 norm at order 1 or "
-                "the l2 norm at order 2, and a Box that bounds each side for all items or none."
-            )
-        return list(product(range(count), repeat=size))
-
-    def combined(self) -> MaxAffine:
-        choices, size = self.choices(*self.slopes.shape), self.slopes.shape[1]
-        return MaxAffine(
-            [self.slopes[choice, range(size)] for choice in choices],
-            [sum(self.intercepts[k][j] for j, k in enumerate(choice)) for choice in choices],
-        )
 
 
 @dataclass(eq=False)

@@ -20,11 +20,11 @@ from wdro_fw.data.samples import check_samples, in_columns
 from wdro_fw.data.weights import check_shares
 from wdro_fw.exceptions import UnboundedError
 from wdro_fw.losses.of_samples import AffinePieces
-from wdro_fw.modelling.dispatch import solve_forms
+from wdro_fw.modelling.chain import solve_forms
 from wdro_fw.modelling.posed import PosedTask, Solve
 from wdro_fw.radius.search import Evaluation, Fold
-from wdro_fw.radius.splits import Split, folds_of
-from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
+from wdro_fw.radius.splits import Split, splits_with_weight
+from wdro_fw.reformulate.expressions.matrices import VECTOR, MatrixPieces, needs_cvxpy
 
 GRID_SIZE = 16
 
@@ -50,8 +50,8 @@ class Decision(PosedTask):
             loss = loss.in_column_order(columns)
         task = DecisionTask(loss, samples, shares, tuple(constraints), thread_count(n_threads))
         posed = cls(task, columns)
-        if not isinstance(loss, MatrixPieces):
-            from wdro_fw.solvers.programs import admission
+        if needs_cvxpy(loss):
+            from wdro_fw.reformulate.expressions import admission
 
             admission.check_constraints(constraints)
             admission.reserve_ids(task)
@@ -84,15 +84,14 @@ class Decision(PosedTask):
         return self.assess(solution, *self.read(data, sample_weight))
 
     def assess(self, solution: Solution, samples: Array, weight: Array) -> Evaluation:
-        with self.task.deciding(solution.decisions or {}):
-            return Evaluation(float(weight @ self.task.loss.value(samples)), [], [])
+        loss, decisions = self.task.loss, solution.decisions or {}
+        if isinstance(loss, MatrixPieces) and loss.variable is None:
+            return Evaluation(float(weight @ loss.value_at(decisions[VECTOR], samples)), [], [])
+        with self.task.deciding(decisions):
+            return Evaluation(float(weight @ loss.value(samples)), [], [])
 
     def splits(self, ambiguity: AmbiguitySet, cv: object, groups: object) -> list[Split]:
-        weight = self.task.weight
-        splits = folds_of(cv, weight.size, None, groups)
-        if splits := [(a, b) for a, b in splits if weight[a].any() and weight[b].any()]:
-            return splits
-        raise ValueError("cv gave no fold with training rows and held-out rows of any weight.")
+        return splits_with_weight(cv, self.task.weight, groups)
 
     def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
         return grid(GRID_SIZE)
@@ -122,8 +121,8 @@ class Decision(PosedTask):
 
     def __setstate__(self, state: dict[str, DecisionTask]) -> None:
         vars(self).update(state)
-        if not isinstance(self.task.loss, MatrixPieces):
-            from wdro_fw.solvers.programs.admission import reserve_ids
+        if needs_cvxpy(self.task.loss):
+            from wdro_fw.reformulate.expressions.admission import reserve_ids
 
             reserve_ids(self.task)
 

@@ -14,9 +14,9 @@ IsFeasible = Callable[[tuple[int, ...], float], bool]
 
 
 def explained(
-    is_feasible: IsFeasible, names: dict[int, str], radius: float
+    is_feasible: IsFeasible, names: dict[int, str], safe: set[int], radius: float
 ) -> InfeasibleError | None:
-    """None if the certain constraints are at fault alone."""
+    """None if the certain constraints are at fault alone. `safe` are probabilities in that form."""
     every = tuple(names)
     if not is_feasible((), 0.0):
         return None
@@ -34,7 +34,12 @@ def explained(
     for position in every if len(every) > 1 else ():
         others = tuple(k for k in needed if k != position)
         needed = needed if is_feasible(others, high) else others
-    culprits = " together with ".join(names[position] for position in needed)
+    culprits = " together with ".join("the safe form of " * (k in safe) + names[k] for k in needed)
+    if safe.intersection(needed):
+        advice += (
+            " That form limits the CVaR, which is stricter than the probability. With exact=True "
+            "there may be a decision."
+        )
     return InfeasibleError(f"At radius {radius:g}, no decision meets {culprits}. {advice}")
 
 

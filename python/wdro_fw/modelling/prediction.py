@@ -30,7 +30,7 @@ from wdro_fw.data.partitioned.reader import BlockReader, read_classes
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import in_columns
 from wdro_fw.exceptions import ConstantModelWarning, SolverError
-from wdro_fw.modelling.dispatch import solve_forms
+from wdro_fw.modelling.chain import solve_forms
 from wdro_fw.modelling.empty_columns import Narrowed
 from wdro_fw.modelling.posed import PosedTask, Solve
 from wdro_fw.modelling.warm_fits import WarmFits

@@ -42,7 +42,7 @@ from wdro_fw.radius.parameter import (
     searches_radius,
 )
 from wdro_fw.radius.search import Evaluation, RadiusSearch
-from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
+from wdro_fw.reformulate.expressions.matrices import needs_cvxpy
 
 COUNT_NAME = "radii, unless a list,"
 
@@ -424,7 +424,7 @@ class Problem:
         time_limit : float, optional
             After this many seconds, the best answer so far is returned with its gap.
         verbose : bool, default=False
-            Show a progress bar.
+            Show a progress bar, and then print each of the attempts.
 
         Returns
         -------
@@ -469,7 +469,7 @@ class Problem:
         time_limit : float, optional
             After this many seconds, the best answer so far is returned with its gap.
         verbose : bool, default=False
-            Show a progress bar.
+            Show a progress bar, and then print each of the attempts.
 
         Returns
         -------
@@ -539,6 +539,8 @@ class Problem:
             if solution is None:
                 radii = np.array([self.radius])
                 (solution,) = self._posed.solve_along(self.ambiguity, radii, solver, shown)
+        if verbose:
+            print(*solution.attempts, sep="\n")
         _warn_unless_optimal(solution, self.radius, settings.tol, self._posed.advice)
         return solution
 
@@ -549,15 +551,18 @@ class Problem:
         self, solver: str | Solver, settings: Settings, verbose: bool, radii: Array
     ) -> list[Solution]:
         with progress_bar(radii.size, settings.tol) if verbose else nullcontext() as report:
-            return self._posed.solve_along(
-                self.ambiguity, radii, solver, replace(settings, report=report)
-            )
+            shown = replace(settings, report=report)
+            solutions = self._posed.solve_along(self.ambiguity, radii, solver, shown)
+        for radius, solution in zip(radii, solutions, strict=True) if verbose else ():
+            print(*(f"Radius {radius:.3g}: {attempt}" for attempt in solution.attempts), sep="\n")
+        return solutions
 
 
 def _decision(
     loss: object, data: object, weight: object, constraints: Sequence[object], n_threads: int | None
 ) -> Decision:
-    if isinstance(loss, MatrixPieces):  # which needs no cvxpy
+    if not needs_cvxpy(loss):
+        assert isinstance(loss, SampleLoss)
         return Decision.of(loss, data, weight, constraints, n_threads)
     from wdro_fw.modelling.written import WrittenDecision, as_written
 

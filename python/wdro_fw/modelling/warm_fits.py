@@ -11,8 +11,8 @@ from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.exceptions import Refusal
-from wdro_fw.modelling.dispatch import solve_forms
-from wdro_fw.solvers.native.solver import WarmSolver
+from wdro_fw.modelling.chain import solve_forms
+from wdro_fw.solvers.native_solver import WarmSolver
 
 
 @dataclass

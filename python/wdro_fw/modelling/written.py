@@ -1,7 +1,7 @@
 """What `Problem` does for a decision whose loss or constraints are expressions of xi."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
@@ -10,24 +10,23 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
-from wdro_fw.contracts.decision import Compilation, DecisionTask, SampleLoss
+from wdro_fw.contracts.ambiguity import AmbiguitySet
+from wdro_fw.contracts.decision import Compilation, SampleLoss
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.arrays import Array
 from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
-from wdro_fw.losses.expressions import Chance, MaxAffine, Uncertain, flat_list, quoted
+from wdro_fw.losses.expressions import Chance, MaxAffineNode, flat_list, nodes_in, quoted
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.infeasibility import explained
 from wdro_fw.modelling.posed import Solve
 from wdro_fw.radius.search import Evaluation
-from wdro_fw.solvers.conic.decisions import decision_worst_case
-from wdro_fw.solvers.conic.transport import Space
-from wdro_fw.solvers.models.distribution import as_listed, worst_points
-from wdro_fw.solvers.models.model import Compiled, Model, split_constraints
-from wdro_fw.solvers.models.stage import Stage, with_ones
-from wdro_fw.solvers.programs import admission
-from wdro_fw.solvers.programs.affine import Affine
+from wdro_fw.reformulate.expressions import admission
+from wdro_fw.reformulate.expressions.compilation import compiled
+from wdro_fw.reformulate.expressions.scope import check_scope
+from wdro_fw.reformulate.expressions.stage import Stage, with_ones
+from wdro_fw.reformulate.expressions.written import WrittenLoss, split_constraints
+from wdro_fw.reformulate.terms.chance import failures
 
 # The largest radius that is tried moves a chance constraint's tail by this many spreads.
 TAIL_SPREADS = 3
@@ -38,9 +37,11 @@ def as_written(
 ) -> tuple[SampleLoss, Sequence[Any]]:
     """The loss, which holds any uncertain constraints, and the certain ones."""
     certain, uncertain = split_constraints(flat_list(constraints))
-    if isinstance(loss, MaxAffine):
+    is_written = bool(uncertain) or not isinstance(loss, SampleLoss)
+    if isinstance(loss, MaxAffineNode):
         loss = loss.in_column_order(columns)
-    if isinstance(loss, SampleLoss) and not uncertain:
+        is_written |= any(map(nodes_in, loss.slopes + loss.intercepts))
+    if not is_written:
         return loss, certain
     if isinstance(loss, cp.Maximize):
         raise ValueError("A Problem minimises a loss: pass minus the profit.")
@@ -55,43 +56,30 @@ def as_written(
         raise ValueError(
             f"The loss must be a scalar, but {quoted(loss)} has the shape {loss.shape}."
         )
-    model = Model(loss, uncertain, columns)
-    items = [item for item in model.walk() if not isinstance(item, Chance)]
-    if len({item.id for item in items if isinstance(item, Uncertain)}) > 1:
-        raise ValueError(
-            "A problem has one Uncertain, with an entry for each column of the samples. Take "
-            "slices of it for the several quantities."
-        )
-    admission.check_expressions(items)
-    owned = [variable.id for stage in model.second_stages for variable in stage.chosen]
-    if len(chosen := set(owned)) < len(owned):
-        raise ValueError("Two second stages share a variable. Give each Recourse its own.")
-    for item in (model.objective, *admission.check_constraints(certain)):
-        if stray := [variable for variable in item.variables() if variable.id in chosen]:
-            raise ValueError(
-                f"{stray[0]} belongs to a second stage, so it may appear only inside its Recourse, "
-                f"and not in {quoted(item)}."
-            )
-    return model, certain
+    admission.check_expressions([loss, *uncertain.values()])
+    check_scope([loss, *uncertain.values(), *admission.check_constraints(certain)])
+    return WrittenLoss(loss, uncertain, columns), certain
 
 
 @dataclass
 class WrittenDecision(Decision):
     @property
-    def model(self) -> Model:
-        assert isinstance(self.task.loss, Model)
+    def written(self) -> WrittenLoss:
+        assert isinstance(self.task.loss, WrittenLoss)
         return self.task.loss
 
     def check(self) -> None:
-        Compiled.of(self.task)
+        compiled(self.task)
 
     @property
     def risks(self) -> list[float]:
-        return [given.risk for given in self.model.uncertain.values() if isinstance(given, Chance)]
+        return [
+            given.risk for given in self.written.uncertain.values() if isinstance(given, Chance)
+        ]
 
     def _forms(self, ambiguity: AmbiguitySet, radii: Array) -> list[Any]:
         forms = super()._forms(ambiguity, radii)
-        if self.model.uncertain and not all(isinstance(form, DecisionRisk) for form in forms):
+        if self.written.uncertain and not all(isinstance(form, DecisionRisk) for form in forms):
             raise ValueError("Uncertain constraints need a built-in ambiguity set.")
         return forms
 
@@ -101,13 +89,13 @@ class WrittenDecision(Decision):
         try:
             return super().solve_along(ambiguity, radii, solver, settings)
         except InfeasibleError as error:
-            if not self.model.uncertain:
+            if not self.written.uncertain:
                 raise self._blamed(error) from None
 
             @cache
             def only(positions: tuple[int, ...]) -> Decision:
-                model = replace(self.model, objective=cp.Constant(0))
-                model.uncertain = {k: self.model.uncertain[k] for k in positions}
+                model = replace(self.written, objective=cp.Constant(0))
+                model.uncertain = {k: self.written.uncertain[k] for k in positions}
                 return Decision(replace(self.task, loss=model, compiled=Compilation()))
 
             def is_feasible(positions: tuple[int, ...], radius: float) -> bool:
@@ -119,14 +107,16 @@ class WrittenDecision(Decision):
                     return False
                 return found[0].violation <= settings.tol
 
-            if is_feasible(tuple(self.model.uncertain), float(radii.max())):
+            if is_feasible(tuple(self.written.uncertain), float(radii.max())):
                 raise self._blamed(error) from None
-            names = {position: self.model.name(position) for position in self.model.uncertain}
-            better = explained(is_feasible, names, float(radii.max()))
+            names = {position: self.written.name(position) for position in self.written.uncertain}
+            chances = {k: c for k, c in self.written.uncertain.items() if isinstance(c, Chance)}
+            safe = {position for position, chance in chances.items() if not chance.is_exact}
+            better = explained(is_feasible, names, safe, float(radii.max()))
             raise (better if better and settings.seconds_left() > 0 else error) from None
 
     def _blamed(self, error: InfeasibleError) -> InfeasibleError:
-        if not self.model.second_stages:
+        if not self.written.second_stages:
             return error
         return InfeasibleError(
             f"{error} That may be because the second stage must have a solution for every xi in "
@@ -144,7 +134,7 @@ class WrittenDecision(Decision):
     def fold_solutions(
         self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
     ) -> list[Solution | None]:
-        if not self.model.uncertain:
+        if not self.written.uncertain:
             return super().fold_solutions(ambiguity, radii, solver, settings)
         solutions: list[Solution | None] = [None] * radii.size
         for k in np.argsort(radii):
@@ -160,7 +150,7 @@ class WrittenDecision(Decision):
 
     def publish(self, solution: Solution, radius: float, is_chosen: bool, solve: Solve) -> None:
         super().publish(solution, radius, is_chosen, solve)
-        for position, given in self.model.uncertain.items():
+        for position, given in self.written.uncertain.items():
             prices = [item.price for item in solution.constraints if item.position == position]
             if not isinstance(given, Chance):
                 given.save_dual_value(np.reshape(prices, given.shape))
@@ -168,7 +158,7 @@ class WrittenDecision(Decision):
     def warn_of(self, ambiguity: AmbiguitySet, radius: float) -> None:
         form, stage = (
             self._forms(ambiguity, np.array([radius]))[0],
-            Compiled.of(self.task).reading.stage,
+            compiled(self.task).model.stage,
         )
         is_free = getattr(form, "norm", None) and form.order == 1 and form.support is None
         if (
@@ -176,7 +166,7 @@ class WrittenDecision(Decision):
             and is_free
             and stage.has_second_stage
             and stage.has_fixed_slopes
-            and not self.model.uncertain
+            and not self.written.uncertain
         ):
             warnings.warn(
                 "At order 1 with no support, the radius only adds a constant to a second stage's "
@@ -187,64 +177,31 @@ class WrittenDecision(Decision):
 
     def _entries(self, solution: Solution) -> Array:
         with self.task.deciding(solution.decisions or {}):
-            return Compiled.of(self.task).reading.entries()
+            return compiled(self.task).present_entries()
 
     def assess(self, solution: Solution, samples: Array, weight: Array) -> Evaluation:
-        reading = Compiled.of(self.task).reading
-        entries = reading.with_best_thresholds(self._entries(solution), samples, weight)
-
-        deviations = self.task.samples.std(axis=0)
-
-        def mean(root: Affine) -> float:
-            values = Stage.of(reading.algebra, root).solve(entries, with_ones(samples)).values
-            return float(weight[weight > 0] @ values[weight > 0])
-
-        return Evaluation(
-            mean(reading.objective),
-            [
-                float(weight @ r.event.fails(entries, samples, deviations))
-                for r in reading.requirements
-                if r.event
-            ],
-            [mean(item.root) for item in reading.requirements if not item.event],
-        )
+        model, deviations = compiled(self.task).model, self.task.samples.std(axis=0)
+        entries = model.with_best_thresholds(self._entries(solution), samples, weight)
+        events = [item.event for item in model.requirements if item.event]
+        roots = [model.objective, *(item.root for item in model.requirements if not item.event)]
+        samples, weight = samples[weight > 0], weight[weight > 0]
+        loss, *excesses = (float(weight @ model.values(root, entries, samples)) for root in roots)
+        rates = [float(weight @ failures(event, entries, samples, deviations)) for event in events]
+        return Evaluation(loss, rates, excesses)
 
     def second_stage(self, solution: Solution, samples: Array) -> dict[Any, Array]:
-        algebra, entries, actions = (
-            Compiled.of(self.task).reading.algebra,
-            self._entries(solution),
-            {},
-        )
-        for recourse in self.model.second_stages:
-            stage = Stage.of(algebra, algebra.read(recourse))
+        model, entries, actions = compiled(self.task).model, self._entries(solution), {}
+        for recourse in self.written.second_stages:
+            root, chosen = model.second_stages[recourse.id]
+            stage = Stage.of(model.tree, root)
             found = stage.solve(entries, with_ones(samples))
             if (is_stuck := np.isinf(found.values)).any():
                 raise InfeasibleError(
                     f"The second stage has no solution for row {is_stuck.argmax()}."
                 )
             for variable in recourse.chosen:
-                own = algebra.chosen_entries[recourse.id, variable.id]
-                values = np.where(
-                    np.isin(own, stage.entries),
-                    found.y[:, np.searchsorted(stage.entries, own) % stage.entries.size],
-                    0,
-                )
+                own = chosen[variable.id]
+                places = np.searchsorted(stage.entries, own) % stage.entries.size
+                values = np.where(np.isin(own, stage.entries), found.y[:, places], 0)
                 actions[variable] = values.reshape(len(samples), *variable.shape) + 0.0
         return actions
-
-    def worst_case(
-        self, ambiguity: AmbiguitySet, solved: Callable[[], tuple[Solution, float]]
-    ) -> WorstCase:
-        solution, radius = solved()
-        form, reading = (
-            self._forms(ambiguity, np.array([radius]))[0],
-            Compiled.of(self.task).reading,
-        )
-        if not (isinstance(form, DecisionRisk) and form.norm):
-            return super().worst_case(ambiguity, lambda: (solution, radius))
-        entries, task = self._entries(solution), self.task
-        if radius and (loss := as_listed(reading, entries, form)):
-            space = Space.of(task.samples, task.weight, form.norm, form.order, form.support, radius)
-            listed = DecisionTask(loss, task.samples, task.weight)
-            return decision_worst_case(listed, form.norm, space, radius)
-        return worst_points(reading.stage, entries, form)

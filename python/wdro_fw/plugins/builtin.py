@@ -11,8 +11,8 @@ from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
 from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.regression import Absolute, EpsilonInsensitive, Huber, Pinball, Squared
 from wdro_fw.norms.lp import Lp
-from wdro_fw.solvers.conic.solver import CvxpySolver
-from wdro_fw.solvers.native.solver import NativeSolver
+from wdro_fw.solvers.conic_solver import CvxpySolver
+from wdro_fw.solvers.native_solver import NativeSolver
 
 Factories = dict[str, Callable[[], object]]
 

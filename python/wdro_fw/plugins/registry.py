@@ -31,7 +31,7 @@ KINDS: dict[type, tuple[str, str]] = {
 Parts = list[tuple[type, str, Callable[[], Any]]]
 
 
-class Entry(NamedTuple):
+class Registration(NamedTuple):
     package: str
     factory: Callable[[], Any]
 
@@ -40,7 +40,9 @@ class Registry:
     """What each plugin registered, and why others could not be loaded."""
 
     def __init__(self) -> None:
-        self.entries: dict[type, dict[str, list[Entry]]] = {contract: {} for contract in KINDS}
+        self.entries: dict[type, dict[str, list[Registration]]] = {
+            contract: {} for contract in KINDS
+        }
         self.failures: dict[str, str] = {}
         #: The parts that `register_plugin` added, by package. Other processes do not find them.
         self.added: dict[str, Parts] = {}
@@ -71,7 +73,9 @@ class Registry:
             known = self.entries[contract].get(name, [])
             others = [entry for entry in known if entry.package != package]
             is_repeated = is_local and any(entry.factory is factory for entry in others)
-            self.entries[contract][name] = others + [Entry(package, factory)] * (not is_repeated)
+            self.entries[contract][name] = others + [Registration(package, factory)] * (
+                not is_repeated
+            )
         if is_local:
             newest = {part[:2]: part for part in [*self.added.get(package, []), *parts]}
             self.added[package] = list(newest.values())
@@ -95,7 +99,7 @@ class Registry:
             )
         return part.resolved(self.find)  # type: ignore[attr-defined]
 
-    def _entry(self, contract: type, name: str) -> Entry:
+    def _entry(self, contract: type, name: str) -> Registration:
         parameter, known = KINDS[contract][0], self.entries[contract]
         if name not in known:
             close = difflib.get_close_matches(name.lower(), known, n=1)

@@ -20,7 +20,7 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.radius.fits import Fits, mean_losses, row_losses, training_loss
 from wdro_fw.radius.folds import WeightedFold, in_memory, weighted_folds
 from wdro_fw.radius.noise import class_sizes, noise_of_all_classes, slope_noise
-from wdro_fw.radius.race import Attempt, Heat, winner
+from wdro_fw.radius.race import Heat, HeatResult, winner
 from wdro_fw.radius.splits import fold_count
 
 # The candidates halve from this multiple of the noise level down to 2^-8 of it.
@@ -85,11 +85,11 @@ def by_folds(
         fits, test = fits_of(fold.training_task()), fold.test_task()
         weight = test.data.weight
 
-        def attempt(candidate: int) -> Attempt:
+        def attempt(candidate: int) -> HeatResult:
             found = fits.trial(noise_level * multiples[candidate])
             losses = row_losses(test, found) - floor
             is_bounded = task.loss.lower_bound is not None
-            return Attempt(
+            return HeatResult(
                 losses if by_row else np.array([np.average(losses, weights=weight)]),
                 mean_losses(fits.task, [found])[0] - floor if is_bounded else np.inf,
                 partial(step_gain, found),

@@ -18,7 +18,7 @@ MOST_GAIN = 0.5
 HUGE_LOSS = 1e300
 
 
-class Attempt(NamedTuple):
+class HeatResult(NamedTuple):
     """Of one candidate on one fold. Both losses are measured from the least that is possible."""
 
     held_out: Array
@@ -28,11 +28,11 @@ class Attempt(NamedTuple):
 
 
 class Heat(NamedTuple):
-    """A fold. Its held-out losses have these weights, and are worth `count` independent ones."""
+    """A fold. Its held-out losses have these weights, and are worth this many observations."""
 
     weight: Array
-    count: float
-    attempt: Callable[[int], Attempt]
+    observations: float
+    attempt: Callable[[int], HeatResult]
 
 
 def winner(steps: Array, heats: Iterable[Heat]) -> int:
@@ -58,7 +58,11 @@ class _Field:
 
     def run(self, heat: Heat, entered: IndexArray) -> IndexArray:
         """Those that can still win."""
-        self.heats, self.count, first = self.heats + 1, self.count + heat.count, self.weight.size
+        self.heats, self.count, first = (
+            self.heats + 1,
+            self.count + heat.observations,
+            self.weight.size,
+        )
         share = 1 / self.heats
         self.weight = np.append((1 - share) * self.weight, share * heat.weight / heat.weight.sum())
         self.losses = np.hstack([self.losses, np.empty((self.steps.size, heat.weight.size))])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, check_cv
 
-from wdro_fw.data.arrays import IndexArray
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.labels import check_labels
@@ -47,3 +47,11 @@ def check_several_groups(n_groups: int) -> int:
             "Pass two or more groups, or leave groups out to split the rows."
         )
     return n_groups
+
+
+def splits_with_weight(cv: Any, weight: Array, groups: Any) -> list[Split]:
+    """A decision's folds. One with no weight on either side tells nothing."""
+    splits = folds_of(cv, weight.size, None, groups)
+    if splits := [(a, b) for a, b in splits if weight[a].any() and weight[b].any()]:
+        return splits
+    raise ValueError("cv gave no fold with training rows and held-out rows of any weight.")

@@ -35,7 +35,7 @@ from wdro_fw.estimators.prescription.learning.forest import Tree
 from wdro_fw.estimators.prescription.learning.pooled import FoldModel, PooledModel
 from wdro_fw.estimators.prescription.learning.scaling import Scaling
 from wdro_fw.estimators.prescription.learning.surface import Surface
-from wdro_fw.estimators.prescription.learning.terms import Terms
+from wdro_fw.estimators.prescription.learning.terms import PooledTerms
 from wdro_fw.estimators.prescription.outcomes import OutcomeModel
 from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber
@@ -48,7 +48,7 @@ from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Mahalanobis, Weighted
 from wdro_fw.radius.search import RadiusSearch
-from wdro_fw.solvers.programs.matrix_pieces import VECTOR
+from wdro_fw.reformulate.expressions.matrices import VECTOR
 
 
 def _same(value: Any) -> Any:
@@ -162,7 +162,7 @@ CLASSES = {
     "rare_entries": Binding(RareEntries),
     "trend": Binding(Trend),
     "scaling": Binding(Scaling),
-    "terms": Binding(Terms),
+    "terms": Binding(PooledTerms),
     "surface": Binding(Surface, {"coefficients": "coef"}),
     "tree": Binding(Tree),
     "fold_model": Binding(FoldModel),

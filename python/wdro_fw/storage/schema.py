@@ -56,7 +56,7 @@ LINEAR = (
     *("smooth", "interactions", "monotonic"),
 )
 GROUPED = (*LINEAR, "groups", "group_weights", "n_groups")
-DECISION = ("radius", "ambiguity", "cv", "n_jobs")
+DECISION = ("radius", "ambiguity", "cv", "n_jobs", "solver", "tol", "n_threads")
 
 ESTIMATORS = {
     "regressor": Layout(_estimator("regressor_fit", *LINEAR, "ambiguity")),

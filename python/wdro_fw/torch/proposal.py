@@ -16,7 +16,7 @@ NOISE_SHARE = 0.001
 
 
 @dataclass(frozen=True)
-class Ball:
+class ProposalBall:
     """The moves with a mean lp norm to the power `order` of at most one, within the bounds.
 
     `shares` weights the rows in every mean, and has a mean of one.
@@ -82,7 +82,7 @@ def _positive(values: Tensor) -> Tensor:
 
 def propose(
     probe: Callable[[Tensor], tuple[Tensor, Tensor]],
-    ball: Ball,
+    ball: ProposalBall,
     noise: Tensor,
     width: float,
     temperature: float | None,
@@ -122,7 +122,9 @@ def propose(
     return Proposal(moves, spread, heat, gain)
 
 
-def _split_budget(ball: Ball, pull: Tensor, size: int, width: float) -> tuple[Tensor, Tensor]:
+def _split_budget(
+    ball: ProposalBall, pull: Tensor, size: int, width: float
+) -> tuple[Tensor, Tensor]:
     """The deviation of the noise, and the typical length of the move that it surrounds."""
     if ball.p == ball.order == 2:
         # For a linear loss the adversary's distribution is normal. If its variance takes the share

@@ -19,7 +19,7 @@ from wdro_fw.torch.coordinates import Coordinates
 from wdro_fw.torch.dual import minimise_dual
 from wdro_fw.torch.model_calls import Probe, outputs
 from wdro_fw.torch.model_state import probing, scratch_state
-from wdro_fw.torch.proposal import Ball, propose
+from wdro_fw.torch.proposal import ProposalBall, propose
 
 
 class Adversary(NamedTuple):
@@ -260,7 +260,7 @@ class SinkhornLoss(nn.Module):
     ) -> Adversary:
         size, dtype, draws = space.size, space.dtype, self.n_samples
         shares = None if batch_loss.shares is None else batch_loss.shares.to(x.device, dtype)
-        ball = Ball(self.p, self.order, space.bounds(radius), shares)
+        ball = ProposalBall(self.p, self.order, space.bounds(radius), shares)
         stream = int(np.random.SeedSequence([self.seed, self.calls]).generate_state(1)[0])
         generator = torch.Generator(x.device).manual_seed(stream)
         shape = ((draws + 1) // 2, batch_loss.n_rows, size)

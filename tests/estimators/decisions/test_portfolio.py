@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
 
 import wdro_fw as wdro
 from compare import assert_allclose
-from wdro_fw.solvers.native import vertices
+from wdro_fw.solvers.backends import simplex
 
 RNG = np.random.default_rng(0)
 R = RNG.normal(0, 0.01, (63, 1)) + RNG.normal(0.001, [0.01, 0.012, 0.02, 0.025, 0.03], (63, 5))
@@ -148,7 +148,7 @@ def test_the_simplex_method_scores_folds_as_the_judged_solver_does(returns, opti
     with monkeypatch.context() as patch:
         patch.delattr(wdro.Problem, "path")
         fast = wdro.Portfolio(cv=2, **options).fit(returns).radius_search_
-    monkeypatch.setattr(vertices, "MOST_VARIABLES", 0)
+    monkeypatch.setattr(simplex, "MOST_VARIABLES", 0)
     judged = wdro.Portfolio(cv=2, **options).fit(returns).radius_search_
     assert_allclose(fast.losses, judged.losses, atol=1e-5 * np.abs(returns).max())
 
@@ -156,7 +156,7 @@ def test_the_simplex_method_scores_folds_as_the_judged_solver_does(returns, opti
 def test_radii_at_which_a_large_box_binds_go_to_the_judged_solver(monkeypatch):
     model = wdro.Portfolio(ambiguity=wdro.Wasserstein("l1", support=wdro.Box(R.min() - 0.01)), cv=2)
     boxed = model.fit(R).radius_search_
-    monkeypatch.setattr(vertices, "MOST_VARIABLES", 10)
+    monkeypatch.setattr(simplex, "MOST_VARIABLES", 10)
     assert_allclose(model.fit(R).radius_search_.losses, boxed.losses, atol=1e-6)
 
 

@@ -12,7 +12,7 @@ import model_soak
 import wdro_fw as wdro
 from compare import assert_allclose
 from model_oracle import Ball
-from wdro_fw.solvers.programs.canonical import Canonical
+from wdro_fw.cones.canonical import Canonical
 
 RNG = np.random.default_rng(0)
 SAMPLES, A = RNG.uniform(0, 10, (12, 4)), RNG.normal(size=(3, 4))

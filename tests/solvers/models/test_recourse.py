@@ -8,7 +8,7 @@ from scipy.optimize import linprog
 import model_oracle as oracle
 import wdro_fw as wdro
 from compare import assert_allclose
-from wdro_fw.solvers.models import search
+from wdro_fw.reformulate.terms import search
 
 RNG = np.random.default_rng(0)
 SHIPPING, DEMAND = RNG.uniform(1, 5, (2, 3)), RNG.uniform(2, 8, (4, 3))

@@ -15,6 +15,14 @@ struct Settings {
   bool is_trial = false;
 };
 
+enum class Algorithm { kVariationScreening, kInteriorPoint, kWorkingSets, kScreening, kRounds };
+
+// Each algorithm but the last of a solve fell short.
+struct Try {
+  Algorithm algorithm;
+  double gap, seconds;
+};
+
 struct Result {
   Model model;
   double objective = 0;
@@ -23,6 +31,7 @@ struct Result {
   int steps = 0;
   bool has_minimiser = true;
   double highest_bound = 0;  // of any that was found. Above the objective, it was discarded.
+  std::vector<Try> tries;
 };
 
 // Solves programs on one data set. Each solve starts from the one before, which makes a sequence of
@@ -45,11 +54,11 @@ class Solver {
   bool may_screen(const Program& program) const;
   bool may_screen_variation(const Program& program) const;
   PieceFinder piece_finder(const Scales& scales) const;
-  // By a method that takes no round on all rows, if one suits. True if it met the tolerance;
-  // otherwise it may have improved `start`.
-  bool solve_apart(const Lagrangian& method, double tolerance, Start& start, Bounds& bounds) const;
-  // Solves on few rows or few columns, if the shape allows; true if that met the tolerance.
-  bool take_shortcut(const Program& program, Lagrangian& method, double tolerance, Bounds& bounds);
+  // One that takes no round on all rows, and one that works on few rows or few columns.
+  std::optional<Algorithm> algorithm_apart() const;
+  std::optional<Algorithm> shortcut() const;
+  // True if it met the tolerance. Otherwise it may have improved `start`.
+  bool run(Algorithm algorithm, Lagrangian& method, double tolerance, Start& start, Bounds& bounds);
   // False if the solve showed that no minimiser exists.
   bool solve_directly(Lagrangian& method, const Settings& settings, Bounds& bounds) const;
   // Offers x, which meets the constraints, with the least bound t that it allows.

@@ -1,9 +1,7 @@
 """What the decision estimators share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +12,7 @@ from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.part import Builtin
 from wdro_fw.contracts.solver import Solution
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.frames import as_table
@@ -26,11 +24,9 @@ from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
-from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.radius.parameter import SearchedRadius, listed_radii, searches_radius
 from wdro_fw.radius.search import RadiusSearch
-from wdro_fw.radius.splits import Split, folds_of
-from wdro_fw.solvers.programs.matrix_pieces import VECTOR, MatrixPieces
+from wdro_fw.reformulate.expressions.matrices import VECTOR, MatrixPieces, needs_cvxpy
 
 GRID_SIZE = 12
 
@@ -41,6 +37,9 @@ class DecisionEstimator(TabularEstimator, ABC):
     radius: SearchedRadius
     ambiguity: Any
     cv: Any
+    solver: Any
+    tol: float
+    n_threads: int | None
     n_jobs: int | None
 
     @abstractmethod
@@ -74,7 +73,8 @@ class DecisionEstimator(TabularEstimator, ABC):
     ) -> Problem:
         """A plugin's ambiguity set and a worst case need the loss in cvxpy."""
         ambiguity = self._ambiguity(task.samples)
-        if isinstance(task.loss, MatrixPieces) and (in_cvxpy or not isinstance(ambiguity, Builtin)):
+        if not needs_cvxpy(task.loss) and (in_cvxpy or not isinstance(ambiguity, Builtin)):
+            assert isinstance(task.loss, MatrixPieces)
             task = task.loss.in_cvxpy(task)
         return Problem(
             task.loss,
@@ -83,6 +83,7 @@ class DecisionEstimator(TabularEstimator, ABC):
             radius=radius,
             constraints=task.constraints,
             sample_weight=task.weight,
+            n_threads=self.n_threads,
             feature_names=items.names,
         )
 
@@ -119,46 +120,22 @@ class DecisionEstimator(TabularEstimator, ABC):
         if not searches_radius(self.radius, groups):
             check_number('radius, unless it is "cv" or a list,', self.radius)
         else:
-            splits = _with_weight(folds_of(self.cv, len(samples), None, groups), weight)
-            search = self._search(samples, weight, items, splits)
+            search = self._search(samples, weight, items, groups)
         problem = self._problem(task, items, search.best_radius if search else self.radius)
-        solution = problem.solve()
+        solution = problem.solve(self.solver, tol=self.tol)
         self.radius_, self.radius_search_ = problem.radius, search
         self.n_features_in_, self.items_ = samples.shape[1], items
         kept = self._publish(vector_of(problem, solution))
         self.solution_ = replace(solution, decisions={VECTOR: kept})
         return self
 
-    def _search(
-        self, samples: Array, weight: Array, items: Items, splits: list[Split]
-    ) -> RadiusSearch:
-        task = DecisionTask(self._model(items), samples, weight)
+    def _search(self, samples: Array, weight: Array, items: Items, groups: Any) -> RadiusSearch:
+        problem = self._problem(DecisionTask(self._model(items), samples, weight), items)
         if (radii := listed_radii(self.radius)) is None:
-            radii = self._problem(task, items).radii(GRID_SIZE)
-        losses_of = partial(self._held_out_losses, samples, weight, items)
-        return self._over_folds(radii, splits, losses_of)
-
-    def _over_folds(
-        self, radii: Array, splits: list[Split], losses_of: Callable[..., Array]
-    ) -> RadiusSearch:
-        """`losses_of(radii, train, test)` fits on one fold and scores each radius."""
-        jobs = (partial(losses_of, radii, train, test) for train, test in splits)
-        return RadiusSearch(radii, np.array(in_parallel(self.n_jobs, jobs)))
-
-    def _held_out_losses(
-        self,
-        samples: Array,
-        weight: Array,
-        items: Items,
-        radii: Array,
-        train: IndexArray,
-        test: IndexArray,
-    ) -> Array:
-        loss = self._model(items)
-        problem = self._problem(DecisionTask(loss, samples[train], weight[train]), items)
-        decisions = [vector_of(problem, solution) for solution in problem.path(radii).solutions]
-        losses = [loss.value_at(decision, samples[test]) for decision in decisions]
-        return np.asarray(np.average(losses, axis=1, weights=weight[test]))
+            radii = problem.radii(GRID_SIZE)
+        return problem.search_radius(
+            self.cv, groups, self.solver, radii=radii, tol=self.tol, n_jobs=self.n_jobs
+        )
 
     def _samples(self, X: Any) -> Array:
         """New rows. A table's columns are matched by name."""
@@ -210,14 +187,6 @@ def _mean_sizes(samples: Array) -> Array:
     return np.sum([np.abs(samples[k : k + step]).sum(axis=0) for k in starts], axis=0) / len(
         samples
     )
-
-
-def _with_weight(splits: list[Split], weight: Array) -> list[Split]:
-    """A fold whose held-out rows all have the weight zero tells nothing."""
-    splits = [(train, test) for train, test in splits if weight[test].any()]
-    if not splits or not all(weight[train].any() for train, _ in splits):
-        raise ValueError("cv gave a fold with no training rows or no held-out rows of any weight.")
-    return splits
 
 
 def vector_of(problem: Problem, solution: Solution) -> Array:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.solvers.programs.affine import Affine
-from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
-from wdro_fw.solvers.programs.program import Builder
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Builder
+from wdro_fw.reformulate.expressions.matrices import MatrixPieces
 
 Function = Callable[[Any], Any]
 
@@ -28,7 +28,7 @@ def check_functions(given: Any) -> tuple[Function, ...]:
 def constraints_on(weights: Any, functions: Iterable[Function]) -> list[Any]:
     """Each function gives a cvxpy constraint, or a list of them."""
     from wdro_fw.losses.expressions import flat_list
-    from wdro_fw.solvers.programs.admission import check_constraints
+    from wdro_fw.reformulate.expressions.admission import check_constraints
 
     return check_constraints(flat_list(make(weights) for make in functions))
 
@@ -37,7 +37,7 @@ def with_rows_of(functions: Iterable[Function], loss: MatrixPieces, count: int) 
     """The loss whose first `count` variables also obey these. Its cones may be of any kind."""
     import cvxpy as cp
 
-    from wdro_fw.solvers.programs.canonical import marked
+    from wdro_fw.cones.canonical import marked
 
     weights, builder = cp.Variable(count), Builder(loss.limits)
     if not (constraints := constraints_on(weights, functions)):

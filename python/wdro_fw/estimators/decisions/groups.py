@@ -7,14 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_number, literal, some_of
 from wdro_fw.data.frames import column_names
 from wdro_fw.data.spelling import one_spelling
 from wdro_fw.estimators.decisions.items import Items, looked_up
 from wdro_fw.exceptions import InfeasibleError
-from wdro_fw.solvers.programs.affine import Affine
-from wdro_fw.solvers.programs.program import Builder, Cone
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Program
 from wdro_fw.data.arrays import Array
-from wdro_fw.solvers.programs.affine import Affine
-from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
-from wdro_fw.solvers.programs.program import Program
+from wdro_fw.reformulate.expressions.matrices import MatrixPieces
 
 
 @dataclass(frozen=True)

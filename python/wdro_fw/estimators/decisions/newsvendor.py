@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Builder
 from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
@@ -15,11 +17,10 @@ from wdro_fw.estimators.parameters import (
     AmbiguityLike,
     Amounts,
     Folds,
+    SolverLike,
 )
 from wdro_fw.radius.parameter import SearchedRadius
-from wdro_fw.solvers.programs.affine import Affine
-from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
-from wdro_fw.solvers.programs.program import Builder
+from wdro_fw.reformulate.expressions.matrices import MatrixPieces
 
 
 @with_shared_text
@@ -46,6 +47,8 @@ class Newsvendor(DecisionEstimator):
     ambiguity : str or AmbiguitySet, optional
         By default the l1 Wasserstein ball, with no demand below 0.
     $cv
+    $decision_solver
+    $n_threads
     $n_jobs
 
     Attributes
@@ -80,6 +83,9 @@ class Newsvendor(DecisionEstimator):
         capacity: float | None = None,
         ambiguity: AmbiguityLike | None = None,
         cv: Folds = 5,
+        solver: SolverLike = "auto",
+        tol: float = 1e-6,
+        n_threads: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.price = price
@@ -90,6 +96,9 @@ class Newsvendor(DecisionEstimator):
         self.capacity = capacity
         self.ambiguity = ambiguity
         self.cv = cv
+        self.solver = solver
+        self.tol = tol
+        self.n_threads = n_threads
         self.n_jobs = n_jobs
 
     def _check_no_target(self, y: Any) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.supports import Box
@@ -25,18 +27,18 @@ from wdro_fw.estimators.parameters import (
     AmbiguityLike,
     Amounts,
     Folds,
+    SolverLike,
 )
 from wdro_fw.exceptions import InfeasibleError
 from wdro_fw.modelling.decision import bounded_solutions
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.lp import Lp
+from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.radius.parameter import SearchedRadius, listed_radii
 from wdro_fw.radius.search import RadiusSearch
-from wdro_fw.radius.splits import Split
-from wdro_fw.solvers.native.vertices import VertexPath
-from wdro_fw.solvers.programs.affine import Affine
-from wdro_fw.solvers.programs.matrix_pieces import MatrixPieces
-from wdro_fw.solvers.programs.program import Builder, Cone
+from wdro_fw.radius.splits import splits_with_weight
+from wdro_fw.reformulate.expressions.matrices import MatrixPieces
+from wdro_fw.solvers.backends.simplex import VertexPath
 
 CRASH_SHARE = 1e-4
 # The ends of the grid, over the radius that gives equal weights. There, others tie with them.
@@ -85,6 +87,8 @@ class Portfolio(DecisionEstimator):
         By default the l1 Wasserstein ball, with no return below -1. If at most one return in 10,000
         is below that, as log returns can be, the lowest is the limit.
     $cv
+    $decision_solver
+    $n_threads
     $n_jobs
 
     Attributes
@@ -134,6 +138,9 @@ class Portfolio(DecisionEstimator):
         holding_period: float = 1,
         ambiguity: AmbiguityLike | None = None,
         cv: Folds = 5,
+        solver: SolverLike = "auto",
+        tol: float = 1e-6,
+        n_threads: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.radius = radius
@@ -151,6 +158,9 @@ class Portfolio(DecisionEstimator):
         self.holding_period = holding_period
         self.ambiguity = ambiguity
         self.cv = cv
+        self.solver = solver
+        self.tol = tol
+        self.n_threads = n_threads
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -244,15 +254,13 @@ class Portfolio(DecisionEstimator):
         own = constraints_on(task.variables[0][: task.samples.shape[1]], functions)
         return replace(task, constraints=(*task.constraints, *own))
 
-    def _search(
-        self, samples: Array, weight: Array, items: Items, splits: list[Split]
-    ) -> RadiusSearch:
+    def _search(self, samples: Array, weight: Array, items: Items, groups: Any) -> RadiusSearch:
         """The previous weights have seen the held-out rows, so the folds know nothing of them."""
         loss = self._model(items, trades=False)
         problem, path = self._problem(DecisionTask(loss, samples, weight), items), None
         if (radii := listed_radii(self.radius)) is None:
             radii = self._radii(problem, samples, weight)
-        if type(problem.ambiguity) is Wasserstein:
+        if type(problem.ambiguity) is Wasserstein and self.solver in ("auto", "native"):
             assert isinstance(problem.task, DecisionTask)
             form = problem.ambiguity.decision_form(problem.task, radii[0])
             assert isinstance(form, DecisionRisk)
@@ -260,7 +268,9 @@ class Portfolio(DecisionEstimator):
                 loss = with_rows_of(functions, loss, samples.shape[1])
             path = VertexPath.of(loss, form, self._criterion().tail)
         losses_of = partial(self._fold_losses, path, samples, weight, items)
-        return self._over_folds(radii, splits, losses_of)
+        splits = splits_with_weight(self.cv, weight, groups)
+        jobs = (partial(losses_of, radii, *split) for split in splits)
+        return RadiusSearch(radii, np.array(in_parallel(self.n_jobs, jobs)))
 
     def _radii(self, problem: Problem, samples: Array, weight: Array) -> Array:
         ball = problem.ambiguity
@@ -288,7 +298,8 @@ class Portfolio(DecisionEstimator):
         if (is_left := np.isnan(found[:, 0])).any():
             task = DecisionTask(self._model(items, trades=False), rows, shares)
             problem = self._problem(self._constrained(task), items)
-            solutions = bounded_solutions(lambda some: problem.path(some).solutions, radii[is_left])
+            path_of = partial(problem.path, solver=self.solver, tol=self.tol)
+            solutions = bounded_solutions(lambda some: path_of(some).solutions, radii[is_left])
             for k, solution in zip(np.flatnonzero(is_left), solutions, strict=True):
                 found[k, :count] = vector_of(problem, solution)[:count] if solution else np.nan
         losses = -np.nan_to_num(found[:, :count]) @ samples.T

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Builder
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_floats, check_number, some_of
 from wdro_fw.estimators.decisions.items import Items, looked_up
 from wdro_fw.exceptions import InfeasibleError
-from wdro_fw.solvers.programs.affine import Affine
-from wdro_fw.solvers.programs.program import Builder
 
 # Weights that sum to more are percentages, or amounts of money.
 MOST_INVESTED = 1.5

@@ -33,7 +33,7 @@ from wdro_fw.estimators.parameters import (
     SolverLike,
 )
 from wdro_fw.losses.regression import Pinball
-from wdro_fw.modelling.dispatch import solve_forms
+from wdro_fw.modelling.chain import solve_forms
 from wdro_fw.modelling.problem import linear_task
 from wdro_fw.norms.lp import Lp
 from wdro_fw.radius.parameter import Radius, is_automatic

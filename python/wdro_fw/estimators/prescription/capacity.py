@@ -14,7 +14,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_number, literal, some_of
 from wdro_fw.data.labels import listed
 from wdro_fw.estimators.prescription.actions import one_per_action
-from wdro_fw.solvers.threads import on_own_thread
+from wdro_fw.threads import on_own_thread
 
 
 def action_costs(costs: Any, actions: Any) -> Array:

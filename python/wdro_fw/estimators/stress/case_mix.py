@@ -18,7 +18,7 @@ from sklearn.isotonic import isotonic_regression
 from wdro_fw.ambiguity.divergence import Divergence
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.estimators.stress.columns import Levels, Numbers, read_columns
+from wdro_fw.estimators.stress.columns import Levels, NumberFeatures, read_columns
 
 FOLDS, TREES = 5, 16
 MOST_ROWS, MOST_ROWS_PER_TREE, MOST_COLUMNS_PER_SPLIT = 50_000, 5000, 30
@@ -63,17 +63,17 @@ def loss_strata(model: Any, X: Any, losses: Array, weight: Array) -> Strata:
     return Strata(codes, np.bincount(codes, weight * losses) / totals, totals)
 
 
-def _outputs(model: Any, X: Any) -> list[Numbers]:
+def _outputs(model: Any, X: Any) -> list[NumberFeatures]:
     method = next(m for m in ("predict_proba", "decision_function", "predict") if hasattr(model, m))
     outputs = np.asarray(getattr(model, method)(X))
     if outputs.dtype.kind not in "biuf":
         outputs = np.unique(outputs, return_inverse=True)[1].astype(float)
     outputs = outputs.reshape(len(outputs), -1).astype(float)
-    return [Numbers(values, "number") for values in (outputs.max(axis=1), *outputs.T[1:])]
+    return [NumberFeatures(values, "number") for values in (outputs.max(axis=1), *outputs.T[1:])]
 
 
 def _held_out_losses(
-    columns: Iterable[Numbers | Levels], rows: IndexArray, losses: Array, weight: Array
+    columns: Iterable[NumberFeatures | Levels], rows: IndexArray, losses: Array, weight: Array
 ) -> Array:
     """Less their fold's mean, which is high just where the held-out rows' losses are low."""
     order = np.random.default_rng(0).permutation(np.argsort(losses, kind="stable"))

@@ -23,7 +23,7 @@ TARGET = "(y)"
 Binned = tuple[IndexArray, list[str]]
 
 
-class Numbers(NamedTuple):
+class NumberFeatures(NamedTuple):
     values: Array
     unit: Unit
 
@@ -65,10 +65,10 @@ def reweighted_target(y: Any, has_labels: bool, weight: Array, worst: Array) -> 
     if has_labels or values.dtype.kind not in "biufO":
         distinct, codes = np.unique(values, return_inverse=True)
         return _bin_shifts(TARGET, Levels(list(map(str, distinct)), codes), weight, worst)
-    return _bin_shifts(TARGET, Numbers(values.astype(float), "number"), weight, worst)
+    return _bin_shifts(TARGET, NumberFeatures(values.astype(float), "number"), weight, worst)
 
 
-def read_columns(X: Any) -> Iterator[tuple[Any, Numbers | Levels]]:
+def read_columns(X: Any) -> Iterator[tuple[Any, NumberFeatures | Levels]]:
     """X is whatever the model takes. What has no columns, such as a list of texts, gives none."""
     if (table := as_table(X)) is not None:
         for series in table.iter_columns():
@@ -79,18 +79,18 @@ def read_columns(X: Any) -> Iterator[tuple[Any, Numbers | Levels]]:
                 distinct, merged = np.unique(names, return_inverse=True)
                 yield series.name, Levels(distinct.tolist(), merged[found.codes])
             else:
-                yield series.name, Numbers(found.values, found.unit)
+                yield series.name, NumberFeatures(found.values, found.unit)
     elif sparse.issparse(X):
         X = sparse.csc_array(X)
         for j in np.sort(np.argsort(-np.diff(X.indptr), kind="stable")[:MOST_SPARSE_COLUMNS]):
-            yield f"x{j}", Numbers(X[:, [j]].toarray()[:, 0].astype(float), "number")
+            yield f"x{j}", NumberFeatures(X[:, [j]].toarray()[:, 0].astype(float), "number")
     elif (array := np.ma.asarray(X)).ndim == 2 and array.dtype.kind in "biuf":
         for j, values in enumerate(array.T):
-            yield f"x{j}", Numbers(values.astype(float).filled(np.nan), "number")
+            yield f"x{j}", NumberFeatures(values.astype(float).filled(np.nan), "number")
 
 
 def _bin_shifts(
-    name: Any, column: Numbers | Levels, weight: Array, worst: Array
+    name: Any, column: NumberFeatures | Levels, weight: Array, worst: Array
 ) -> list[ColumnShift]:
     if isinstance(column, Levels):
         codes, labels = _levels(column, weight)

@@ -12,9 +12,9 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.inference.design import Design
 from wdro_fw.estimators.linear.inference.scatter import gradient_scatter
 from wdro_fw.exceptions import SolverError
-from wdro_fw.modelling.dispatch import solve_forms
-from wdro_fw.solvers.conditioning import unpenalised
-from wdro_fw.solvers.native.solver import NativeSolver
+from wdro_fw.modelling.chain import solve_forms
+from wdro_fw.solvers.linear.conditioning import unpenalised
+from wdro_fw.solvers.native_solver import NativeSolver
 
 RESAMPLES = 200
 # A move of one standard error raises the loss by about 1 / N of itself. The gap must be far less.

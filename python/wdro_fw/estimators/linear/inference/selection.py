@@ -10,7 +10,7 @@ from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.estimators.linear.inference.design import Design
-from wdro_fw.modelling.dispatch import solve_forms
+from wdro_fw.modelling.chain import solve_forms
 
 HALVES = 100
 

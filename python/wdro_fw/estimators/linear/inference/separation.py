@@ -19,7 +19,7 @@ from wdro_fw.estimators.linear.inference.design import (
     inverse,
 )
 from wdro_fw.exceptions import SolverError
-from wdro_fw.solvers.threads import on_own_thread
+from wdro_fw.threads import on_own_thread
 
 MOST_NEWTON_STEPS = 15
 # Below this the Hessian has lost the rows whose probabilities round to 0 or 1.

@@ -9,7 +9,12 @@ from wdro_fw.estimators.linear.blas import one_blas_thread
 from wdro_fw.estimators.prescription.learning.forest import Sample, cross_fit_forest
 from wdro_fw.estimators.prescription.learning.scaling import Scaling
 from wdro_fw.estimators.prescription.learning.surface import Surface
-from wdro_fw.estimators.prescription.learning.terms import Candidates, Regression, Terms, select
+from wdro_fw.estimators.prescription.learning.terms import (
+    Candidates,
+    PooledTerms,
+    Regression,
+    select,
+)
 from wdro_fw.radius.splits import Split
 
 MOST_ROWS = 30_000
@@ -52,7 +57,7 @@ def _fit_models(Z: Array, is_received: Array, shares: Array) -> list[Surface]:
     values = candidates.values(Z)
     search = Regression(values, signals[: values.shape[1]])
     taken = select([search], candidates.tests, signals.shape[1])
-    terms = Terms.joined(candidates.terms[taken], Terms.lines(candidates.straight))
+    terms = PooledTerms.joined(candidates.terms[taken], PooledTerms.lines(candidates.straight))
     penalties = np.where(np.arange(len(terms)) < taken.size, SELECTED_PENALTY, LINE_PENALTY)
     return [
         _logistic(terms[:width], Z, is_received, penalties[:width], np.log(shares))
@@ -61,7 +66,7 @@ def _fit_models(Z: Array, is_received: Array, shares: Array) -> list[Surface]:
 
 
 def _logistic(
-    terms: Terms, Z: Array, is_received: Array, penalties: Array, offset: Array
+    terms: PooledTerms, Z: Array, is_received: Array, penalties: Array, offset: Array
 ) -> Surface:
     """The multinomial model, whose log-odds the penalties draw to `offset`."""
     if not terms:

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.estimators.prescription.learning.terms import Candidates, Regression, Terms, select
+from wdro_fw.estimators.prescription.learning.terms import (
+    Candidates,
+    PooledTerms,
+    Regression,
+    select,
+)
 
 # Ridge penalties, in rows: the last leaves only enough of a slope to break ties.
 PENALTIES = np.geomspace(1e-2, 1e7, 28)
@@ -20,13 +25,15 @@ BLOCK_ROWS = 20_000
 class Surface:
     """`coef` has a row for each term and a column for each action."""
 
-    terms: Terms
+    terms: PooledTerms
     coef: Array
     intercept: Array
 
     @classmethod
     def flat(cls, intercept: Array) -> "Surface":
-        return cls(Terms.lines(np.empty(0, np.intp)), np.empty((0, intercept.size)), intercept)
+        return cls(
+            PooledTerms.lines(np.empty(0, np.intp)), np.empty((0, intercept.size)), intercept
+        )
 
     def __call__(self, Z: Array) -> Array:
         blocks = np.array_split(Z, len(Z) // BLOCK_ROWS + 1)
@@ -41,7 +48,7 @@ class Surface:
         if step in (0, 1):
             return other if step else self
         return Surface(
-            Terms.joined(self.terms, other.terms),
+            PooledTerms.joined(self.terms, other.terms),
             np.vstack([(1 - step) * self.coef, step * other.coef]),
             (1 - step) * self.intercept + step * other.intercept,
         )
@@ -65,7 +72,7 @@ def fit_surfaces(Z: Array, y: Array, action: IndexArray, n_actions: int) -> list
     for rows in searched:
         within[:, rows] -= values[:, rows].mean(axis=1, keepdims=True)
     shared = select([Regression(within, centered[:read, None])], candidates.tests, 1)
-    terms = Terms.joined(candidates.terms[shared], Terms.lines(candidates.straight))
+    terms = PooledTerms.joined(candidates.terms[shared], PooledTerms.lines(candidates.straight))
     design = terms(Z).T
     slopes, own = _fit(design, shared.size, design[:, :0], y, arms, 0)
     common = Surface(terms, np.repeat(slopes[:, None], n_actions, axis=1), own[0])
@@ -99,7 +106,11 @@ def fit_surfaces(Z: Array, y: Array, action: IndexArray, n_actions: int) -> list
     for a, center, small in zip(filled, centers, _ridge(blocks), strict=True):
         coef[shared.size : len(terms), a] += small
         intercept[a] -= center @ small
-    return [Surface.flat(means), common, Surface(Terms.joined(terms, effects), coef, intercept)]
+    return [
+        Surface.flat(means),
+        common,
+        Surface(PooledTerms.joined(terms, effects), coef, intercept),
+    ]
 
 
 def _fit(

@@ -22,7 +22,7 @@ DOUBT = 0.001
 
 
 @dataclass(frozen=True)
-class Terms:
+class PooledTerms:
     """Term k is clip(z[first[k]], low[k], high[k]), times z[second[k]] where `is_product`."""
 
     first: IndexArray
@@ -32,27 +32,27 @@ class Terms:
     high: Array
 
     @classmethod
-    def lines(cls, columns: IndexArray) -> "Terms":
+    def lines(cls, columns: IndexArray) -> "PooledTerms":
         return cls.bends(columns, np.full(columns.size, -np.inf), np.full(columns.size, np.inf))
 
     @classmethod
-    def bends(cls, columns: IndexArray, low: Array, high: Array) -> "Terms":
+    def bends(cls, columns: IndexArray, low: Array, high: Array) -> "PooledTerms":
         return cls(columns, columns, np.zeros(columns.size, bool), low, high)
 
     @classmethod
-    def products(cls, first: IndexArray, second: IndexArray) -> "Terms":
+    def products(cls, first: IndexArray, second: IndexArray) -> "PooledTerms":
         unbounded = np.full(first.size, np.inf)
         return cls(first, second, np.ones(first.size, bool), -unbounded, unbounded)
 
     @classmethod
-    def joined(cls, *parts: "Terms") -> "Terms":
+    def joined(cls, *parts: "PooledTerms") -> "PooledTerms":
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return self.first.size
 
-    def __getitem__(self, kept: Any) -> "Terms":
-        return Terms(*(values[kept] for values in vars(self).values()))
+    def __getitem__(self, kept: Any) -> "PooledTerms":
+        return PooledTerms(*(values[kept] for values in vars(self).values()))
 
     def __call__(self, Z: Array) -> Array:
         """One row for each term, and one column for each row of Z."""
@@ -68,7 +68,7 @@ class Terms:
 class Candidates:
     """`tests` holds, for each term, the number of independent terms of its kind."""
 
-    terms: Terms
+    terms: PooledTerms
     tests: Array
     straight: IndexArray
 
@@ -81,11 +81,11 @@ class Candidates:
             varied = varied[np.argsort(-_relevance(Z[:, varied], targets), kind="stable")]
         straight, bent = np.sort(varied[:MOST_STRAIGHT]), np.sort(varied[:MOST_BENT])
         curves = [curve for j in bent.tolist() if (curve := _curve(Z[:, j], j))]
-        pairs = Terms.products(*bent[np.array(np.triu_indices(bent.size, 1))])
-        kinds = [(Terms.lines(straight), varied.size), (pairs, len(pairs))]
+        pairs = PooledTerms.products(*bent[np.array(np.triu_indices(bent.size, 1))])
+        kinds = [(PooledTerms.lines(straight), varied.size), (pairs, len(pairs))]
         kinds += [(curve, TESTS_PER_CURVE * len(curves)) for curve in curves]
         tests = np.concatenate([np.full(len(terms), float(count)) for terms, count in kinds])
-        return cls(Terms.joined(*(terms for terms, _ in kinds)), tests, straight)
+        return cls(PooledTerms.joined(*(terms for terms, _ in kinds)), tests, straight)
 
     def values(self, Z: Array) -> Array:
         """For as many of the first rows as the search can afford."""
@@ -105,7 +105,7 @@ def _relevance(Z: Array, targets: Array) -> Array:
     return trends + squared_correlations(sizes, np.abs(targets - targets.mean(axis=0)))
 
 
-def _curve(z: Array, column: int) -> Terms | None:
+def _curve(z: Array, column: int) -> PooledTerms | None:
     """Hinges that open either way, ramps between neighbouring knots, and the square."""
     ordered = np.sort(z)
     knots = np.unique(ordered[(KNOT_LEVELS * z.size).astype(int)])
@@ -113,8 +113,8 @@ def _curve(z: Array, column: int) -> Terms | None:
         return None
     ends = np.full(knots.size, np.inf)
     low, high = np.r_[knots, -ends, knots[:-1]], np.r_[ends, knots, knots[1:]]
-    square = Terms.products(np.array([column]), np.array([column]))
-    return Terms.joined(Terms.bends(np.full(low.size, column), low, high), square)
+    square = PooledTerms.products(np.array([column]), np.array([column]))
+    return PooledTerms.joined(PooledTerms.bends(np.full(low.size, column), low, high), square)
 
 
 class Regression:

@@ -1,0 +1,98 @@
+"""The worst case of a decision, at its variables' present values."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from wdro_fw.ambiguity.worst_cases.atoms import SHORTFALL, Atoms, worst_distribution
+from wdro_fw.ambiguity.worst_cases.searched import worst_points
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.risk import piece_values
+from wdro_fw.contracts.ambiguity import WorstCase
+from wdro_fw.contracts.forms import DecisionRisk
+from wdro_fw.data.arrays import Array
+from wdro_fw.losses.of_samples import MinAffine
+from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
+from wdro_fw.reformulate.expressions.pieces import Pieces
+from wdro_fw.reformulate.terms.listed import pieces_of
+from wdro_fw.reformulate.wasserstein.growth import growth_rate, rate_error, steepest_direction
+from wdro_fw.reformulate.wasserstein.rows import of_maximum, of_minimum
+from wdro_fw.reformulate.wasserstein.space import Space
+
+
+def worst_case(form: DecisionRisk) -> WorstCase:
+    loss, space = form.task.loss, Space.of_form(form)
+    if isinstance(loss, MinAffine):
+        unit = _loss_unit(space, np.array([slope.value for slope in loss.slopes])[None])
+        rows = of_minimum(space, loss, unit)
+        return worst_distribution(space, rows, unit, lambda atoms: atoms.case(space, loss.value))
+    if not has_tree(form.task):
+        return _along_the_steepest_slope(form, space)
+    whole = compiled(form.task)
+    model, entries = whole.model, whole.present_entries()
+    if (pieces := pieces_of(model.tree, model.objective, form)) is None:
+        return worst_points(model.stage, entries, form)
+    width = space.size // pieces.blocks + 1
+    return _of_maximum(space, pieces.table(entries).reshape(pieces.blocks, -1, width))
+
+
+def _loss_unit(space: Space, slopes: Array) -> float:
+    """`slopes` are by block, piece and column."""
+    reach = np.maximum(space.stretch, space.points.std(axis=0)).reshape(len(slopes), 1, -1)
+    return float(np.abs(slopes * reach).max(axis=(1, 2)).sum() or 1)
+
+
+def _of_maximum(space: Space, outputs: Array) -> WorstCase:
+    def losses(points: Array) -> Array:
+        return np.asarray(piece_values(points, outputs).max(axis=1).sum(axis=0))
+
+    def as_case(atoms: Atoms) -> WorstCase:
+        return (atoms if own is space else _rejoined(atoms, space)).case(space, losses)
+
+    unit = _loss_unit(space, outputs[..., :-1])
+    own, rows = of_maximum(space, Pieces(Affine.of_numbers(outputs / unit), len(outputs)))
+    return worst_distribution(own, lambda _: rows, unit, as_case)
+
+
+def _rejoined(atoms: Atoms, space: Space) -> Atoms:
+    """Whole samples again. Each sample's entries are matched by their cumulative shares."""
+    size = space.stretch.size
+    # The smallest shares come first, where their digits survive the sums.
+    order = np.lexsort([atoms.mass, atoms.origin])
+    by_entry = np.split(
+        order, np.searchsorted(atoms.origin[order], np.arange(1, space.points.size))
+    )
+    parts: list[tuple[Array, ...]] = []
+    for row in np.flatnonzero(space.weight):
+        entries = by_entry[row * size : (row + 1) * size]
+        ends = [total / total[-1] for total in (atoms.mass[own].cumsum() for own in entries)]
+        cuts = np.unique(np.concatenate(ends))
+        moves = [
+            atoms.move[own[end.searchsorted(cuts)], 0]
+            for own, end in zip(entries, ends, strict=True)
+        ]
+        mass = space.weight[row] * np.diff(cuts, prepend=0)
+        parts.append((np.full(cuts.size, row), mass, np.column_stack(moves), 0 * mass))
+    return Atoms(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _along_the_steepest_slope(form: DecisionRisk, space: Space) -> WorstCase:
+    task, rate = form.task, float(growth_rate(form).value)
+    rows, value = np.flatnonzero(task.weight), task.loss.value
+    mass, still = task.weight[rows], np.zeros((rows.size, space.size))
+    empirical = Atoms(rows, mass, still, 0 * mass).case(space, value)
+    if form.radius * rate == 0:
+        return empirical
+    direction, reached = steepest_direction(task, space, rate, tries=30)
+    if direction is None:
+        raise rate_error(rate, reached)
+    step = direction * space.radius
+    gains = value(task.samples[rows] + step * space.stretch) - value(empirical.points)
+    if (is_steep := gains >= (1 - SHORTFALL) * form.radius * rate).any():
+        moves = np.outer(is_steep / (mass @ is_steep), step)
+        return Atoms(rows, mass, moves, 0 * mass).case(space, value)
+    row = int(gains.argmax())
+    share = mass[row] * SHORTFALL * min(space.radius, 1)
+    masses = np.append(mass - share * (np.arange(rows.size) == row), share)
+    sliver = Atoms(np.append(rows, rows[row]), masses, np.vstack([still, step / share]), 0 * masses)
+    return replace(sliver.case(space, value), attained=False)

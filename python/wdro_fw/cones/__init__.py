@@ -1,0 +1,1 @@
+"""Cone programs in plain numbers: reading them from cvxpy, scaling them, and the judge."""

@@ -1,0 +1,94 @@
+"""Functions of a decision and its constraints, as plain numbers. cvxpy never sees the samples."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.canonical import marked
+from wdro_fw.cones.program import Cones
+from wdro_fw.cones.violation import dense, stated_violation, value_of
+from wdro_fw.data.arrays import Array
+
+
+def values_of(parts: list[Any]) -> Array:
+    """Of cvxpy vectors, one after another, at the variables' present values."""
+    return np.concatenate([[], *(dense(value_of(part)) for part in parts)])
+
+
+def decisions_in(variables: list[Any]) -> dict[int, Array]:
+    """A variable that no program holds may have any value."""
+    return {
+        v.id: dense(v.project(np.zeros(v.shape)) if v.value is None else v.value).copy()
+        for v in variables
+    }
+
+
+class Formulas:
+    """Each output that varies is tied to a marker. The marker's row is then that output's formula.
+
+    A convex output becomes an affine one in further variables, which may lie above it.
+    """
+
+    def __init__(self, parts: list[Any], constraints: Sequence[Any], variables: list[Any]) -> None:
+        self._parts, self._constraints, self._variables = parts, constraints, variables
+        varying = [part for part in parts if part.variables()]
+        varies = np.array([bool(p.variables()) for p in parts], bool).repeat(
+            [p.size for p in parts] or 0
+        )
+        # One marker more than is needed keeps the program from having no variable.
+        markers, ends = (
+            cp.Variable(varies.sum() + 1),
+            np.cumsum([p.size for p in varying], dtype=int),
+        )
+        ties = [
+            part == own if part.is_affine() else part <= own
+            for part, end in zip(varying, ends, strict=True)
+            for own in [markers[end - part.size : end]]
+        ]
+        self._canonical, whole, columns = marked(markers, [*constraints, *ties])
+
+        rows, marker_of = whole.rows, np.full(whole.size, -1)
+        marker_of[columns[:-1]] = np.flatnonzero(varies)
+        is_tie = marker_of[rows.cols] >= 0
+        tied = rows.rows[is_tie]
+        self._size, self._n_rows = whole.size, len(rows)
+        self._columns = np.flatnonzero(marker_of < 0)
+        self._rows = np.setdiff1d(np.arange(len(rows)), tied)
+        rows = rows.after(
+            Affine.of_variables(np.arange(self._columns.size)).summed(self._columns, whole.size)
+        )
+        outputs = (rows[tied] * (-1 / whole.rows.values[is_tie])).summed(
+            marker_of[whole.rows.cols[is_tie]], varies.size
+        )
+        fixed = [np.zeros(p.size) if p.variables() else values_of([p]) for p in self._parts]
+        self.outputs = outputs + np.concatenate([[], *fixed])
+        kept, cones = ~np.isin(whole.cones.starts, tied), whole.cones
+        self.limits = replace(
+            whole,
+            cost=np.zeros(self._columns.size),
+            rows=rows[self._rows],
+            cones=Cones(cones.kinds[kept], cones.sizes[kept], cones.powers[kept]),
+            integers=np.searchsorted(self._columns, whole.integers),
+        )
+
+    def _unpack(self, x: Array, y: Array | None) -> None:
+        values, multipliers = np.zeros(self._size), np.zeros(self._n_rows)
+        values[self._columns] = x[: self._columns.size]
+        multipliers[self._rows] = 0 if y is None else y[: self._rows.size]
+        self._canonical.unpack(values, multipliers)
+
+    def present_values(self) -> Array:
+        return values_of(self._parts)
+
+    def read(self, x: Array) -> tuple[Array, float]:
+        """The true outputs of the decision in x, and its violation."""
+        self._unpack(x, None)
+        return self.present_values(), stated_violation(self._constraints, self._variables)
+
+    def decisions(self, x: Array, y: Array | None) -> dict[int, Array]:
+        self._unpack(x, y)
+        return decisions_in(self._variables)

@@ -1,0 +1,1 @@
+"""The maths that turns a worst case into a cone program."""

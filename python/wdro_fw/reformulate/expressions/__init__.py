@@ -1,0 +1,1 @@
+"""One tree for every piecewise-affine loss, however it was given."""

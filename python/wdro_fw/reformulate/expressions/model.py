@@ -1,0 +1,135 @@
+"""A decision in the symbols of a `Tree`. It holds no samples, and needs no cvxpy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Program
+from wdro_fw.contracts.forms import take_in_order
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.reformulate.expressions.stage import Stage, with_ones
+from wdro_fw.reformulate.expressions.tree import Tree
+
+
+@dataclass(frozen=True)
+class Event:
+    """Every row g_p(x, xi) <= 0, but for the share `risk` of the mass.
+
+    `table` maps the entries to each row's slopes and intercept, and `margin` maps them to the
+    threshold of the CVaR that stands in for the probability.
+    """
+
+    table: Affine
+    width: int
+    risk: float
+    margin: Affine
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The worst mean of `root` is at most 0. With an `event`, `root` holds its scaled rows."""
+
+    position: int
+    root: Affine
+    event: Event | None = None
+    is_exact: bool = False
+
+
+class Tails(NamedTuple):
+    """CVaRs of the same `share`: the entries of their thresholds, and their losses."""
+
+    thresholds: IndexArray
+    losses: Affine
+    share: float
+
+
+class SecondStage(NamedTuple):
+    """The cost of the outermost stage around it, and its variables' entries by their ids."""
+
+    root: Affine
+    chosen: dict[int, IndexArray]
+
+
+@dataclass(frozen=True)
+class Model:
+    """`places` are the entries that are functions of the decision alone.
+
+    `hard` are the rows of events that xi has no part in, at most 0.
+    """
+
+    tree: Tree
+    objective: Affine
+    places: IndexArray
+    requirements: list[Requirement] = field(default_factory=list)
+    hard: Affine = field(default_factory=lambda: Affine.of_numbers([]))
+    tails: list[Tails] = field(default_factory=list)
+    second_stages: dict[int, SecondStage] = field(default_factory=dict)
+
+    @cached_property
+    def stage(self) -> Stage:
+        return Stage.of(self.tree, self.objective)
+
+    def entries(self, values: Array) -> Array:
+        """From the values at `places`."""
+        entries = np.eye(1, self.tree.kinds.size)[0]
+        entries[self.places] = values
+        return entries
+
+    def values(self, root: Affine, entries: Array, samples: Array) -> Array:
+        return Stage.of(self.tree, root).solve(entries, with_ones(samples)).values
+
+    def with_best_thresholds(self, entries: Array, samples: Array, weight: Array) -> Array:
+        """Each CVaR's threshold becomes its loss's quantile on these samples."""
+        entries = entries.copy()
+        for thresholds, losses, share in self.tails:
+            for k, place in enumerate(thresholds):
+                values = self.values(losses[[k]], entries, samples)
+                in_tail = take_in_order(np.argsort(-values), weight, share) > 0
+                entries[place] = np.nan_to_num(values[in_tail].min(), posinf=0)
+        return entries
+
+
+class Certain(Protocol):
+    """What a decision has that xi is no part of: its constraints, and some functions of it."""
+
+    @property
+    def limits(self) -> Program: ...
+
+    @property
+    def outputs(self) -> Affine:
+        """The functions in the variables of `limits`. A convex one may lie above its value."""
+
+    def read(self, x: Array) -> tuple[Array, float]:
+        """The functions' true values at the decision in x, and its violation."""
+
+    def decisions(self, x: Array, y: Array | None) -> dict[int, Array]:
+        """The values of the variables by id. The user's constraints get the multipliers y."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A model with its certain part in numbers. `present_values` reads the user's variables."""
+
+    model: Model
+    certain: Certain
+    present_values: Callable[[], Array]
+
+    @cached_property
+    def outputs(self) -> Affine:
+        """From the program's variables to the entries."""
+        count = self.model.tree.kinds.size
+        return self.certain.outputs.summed(self.model.places, count) + np.eye(1, count)[0]
+
+    def present_entries(self) -> Array:
+        return self.model.entries(self.present_values())
+
+    def read(self, x: Array) -> tuple[Array, float]:
+        """The true entries of the decision in x, and its breach of the certain constraints."""
+        values, violation = self.certain.read(x)
+        entries, hard = self.model.entries(values), self.model.hard
+        breaches = hard(entries) / hard.terms(entries).clip(1e-300)
+        return entries, max(violation, breaches.max(initial=0))

@@ -1,0 +1,257 @@
+"""A loss as a small linear program in what is settled once xi is known: maxima and second stages.
+
+    loss(x, xi) = the least row 0, over y, with every other row >= 0 or == 0
+    rows = W y + (a part that is affine in xi for each x, and in x for each xi)
+
+A point has a last coordinate of 1. A direction has 0 there, and its loss is the slope far out.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from threading import Event
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Builder
+from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.exceptions import OutOfTime, UnboundedError
+from wdro_fw.reformulate.expressions.tree import Kind, Row, Tree
+from wdro_fw.threads import on_own_thread
+
+MOST_COPIED_ROWS = 3_000_000
+# HiGHS's tolerances are absolute, so the largest right-hand side is given this size.
+RIGHT_SIDE = 1e4
+
+
+class Solved(NamedTuple):
+    """For each point: the loss, its gradient in xi, the size of its terms, and y."""
+
+    values: Array
+    slopes: Array
+    sizes: Array
+    y: Array
+
+
+class Rows(NamedTuple):
+    """The sum of a function of the entries and one of the program's further variables."""
+
+    known: Affine
+    own: Affine
+
+    @classmethod
+    def of_entries(cls, known: Affine) -> "Rows":
+        return cls(known, Affine.of_numbers(np.zeros(len(known))))
+
+    @classmethod
+    def of_own(cls, own: Affine) -> "Rows":
+        return cls(Affine.of_numbers(np.zeros(len(own))), own)
+
+    def stated(self, outputs: Affine) -> Affine:
+        return self.known.after(outputs) + self.own
+
+    def at(self, x: Array, entries: Array) -> Array:
+        return self.known(entries) + self.own(x)
+
+    def terms(self, x: Array, entries: Array) -> Array:
+        return self.known.terms(entries) + self.own.terms(x)
+
+    def only(self, rows: IndexArray) -> "Rows":
+        return Rows(self.known[rows], self.own[rows])
+
+
+def with_ones(points: Array) -> Array:
+    return np.column_stack([points, np.ones(len(points))])
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`known` holds the symbols besides y, and `entries` are those that y stands for.
+
+    `inner` are the rows inside second stages, and `costs` the row of each one's stage's cost.
+    `levels` lists the other rows with the y that each bounds, from the innermost maxima out.
+    """
+
+    W: sparse.csr_array
+    known: Affine
+    width: int
+    is_equation: Mask
+    inner: IndexArray
+    costs: IndexArray
+    levels: list[tuple[IndexArray, IndexArray]]
+    has_second_stage: bool
+    entries: IndexArray
+    #: When to give up on solving second stages, on the clock of `time.monotonic`.
+    deadline: float = math.inf
+
+    @classmethod
+    def of(cls, tree: Tree, root: Affine, deadline: float = math.inf) -> "Stage":
+        is_needed = np.zeros(tree.kinds.size, bool)
+        is_needed[tree.entries_of(root)] = True
+        used = tree.entries_of(tree.rows)
+        while not is_needed[more := used[is_needed[tree.owners[tree.rows.rows]]]].all():
+            is_needed[more] = True
+        rows = np.flatnonzero(is_needed[tree.owners])
+        rows = rows[np.argsort(tree.owners[rows], kind="stable")]
+        owners, kinds = tree.owners[rows], tree.row_kinds[rows]
+        is_piece = 1.0 * (kinds == Row.PIECE)
+        above = Affine.of_variables((owners + 1) * tree.width - 1, is_piece)
+        whole = Affine.stacked([root, above + tree.rows[rows] * (1 - 2 * is_piece)]).tidied()
+
+        entries = np.flatnonzero(is_needed & (tree.kinds >= Kind.MAXIMUM))
+        of_term = tree.entries_of(whole)
+        is_y, is_known = np.isin(of_term, entries), tree.kinds[of_term] <= Kind.CONVEX
+        places = whole.rows[is_y], np.searchsorted(entries, of_term[is_y])
+        W = sparse.csr_array((whole.values[is_y], places), (len(whole), entries.size))
+        known = Affine(
+            whole.rows[is_known], whole.cols[is_known], whole.values[is_known], whole.constant
+        )
+        stages, own = tree.stages[rows], np.searchsorted(entries, owners)
+        depths = np.where(stages > 0, 0, tree.depths[owners])
+        levels = [
+            (1 + np.flatnonzero(depths == d), own[depths == d]) for d in np.unique(depths) if d
+        ]
+        inner, outer = np.flatnonzero(stages), np.flatnonzero(stages == 0)
+        costs = outer[np.searchsorted(owners[outer], stages[inner])]
+        is_equation, has_stage = (
+            np.append(False, kinds == Row.EQUATION),
+            is_needed[tree.kinds == Kind.STAGE].any(),
+        )
+        return cls(
+            W,
+            known,
+            tree.width,
+            is_equation,
+            1 + inner,
+            1 + costs,
+            levels,
+            bool(has_stage),
+            entries,
+            deadline,
+        )
+
+    @cached_property
+    def has_fixed_slopes(self) -> bool:
+        entries, coordinates = np.divmod(self.known.cols, self.width)
+        return not ((entries > 0) & (coordinates < self.width - 1)).any()
+
+    def matrix(self, entries: Array, sizes: bool = False) -> sparse.csr_array:
+        """The known part at these entries, by row and coordinate; or the sizes of its terms."""
+        known, last = self.known, np.full(len(self.known), self.width - 1)
+        values = np.append(known.values * entries[known.cols // self.width], known.constant)
+        places = (
+            np.append(known.rows, np.arange(last.size)),
+            np.append(known.cols % self.width, last),
+        )
+        return sparse.csr_array(
+            (np.abs(values) if sizes else values, places), (last.size, self.width)
+        )
+
+    def copies(self, builder: Builder, points: Array) -> Rows:
+        """All rows for one point after another, each with a y of its own."""
+        known, count, size = self.known, len(points), len(self.known)
+        if count * size > MOST_COPIED_ROWS:
+            raise ValueError(
+                f"This loss needs {size:,} rows for each of {count:,} points, and the limit is "
+                f"{MOST_COPIED_ROWS:,} in all. Use fewer samples."
+            )
+        factors = sparse.csr_array(points)[:, known.cols % self.width].tocoo()
+        terms = Affine(
+            factors.row * size + known.rows[factors.col],
+            known.cols[factors.col] // self.width,
+            factors.data * known.values[factors.col],
+            np.outer(points[:, -1], known.constant).ravel(),
+        )
+        each = Affine.of_matrix(
+            sparse.kron(sparse.eye_array(count), self.W), np.zeros(count * size)
+        )
+        return Rows(terms, each.after(builder.variables(count * self.entries.size)))
+
+    def solve(self, entries: Array, points: Array) -> Solved:
+        """The loss is infinite where the second stage has no solution."""
+        matrix = self.matrix(entries)
+        known = points @ matrix.T
+        y, duals = np.zeros((len(known), self.entries.size)), np.zeros(known.shape)
+        if self.inner.size:
+            stop = Event()
+            y, duals[:, self.inner] = on_own_thread(
+                lambda: self._by_highs(known[:, self.inner], stop), stop
+            )
+        is_solved = ~np.isnan(y).any(axis=1)
+        self._raise_maxima(known, y := np.nan_to_num(y), duals)
+        terms = np.abs(points) @ self.matrix(entries, True).T + np.abs(y) @ abs(self.W).T
+        rows = known + y @ self.W.T
+        breach, own = (
+            np.where(self.is_equation, np.abs(rows), -rows)[:, self.inner],
+            terms[:, self.inner],
+        )
+        is_solved &= (breach <= 1e-7 * own + 1e-10 * own.max(axis=1, initial=0)[:, None]).all(
+            axis=1
+        )
+        sizes = (np.abs(duals) * terms).sum(axis=1)
+        return Solved(np.where(is_solved, rows[:, 0], np.inf), -(duals @ matrix)[:, :-1], sizes, y)
+
+    def _raise_maxima(self, known: Array, y: Array, duals: Array) -> None:
+        """Completes y, and the multipliers so that duals @ W == 0, where row 0 has -1."""
+        for rows, owners in self.levels:
+            own, starts, inverse = np.unique(owners, return_index=True, return_inverse=True)
+            pieces = -(known[:, rows] + y @ self.W[rows].T)
+            y[:, own] = np.maximum.reduceat(pieces, starts, axis=1)
+            is_top = 1.0 * (pieces == y[:, owners])
+            duals[:, rows] = is_top / np.add.reduceat(is_top, starts, axis=1)[:, inverse].clip(1)
+        duals[:, 0], weights = -1, np.tile(self.W[[0]].toarray(), (len(known), 1))
+        for rows, owners in reversed(self.levels):
+            duals[:, rows] *= weights[:, owners]
+            weights -= duals[:, rows] @ self.W[rows]
+        duals[:, self.inner] *= duals[:, self.costs]
+
+    @cached_property
+    def scales(self) -> Array:
+        """Of each row: between its least and its largest entry, so that a solver drops neither."""
+        least, most = np.full(self.W.shape[0], np.inf), np.zeros(self.W.shape[0])
+        np.minimum.at(least, rows := self.W.tocoo().row, np.abs(self.W.data))
+        np.maximum.at(most, rows, np.abs(self.W.data))
+        return np.sqrt(np.where(most > 0, least, 1) * np.where(most > 0, most, 1))
+
+    def _by_highs(self, known: Array, stop: Event) -> tuple[Array, Array]:
+        """The second stages alone. They share no variable, so one program serves them all."""
+        import highspy
+
+        scales, count = self.scales[self.inner], self.inner.size
+        W, known = sparse.csr_array(self.W[self.inner] / scales[:, None]), known / scales
+        cost = -self.W[np.unique(self.costs)].sum(axis=0)
+        for _, owners in self.levels:
+            cost[owners] = 0
+        cost_unit = np.sqrt(np.abs(cost[cost != 0]).min() * np.abs(cost).max()) if cost.any() else 1
+        free, every = np.full(W.shape[1], np.inf), np.arange(count, dtype=np.int32)
+        highs = highspy.Highs()
+        highs.setOptionValue("output_flag", False)
+        highs.setOptionValue("presolve", "off")
+        highs.setOptionValue("threads", 1)  # starting workers would take longer than these programs
+        highs.setOptionValue("dual_feasibility_tolerance", 1e-10)
+        highs.addVars(free.size, -free, free)
+        highs.changeColsCost(free.size, np.arange(free.size), cost / cost_unit)
+        arrays = W.nnz, W.indptr, W.indices, W.data
+        highs.addRows(count, np.zeros(count), np.zeros(count), *arrays)
+        y, duals = np.full((len(known), free.size), np.nan), np.zeros((len(known), count))
+        for k, row in enumerate(known):
+            if stop.is_set():
+                break
+            if time.monotonic() > self.deadline:
+                raise OutOfTime
+            unit = (np.abs(row).max(initial=0) or 1) / RIGHT_SIDE
+            upper = np.where(self.is_equation[self.inner], -row / unit, np.inf)
+            highs.changeRowsBounds(count, every, -row / unit, upper)
+            highs.run()
+            if (status := highs.getModelStatus()) == highspy.HighsModelStatus.kUnbounded:
+                raise UnboundedError(
+                    "The cost of the second stage can be made as low as one likes."
+                )
+            if status == highspy.HighsModelStatus.kOptimal:
+                found = highs.getSolution()
+                y[k], duals[k] = unit * np.array(found.col_value), found.row_dual
+        return y, duals * cost_unit / scales

@@ -1,0 +1,1 @@
+"""The dual of the worst mean over a Wasserstein ball."""

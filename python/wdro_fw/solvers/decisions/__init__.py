@@ -1,0 +1,1 @@
+"""Takes a decision from its form to its solution, on any backend."""

@@ -1,0 +1,1 @@
+"""Linear models, on the compiled core and in cvxpy."""

@@ -1,1 +1,0 @@
-"""Decisions that are written as expressions, with uncertain constraints and second stages."""

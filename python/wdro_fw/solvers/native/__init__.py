@@ -1,1 +1,0 @@
-"""The compiled solver, and what prepares its input."""

@@ -1,1 +1,0 @@
-"""Cone programs as plain numbers, and the judge of any solver's answer to one."""
