@@ -6,7 +6,6 @@ meaning, and whether the whole is convex, is settled in `reformulate/expressions
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import cvxpy as cp
@@ -35,7 +34,12 @@ def inner_parts(item: Any) -> list[Any]:
     """Of an expression or a constraint, and also of a node or a chance constraint."""
     if isinstance(item, of_samples.AffinePieces):
         return item.slopes + item.intercepts
-    return item.parts() if isinstance(item, Node | Chance) else list(item.args)
+    return item.parts() if isinstance(item, Node | Chance) else _arguments(item)
+
+
+def _arguments(item: Any) -> list[Any]:
+    """partial_optimize has a whole problem as its argument, and that has a list as one."""
+    return list(item if isinstance(item, list) else item.args)
 
 
 def bottom_up(roots: Iterable[Any], parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
@@ -52,7 +56,7 @@ def bottom_up(roots: Iterable[Any], parts: Callable[[Any], Iterable[Any]]) -> It
 
 def parameters_in(*expressions: Any) -> list[Any]:
     """cvxpy's own method misses those inside a support function."""
-    items = bottom_up(expressions, attrgetter("args"))
+    items = bottom_up(expressions, _arguments)
     return [item for item in items if isinstance(item, cp.Parameter)]
 
 

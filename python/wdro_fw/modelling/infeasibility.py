@@ -34,11 +34,11 @@ def explained(
     for position in every if len(every) > 1 else ():
         others = tuple(k for k in needed if k != position)
         needed = needed if is_feasible(others, high) else others
-    culprits = " together with ".join("the safe form of " * (k in safe) + names[k] for k in needed)
+    culprits = " together with ".join(names[position] for position in needed)
     if safe.intersection(needed):
-        advice += (
-            " That form limits the CVaR, which is stricter than the probability. With exact=True "
-            "there may be a decision."
+        advice = (
+            f"A probability is met through its safe form, a limit on the CVaR, which is stricter. "
+            f"In that form, {advice[0].lower()}{advice[1:]} With exact=True there may be a decision."
         )
     return InfeasibleError(f"At radius {radius:g}, no decision meets {culprits}. {advice}")
 

@@ -24,7 +24,7 @@ class Reweighting(NamedTuple):
     def of(cls, weight: Array, divergence: Compiled | None, radius: float) -> "Reweighting":
         if divergence == "kullback_leibler" and radius >= -math.log(weight.min()):
             divergence, radius = "total_variation", 1.0  # both hold every reweighting
-        return cls(weight, divergence if radius else None, radius)
+        return cls(weight, divergence, radius) if divergence and radius else cls(weight)
 
     def worst_mean(self, losses: Array) -> float:
         return worst_mean_of(losses, *self)

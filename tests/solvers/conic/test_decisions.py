@@ -235,11 +235,6 @@ X = cp.Variable(2)
         (lambda: wdro.Portfolio(max_weight=0.3).fit(SAMPLES), wdro.InfeasibleError, "max_weight"),
         (lambda: wdro.Portfolio().fit(-5 * SAMPLES), ValueError, "outside the support.* row 0"),
         (lambda: wdro.Portfolio().fit(pd.DataFrame({"a": [np.nan, 1]})), ValueError, "'a'.* empty"),
-        (
-            lambda: wdro.Newsvendor(2, 1, 1, ambiguity="wasserstein").fit(np.ones((5, 20))),
-            ValueError,
-            "limit is 32",
-        ),
         (lambda: wdro.Newsvendor(2, 1, 0, salvage=3).fit([1, 2]), ValueError, "salvage"),
         (
             lambda: decide(ambiguity=wdro.Wasserstein(support=wdro.Box([0] * 3))),

@@ -87,8 +87,7 @@ class TransportDual:
         )
         if space.order < math.inf:
             builder.require(self._price)
-        tolls: Array = self.tolls
-        levels += gains[self._vector] - self._price[np.zeros(count, np.intp)] * tolls
+        levels = levels + gains[self._vector] - self._price[np.zeros(count, np.intp)] * self.tolls
         tops = builder.variables(len(space.weight))
         self._choices = builder.require(tops[rows.sample] * (1.0 * self._is_loss) - levels)
         self.cost = (tops * space.weight).total() + self._price * space.radius
