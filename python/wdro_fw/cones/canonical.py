@@ -32,7 +32,7 @@ class _Receiver(CLARABEL):
 
 _RECEIVER = _Receiver()
 # cvxpy's default, in C++, can take memory in the square of a matrix variable's size, and crash.
-CANON_BACKEND = cp.SCIPY_CANON_BACKEND
+CANON_BACKEND = cp.COO_CANON_BACKEND
 
 
 class Canonical:

@@ -35,24 +35,21 @@ class Formulas:
 
     def __init__(self, parts: list[Any], constraints: Sequence[Any], variables: list[Any]) -> None:
         self._parts, self._constraints, self._variables = parts, constraints, variables
-        varying = [part for part in parts if part.variables()]
-        varies = np.array([bool(p.variables()) for p in parts], bool).repeat(
-            [p.size for p in parts] or 0
-        )
+        starts = np.cumsum([0, *(part.size for part in parts)])
+        varying = [k for k, part in enumerate(parts) if part.variables()]
+        affine = [k for k in varying if parts[k].is_affine()]
+        convex = [k for k in varying if not parts[k].is_affine()]
+        places = np.concatenate([[], *(np.arange(*starts[k : k + 2]) for k in affine + convex)])
         # One marker more than is needed keeps the program from having no variable.
-        markers, ends = (
-            cp.Variable(varies.sum() + 1),
-            np.cumsum([p.size for p in varying], dtype=int),
-        )
-        ties = [
-            part == own if part.is_affine() else part <= own
-            for part, end in zip(varying, ends, strict=True)
-            for own in [markers[end - part.size : end]]
-        ]
+        markers, count, ties = cp.Variable(places.size + 1), sum(parts[k].size for k in affine), []
+        if affine:
+            ties.append(cp.hstack([parts[k] for k in affine]) == markers[:count])
+        if convex:
+            ties.append(cp.hstack([parts[k] for k in convex]) <= markers[count:-1])
         self._canonical, whole, columns = marked(markers, [*constraints, *ties])
 
         rows, marker_of = whole.rows, np.full(whole.size, -1)
-        marker_of[columns[:-1]] = np.flatnonzero(varies)
+        marker_of[columns[:-1]] = places
         is_tie = marker_of[rows.cols] >= 0
         tied = rows.rows[is_tie]
         self._size, self._n_rows = whole.size, len(rows)
@@ -62,7 +59,7 @@ class Formulas:
             Affine.of_variables(np.arange(self._columns.size)).summed(self._columns, whole.size)
         )
         outputs = (rows[tied] * (-1 / whole.rows.values[is_tie])).summed(
-            marker_of[whole.rows.cols[is_tie]], varies.size
+            marker_of[whole.rows.cols[is_tie]], starts[-1]
         )
         fixed = [np.zeros(p.size) if p.variables() else values_of([p]) for p in self._parts]
         self.outputs = outputs + np.concatenate([[], *fixed])

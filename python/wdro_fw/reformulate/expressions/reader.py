@@ -158,7 +158,8 @@ class _Reader:
             raise ValueError(f"{quoted(node)} is neither convex nor concave by the DCP rules.")
         sign = 1.0 if node.is_convex() else -1.0
         value = self.tree.new(node.size, Kind.AFFINE if node.is_affine() else Kind.CONVEX)
-        self.parts.append((node if sign > 0 else -node).flatten(order="C"))
+        part = node if sign > 0 else -node
+        self.parts.append(part if part.ndim == 1 else part.flatten(order="C"))
         self.places = np.append(self.places, self.tree.entries_of(value))
         return self._from(node, value) * sign
 

@@ -26,19 +26,23 @@ from wdro_fw.reformulate.wasserstein.rows import of_maximum
 FEW_PIECES, MOST_PIECES = 8, 256
 # Pairs of a sample and a piece.
 MOST_PAIRS = 5_000_000
+MERGED_ROWS = 1000
 
 
 def pieces_of(tree: Tree, root: Affine, form: DecisionRisk) -> Pieces | None:
     (n_rows, size), support = form.task.samples.shape, form.support
-    if few := flattened(tree, root, FEW_PIECES):
-        return Pieces(table(tree, few[0]))
+    few = flattened(tree, root, FEW_PIECES)
+    listed = Pieces(table(tree, few[0])) if few else None
+    # Only one block lets samples be merged. Without that, several have fewer pieces in all.
+    if few and (len(few[0]) <= 4 or n_rows > MERGED_ROWS):
+        return listed
     if size > 1 and (split := by_coordinate(tree, root, MOST_PIECES)) is not None:
         if form.norm is None or (
             lp_prices(form.norm, form.order, size) is not None and isinstance(support, Box | None)
         ):
             return Pieces(split, size)
         if form.order == 1 and support is None:
-            return None  # the steepest slope is found without a list
+            return listed  # or else the steepest slope is found without a list
     most = max(min(MOST_PIECES, MOST_PAIRS // n_rows), 2 * np.bincount(tree.owners).max(initial=0))
     found = flattened(tree, root, int(most))
     return Pieces(table(tree, found[0])) if found else None
