@@ -253,8 +253,7 @@ def main() -> None:
         print(f"{number:7,} {kind}" + ("" if kind.startswith("optimal") else f": seeds {which}"))
     share = sum(kind.startswith("optimal") for kind in verdicts) / count
     print(f"{share:.2%} were certified.")
-    print("Sums, second stages and uncertain constraints:")
-    are_models_sound = model_soak.run(range(first, first + count // 5))
+    are_models_sound = model_soak.run_both(first, count // 5)
     sys.exit(
         not are_models_sound or share < 0.99 or any(kind.startswith("FALSE") for kind in verdicts)
     )

@@ -179,25 +179,73 @@ def chance(seed: int) -> str:
     return case.verdict(lambda: case.solve(prices @ u, constraints), optimum, check)
 
 
-def judged(seed: int) -> str:
+def reworded(seed: int) -> str:
+    """One model in two wordings: nodes shared or copied, expressions or pieces, and any order."""
+    case = Case.of(seed, 8)
+    rng, size = case.rng, case.samples.shape[1]
+    slopes, weights = rng.normal(size=(3, size)), rng.normal(size=(3, 3))
+    prices, tails, tilt = rng.normal(size=3), rng.choice([0.25, 0.5], 2), rng.normal(size=(size,))
+    limits = rng.uniform(1, 4, 3)
+
+    def solve(is_reworded: bool) -> wdro.Solution | None:
+        x, xi = cp.Variable(3), wdro.Uncertain(size)
+        u, v = x / case.x_unit, xi / case.xi_unit - case.offset
+
+        def loss() -> Any:
+            if not is_reworded:
+                return cp.max(slopes @ v + weights @ u)
+            return wdro.MaxAffine(slopes / case.xi_unit, weights @ u - case.offset * slopes.sum(1))
+
+        shared = [wdro.cvar(loss(), tail) for tail in tails]
+
+        def risk(k: int) -> Any:
+            return wdro.cvar(loss(), tails[k]) if is_reworded else shared[k]
+
+        sides = np.array([1, -1]) * wdro.expectation(tilt @ v)
+        rows = [risk(0) + sides[k] <= limits[k] for k in (0, 1)]
+        rows = rows if is_reworded else [risk(0) + sides <= limits[:2]]
+        rows += [risk(1) <= limits[2], cp.abs(u) <= 1]
+        try:
+            return case.solve(prices @ u + risk(0), rows[:: -1 if is_reworded else 1])
+        except wdro.InfeasibleError:
+            return None
+
+    one, other = solve(False), solve(True)
+    for own, rival in (one, other), (other, one):
+        if own and own.status == "optimal":
+            bound = math.inf if rival is None else rival.lower_bound or -math.inf
+            if bound - own.objective > MARGIN * (case.cost_unit + abs(own.objective)):
+                return "FALSE: two wordings disagree"
+    statuses = {found.status if found else "optimal: infeasible" for found in (one, other)}
+    return min(statuses)
+
+
+def judged(seed: int, kind: Callable[[int], str] | None = None) -> str:
     with warnings.catch_warnings(action="ignore"):
         try:
-            return (sums, chance)[seed % 2](seed)
+            return (kind or (sums, chance)[seed % 2])(seed)
         except Exception as error:
             return f"FALSE: a crash with {type(error).__name__}: {error}"[:150]
 
 
-def run(seeds: range) -> bool:
+def run(seeds: range, kind: Callable[[int], str] | None = None) -> bool:
     """Prints the verdicts, and says whether none is false and 99% are certified or bounded."""
-    verdicts = Parallel(-1)(delayed(judged)(seed) for seed in seeds)
-    for kind, number in Counter(verdicts).most_common():
-        which = [seed for seed, verdict in zip(seeds, verdicts, strict=True) if verdict == kind]
-        is_fine = kind.startswith(("optimal", "approximate"))
-        print(f"{number:7,} {kind}" + ("" if is_fine else f": seeds {which[:20]}"))
+    verdicts = Parallel(-1)(delayed(judged)(seed, kind) for seed in seeds)
+    for name, number in Counter(verdicts).most_common():
+        which = [seed for seed, verdict in zip(seeds, verdicts, strict=True) if verdict == name]
+        is_fine = name.startswith(("optimal", "approximate"))
+        print(f"{number:7,} {name}" + ("" if is_fine else f": seeds {which[:20]}"))
     share = np.mean([verdict.startswith(("optimal", "approximate")) for verdict in verdicts])
     return bool(share >= 0.99) and not any(verdict.startswith("FALSE") for verdict in verdicts)
 
 
+def run_both(first: int, count: int) -> bool:
+    print("Sums, second stages and uncertain constraints:")
+    is_sound = run(range(first, first + count))
+    print("Models in two wordings:")
+    return run(range(first, first + count // 4), reworded) and is_sound
+
+
 if __name__ == "__main__":
     count, first = (int(text) for text in [*sys.argv[1:], *["1000", "0"][len(sys.argv) - 1 :]])
-    sys.exit(not run(range(first, first + count)))
+    sys.exit(not run_both(first, count))

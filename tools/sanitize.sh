@@ -19,14 +19,14 @@ fi
 if [[ $kinds == thread ]]; then
   runtime=libtsan.so
   tests=(tests/{estimators/prescription/test_neighbors,modelling/test_path}.py
-    tests/solvers/native/test_{interior,large,runtime}.py
+    tests/solvers/linear/test_{interior,large,runtime}.py
     -k "not (fork or instruction or import or interrupt or factorisation)")
 else
   runtime=libasan.so
   tests=(tests/{ambiguity/test_divergences,estimators/prescription/test_neighbors,test_kernels}.py
     tests/data/test_{awkward_data,dask}.py tests/modelling/test_{errors,path}.py
-    tests/plugins/test_plugins.py tests/solvers/native/test_{certificate,interior,large}.py
-    tests/solvers/native/test_{sparse_groups,variation}.py
+    tests/plugins/test_plugins.py tests/solvers/linear/test_{certificate,interior,large}.py
+    tests/solvers/linear/test_{sparse_groups,variation}.py
     -n 2 -k "not (cluster or killed or joblib or flights or factorisation or full_size)")
 fi
 # Python is not instrumented, so the runtime is preloaded, with the C++ library for exceptions.

@@ -37,8 +37,8 @@ def explained(
     culprits = " together with ".join(names[position] for position in needed)
     if safe.intersection(needed):
         advice = (
-            f"A probability is met through its safe form, a limit on the CVaR, which is stricter. "
-            f"In that form, {advice[0].lower()}{advice[1:]} With exact=True there may be a decision."
+            "A probability is met through its safe form, a limit on the CVaR, which is stricter. "
+            f"In that form, {advice[0].lower()}{advice[1:]} Try exact=True."
         )
     return InfeasibleError(f"At radius {radius:g}, no decision meets {culprits}. {advice}")
 

@@ -67,7 +67,7 @@ class Assembly:
         program = builder.program()
         binaries = [term.integers for term in self.constraints if isinstance(term, ExactTerm)]
         program = replace(program, integers=np.concatenate([program.integers, *binaries]))
-        return objective.as_objective(program) if isinstance(objective, ListedTerm) else program
+        return objective.as_objective(program) if objective else program
 
     def evaluate(self, is_safe: bool, x: Array) -> tuple[float, float]:
         """The objective and the violation in that program."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.cones.affine import Affine
-from wdro_fw.cones.program import Builder
+from wdro_fw.cones.program import Builder, Program
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.data.arrays import Array
@@ -85,6 +85,10 @@ class Term(ABC):
     @abstractmethod
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
         """The value of the last relaxation, and the size of its terms."""
+
+    def as_objective(self, program: Program) -> Program:
+        """Completes the program whose objective this is."""
+        return program
 
     def tighten(self, x: Array, entries: Array, slack: float) -> tuple[float, bool]:
         """At least the true worst case, and whether the relaxation has changed.

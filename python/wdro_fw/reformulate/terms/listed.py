@@ -120,6 +120,11 @@ class SupportedTerm(Term):
         self._dual = TransportDual(builder, self.setting.outputs, space, rows, is_bounded=True)
         return self._dual.cost
 
+    def as_objective(self, program: Program) -> Program:
+        """The judge measures an objective that cancels to zero by the terms of its pieces."""
+        rows, shape = np.r_[self._dual.choices], self.free.risk.shape[:2]
+        return replace(program, piece_rows=rows.reshape(*shape, -1))
+
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
         without_support, size = self.free.relaxed(x, entries)
         return min(without_support, self._dual.value(x, entries)), size

@@ -37,8 +37,12 @@ class ScenarioTerm(Term):
         self.has_true_rays = stage.has_fixed_slopes or setting.norm is None
         self.guesses = 0
         self._rule: TransportDual | None = None
-        if setting.norm and form.order == 1 and stage.has_fixed_slopes:
-            self.add_ray(Search(setting, stage, setting.outputs.constant), 0.0)
+        if self.has_price and stage.has_fixed_slopes:
+            search = Search(setting, stage, setting.outputs.constant)
+            if form.order == 1:
+                self.add_ray(search, 0.0)
+            elif stage.has_second_stage:
+                _finite_ray(search)
 
     def _losses(self, builder: Builder, points: Array) -> Affine:
         rows = self.stage.copies(builder, points).stated(self.setting.outputs)
@@ -92,13 +96,7 @@ class ScenarioTerm(Term):
         return self._total(price, tops), size
 
     def add_ray(self, search: Search, price: float) -> float:
-        ray, slope = search.steepest_ray()
-        if slope == math.inf:
-            raise ValueError(
-                f"The second stage has no solution once xi goes far enough along {ray.round(3)}, "
-                "so the worst case is infinite. Give it a slack at a price, such as unmet demand, "
-                "or bound xi by a support."
-            )
+        ray, slope = _finite_ray(search)
         if slope > price * (1 + 1e-9):
             self.rays = np.vstack([self.rays, ray])
         return max(slope, price)
@@ -191,3 +189,15 @@ class ScenarioTerm(Term):
         sample, piece = np.indices((n_rows, places.shape[2])).reshape(2, -1)
         rows = MovingRows(sample, piece, levels, slopes, True, 0.0, allowance, is_loss)
         return TransportDual(builder, outputs, space, rows, is_bounded=True)
+
+
+def _finite_ray(search: Search) -> tuple[Array, float]:
+    """At any finite order, a little mass can go as far as it likes."""
+    ray, slope = search.steepest_ray()
+    if slope == math.inf:
+        raise ValueError(
+            f"The second stage has no solution once xi goes far enough along {ray.round(3)}, "
+            "so the worst case is infinite. Give it a slack at a price, such as unmet demand, "
+            "or bound xi by a support."
+        )
+    return ray, slope

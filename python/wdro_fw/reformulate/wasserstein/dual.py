@@ -50,12 +50,15 @@ class TransportDual:
     """
 
     cost: Affine
+    #: Where the rows stand in the program.
+    choices: slice
 
     def __init__(
         self, builder: Builder, outputs: Affine, space: Space, rows: MovingRows, is_bounded: bool
     ) -> None:
         self.space, self.rows, self.is_bounded = space, rows, is_bounded and len(space.faces) > 0
         count, size = rows.sample.size, space.size
+        self.tolls: Array = np.full(count, rows.tolls)
         self._is_loss = np.ones(count, bool) if rows.is_loss is None else rows.is_loss
         levels, slopes = rows.levels.stated(outputs), rows.slopes.stated(outputs)
         # Where each row's slope is, and where its steepness is.
@@ -87,14 +90,10 @@ class TransportDual:
         )
         if space.order < math.inf:
             builder.require(self._price)
-        levels = levels + gains[self._vector] - self._price[np.zeros(count, np.intp)] * self.tolls
+        levels += gains[self._vector] - self._price[np.zeros(count, np.intp)] * self.tolls
         tops = builder.variables(len(space.weight))
-        self._choices = builder.require(tops[rows.sample] * (1.0 * self._is_loss) - levels)
+        self.choices = builder.require(tops[rows.sample] * self._is_loss.astype(float) - levels)
         self.cost = (tops * space.weight).total() + self._price * space.radius
-
-    @property
-    def tolls(self) -> Array:
-        return np.full(self.rows.sample.size, self.rows.tolls, float)
 
     def value(self, x: Array, entries: Array) -> float:
         """The worst case at these entries or a little more, or infinity if a row fails to hold.
@@ -150,7 +149,7 @@ class TransportDual:
 
     def plan(self, y: Array) -> tuple[Array, Array]:
         """For each row, the mass that it takes from its sample, and that mass times its move."""
-        mass, shifts = y[self._choices].clip(0), self._shifts(y)
+        mass, shifts = y[self.choices].clip(0), self._shifts(y)
         if self.is_bounded or self.rows.has_own_slopes:
             return mass, shifts
         # At order 1 it is all the same which rows carry a piece's shift, so those with room do.

@@ -24,7 +24,11 @@ def check_bounds(program: Program) -> None:
     is_empty = lower - upper > 1e-12 * np.abs(upper)
     if is_empty[program.integers].any():
         raise InfeasibleError(f"{INFEASIBLE} An integer has no whole number between its bounds.")
-    if is_empty.any():
+    rows, kinds = program.rows, program.cones.row_kinds
+    breach = np.where(kinds == Cone.ZERO, np.abs(rows.constant), -rows.constant)
+    is_number = (rows.counts() == 0) & (kinds <= Cone.NONNEGATIVE)
+    # Such a row may be a difference of numbers, so a slight breach is left to the solvers.
+    if is_empty.any() or (breach[is_number] > 1e-9 * np.abs(rows.constant).max(initial=0)).any():
         raise InfeasibleError(INFEASIBLE)
 
 
@@ -38,12 +42,18 @@ def check_feasible(program: Program, judge: Judge) -> Array | None:
     answer = ask(by_clarabel, alone, units, judge.settings)
     if answer.claim == "infeasible":
         terms = float(np.abs(answer.multipliers.y * alone.rows.constant).sum())
-        if (
-            lower_bound(alone, units.origin, answer.multipliers, units.scale, 1e-9 * terms)[0]
-            > 1e-12 * terms
-        ):
+        x = _pressed(alone, answer.multipliers.y, units.origin)
+        if lower_bound(alone, x, answer.multipliers, units.scale, 1e-9 * terms)[0] > 1e-12 * terms:
             raise InfeasibleError(INFEASIBLE)
     return answer.x if answer.claim == "solved" else None
+
+
+def _pressed(program: Program, y: Array, x: Array) -> Array:
+    """Each variable goes to the bound that the proof leans on, since only there does it count."""
+    (lower, upper, is_bound), rows = program.bounds, program.rows
+    pull, terms = (f(y * ~is_bound, program.size) for f in (rows.transposed, rows.transposed_terms))
+    bound = np.where(pull < 0, lower, upper)
+    return np.where(np.isfinite(bound) & (np.abs(pull) > 1e-6 * terms), bound, x)
 
 
 def _straightened(program: Program, ray: Array) -> Array:

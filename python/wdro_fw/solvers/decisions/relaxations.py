@@ -27,7 +27,7 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
     def hear(judge: Judge, is_safe: bool) -> Verdict:
         verdicts.append(verdict := model.verdict(judge.best, is_safe, settings.tol))
         final.steps, final.claims = final.steps + judge.steps, judge.claims
-        if verdict.candidate.objective < math.inf:
+        if max(verdict.candidate.objective, verdict.candidate.violation) < math.inf:
             final.add_candidate(verdict.candidate)
         return verdict
 
@@ -48,6 +48,11 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
     if all(candidate.violation > settings.tol for candidate in final.candidates):
         _check_feasible(model, runner)
 
+    if verdicts and not final.candidates and settings.seconds_left() > 0:
+        raise SolverError(
+            "No decision was found whose second stage surely has a solution throughout the ball. "
+            "Give it a slack at a price, such as unmet demand, or use the l1 norm in a Box."
+        )
     final.require_answer()
     solution = final.solution(decisions=model.compiled.certain.decisions(final.best.x, y))
     if is_approximate and solution.status == "inaccurate" and solution.violation <= settings.tol:

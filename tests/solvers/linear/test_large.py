@@ -49,6 +49,7 @@ def test_screening_matches_a_linear_program(variant, radius, quantile):
     X, y = tall(variant)
     model = wdro.GWGLRegressor(radius=radius, loss=wdro.Pinball(quantile), standardize=False)
     assert_certified(model.fit(X, y).solution_, lasso_quantile_optimum(X, y, radius, quantile))
+    assert model.solution_.attempts[0].algorithm == "screening"
 
 
 @pytest.mark.parametrize(

@@ -26,9 +26,7 @@ def optimum(loss, members, X=X, free=0, intercept=True, radius=RADIUS):
 
 def fitted(model, *data):
     found = model.set_params(standardize=False).fit(*data).solution_
-    # The rounds of the augmented Lagrangian would take about a hundred steps.
-    assert found.solver == "native"
-    assert found.iterations < 35
+    assert [attempt.algorithm for attempt in found.attempts] == ["interior point"]
     return found
 
 

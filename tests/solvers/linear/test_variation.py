@@ -44,6 +44,11 @@ def optimum(pieces, radius, weight=None, lowest=None):
     return result.fun
 
 
+def assert_screened(found, expected, then=()):
+    assert_certified(found, expected)
+    assert [attempt.algorithm for attempt in found.attempts] == ["variation screening", *then]
+
+
 def pinball(y, left=-1, right=1):
     return [(slope * y, -slope * np.column_stack([X, np.ones(N)])) for slope in (left, right)]
 
@@ -55,7 +60,10 @@ def pinball(y, left=-1, right=1):
 def test_the_absolute_loss(noise, radius):
     y = RESPONSES[noise]
     found = wdro.DRORegressor(ambiguity="tv", radius=radius).fit(X, y).solution_
-    assert_certified(found, optimum(pinball(y), radius))
+    # Ties keep the band from narrowing, and then all rows are taken.
+    assert_screened(
+        found, optimum(pinball(y), radius), ["augmented Lagrangian"] * (noise == "tied")
+    )
 
 
 def test_a_path_with_weights_that_hide_the_worst_rows():
@@ -64,17 +72,17 @@ def test_a_path_with_weights_that_hide_the_worst_rows():
     model = wdro.DRORegressor(wdro.Pinball(0.8), "tv")
     path = model.path(sparse.csr_array(X), y, sample_weight=weight, radii=radii)
     for radius, found in zip(path.radii, path.solutions, strict=True):
-        assert_certified(found, optimum(pinball(y, -0.2, 0.8), radius, weight))
+        assert_screened(found, optimum(pinball(y, -0.2, 0.8), radius, weight))
 
 
 def test_the_hinge_loss():
     sign = np.where(RESPONSES["skewed"] > 1, 1, -1)
     rows = sign[:, None] * np.column_stack([X, np.ones(N)])
     found = wdro.DROClassifier("hinge", "tv", 0.01).fit(X, sign).solution_
-    assert_certified(found, optimum([(np.ones(N), -rows), (np.zeros(N), 0 * rows)], 0.01))
+    assert_screened(found, optimum([(np.ones(N), -rows), (np.zeros(N), 0 * rows)], 0.01))
 
 
 def test_a_plugin_loss_with_constraints():
     y, options = RESPONSES["skewed"], {"ambiguity": "tv", "radius": 0.05}
     problem = wdro.Problem(ProxAbsolute(), (X, y), constraints=lambda b: [b >= 0], **options)
-    assert_certified(problem.solve("native"), optimum(pinball(y), 0.05, lowest=0))
+    assert_screened(problem.solve("native"), optimum(pinball(y), 0.05, lowest=0))
