@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.estimators.linear.regression import DRORegressor
+from wdro_fw.estimators.outliers.ranges import MARGIN, Ranges
 from wdro_fw.estimators.outliers.transformation import Transformation
 
-# How far the expected response may go beyond the range that the fit met, as a share of that range.
-MARGIN = 0.25
+# What a response below the floor adds to the size of its score.
+IMPOSSIBLE = 100
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,15 @@ class RowBands(NamedTuple):
     below: Array
     above: Array
 
-    def scores(self, z: Array) -> Array:
-        return np.asarray((z - self.center) / np.where(z > self.center, self.above, self.below))
-
 
 @dataclass(frozen=True)
 class Band:
     """How a regressor's prediction of the transformed response becomes a band.
 
     The centre is kept within [lowest, highest]. The widths `below` and `above` are multiplied by
-    `spread`, and are at least half of `step`, which alone is in the units of y. With `passes_zero`,
-    a response of exactly zero is usual for any row.
+    `spread`, and are at least half of `step`. Below the centre, distances are taken on the
+    `lower_scale` if there is one. No response under `floor` is usual, and with `passes_zero` a zero
+    always is. `step` and `floor` are in the units of y. Cells outside `ranges` widen nothing.
     """
 
     below: float
@@ -68,18 +67,25 @@ class Band:
     spread: Spread | None = None
     step: float = 0.0
     passes_zero: bool = False
-
-    def scores(self, bands: RowBands, y: Array) -> Array:
-        return np.where(self.passes_zero & (y == 0), 0.0, bands.scores(self.transformation(y)))
+    lower_scale: Transformation | None = None
+    floor: float = -np.inf
+    ranges: Ranges | None = None
 
     def center(self, predicted: Array) -> Array:
         return predicted.clip(self.lowest, self.highest)
 
-    def around(self, predicted: Array, X: Any) -> RowBands:
+    def around(self, regressor: DRORegressor, X: Any) -> RowBands:
+        predicted = regressor.predict(X)
         center = self.center(predicted)
-        return self.widened(center, self.spread(X, center) if self.spread else np.ones(center.size))
-
-    def widened(self, center: Array, factor: Array) -> RowBands:
+        factor = self.spread(X, center) if self.spread else np.ones(center.size)
+        if self.ranges and (odd := np.flatnonzero(self.ranges.odd_rows(X))).size:
+            if self.spread:
+                rows = self.ranges.repaired(X[odd])
+                ordinary = self.spread(rows, self.center(regressor.predict(rows)))
+                factor[odd] = np.minimum(factor[odd], ordinary)
+            # The further such a cell drives the prediction past the limits, the less can pass.
+            span = factor[odd] * (self.below + self.above)
+            factor[odd] /= 1 + np.abs(predicted - center)[odd] / span
         below, above = self.below * factor, self.above * factor
         if self.step:
             halfway = np.abs(self.transformation.invert(center)) + self.step / 2
@@ -87,17 +93,35 @@ class Band:
             below, above = np.maximum(below, least), np.maximum(above, least)
         return RowBands(center, below, above)
 
+    def scores(self, bands: RowBands, y: Array) -> Array:
+        deviations = self.deviations(bands.center, y)
+        scores = deviations / np.where(deviations > 0, bands.above, bands.below)
+        return np.where(self.passes_zero & (y == 0), 0.0, scores - IMPOSSIBLE * (y < self.floor))
 
-def center_limits(
-    transformation: Transformation, y: Array, predicted: Array, is_normal: Mask
-) -> tuple[float, float]:
-    """A little beyond what the normal rows both had and were expected to have."""
-    y, predicted = (y[is_normal], predicted[is_normal]) if is_normal.any() else (y, predicted)
-    z = transformation(y)
-    reached = np.array([np.maximum(z, predicted).min(), np.minimum(z, predicted).max()])
-    ends = np.sort([*reached, *np.quantile(predicted, [0.1, 0.9])])[[0, -1]]
-    ends = transformation.invert(ends.clip(z.min(), z.max()))
-    low, high = ends + MARGIN * np.ptp(ends) * np.array([-1, 1])
+    def deviations(self, center: Array, y: Array) -> Array:
+        plain = self.transformation(y) - center
+        if self.lower_scale is None:
+            return plain
+        start, stretch = self._on_scale(center, self.lower_scale)
+        return np.where(plain < 0, (self.lower_scale(y) - start) * stretch, plain)
+
+    def responses(self, center: Array, deviations: Array) -> Array:
+        """The inverse of `deviations`, down to the floor."""
+        y = self.transformation.invert(center + deviations)
+        if self.lower_scale is not None:
+            start, stretch = self._on_scale(center, self.lower_scale)
+            y = np.where(deviations < 0, self.lower_scale.invert(start + deviations / stretch), y)
+        return np.maximum(y, self.floor)
+
+    def _on_scale(self, center: Array, scale: Transformation) -> tuple[Array, Array]:
+        """The centre on another scale, and how many transformed units one of its own is there."""
+        y = self.transformation.invert(center)
+        return scale(y), np.exp(self.transformation.log_slope(y) - scale.log_slope(y))
+
+
+def center_limits(transformation: Transformation, y: Array) -> tuple[float, float]:
+    """A little beyond the range of the sound responses `y`."""
+    low, high = np.array([y.min(), y.max()]) + MARGIN * np.ptp(y) * np.array([-1, 1])
     # A response that keeps one sign is never expected to change it.
     if y.min() >= 0:
         low = max(low, y.min() / 2)

@@ -10,13 +10,23 @@ from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense
 
 MOST_ROWS = 5000
+# The penalty of a fit weighs as much as this many rows, for each coefficient.
+PENALTY_ROWS = 2.0
+
+
+def light_radius(X: Any) -> float:
+    """Enough to steady a fit, and too little to pull a small group towards the others.
+
+    The automatic radius serves the mean loss, to which such a group hardly matters.
+    """
+    return float(PENALTY_ROWS * np.sqrt(X.shape[1] + 1) / X.shape[0])
 
 
 def some_rows(n_rows: int, most: int) -> IndexArray:
     return np.flatnonzero(spread_rows(0, n_rows, most / max(n_rows, 1)))
 
 
-def _non_indicators(X: Any) -> IndexArray:
+def non_indicators(X: Any) -> IndexArray:
     """The columns with values other than 0 and 1. The others need never be made dense."""
     if sparse.issparse(X):
         return np.unique(X.indices[(X.data != 0) & (X.data != 1)]).astype(np.intp)
@@ -26,14 +36,14 @@ def _non_indicators(X: Any) -> IndexArray:
 def typical_row(X: Any) -> Array:
     """Each indicator's share, and each other column's median."""
     X = X[some_rows(X.shape[0], MOST_ROWS)]
-    row, numbers = np.ravel(X.mean(axis=0, dtype=np.float64)), _non_indicators(X)
+    row, numbers = np.ravel(X.mean(axis=0, dtype=np.float64)), non_indicators(X)
     row[numbers] = np.median(as_dense(X[:, numbers]), axis=0)
     return row
 
 
 def unusual_counts(X: Any) -> Array:
     """For each column, how many rows differ from its median."""
-    ones, numbers = np.ravel((X == 1).sum(axis=0)), _non_indicators(X)
+    ones, numbers = np.ravel((X == 1).sum(axis=0)), non_indicators(X)
     counts, values = np.minimum(ones, X.shape[0] - ones), as_dense(X[:, numbers])
     counts[numbers] = (values != np.median(values, axis=0)).sum(axis=0)
     return np.asarray(counts)

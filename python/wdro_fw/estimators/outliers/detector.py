@@ -24,10 +24,11 @@ from wdro_fw.estimators.linear.additive.request import smooth_columns
 from wdro_fw.estimators.linear.regression import DRORegressor, without_link
 from wdro_fw.estimators.outliers.additive import fit_additive
 from wdro_fw.estimators.outliers.band import RowBands
-from wdro_fw.estimators.outliers.design import singled_out, typical_row
+from wdro_fw.estimators.outliers.design import light_radius, singled_out, typical_row
 from wdro_fw.estimators.outliers.drivers import name_drivers
 from wdro_fw.estimators.outliers.leverage import Leverage, learn_leverage
 from wdro_fw.estimators.outliers.simple import fit_simple
+from wdro_fw.estimators.outliers.ranges import trusted_rows
 from wdro_fw.estimators.parameters import (
     AmbiguityLike,
     Columns,
@@ -39,9 +40,6 @@ from wdro_fw.radius.parameter import Radius
 LEAST_ADDITIVE_ROWS = 100
 # With few rows the automatic radius is large, and would flatten the line.
 SIMPLE_RADIUS = 0.01
-# A skewed feature's tail is no error. The additive model gives full weight up to this many times
-# the leverage that this share of the rows stays under.
-TRUSTED_REACH, TRUSTED_SHARE = 1.5, 0.95
 
 
 @with_shared_text
@@ -55,7 +53,7 @@ class OutlierDetector(TabularRegressor):
     side : {"both", "upper", "lower"}, default="both"
         "upper" flags only responses that are too high, and "lower" only those that are too low.
     method : {"auto", "additive", "simple"}, default="auto"
-        "additive" chooses a power of y, gives numeric columns curves, and lets the width on each
+        "additive" chooses y or its logarithm, gives numeric columns curves, and lets the width on each
         side depend on the features. "simple" is one straight fit with one width. "auto" is additive
         from 100 rows on, if there are two for each encoded column.
     smooth : bool or list of columns, default=True
@@ -64,11 +62,10 @@ class OutlierDetector(TabularRegressor):
         The loss for the fit of the centre, as for `DRORegressor`. It must have no link.
     $ambiguity
     radius : float, {"auto", "cv"} or list of float, optional
-        The size of the ball, as for `DRORegressor`. By default it is "auto" in the additive model,
-        and 0.01 in the simple one.
+        The size of the ball, as for `DRORegressor`. By default it is 0.01 in the simple model, and
+        2 sqrt(encoded columns + 1) / rows in the additive one.
     resist_leverage : bool, default=True
-        Give rows with unusual features less weight in the fit, so that they cannot pull it towards
-        themselves.
+        Keep rows with unusual features from pulling the fit towards themselves.
     $categorical
     $n_threads
 
@@ -77,7 +74,7 @@ class OutlierDetector(TabularRegressor):
     regressor_ : DRORegressor
         The model of the transformed response, fitted on the encoded columns.
     power_ : float
-        The power of y that was chosen: 1, 0.5, or 0 for the logarithm.
+        The power of y that was chosen: 1, or 0 for the logarithm.
     scale_ : float
         The robust standard deviation of the residuals over all rows, in the units of y.
     $columns_seen
@@ -150,13 +147,13 @@ class OutlierDetector(TabularRegressor):
         leverage = learn_leverage(matrix)
         weight = self._row_weights(matrix, leverage, is_additive)
         ambiguity = in_column_order(self.ambiguity, features.names)
-        usual_radius: Radius = "auto" if is_additive else SIMPLE_RADIUS
+        usual_radius = light_radius(matrix) if is_additive else SIMPLE_RADIUS
         radius = usual_radius if self.radius is None else self.radius
         regressor = DRORegressor(
             without_link(self.loss, self), ambiguity, radius, n_threads=self.n_threads
         )
         if is_additive:
-            fitted = fit_additive(regressor.set_params(smooth=curved), matrix, y, weight)
+            fitted = fit_additive(regressor.set_params(smooth=curved), matrix, y, weight > 0)
         else:
             fitted = fit_simple(regressor, matrix, y, weight)
         self._remember(features)
@@ -166,7 +163,7 @@ class OutlierDetector(TabularRegressor):
 
     @property
     def power_(self) -> float:
-        """The power of y that was chosen: 1, 0.5, or 0 for the logarithm."""
+        """The power of y that was chosen: 1, or 0 for the logarithm."""
         check_is_fitted(self)
         return self.band_.transformation.power
 
@@ -273,8 +270,8 @@ class OutlierDetector(TabularRegressor):
             count = max(round(share * score.size), 1)
         rows = np.argsort(-excess, kind="stable")[:count]
         center, below, above = (part[rows] for part in bands)
-        lower = center - (np.inf if self.side == "upper" else self.threshold * below)
-        upper = center + (np.inf if self.side == "lower" else self.threshold * above)
+        lower = self.band_.responses(center, -self.threshold * below)
+        upper = self.band_.responses(center, self.threshold * above)
         columns: dict[str, Any] = {
             "row": rows,
             "observed": observed[rows],
@@ -282,8 +279,8 @@ class OutlierDetector(TabularRegressor):
             "score": score[rows],
             "leverage": self.leverage_(matrix[rows]),
             "flagged": excess[rows] > 0,
-            "lower": transformation.invert(lower),
-            "upper": transformation.invert(upper),
+            "lower": np.full(rows.size, -np.inf) if self.side == "upper" else lower,
+            "upper": np.full(rows.size, np.inf) if self.side == "lower" else upper,
             "drivers": self._drivers(matrix, rows, score[rows] > 0),
         }
         if (table := as_table(X)) is None:
@@ -300,15 +297,15 @@ class OutlierDetector(TabularRegressor):
         weight = np.ones(matrix.shape[0])
         if check_flag("resist_leverage", self.resist_leverage):
             distance = leverage(matrix)
-            if is_additive:
-                distance /= max(TRUSTED_REACH * np.quantile(distance, TRUSTED_SHARE), 1)
-            weight = np.square(1 / np.square(distance.clip(1, 1e50)))
+            soft = np.square(1 / np.square(distance.clip(1, 1e50)))
+            # A curve would bend to far rows however little they weigh.
+            weight = 1.0 * trusted_rows(matrix, distance) if is_additive else soft
         if (is_alone := singled_out(matrix)).mean() < 0.5:
             weight[is_alone] = 0
         return weight
 
     def _bands(self, matrix: Any) -> RowBands:
-        return self.band_.around(self.regressor_.predict(matrix), matrix)
+        return self.band_.around(self.regressor_, matrix)
 
     def _drivers(self, matrix: Any, rows: IndexArray, is_high: Mask) -> Any:
         """For the end of the range on the side that is watched, or where the response lies."""
@@ -318,7 +315,7 @@ class OutlierDetector(TabularRegressor):
         def limit(block: Array, positions: slice) -> Array:
             # Before the centre is clipped, or a column far out of range would seem to do little.
             predicted = self.regressor_.predict(block)
-            bands = self.band_.around(predicted, block)
+            bands = self.band_.around(self.regressor_, block)
             width = np.where(is_high[positions], bands.above, -bands.below)
             return np.asarray(predicted + self.threshold * width)
 

@@ -29,12 +29,10 @@ def fit_simple(
         residuals = y - refit(regressor, X, y, is_normal).predict(X)
         is_normal = np.abs(residuals) <= CLEAR_OUTLIER * scale
         scale = robust_scale(residuals[is_normal], y[is_normal], n_coefficients)
-    limits = center_limits(Transformation(), y, y - residuals, is_normal)
-    return regressor, Band(scale, scale, *limits), scale
+    limits = center_limits(Transformation(), y[is_normal])
+    return regressor, Band(scale, scale, *limits, floor=0.0 if y.min() >= 0 else -np.inf), scale
 
 
-def refit(
-    regressor: DRORegressor, X: Any, y: Array, is_kept: Mask, share: float = 1
-) -> DRORegressor:
-    """On some of the rows, at this share of the radius that was chosen on all."""
-    return regressor.set_params(radius=share * regressor.radius_)._fit(X, y, is_kept, advise=False)
+def refit(regressor: DRORegressor, X: Any, y: Array, is_kept: Mask) -> DRORegressor:
+    """On some of the rows, at the radius that was chosen before."""
+    return regressor.set_params(radius=regressor.radius_)._fit(X, y, is_kept, advise=False)

@@ -7,7 +7,7 @@ import numpy as np
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.outliers.band import Spread, with_center
-from wdro_fw.estimators.outliers.design import some_rows, unusual_counts
+from wdro_fw.estimators.outliers.design import light_radius, some_rows, unusual_counts
 from wdro_fw.losses.regression import Pinball
 
 MOST_ROWS = 20_000
@@ -16,9 +16,6 @@ LEAST_ROWS = 50
 LEAST_ROWS_PER_LEVEL = 20
 # Above the median, a quantile of log |residual| is less noisy, and still clear of the errors.
 LEVEL = 0.7
-# Over the root of the rows. It is well below the noise level, which would pull the spread of a
-# small level towards that of the others, and flag its clean rows.
-RADIUS = 0.25
 # The variance of that quantile's estimate from one normal residual.
 NOISE = 1.0
 # As shares of the lower quartile of the residuals, and of the widths of the tightest sixth of rows.
@@ -39,7 +36,7 @@ def learn_spread(
     # Rounded, since tied residuals differ by the solver's error, which is not worth a fit.
     unit = np.quantile(sizes[sizes > 1e-4 * np.quantile(sizes, 0.99)], 0.25)
     logs = np.log(sizes / unit + SIZE_FLOOR).round(3)
-    radius = RADIUS / np.sqrt(rows.size)
+    radius = light_radius(features)
     regressor = DRORegressor(Pinball(LEVEL), radius=radius, smooth=True, n_threads=n_threads)
     predicted = regressor._fit(features, logs, advise=False).predict(features)
 

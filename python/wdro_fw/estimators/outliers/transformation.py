@@ -10,9 +10,9 @@ from wdro_fw.data.dataset import NORMAL_MAD
 from wdro_fw.estimators.outliers.widths import NEGLIGIBLE, step_of, typical_deviation
 
 ERROR_SHARE = 0.1
-# The gain in log-likelihood per row that each power must show. The widths absorb a mild skew
-# anyway, and a root or a logarithm shrinks errors that are too high.
-LEAST_GAIN = {1.0: 0.0, 0.5: 0.07, 0.0: 0.1}
+# The gain in log-likelihood per row that the logarithm must show. The widths absorb a mild skew
+# anyway, and a logarithm shrinks errors that are too high.
+LEAST_GAIN = {1.0: 0.0, 0.0: 0.1}
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Transformation:
         return np.asarray((self.power - 1) * np.log1p(np.abs(y) / self.unit) - np.log(self.unit))
 
 
-def roots_and_logs(y: Array) -> list[Transformation]:
-    """The candidates besides y itself, which must not be zero throughout."""
+def logarithm(y: Array) -> Transformation:
+    """For a response that is not zero throughout."""
     sizes = np.abs(y[y != 0])
     if max(np.mean(y > 0), np.mean(y < 0)) > 0.99:
-        unit = 1e-6 * np.quantile(sizes, 0.01)  # so small that the powers are plain ones
+        unit = 1e-6 * np.quantile(sizes, 0.01)  # so small that the logarithm is a plain one
     else:
         unit = np.quantile(sizes, 0.1)  # for counts, log(1 + y)
-    return [Transformation(power, float(unit)) for power in (0.5, 0.0)]
+    return Transformation(0.0, float(unit))
 
 
 def most_likely(y: Array, predicted: dict[Transformation, Array]) -> Transformation:
