@@ -28,6 +28,7 @@ from wdro_fw.estimators.linear.regression import DRORegressor, GWGLRegressor
 from wdro_fw.estimators.outliers.band import Band, Spread
 from wdro_fw.estimators.outliers.detector import OutlierDetector
 from wdro_fw.estimators.outliers.leverage import Leverage
+from wdro_fw.estimators.outliers.ranges import Ranges
 from wdro_fw.estimators.outliers.transformation import Transformation
 from wdro_fw.estimators.prescription.guard import Guard
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor, Trend
@@ -155,6 +156,7 @@ CLASSES = {
         },
     ),
     "band": Binding(Band),
+    "ranges": Binding(Ranges, {"features": "columns"}),
     "transformation": Binding(Transformation),
     "spread": Binding(Spread, {"features": "columns"}),
     "training_rows": Binding(Reference, {"responses": "y"}),

@@ -204,5 +204,18 @@ def _from_2(node: Any) -> Any:
     return node
 
 
+def completed(node: Any) -> Any:
+    """With the fields that a file of the present version may lack, as they behaved without them."""
+    if isinstance(node, list):
+        return [completed(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: completed(item) for key, item in node.items()}
+    if node.get("type") == "record" and node.get("name") == "band":
+        floor = {"type": "float", "text": "-inf"}
+        node["fields"] = {"lower_scale": None, "floor": floor, "ranges": None} | node["fields"]
+    return node
+
+
 #: By the version that each step reads.
 STEPS: dict[int, Callable[[Any], Any]] = {1: _from_1, 2: _from_2}

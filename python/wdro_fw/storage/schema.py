@@ -348,8 +348,17 @@ PIECES = {
             "spread": Maybe(One("spread", sharing=FEATURES)),
             "step": AMOUNT,
             "passes_zero": FLAG,
+            "lower_scale": Maybe(One("transformation")),
+            "floor": NUMBER,
+            "ranges": Maybe(One("ranges", sharing=FEATURES)),
         },
         rules.band,
+    ),
+    "ranges": Layout(
+        {
+            "features": Indices("ranged features", into="features"),
+            **dict.fromkeys(("low", "middle", "high"), Floats("ranged features")),
+        }
     ),
     "transformation": Layout({"power": AMOUNT, "unit": UNIT}),
     "spread": Layout(

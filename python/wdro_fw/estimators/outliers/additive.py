@@ -1,5 +1,6 @@
 """The model for many rows: a power of y, a curve per column, and widths that follow the row."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +9,15 @@ from sklearn.base import clone
 
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.estimators.linear.regression import DRORegressor
-from wdro_fw.estimators.outliers.band import Band, RowBands, center_limits
+from wdro_fw.estimators.outliers.band import MARGIN, Band, RowBands, center_limits
 from wdro_fw.estimators.outliers.design import some_rows
-from wdro_fw.estimators.outliers.ranges import seen_ranges
+from wdro_fw.estimators.outliers.ranges import Ranges, seen_ranges
 from wdro_fw.estimators.outliers.simple import refit
 from wdro_fw.estimators.outliers.spread import learn_spread
 from wdro_fw.estimators.outliers.transformation import Transformation, logarithm, most_likely
 from wdro_fw.estimators.outliers.widths import (
     CLEAR_OUTLIER,
     MOST_ERRORS,
-    RARE_SHARE,
     robust_scale,
     side_widths,
     step_of,
@@ -28,10 +28,12 @@ from wdro_fw.radius.parameter import is_automatic
 TRIAL_ROWS = 4000
 # A residual below this share of the response's deviation is an exact fit.
 EXACT = 1e-4
+# Where a response is mostly zero, this share of all rows may still be errors.
+RARE_SHARE = 0.02
 # A value is small beside another if it is under this share of it.
 SMALL = 0.15
-# From this share on, zeros are a kind of row of their own, however far the other values lie.
-MOST_WRONG_ZEROS = 1 / 3
+# Beyond this share zeros are no errors: where other rows have small values, and where none has.
+MOST_WRONG_ZEROS = {True: 1 / 8, False: 1 / 3}
 
 
 def fit_additive(
@@ -44,12 +46,19 @@ def fit_additive(
     """
     transformation, regressor = _draft(template, X, y, is_trusted)
     blank, is_code = _blank_band(transformation, y)
-    draft = _with_extent(blank, X, y, is_trusted, np.ones(y.size, bool))
-    _, is_sound = _measured(draft, regressor, X, y, is_trusted, is_code, learns_spread=False)
+    draft = _with_extent(blank, y, seen := seen_ranges(X[is_trusted], 0))
+    draft, is_sound = _measured(draft, regressor, X, y, is_trusted, is_code, learns_spread=False)
+    if (odd := np.flatnonzero(~is_sound & ~is_trusted & ~is_code)).size:
+        # Beyond its rows a curve may also level off, or go on like the straight fit.
+        line = refit(copy(regressor).set_params(smooth=False), X, transformation(y), is_trusted)
+        for model, rows in (regressor, seen.damped(X[odd])), (line, X[odd]):
+            scores = draft.scores(draft.around(model, rows), y[odd])
+            is_sound[odd] |= np.abs(scores) <= CLEAR_OUTLIER
 
     refit(regressor, X, transformation(y), is_sound)
-    band = _with_extent(blank, X, y, is_trusted | is_sound, is_sound)
-    band, is_sound = _measured(band, regressor, X, y, is_trusted | is_sound, is_code)
+    is_used = is_trusted | is_sound
+    band = _with_extent(blank, y[is_sound], seen_ranges(X[is_used], MARGIN))
+    band, is_sound = _measured(band, regressor, X, y, is_used, is_code)
     residuals = (y - transformation.invert(band.center(regressor.predict(X))))[is_sound]
     return regressor, band, robust_scale(residuals, y[is_sound], regressor.coef_.size + 1)
 
@@ -75,18 +84,20 @@ def _draft(
 
 def _blank_band(transformation: Transformation, y: Array) -> tuple[Band, Mask]:
     """What the signs of y settle, and the rows that hold a code, such as 0 or -1, not an amount."""
-    band = Band(1, 1, transformation=transformation, floor=0.0 if y.min() >= 0 else -np.inf)
-    smallest = float(np.quantile(np.abs(y[y != 0]), 0.01)) if y.any() else 0
-    if smallest <= 1.01 * step_of(y, np.ones(y.size, bool)):  # a count, whose zero is just a value
-        return band, np.zeros(y.size, bool)
-    if np.unique(y[y < 0]).size > 1 or np.mean(y < 0) > MOST_ERRORS:
-        return band, y == 0
-    return replace(band, floor=0.0, lower_scale=Transformation(0.0, SMALL * smallest)), y <= 0
+    smallest = float(np.quantile(np.abs(y[y != 0]), 0.01)) if y.any() else 1
+    # A count's zero is a value like the others.
+    is_count = smallest <= 1.01 * step_of(y, np.ones(y.size, bool))
+    band = Band(1, 1, transformation=transformation)
+    has_code = not is_count and np.unique(y[y < 0]).size == 1 and np.mean(y < 0) <= MOST_ERRORS
+    if y.min() >= 0 or has_code:
+        ratios = Transformation(0.0, smallest * (1 if is_count else SMALL))
+        band = replace(band, floor=0.0, lower_scale=ratios)
+    return band, (y < band.floor) | ((y == 0) & (not is_count))
 
 
-def _with_extent(band: Band, X: Any, y: Array, in_x: Mask, in_y: Mask) -> Band:
-    lowest, highest = center_limits(band.transformation, y[in_y & (y >= band.floor)])
-    return replace(band, lowest=lowest, highest=highest, ranges=seen_ranges(X[in_x]))
+def _with_extent(band: Band, y: Array, ranges: Ranges) -> Band:
+    lowest, highest = center_limits(band.transformation, y[y >= band.floor])
+    return replace(band, lowest=lowest, highest=highest, ranges=ranges)
 
 
 def _measured(
@@ -112,7 +123,10 @@ def _measured(
         band = replace(band, below=exact, above=exact, step=float(step == 1))
     else:
         if learns_spread:
-            spread = learn_spread(X, center, z - center, is_telling, regressor.n_threads)
+            # A fit passes through about as many rows as it has coefficients, whatever their spread.
+            is_fixed = (is_telling & ~is_missed).sum() > 2 * (regressor.coef_.size + 1)
+            shown = is_telling if is_fixed else is_missed
+            spread = learn_spread(X, center, z - center, shown, regressor.n_threads)
             band = replace(band, spread=spread)
         deviations = band.deviations(center, y) / (band.spread(X, center) if band.spread else 1)
         below, above = side_widths(deviations[is_missed], most_errors)
@@ -128,11 +142,10 @@ def _measured(
 def _are_usual(is_zero: Mask, band: Band, bands: RowBands, y: Array) -> bool:
     """Whether zeros that the features do not explain are values, like a cost, or stand for none.
 
-    They are values if a small one would pass in their place. The more of them there are, and the
-    nearer to zero other rows come, the less small it need be.
+    They are values if they are too many for errors, or if a small value would pass in their place.
+    The more of them there are, the less small it need be: up to half of the expected one.
     """
     low, high = np.quantile(np.abs(y[y != 0]), [0.01, 0.99])
-    fraction = is_zero.mean() * (4 if low < SMALL * high else 2)
-    scores = band.scores(bands, min(fraction, 1) * band.transformation.invert(bands.center))
-    would_pass = np.median(np.abs(scores[is_zero])) <= CLEAR_OUTLIER
-    return bool(would_pass or is_zero.mean() > MOST_WRONG_ZEROS)
+    share = is_zero.mean() / MOST_WRONG_ZEROS[bool(low < SMALL * high)]
+    scores = band.scores(bands, share / 2 * band.transformation.invert(bands.center))
+    return bool(share > 1 or np.median(np.abs(scores[is_zero])) <= CLEAR_OUTLIER)

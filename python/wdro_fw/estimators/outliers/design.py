@@ -10,16 +10,14 @@ from wdro_fw.data.dataset import spread_rows
 from wdro_fw.data.matrix import as_dense
 
 MOST_ROWS = 5000
-# The penalty of a fit weighs as much as this many rows, for each coefficient.
-PENALTY_ROWS = 2.0
 
 
 def light_radius(X: Any) -> float:
-    """Enough to steady a fit, and too little to pull a small group towards the others.
+    """The weight of about one row for each coefficient: it steadies a fit, and shrinks no group.
 
-    The automatic radius serves the mean loss, to which such a group hardly matters.
+    The automatic radius serves the mean loss, to which a small group hardly matters.
     """
-    return float(PENALTY_ROWS * np.sqrt(X.shape[1] + 1) / X.shape[0])
+    return float(np.sqrt(X.shape[1] + 1) / X.shape[0])
 
 
 def some_rows(n_rows: int, most: int) -> IndexArray:

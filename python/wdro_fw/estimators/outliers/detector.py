@@ -203,7 +203,8 @@ class OutlierDetector(TabularRegressor):
         Returns
         -------
         ndarray of shape (n_rows,)
-            Observed less expected, both transformed, in units of the row's width on that side.
+            Observed less expected, both transformed, in units of the row's width on that side. A
+            positive measurement that is too low is measured by its ratio to the expected one.
         """
         matrix = self._blocks(X) if is_dask(X) else self._matrix(X)
         check_rows(X=X, y=y)
@@ -252,8 +253,9 @@ class OutlierDetector(TabularRegressor):
         table or record array
             The columns are `row` (the position in X), `observed`, `expected`, `score`, `leverage`
             (above 1 for unusual features), `flagged`, `lower` and `upper` (the range that would
-            have passed), and `drivers` (the columns of X that most set that range). A table gives a
-            table of its own kind, which for pandas keeps the index. An array gives a record array.
+            have passed), and `drivers` (the columns of X that most set that range, as in
+            "weight=165 raises, protocol=limb lowers"). A table gives a table of its own kind, which
+            for pandas keeps the index. An array gives a record array.
         """
         matrix = self._matrix(X)
         bands, transformation = self._bands(matrix), self.band_.transformation

@@ -11,11 +11,9 @@ from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.outliers.design import MOST_ROWS, non_indicators, some_rows, typical_row
 from wdro_fw.estimators.outliers.widths import MOST_ERRORS
 
-# How far a value may go beyond the range that the fit met, as a share of that range.
-MARGIN = 0.25
 # The fences of a row's leverage and of a cell, as multiples of what errors cannot have set.
 ROW_FENCE, CELL_FENCE = 1.5, 2.5
-LEAST_GROUP = 3
+MOST_FENCED, LEAST_GROUP = 0.2, 3
 BLOCK_ENTRIES = 100_000
 
 
@@ -36,25 +34,42 @@ class Ranges:
         return is_odd
 
     def repaired(self, X: Any) -> Any:
-        """With the middle in place of each odd cell. Sparse rows stay sparse."""
+        """With the middle in place of each odd cell."""
         cells = as_dense(X[:, self.columns])
-        mended = np.where((cells < self.low) | (cells > self.high), self.middle, cells)
+        is_odd = (cells < self.low) | (cells > self.high)
+        return self._replaced(X, cells, np.where(is_odd, self.middle, cells))
+
+    def damped(self, X: Any) -> Any:
+        """With the cells of a long tail drawn in, so that they go on from `high` as a logarithm.
+
+        Such a tail ends as many times above `high` as that lies above the middle.
+        """
+        cells = as_dense(X[:, self.columns])
+        with np.errstate(all="ignore"):
+            is_tail = (cells > self.high) & (cells / self.high < self.high / self.middle)
+            drawn_in = self.high * (1 + np.log(cells / self.high))
+        return self._replaced(X, cells, np.where(is_tail & (self.high > 0), drawn_in, cells))
+
+    def _replaced(self, X: Any, cells: Array, others: Array) -> Any:
+        """Sparse rows stay sparse."""
         place = sparse.eye_array(X.shape[1], format="csr")[self.columns]
-        return X - sparse.csr_array(cells) @ place + sparse.csr_array(mended) @ place
+        return X - sparse.csr_array(cells) @ place + sparse.csr_array(others) @ place
 
 
-def seen_ranges(X: Any) -> Ranges:
-    """A little beyond what these rows hold."""
+def seen_ranges(X: Any, margin: float) -> Ranges:
+    """What these rows hold, and that share of it more on each side."""
     columns = non_indicators(X)
     X = X[:, columns]
-    low, high = (np.ravel(as_dense(end)).astype(float) for end in (X.min(axis=0), X.max(axis=0)))
-    margin = MARGIN * (high - low)
-    return Ranges(columns, low - margin, typical_row(X), high + margin)
+    ends = X.min(axis=0), X.max(axis=0)
+    low, high = (np.ravel(e.toarray() if sparse.issparse(e) else e).astype(float) for e in ends)
+    return Ranges(
+        columns, low - margin * (high - low), typical_row(X), high + margin * (high - low)
+    )
 
 
 def trusted_rows(X: Any, leverage: Array) -> Mask:
     """Those whose features are ordinary, both together and one by one."""
-    fences = _fences(X)
+    fences = _fences(X[some_rows(X.shape[0], MOST_ROWS)], non_indicators(X))
     is_odd = leverage > max(ROW_FENCE * np.quantile(leverage, 1 - MOST_ERRORS), 1)
     is_odd |= fences.odd_rows(X)
     # A level whose rows are mostly odd, such as a children's ward, explains them.
@@ -64,15 +79,20 @@ def trusted_rows(X: Any, leverage: Array) -> Mask:
     return np.asarray(~is_odd | (levels @ (1.0 * explains) > 0))
 
 
-def _fences(X: Any) -> Ranges:
+def _fences(X: Any, columns: IndexArray) -> Ranges:
     """Each side is measured from the median by its own quantile. A tied side has no fence."""
-    columns = non_indicators(X)
-    cells = as_dense(X[some_rows(X.shape[0], MOST_ROWS)][:, columns]).astype(float)
+    cells = as_dense(X[:, columns]).astype(float)
     least, low, middle, high = np.quantile(cells, [0, MOST_ERRORS, 0.5, 1 - MOST_ERRORS], axis=0)
-    bottom, top = middle + CELL_FENCE * (np.array([low, high]) - middle)
-    # A positive column is fenced by ratios too, or a hundredth of a skewed one would be inside.
-    is_positive = least > 0
-    by_ratio = middle[is_positive] * (low[is_positive] / middle[is_positive]) ** CELL_FENCE
-    bottom[is_positive] = by_ratio
-    bottom[low == middle], top[high == middle] = -np.inf, np.inf
-    return Ranges(columns, bottom, middle, top)
+    is_positive, reach = least > 0, CELL_FENCE
+    while True:
+        bottom, top = middle + reach * (np.array([low, high]) - middle)
+        # By ratios, or a hundredth of a skewed column's value would be inside.
+        bottom[is_positive] = (
+            middle[is_positive] * (low[is_positive] / middle[is_positive]) ** reach
+        )
+        bottom[low == middle], top[high == middle] = -np.inf, np.inf
+        fences = Ranges(columns, bottom, middle, top)
+        # Among many skewed columns, most rows lie in the tail of one.
+        if fences.odd_rows(X).mean() <= MOST_FENCED:
+            return fences
+        reach *= 1.25

@@ -8,11 +8,10 @@ from wdro_fw.data.dataset import NORMAL_MAD
 from wdro_fw.data.rounding import ROUNDING
 
 CLEAR_OUTLIER = 3.0
-# The largest share of errors that the additive model provides for, and a share too small to measure.
-MOST_ERRORS, RARE_SHARE = 1 / 7, 0.02
-# The quantile that measures a side, and how much wider than the median's it may come out by chance.
-TAIL_LEVEL, CHANCE = 0.93, 1.1
-GROW=2
+# The largest share of errors that the additive model provides for.
+MOST_ERRORS = 1 / 7
+# The quantile that measures a side, and its noise beside the median's, times the root of the rows.
+TAIL_LEVEL, TAIL_NOISE = 0.9, 0.75
 NEGLIGIBLE = 1e-5
 
 
@@ -47,7 +46,7 @@ def side_widths(residuals: Array, most_errors: float) -> tuple[float, float]:
 
 
 def _sound_middle(ordered: Array, most_errors: float) -> float:
-    """The median, or a smaller size where the errors could reach it. Zero if all could be errors."""
+    """The median, or a smaller size where errors could reach it. Zero if all could be errors."""
     sound = ordered.size - most_errors
     return float(ordered[int(min(ordered.size / 2, 0.75 * sound))]) if sound > 0 else 0.0
 
@@ -63,8 +62,10 @@ def _grown_width(ordered: Array, core: float, most_errors: float) -> float:
         width = _half_normal_width(ordered[:counted], TAIL_LEVEL)
     if counted:
         # A tail that is long up to here is taken to go on so.
-        length = width / _half_normal_width(ordered[:counted], 0.5) / CHANCE
-        width *= np.clip(length, 1, 2) ** GROW
+        length = (
+            width / _half_normal_width(ordered[:counted], 0.5) / (1 + TAIL_NOISE / counted**0.5)
+        )
+        width *= np.clip(length, 1, 2) ** 2
     return float(max(width, core / 2))
 
 
