@@ -5,6 +5,7 @@ It reports on the tables that had no part in setting the detector's constants, o
 
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,16 @@ import pandas as pd
 
 import wdro_fw as wdro
 from outlier_tables import SCAN_KINDS, scans, tuning_and_reporting_tables
+from planted_errors import LEAST_VALUES, cases
 from real_tables import Table
 
-PLANTED_SHARE, FALSE_RATE, TRAINING_SHARE = 0.04, 0.01, 0.7
-ERRORS = ("times 10", "divided by 10", "3 deviations up", "3 deviations down", "another row's")
+METHODS = ("auto", "simple")
+FALSE_RATE, TRAINING_SHARE = 0.01, 0.7
 
 
 def report_scans() -> None:
     for kind in SCAN_KINDS:
-        for method in ("auto", "simple"):
+        for method in METHODS:
             false, found = [], []
             for seed in range(5):
                 data = scans(kind, seed=seed)
@@ -31,53 +33,59 @@ def report_scans() -> None:
             print(f"{kind}, {method}: at worst {max(false):.1%} false, {min(found):.0%} found")
 
 
-def with_errors(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The response with errors planted, and each row's position in `ERRORS`, or -1."""
-    rng = np.random.default_rng(0)
-    wrong = np.array([10 * y, y / 10, y + 3 * y.std(), y - 3 * y.std(), rng.permutation(y)])
-    rows = rng.choice(y.size, round(PLANTED_SHARE * y.size), replace=False)
-    kinds, planted = np.full(y.size, -1), y.copy()
-    kinds[rows] = np.arange(rows.size) % len(ERRORS)
-    planted[rows] = wrong[kinds[rows], rows]
-    return planted, np.where(planted == y, -1, kinds)
-
-
-def measure(detector: Any, table: Table) -> dict[str, float]:
+def on_raw_table(method: str, table: Table) -> dict[str, Any]:
     """The rows come shuffled, so the first ones serve for training."""
     X, y, split = table.X, table.y.to_numpy(), int(TRAINING_SHARE * len(table.y))
-    result = {"flagged": detector.fit(X, y).flag(X, y).mean()}
-
+    detector = wdro.OutlierDetector(method=method)
+    flagged = detector.fit(X, y).flag(X, y).mean()
     expected = detector.fit(X[:split], y[:split]).predict(X[split:])
     error, constant = (np.abs(y[split:] - e).mean() for e in (expected, np.median(y[:split])))
-    result["error"] = error / max(constant, 1e-9 * y.std())
-
-    planted, kinds = with_errors(y)
-    is_found = found_at_false_rate(detector, X, planted, kinds >= 0)
-    for k, name in enumerate(ERRORS):
-        result[name] = is_found[kinds == k].mean() if (kinds == k).any() else np.nan
-    result["all"] = is_found[kinds >= 0].mean()
-
-    # The hardest case for a detector that adapts to skew: many errors, all on one side.
-    is_raised = np.arange(y.size) < PLANTED_SHARE * y.size
-    is_found = found_at_false_rate(detector, X, y + 3 * y.std() * is_raised, is_raised)
-    return result | {"only up": is_found[is_raised].mean()}
+    return {
+        "flagged": flagged,
+        "new rows flagged": detector.flag(X[split:], y[split:]).mean(),
+        "error": error / max(constant, 1e-9 * y.std()),
+    }
 
 
-def found_at_false_rate(detector: Any, X: Any, y: np.ndarray, is_wrong: np.ndarray) -> np.ndarray:
-    sizes = np.abs(detector.fit(X, y).outlier_scores(X, y))
-    return sizes > np.quantile(sizes[~is_wrong], 1 - FALSE_RATE) * (1 + 1e-6)
+def report_raw_tables(tables: list[Table], measured: list[Table]) -> None:
+    for method in METHODS:
+        results = pd.DataFrame([on_raw_table(method, t) for t in tables], [t.name for t in tables])
+        for some in (results, results.loc[[table.name for table in measured]]):
+            print(f"{method}, {len(some)} tables, {(some['flagged'] > 0.05).sum()} above 5%")
+            print(some.agg(["median", "max"]).round(4))
 
 
-def report_tables(detector: Any, tables: list[Table]) -> pd.DataFrame:
-    results = pd.DataFrame({table.name: measure(detector, table) for table in tables}).T
-    flagged, error = results["flagged"], results["error"]
-    print(f"{detector}, {len(tables)} tables")
-    print(f"    flagged: median {flagged.median():.2%}, {(flagged > 0.05).sum()} tables above 5%")
-    print(f"        most: {flagged.nlargest(6).round(3).to_dict()}")
-    print(f"    error: median {error.median():.2f}, {(error > 1.5).sum()} tables above 1.5")
-    print(f"        most: {error.nlargest(3).round(2).to_dict()}")
-    print(f"    found: {results[[*ERRORS, 'all', 'only up']].mean().round(3).to_dict()}")
-    return results
+def on_planted_errors(table: Table) -> Iterator[dict[str, Any]]:
+    """The share of gross errors that is flagged, and that each method finds at one false rate."""
+    for case in cases(table):
+        result = {"table": table.name, "kind": case.kind, "share": case.share}
+        for method in METHODS:
+            detector = wdro.OutlierDetector(method=method).fit(case.X, case.y)
+            sizes = np.abs(detector.outlier_scores(case.X, case.y))
+            bar = np.quantile(sizes[~case.is_wrong], 1 - FALSE_RATE) * (1 + 1e-6)
+            result[method] = np.mean(sizes[case.is_gross] > bar)
+            if method == "auto":
+                result["flagged"] = np.mean(sizes[case.is_gross] > detector.threshold)
+        yield result | {"gross": case.is_gross.sum() / case.is_wrong.sum()}
+
+
+def report_planted_errors(tables: list[Table]) -> None:
+    results = pd.DataFrame([result for table in tables for result in on_planted_errors(table)])
+    for keys in (["kind", "share"], ["kind"]):
+        each = results.groupby([*keys, "table"])[["gross", "flagged", *METHODS]].mean()
+        lead = each["auto"] - each["simple"]
+        groups = each.assign(ahead=lead > 0.1, behind=lead < -0.1).groupby(keys)
+        summary = groups.agg(
+            tables=("gross", "size"),
+            gross=("gross", "mean"),
+            median_flagged=("flagged", "median"),
+            mean_flagged=("flagged", "mean"),
+            found=("auto", "mean"),
+            by_simple=("simple", "mean"),
+            ahead=("ahead", "sum"),
+            behind=("behind", "sum"),
+        )
+        print(summary.round(3).to_string())
 
 
 def main() -> None:
@@ -85,11 +93,9 @@ def main() -> None:
     report_scans()
     tuning, reporting = tuning_and_reporting_tables()
     tables = tuning if sys.argv[1:] == ["tuning"] else reporting
-    ours, simple = (
-        report_tables(wdro.OutlierDetector(method=method), tables)["all"]
-        for method in ("auto", "simple")
-    )
-    print(f"More found in {(ours > simple).sum()} tables, and fewer in {(ours < simple).sum()}")
+    measured = [table for table in tables if table.y.nunique() >= LEAST_VALUES]
+    report_raw_tables(tables, measured)
+    report_planted_errors(measured)
 
 
 if __name__ == "__main__":

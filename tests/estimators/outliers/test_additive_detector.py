@@ -27,6 +27,7 @@ RESPONSES = {
     "mostly zero": np.exp(TREND + 0.5 * NOISE) * (RNG.random(1500) < 0.2),
     "negative": -np.exp(2 * TREND + 0.4 * NOISE),
     "both signs": 5 * TREND + np.exp(X[:, 1]) * NOISE,
+    "limit of detection": np.maximum(np.exp(2 * TREND + NOISE), 0.8),
     "heavy tails": TREND + RNG.standard_t(6, 1500),
 }
 
@@ -73,10 +74,24 @@ def test_the_drivers_are_the_users_columns_with_the_largest_effect_first(uneven)
     detector = uneven[0]
     new = pd.DataFrame({"age": 50.0, "protocol": ["limb", "chest"], "weight": [78.0, 150.0]})
     drivers = detector.rank(new, [1e4, 1e4], 2).sort_values("row")["drivers"].tolist()
-    assert drivers[0] == "protocol"
-    assert drivers[1].startswith("weight")
+    assert drivers[0] == "protocol=limb lowers"
+    assert drivers[1].startswith("weight=150 raises")
     assert detector.rank(new[:1], [1e4])["drivers"].tolist() == drivers[:1]
     assert detector.rank(new, detector.predict(new)).empty
+
+
+def test_the_drivers_show_flags_dates_and_empty_cells_as_the_table_has_them():
+    day = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(1500) % 101, "D")
+    sex, level = np.where(GROUP == 0, "f", "m"), np.where(np.arange(1500) < 150, np.nan, TREND)
+    table = pd.DataFrame({"day": day, "sex": sex, "level": level})
+    y = 0.2 * day.dayofyear - 12 * (sex == "f") + 8 * np.isnan(level) + 0.1 * NOISE
+    new = pd.DataFrame({"day": [day[100]], "sex": "f", "level": np.nan})
+    drivers = wdro.OutlierDetector().fit(table, y).rank(new, [1e3])["drivers"][0]
+    assert set(drivers.split(", ")) == {
+        "day=2020-04-10 raises",
+        "sex=f lowers",
+        "level=(empty) raises",
+    }
 
 
 def test_a_zero_or_negative_dose_has_a_score_under_the_logarithm(uneven):
@@ -115,7 +130,7 @@ def test_each_side_has_its_own_width():
 
 
 @pytest.mark.parametrize(
-    ("share", "shift", "least"), [(0.05, 4, 0.7), (0.1, 5, 0.9), (0.2, 8, 0.99)]
+    ("share", "shift", "least"), [(0.05, 4, 0.7), (0.1, 4, 0.7), (0.1, 5, 0.9), (0.2, 8, 0.99)]
 )
 def test_many_errors_do_not_widen_their_own_side(share, shift, least):
     is_raised = np.arange(1500) < share * 1500

@@ -28,6 +28,9 @@ from wdro_fw.radius.parameter import is_automatic
 TRIAL_ROWS = 4000
 # A residual below this share of the response's deviation is an exact fit.
 EXACT = 1e-4
+# An exact fit counts this much for the spread. So a group gets a narrow range if its response is
+# fixed, and not if it only often lies at a limit of detection.
+TIE_WEIGHT = 0.25
 # Where a response is mostly zero, this share of all rows may still be errors.
 RARE_SHARE = 0.02
 # A value is small beside another if it is under this share of it.
@@ -124,9 +127,9 @@ def _measured(
     else:
         if learns_spread:
             # A fit passes through about as many rows as it has coefficients, whatever their spread.
-            is_fixed = (is_telling & ~is_missed).sum() > 2 * (regressor.coef_.size + 1)
-            shown = is_telling if is_fixed else is_missed
-            spread = learn_spread(X, center, z - center, shown, regressor.n_threads)
+            has_ties = (is_telling & ~is_missed).sum() > 2 * (regressor.coef_.size + 1)
+            weight = np.where(is_missed, 1, TIE_WEIGHT * has_ties * is_telling)
+            spread = learn_spread(X, center, z - center, weight, regressor.n_threads)
             band = replace(band, spread=spread)
         deviations = band.deviations(center, y) / (band.spread(X, center) if band.spread else 1)
         below, above = side_widths(deviations[is_missed], most_errors)

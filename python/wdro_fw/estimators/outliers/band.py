@@ -13,7 +13,7 @@ from wdro_fw.estimators.outliers.transformation import Transformation
 
 # How far a value may go beyond the range that the fit met, as a share of that range.
 MARGIN = 0.25
-# What a response below the floor adds to the size of its score.
+# What a response below the floor adds to the size of its score, and the most that a range narrows.
 IMPOSSIBLE = 100
 
 
@@ -87,7 +87,7 @@ class Band:
                 factor[odd] = np.minimum(factor[odd], ordinary)
             # The further such a cell drives the prediction past the limits, the less can pass.
             span = factor[odd] * (self.below + self.above)
-            factor[odd] /= 1 + np.abs(predicted - center)[odd] / span
+            factor[odd] /= (1 + np.abs(predicted - center)[odd] / span).clip(max=IMPOSSIBLE)
         below, above = self.below * factor, self.above * factor
         if self.step:
             halfway = np.abs(self.transformation.invert(center)) + self.step / 2

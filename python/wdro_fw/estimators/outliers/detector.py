@@ -27,8 +27,8 @@ from wdro_fw.estimators.outliers.band import RowBands
 from wdro_fw.estimators.outliers.design import light_radius, singled_out, typical_row
 from wdro_fw.estimators.outliers.drivers import name_drivers
 from wdro_fw.estimators.outliers.leverage import Leverage, learn_leverage
-from wdro_fw.estimators.outliers.simple import fit_simple
 from wdro_fw.estimators.outliers.ranges import trusted_rows
+from wdro_fw.estimators.outliers.simple import fit_simple
 from wdro_fw.estimators.parameters import (
     AmbiguityLike,
     Columns,
@@ -53,9 +53,9 @@ class OutlierDetector(TabularRegressor):
     side : {"both", "upper", "lower"}, default="both"
         "upper" flags only responses that are too high, and "lower" only those that are too low.
     method : {"auto", "additive", "simple"}, default="auto"
-        "additive" chooses y or its logarithm, gives numeric columns curves, and lets the width on each
-        side depend on the features. "simple" is one straight fit with one width. "auto" is additive
-        from 100 rows on, if there are two for each encoded column.
+        "additive" chooses y or its logarithm, gives numeric columns curves, and lets the width on
+        each side depend on the features. "simple" is one straight fit with one width. "auto" is
+        additive from 100 rows on, if there are two for each encoded column.
     smooth : bool or list of columns, default=True
         The columns that the additive model may give curves. True means all numeric ones.
     loss : str or Loss, default="absolute"

@@ -62,9 +62,10 @@ def seen_ranges(X: Any, margin: float) -> Ranges:
     X = X[:, columns]
     ends = X.min(axis=0), X.max(axis=0)
     low, high = (np.ravel(e.toarray() if sparse.issparse(e) else e).astype(float) for e in ends)
-    return Ranges(
-        columns, low - margin * (high - low), typical_row(X), high + margin * (high - low)
-    )
+    more = margin * (high - low)
+    # A positive column stays so, since a zero there often stands for an empty cell.
+    bottom = np.where(low > 0, np.maximum(low - more, low / 2), low - more)
+    return Ranges(columns, bottom, typical_row(X), high + more)
 
 
 def trusted_rows(X: Any, leverage: Array) -> Mask:

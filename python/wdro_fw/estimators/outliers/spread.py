@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.outliers.band import Spread, with_center
 from wdro_fw.estimators.outliers.design import light_radius, some_rows, unusual_counts
@@ -23,10 +23,10 @@ SIZE_FLOOR, NARROWEST = 0.2, 0.25
 
 
 def learn_spread(
-    X: Any, center: Array, residuals: Array, is_used: Mask, n_threads: int | None
+    X: Any, center: Array, residuals: Array, weight: Array, n_threads: int | None
 ) -> Spread | None:
     """None if the features explain no more of the sizes than chance would."""
-    rows = np.flatnonzero(is_used)
+    rows = np.flatnonzero(weight)
     rows = rows[some_rows(rows.size, MOST_ROWS)]
     if rows.size < LEAST_ROWS or not np.quantile(np.abs(residuals[rows]), 0.99):
         return None
@@ -38,7 +38,7 @@ def learn_spread(
     logs = np.log(sizes / unit + SIZE_FLOOR).round(3)
     radius = light_radius(features)
     regressor = DRORegressor(Pinball(LEVEL), radius=radius, smooth=True, n_threads=n_threads)
-    predicted = regressor._fit(features, logs, advise=False).predict(features)
+    predicted = regressor._fit(features, logs, weight[rows], advise=False).predict(features)
 
     low, tight, middle, high = np.quantile(predicted, [0.005, 1 / 6, 0.5, 0.995]).tolist()
     # James and Stein's shrinkage: take away what that many coefficients would find in noise.

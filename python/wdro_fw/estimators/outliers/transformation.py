@@ -1,4 +1,4 @@
-"""The power of the response under which a fit's residuals are most alike."""
+"""The response or its logarithm, whichever makes a fit's residuals more alike."""
 
 from dataclasses import dataclass
 

@@ -12,6 +12,9 @@ CLEAR_OUTLIER = 3.0
 MOST_ERRORS = 1 / 7
 # The quantile that measures a side, and its noise beside the median's, times the root of the rows.
 TAIL_LEVEL, TAIL_NOISE = 0.9, 0.75
+# A side ends in a hump if its tail is this many times as wide as its middle, and its end hardly
+# wider than its tail. The quantile of its body then measures it.
+HUMP, ABRUPT, END_LEVEL, BODY_LEVEL = 1.45, 1.05, 0.98, 0.7
 NEGLIGIBLE = 1e-5
 
 
@@ -42,7 +45,7 @@ def side_widths(residuals: Array, most_errors: float) -> tuple[float, float]:
     """The widths below and above, of residuals that are not zero."""
     core = _sound_middle(np.sort(np.abs(residuals)), most_errors) / NORMAL_MAD
     below, above = (np.sort(sizes[sizes > 0]) for sizes in (-residuals, residuals))
-    return _grown_width(below, core, most_errors), _grown_width(above, core, most_errors)
+    return _side_width(below, core, most_errors), _side_width(above, core, most_errors)
 
 
 def _sound_middle(ordered: Array, most_errors: float) -> float:
@@ -51,22 +54,31 @@ def _sound_middle(ordered: Array, most_errors: float) -> float:
     return float(ordered[int(min(ordered.size / 2, 0.75 * sound))]) if sound > 0 else 0.0
 
 
-def _grown_width(ordered: Array, core: float, most_errors: float) -> float:
-    """The half-normal width of the sizes that lie within three times that same width.
+def _side_width(ordered: Array, core: float, most_errors: float) -> float:
+    start = max(core, _sound_middle(ordered, most_errors))
+    if (sizes := _grown(ordered, start, TAIL_LEVEL)).size == 0:
+        return start
+    middle, tail = _half_normal_width(sizes, 0.5), _half_normal_width(sizes, TAIL_LEVEL)
+    if tail > HUMP * middle and _half_normal_width(ordered, END_LEVEL) < ABRUPT * tail:
+        # A long tail would go on. This is a hump of errors, so only the body counts.
+        body = _grown(ordered, start, BODY_LEVEL)
+        if ordered.size - body.size <= most_errors:
+            return max(_half_normal_width(body, BODY_LEVEL), core / 2)
+    # A tail that is long up to here is taken to go on so.
+    length = np.clip(tail / middle / (1 + TAIL_NOISE / sizes.size**0.5), 1, 2)
+    return float(max(tail * length**2, core / 2))
 
-    It grows from the middle for as long as the sizes go on, so errors across a gap play no part.
+
+def _grown(ordered: Array, width: float, level: float) -> Array:
+    """The sizes that lie within three times their own half-normal width at this quantile.
+
+    They grow from the middle for as long as the sizes go on, so errors across a gap play no part.
     """
-    counted, width = 0, max(core, _sound_middle(ordered, most_errors))
+    counted = 0
     # Each step moves the count the same way, so this ends.
     while counted != (counted := int(np.searchsorted(ordered, CLEAR_OUTLIER * width, "right"))):
-        width = _half_normal_width(ordered[:counted], TAIL_LEVEL)
-    if counted:
-        # A tail that is long up to here is taken to go on so.
-        length = (
-            width / _half_normal_width(ordered[:counted], 0.5) / (1 + TAIL_NOISE / counted**0.5)
-        )
-        width *= np.clip(length, 1, 2) ** 2
-    return float(max(width, core / 2))
+        width = _half_normal_width(ordered[:counted], level)
+    return ordered[:counted]
 
 
 def _half_normal_width(sizes: Array, level: float) -> float:
