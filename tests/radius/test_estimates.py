@@ -175,7 +175,7 @@ def test_a_class_that_dwarfs_the_other_is_thinned_with_its_weight(searches):
 @pytest.mark.parametrize(
     "model",
     [
-        wdro.OutlierDetector(),
+        wdro.OutlierDetector(radius="auto"),
         wdro.OutlierDetector(method="simple", radius="auto"),
         wdro.DROQuantileRegressor(np.linspace(0.1, 0.9, 9)),
         wdro.DRORegressor(smooth=True),

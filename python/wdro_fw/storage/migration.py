@@ -205,15 +205,16 @@ def _from_2(node: Any) -> Any:
 
 
 def completed(node: Any) -> Any:
-    """With the fields that a file of the present version may lack, as they behaved without them."""
+    """A band from before it had a floor, a lower scale and ranges gets ones that change nothing."""
     if isinstance(node, list):
         return [completed(item) for item in node]
     if not isinstance(node, dict):
         return node
     node = {key: completed(item) for key, item in node.items()}
     if node.get("type") == "record" and node.get("name") == "band":
-        floor = {"type": "float", "text": "-inf"}
-        node["fields"] = {"lower_scale": None, "floor": floor, "ranges": None} | node["fields"]
+        later = {"lower_scale": None, "floor": {"type": "float", "text": "-inf"}, "ranges": None}
+        if later.keys().isdisjoint(node["fields"]):
+            node["fields"] |= later
     return node
 
 

@@ -27,7 +27,6 @@ RESPONSES = {
     "mostly zero": np.exp(TREND + 0.5 * NOISE) * (RNG.random(1500) < 0.2),
     "negative": -np.exp(2 * TREND + 0.4 * NOISE),
     "both signs": 5 * TREND + np.exp(X[:, 1]) * NOISE,
-    "limit of detection": np.maximum(np.exp(2 * TREND + NOISE), 0.8),
     "heavy tails": TREND + RNG.standard_t(6, 1500),
 }
 

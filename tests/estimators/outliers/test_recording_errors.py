@@ -55,6 +55,12 @@ def test_many_skewed_features_leave_rows_to_fit():
     assert_found(flags(X, X[:, 0] + rng.normal(size=600) + 15 * is_wrong), is_wrong)
 
 
+def test_values_just_above_a_limit_of_detection_are_no_error():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 1))
+    assert flags(X, np.maximum(rng.lognormal(X[:, 0]), 0.8)).mean() < 0.02
+
+
 def test_a_small_level_keeps_its_own_centre():
     rng, level = np.random.default_rng(0), np.minimum(np.arange(1000) // 8, 3)
     X = pd.DataFrame({"level": pd.Categorical(level)})
@@ -114,9 +120,8 @@ def test_an_impossible_feature_does_not_excuse_an_impossible_response(cell, is_i
 def test_a_tenth_of_a_skewed_measurement_is_flagged(law):
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 1, (2000, 1))
-    y = (1 + X[:, 0]) * (
-        rng.lognormal(0, 0.5, 2000) if law == "lognormal" else rng.gamma(6, 1, 2000)
-    )
+    noise = rng.lognormal(0, 0.5, 2000) if law == "lognormal" else rng.gamma(6, 1, 2000)
+    y = (1 + X[:, 0]) * noise
     detector = wdro.OutlierDetector().fit(X, y)
     assert detector.flag(X, y).mean() < 0.02
     assert detector.flag(X, detector.predict(X) / 10).all()

@@ -9,9 +9,9 @@ from sklearn.base import clone
 
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.estimators.linear.regression import DRORegressor
-from wdro_fw.estimators.outliers.band import MARGIN, Band, RowBands, center_limits
+from wdro_fw.estimators.outliers.band import Band, RowBands, center_limits
 from wdro_fw.estimators.outliers.design import some_rows
-from wdro_fw.estimators.outliers.ranges import Ranges, seen_ranges
+from wdro_fw.estimators.outliers.ranges import seen_ranges
 from wdro_fw.estimators.outliers.simple import refit
 from wdro_fw.estimators.outliers.spread import learn_spread
 from wdro_fw.estimators.outliers.transformation import Transformation, logarithm, most_likely
@@ -49,7 +49,8 @@ def fit_additive(
     """
     transformation, regressor = _draft(template, X, y, is_trusted)
     blank, is_code = _blank_band(transformation, y)
-    draft = _with_extent(blank, y, seen := seen_ranges(X[is_trusted], 0))
+    seen = seen_ranges(X[is_trusted])
+    draft = _with_limits(replace(blank, ranges=seen), y)
     draft, is_sound = _measured(draft, regressor, X, y, is_trusted, is_code, learns_spread=False)
     if (odd := np.flatnonzero(~is_sound & ~is_trusted & ~is_code)).size:
         # Beyond its rows a curve may also level off, or go on like the straight fit.
@@ -59,9 +60,8 @@ def fit_additive(
             is_sound[odd] |= np.abs(scores) <= CLEAR_OUTLIER
 
     refit(regressor, X, transformation(y), is_sound)
-    is_used = is_trusted | is_sound
-    band = _with_extent(blank, y[is_sound], seen_ranges(X[is_used], MARGIN))
-    band, is_sound = _measured(band, regressor, X, y, is_used, is_code)
+    band = _with_limits(replace(blank, ranges=seen.widened()), y[is_sound])
+    band, is_sound = _measured(band, regressor, X, y, is_trusted | is_sound, is_code)
     residuals = (y - transformation.invert(band.center(regressor.predict(X))))[is_sound]
     return regressor, band, robust_scale(residuals, y[is_sound], regressor.coef_.size + 1)
 
@@ -98,9 +98,9 @@ def _blank_band(transformation: Transformation, y: Array) -> tuple[Band, Mask]:
     return band, (y < band.floor) | ((y == 0) & (not is_count))
 
 
-def _with_extent(band: Band, y: Array, ranges: Ranges) -> Band:
+def _with_limits(band: Band, y: Array) -> Band:
     lowest, highest = center_limits(band.transformation, y[y >= band.floor])
-    return replace(band, lowest=lowest, highest=highest, ranges=ranges)
+    return replace(band, lowest=lowest, highest=highest)
 
 
 def _measured(

@@ -8,11 +8,9 @@ from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.estimators.linear.regression import DRORegressor
-from wdro_fw.estimators.outliers.ranges import Ranges
+from wdro_fw.estimators.outliers.ranges import MARGIN, Ranges
 from wdro_fw.estimators.outliers.transformation import Transformation
 
-# How far a value may go beyond the range that the fit met, as a share of that range.
-MARGIN = 0.25
 # What a response below the floor adds to the size of its score, and the most that a range narrows.
 IMPOSSIBLE = 100
 

@@ -1,7 +1,7 @@
 """Which values of each numeric column are ordinary, and which rows a first fit can trust."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +11,8 @@ from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.outliers.design import MOST_ROWS, non_indicators, some_rows, typical_row
 from wdro_fw.estimators.outliers.widths import MOST_ERRORS
 
+# How far a value may go beyond the range that the fit met, as a share of that range.
+MARGIN = 0.25
 # The fences of a row's leverage and of a cell, as multiples of what errors cannot have set.
 ROW_FENCE, CELL_FENCE = 1.5, 2.5
 MOST_FENCED, LEAST_GROUP = 0.2, 3
@@ -39,16 +41,25 @@ class Ranges:
         is_odd = (cells < self.low) | (cells > self.high)
         return self._replaced(X, cells, np.where(is_odd, self.middle, cells))
 
-    def damped(self, X: Any) -> Any:
-        """With the cells of a long tail drawn in, so that they go on from `high` as a logarithm.
+    def widened(self) -> Self:
+        """By a margin, or by a long tail. A positive column stays so: 0 often means "empty"."""
+        margin = MARGIN * (self.high - self.low)
+        low = np.where(self.low > 0, np.maximum(self.low - margin, self.low / 2), self.low - margin)
+        return replace(self, low=low, high=np.maximum(self.high + margin, self._tail_end()))
 
-        Such a tail ends as many times above `high` as that lies above the middle.
-        """
+    def damped(self, X: Any) -> Any:
+        """With the cells of a long tail drawn in, so that they go on from `high` as a logarithm."""
         cells = as_dense(X[:, self.columns])
-        with np.errstate(all="ignore"):
-            is_tail = (cells > self.high) & (cells / self.high < self.high / self.middle)
-            drawn_in = self.high * (1 + np.log(cells / self.high))
-        return self._replaced(X, cells, np.where(is_tail & (self.high > 0), drawn_in, cells))
+        is_tail = (cells > self.high) & (cells < self._tail_end())
+        ratios = np.divide(cells, self.high, out=np.ones(cells.shape), where=is_tail)
+        return self._replaced(X, cells, np.where(is_tail, self.high * (1 + np.log(ratios)), cells))
+
+    def _tail_end(self) -> Array:
+        """For an amount, as many times above `high` as that lies above the middle."""
+        is_amount = (self.low >= 0) & (self.middle > 0)
+        return self.high * np.divide(
+            self.high, self.middle, np.ones(self.low.size), where=is_amount
+        )
 
     def _replaced(self, X: Any, cells: Array, others: Array) -> Any:
         """Sparse rows stay sparse."""
@@ -56,16 +67,12 @@ class Ranges:
         return X - sparse.csr_array(cells) @ place + sparse.csr_array(others) @ place
 
 
-def seen_ranges(X: Any, margin: float) -> Ranges:
-    """What these rows hold, and that share of it more on each side."""
+def seen_ranges(X: Any) -> Ranges:
     columns = non_indicators(X)
     X = X[:, columns]
     ends = X.min(axis=0), X.max(axis=0)
     low, high = (np.ravel(e.toarray() if sparse.issparse(e) else e).astype(float) for e in ends)
-    more = margin * (high - low)
-    # A positive column stays so, since a zero there often stands for an empty cell.
-    bottom = np.where(low > 0, np.maximum(low - more, low / 2), low - more)
-    return Ranges(columns, bottom, typical_row(X), high + more)
+    return Ranges(columns, low, typical_row(X), high)
 
 
 def trusted_rows(X: Any, leverage: Array) -> Mask:
