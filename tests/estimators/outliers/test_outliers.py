@@ -77,6 +77,7 @@ def test_a_zero_or_tied_scale_flags_only_the_odd_row(case):
 def test_the_ranked_table_follows_the_budget_and_the_kind_of_table():
     X, y = patients()
     X.index = y.index = [f"p{k}" for k in range(300)]
+    y += 100
     y.iloc[[7, 20]] += [-10, 60]
     detector = wdro.OutlierDetector(categorical="site").fit(X, y)
     top = detector.rank(X, y, 5)

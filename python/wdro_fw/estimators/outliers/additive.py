@@ -50,7 +50,8 @@ def fit_additive(
     transformation, regressor = _draft(template, X, y, is_trusted)
     blank, is_code = _blank_band(transformation, y)
     seen = seen_ranges(X[is_trusted])
-    draft = _with_limits(replace(blank, ranges=seen), y)
+    # With no ratios, so that the origin of y plays no part in the centre.
+    draft = _with_limits(replace(blank, ranges=seen, lower_scale=None), y)
     draft, is_sound = _measured(draft, regressor, X, y, is_trusted, is_code, learns_spread=False)
     if (odd := np.flatnonzero(~is_sound & ~is_trusted & ~is_code)).size:
         # Beyond its rows a curve may also level off, or go on like the straight fit.

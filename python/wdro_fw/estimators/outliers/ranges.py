@@ -14,7 +14,8 @@ from wdro_fw.estimators.outliers.widths import MOST_ERRORS
 # How far a value may go beyond the range that the fit met, as a share of that range.
 MARGIN = 0.25
 # The fences of a row's leverage and of a cell, as multiples of what errors cannot have set.
-ROW_FENCE, CELL_FENCE = 1.5, 2.5
+ROW_FENCE, CELL_FENCE = 1.5, 4.0
+TAIL_REACH = 2
 MOST_FENCED, LEAST_GROUP = 0.2, 3
 BLOCK_ENTRIES = 100_000
 
@@ -50,16 +51,16 @@ class Ranges:
     def damped(self, X: Any) -> Any:
         """With the cells of a long tail drawn in, so that they go on from `high` as a logarithm."""
         cells = as_dense(X[:, self.columns])
-        is_tail = (cells > self.high) & (cells < self._tail_end())
-        ratios = np.divide(cells, self.high, out=np.ones(cells.shape), where=is_tail)
-        return self._replaced(X, cells, np.where(is_tail, self.high * (1 + np.log(ratios)), cells))
+        is_tail, span = (cells > self.high) & (cells < self._tail_end()), self.high - self.low
+        beyond = np.divide(cells - self.high, span, out=np.zeros(cells.shape), where=is_tail)
+        drawn_in = self.high + span * np.log1p(beyond)
+        return self._replaced(X, cells, np.where(is_tail, drawn_in, cells))
 
     def _tail_end(self) -> Array:
-        """For an amount, as many times above `high` as that lies above the middle."""
-        is_amount = (self.low >= 0) & (self.middle > 0)
-        return self.high * np.divide(
-            self.high, self.middle, np.ones(self.low.size), where=is_amount
-        )
+        """The more skewed a column, the further its tail may go. A symmetric one has none."""
+        below, above = self.middle - self.low, self.high - self.middle
+        skew = np.divide(above, below, out=np.ones(above.size), where=below > 0)
+        return np.asarray(self.high + TAIL_REACH * above * (skew - 1))
 
     def _replaced(self, X: Any, cells: Array, others: Array) -> Any:
         """Sparse rows stay sparse."""
@@ -88,16 +89,12 @@ def trusted_rows(X: Any, leverage: Array) -> Mask:
 
 
 def _fences(X: Any, columns: IndexArray) -> Ranges:
-    """Each side is measured from the median by its own quantile. A tied side has no fence."""
+    """Each side is measured from the median by its own quartile. A tied side has no fence."""
     cells = as_dense(X[:, columns]).astype(float)
-    least, low, middle, high = np.quantile(cells, [0, MOST_ERRORS, 0.5, 1 - MOST_ERRORS], axis=0)
-    is_positive, reach = least > 0, CELL_FENCE
+    low, middle, high = np.quantile(cells, [0.25, 0.5, 0.75], axis=0)
+    reach = CELL_FENCE
     while True:
         bottom, top = middle + reach * (np.array([low, high]) - middle)
-        # By ratios, or a hundredth of a skewed column's value would be inside.
-        bottom[is_positive] = (
-            middle[is_positive] * (low[is_positive] / middle[is_positive]) ** reach
-        )
         bottom[low == middle], top[high == middle] = -np.inf, np.inf
         fences = Ranges(columns, bottom, middle, top)
         # Among many skewed columns, most rows lie in the tail of one.
