@@ -13,7 +13,7 @@ from wdro_fw.estimators.outliers.band import Band, RowBands, center_limits
 from wdro_fw.estimators.outliers.design import some_rows
 from wdro_fw.estimators.outliers.ranges import seen_ranges
 from wdro_fw.estimators.outliers.simple import refit
-from wdro_fw.estimators.outliers.spread import learn_spread
+from wdro_fw.estimators.outliers.spread import learn_spread, row_weights
 from wdro_fw.estimators.outliers.transformation import Transformation, logarithm, most_likely
 from wdro_fw.estimators.outliers.widths import (
     CLEAR_OUTLIER,
@@ -28,9 +28,6 @@ from wdro_fw.radius.parameter import is_automatic
 TRIAL_ROWS = 4000
 # A residual below this share of the response's deviation is an exact fit.
 EXACT = 1e-4
-# An exact fit counts this much for the spread. So a group gets a narrow range if its response is
-# fixed, and not if it only often lies at a limit of detection.
-TIE_WEIGHT = 0.25
 # Where a response is mostly zero, this share of all rows may still be errors.
 RARE_SHARE = 0.02
 # A value is small beside another if it is under this share of it.
@@ -127,9 +124,7 @@ def _measured(
         band = replace(band, below=exact, above=exact, step=float(step == 1))
     else:
         if learns_spread:
-            # A fit passes through about as many rows as it has coefficients, whatever their spread.
-            has_ties = (is_telling & ~is_missed).sum() > 2 * (regressor.coef_.size + 1)
-            weight = np.where(is_missed, 1, TIE_WEIGHT * has_ties * is_telling)
+            weight = row_weights(y, is_missed, is_telling & ~is_missed, step, regressor.coef_.size)
             spread = learn_spread(X, center, z - center, weight, regressor.n_threads)
             band = replace(band, spread=spread)
         deviations = band.deviations(center, y) / (band.spread(X, center) if band.spread else 1)

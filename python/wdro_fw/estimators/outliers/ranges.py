@@ -13,10 +13,11 @@ from wdro_fw.estimators.outliers.widths import MOST_ERRORS
 
 # How far a value may go beyond the range that the fit met, as a share of that range.
 MARGIN = 0.25
-# The fences of a row's leverage and of a cell, as multiples of what errors cannot have set.
-ROW_FENCE, CELL_FENCE = 1.5, 4.0
-TAIL_REACH = 2
-MOST_FENCED, LEAST_GROUP = 0.2, 3
+# A row's fence is this many times the leverage that errors cannot have set. A cell's lies this many
+# times as far from the median as the quartile, or further if over this share of rows cross one.
+ROW_FENCE, CELL_FENCE, MOST_FENCED = 1.5, 4.0, 0.2
+# How far a skewed column's tail may go, and how many odd rows a level needs to explain them.
+TAIL_REACH, LEAST_GROUP = 2, 3
 BLOCK_ENTRIES = 100_000
 
 

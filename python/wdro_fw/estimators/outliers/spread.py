@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.estimators.linear.regression import DRORegressor
 from wdro_fw.estimators.outliers.band import Spread, with_center
 from wdro_fw.estimators.outliers.design import light_radius, some_rows, unusual_counts
+from wdro_fw.estimators.outliers.widths import MOST_ERRORS
 from wdro_fw.losses.regression import Pinball
 
 MOST_ROWS = 20_000
@@ -20,6 +21,19 @@ LEVEL = 0.7
 NOISE = 1.0
 # As shares of the lower quartile of the residuals, and of the widths of the tightest sixth of rows.
 SIZE_FLOOR, NARROWEST = 0.2, 0.25
+# What an exact fit counts. So a group gets a narrow range if its response is fixed, and not if it
+# only often lies at a limit of detection.
+TIE_WEIGHT = 0.25
+
+
+def row_weights(y: Array, is_missed: Mask, is_exact: Mask, step: float, n_slopes: int) -> Array:
+    """How much each residual says of the scatter of rows like it."""
+    values, counts = np.unique(y, return_counts=True)
+    # A value that many rows share among distinct ones is a limit or a default, not a measurement.
+    is_heap = np.isin(y, values[counts > MOST_ERRORS * y.size]) & (not step)
+    # A fit passes through about as many rows as it has coefficients, whatever their spread.
+    has_ties = is_exact.sum() > 2 * (n_slopes + 1)
+    return np.asarray((is_missed & ~is_heap) + TIE_WEIGHT * has_ties * is_exact)
 
 
 def learn_spread(
