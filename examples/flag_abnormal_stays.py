@@ -34,7 +34,7 @@ plt.show()
 # List the charts to review
 # -------------------------
 # ``upper`` is the longest stay that would have passed. ``drivers`` names the columns that most set
-# this patient's range apart from a typical one's.
+# this patient's range apart from a typical one's, with their values and directions.
 
 ranked = detector.rank(X, days, budget=10)
 print(ranked[["observed", "expected", "upper", "score", "drivers"]].round(1).to_string())
