@@ -49,19 +49,31 @@ def fit_additive(
     seen = seen_ranges(X[is_trusted])
     # With no ratios, so that the origin of y plays no part in the centre.
     draft = _with_limits(replace(blank, ranges=seen, lower_scale=None), y)
-    draft, is_sound = _measured(draft, regressor, X, y, is_trusted, is_code, learns_spread=False)
+    center = draft.center(regressor.predict(X))
+    draft, is_stray = _with_widths(draft, center, X, y, is_trusted, is_code)
+    is_sound = _passes(draft, regressor, X, y) & ~is_stray
+    is_sound = is_sound if is_sound.any() else is_trusted.copy()
     if (odd := np.flatnonzero(~is_sound & ~is_trusted & ~is_code)).size:
         # Beyond its rows a curve may also level off, or go on like the straight fit.
-        line = refit(copy(regressor).set_params(smooth=False), X, transformation(y), is_trusted)
-        for model, rows in (regressor, seen.damped(X[odd])), (line, X[odd]):
-            scores = draft.scores(draft.around(model, rows), y[odd])
-            is_sound[odd] |= np.abs(scores) <= CLEAR_OUTLIER
+        few = some_rows(y.size, TRIAL_ROWS)
+        line = copy(regressor).set_params(smooth=False)
+        refit(line, X[few], transformation(y[few]), is_trusted[few])
+        is_sound[odd] = _passes(draft, regressor, seen.damped(X[odd]), y[odd])
+        is_sound[odd] |= _passes(draft, line, X[odd], y[odd])
 
     refit(regressor, X, transformation(y), is_sound)
     band = _with_limits(replace(blank, ranges=seen.widened()), y[is_sound])
-    band, is_sound = _measured(band, regressor, X, y, is_trusted | is_sound, is_code)
-    residuals = (y - transformation.invert(band.center(regressor.predict(X))))[is_sound]
+    center = band.center(regressor.predict(X))
+    band, is_stray = _with_widths(band, center, X, y, is_trusted | is_sound, is_code, regressor)
+    if (is_zero := is_stray & (y == 0)).any():
+        bands = band.around(regressor, X[is_zero])
+        band = replace(band, passes_zero=_are_usual(band, bands, y))
+    residuals = (y - transformation.invert(center))[is_sound]
     return regressor, band, robust_scale(residuals, y[is_sound], regressor.coef_.size + 1)
+
+
+def _passes(band: Band, regressor: DRORegressor, X: Any, y: Array) -> Mask:
+    return np.asarray(np.abs(band.scores(band.around(regressor, X), y)) <= CLEAR_OUTLIER)
 
 
 def _draft(
@@ -101,17 +113,20 @@ def _with_limits(band: Band, y: Array) -> Band:
     return replace(band, lowest=lowest, highest=highest)
 
 
-def _measured(
+def _with_widths(
     band: Band,
-    regressor: DRORegressor,
+    center: Array,
     X: Any,
     y: Array,
     is_used: Mask,
     is_code: Mask,
-    learns_spread: bool = True,
+    final: DRORegressor | None = None,
 ) -> tuple[Band, Mask]:
-    """The band with the widths of the used rows, and all the rows that lie within it."""
-    z, center = band.transformation(y), band.center(regressor.predict(X))
+    """The band of the used rows, and the codes that the centre does not explain.
+
+    Only the band of the `final` fit gets a spread.
+    """
+    z = band.transformation(y)
     exact = EXACT * typical_deviation(z)
     is_missed = np.abs(z - center) > exact
     is_stray = is_code & is_missed
@@ -121,30 +136,22 @@ def _measured(
     step, most_errors = step_of(y, is_missed), MOST_ERRORS * is_telling.sum()
     if is_missed.sum() <= max(most_errors, RARE_SHARE * y.size):
         # The fit is exact but for errors. Only a count or a flag may still be off by one.
-        band = replace(band, below=exact, above=exact, step=float(step == 1))
-    else:
-        if learns_spread:
-            weight = row_weights(y, is_missed, is_telling & ~is_missed, step, regressor.coef_.size)
-            spread = learn_spread(X, center, z - center, weight, regressor.n_threads)
-            band = replace(band, spread=spread)
-        deviations = band.deviations(center, y) / (band.spread(X, center) if band.spread else 1)
-        below, above = side_widths(deviations[is_missed], most_errors)
-        band = replace(band, below=below, above=above, step=step)
-
-    bands = band.around(regressor, X)
-    is_sound = (np.abs(band.scores(bands, y)) <= CLEAR_OUTLIER) & ~is_stray
-    if (is_zero := is_stray & (y == 0)).any():
-        band = replace(band, passes_zero=_are_usual(is_zero, band, bands, y))
-    return band, is_sound if is_sound.any() else is_used
+        return replace(band, below=exact, above=exact, step=float(step == 1)), is_stray
+    if final is not None:
+        weight = row_weights(y, is_missed, is_telling & ~is_missed, step, final.coef_.size)
+        band = replace(band, spread=learn_spread(X, center, z - center, weight, final.n_threads))
+    deviations = band.deviations(center, y) / (band.spread(X, center) if band.spread else 1)
+    below, above = side_widths(deviations[is_missed], most_errors)
+    return replace(band, below=below, above=above, step=step), is_stray
 
 
-def _are_usual(is_zero: Mask, band: Band, bands: RowBands, y: Array) -> bool:
+def _are_usual(band: Band, bands: RowBands, y: Array) -> bool:
     """Whether zeros that the features do not explain are values, like a cost, or stand for none.
 
-    They are values if they are too many for errors, or if a small value would pass in their place.
-    The more of them there are, the less small it need be: up to half of the expected one.
+    `bands` are those of their rows. They are values if they are too many for errors, or if a small
+    value would pass in their place: the more of them, the larger, up to half of the expected one.
     """
     low, high = np.quantile(np.abs(y[y != 0]), [0.01, 0.99])
-    share = is_zero.mean() / MOST_WRONG_ZEROS[bool(low < SMALL * high)]
+    share = bands.center.size / y.size / MOST_WRONG_ZEROS[bool(low < SMALL * high)]
     scores = band.scores(bands, share / 2 * band.transformation.invert(bands.center))
-    return bool(share > 1 or np.median(np.abs(scores[is_zero])) <= CLEAR_OUTLIER)
+    return bool(share > 1 or np.median(np.abs(scores)) <= CLEAR_OUTLIER)

@@ -38,7 +38,9 @@ class Spread:
 def with_center(X: Any, columns: IndexArray, center: Array) -> Any:
     if sparse.issparse(X):
         return sparse.hstack([X[:, columns], sparse.csr_array(center[:, None])], "csr")
-    return np.column_stack([X if columns.size == X.shape[1] else X[:, columns], center])
+    both = np.empty((center.size, columns.size + 1), order="F" if np.isfortran(X) else "C")
+    both[:, :-1], both[:, -1] = X if columns.size == X.shape[1] else X[:, columns], center
+    return both
 
 
 class RowBands(NamedTuple):
@@ -99,11 +101,12 @@ class Band:
         return np.where(self.passes_zero & (y == 0), 0.0, scores - IMPOSSIBLE * (y < self.floor))
 
     def deviations(self, center: Array, y: Array) -> Array:
-        plain = self.transformation(y) - center
-        if self.lower_scale is None:
-            return plain
-        start, stretch = self._on_scale(center, self.lower_scale)
-        return np.where(plain < 0, (self.lower_scale(y) - start) * stretch, plain)
+        deviations = self.transformation(y) - center
+        if self.lower_scale is not None:
+            low = np.flatnonzero(deviations < 0)
+            start, stretch = self._on_scale(center[low], self.lower_scale)
+            deviations[low] = (self.lower_scale(y[low]) - start) * stretch
+        return np.asarray(deviations)
 
     def responses(self, center: Array, deviations: Array) -> Array:
         """The inverse of `deviations`, down to the floor."""
