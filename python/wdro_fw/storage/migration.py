@@ -204,5 +204,19 @@ def _from_2(node: Any) -> Any:
     return node
 
 
+def completed(node: Any) -> Any:
+    """A band from before it had a floor, a lower scale and ranges gets ones that change nothing."""
+    if isinstance(node, list):
+        return [completed(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: completed(item) for key, item in node.items()}
+    if node.get("type") == "record" and node.get("name") == "band":
+        later = {"lower_scale": None, "floor": {"type": "float", "text": "-inf"}, "ranges": None}
+        if later.keys().isdisjoint(node["fields"]):
+            node["fields"] |= later
+    return node
+
+
 #: By the version that each step reads.
 STEPS: dict[int, Callable[[Any], Any]] = {1: _from_1, 2: _from_2}
