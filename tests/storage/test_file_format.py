@@ -79,6 +79,13 @@ def test_a_detector_saved_before_its_band_had_ranges_gives_the_same_table(tmp_pa
     assert loaded.rank(X, -y, 150).equals(old.rank(X, -y, 150))
 
 
+def test_a_decision_saved_without_a_solver_gets_the_default(tmp_path):
+    document, members = unpack(file := SAVED / "version_3/newsvendor.wdro")
+    for name in ("solver", "tol", "n_threads"):
+        del document["model"]["fields"][name]
+    assert repr(wdro.load(pack(tmp_path / "m", document, members))) == repr(wdro.load(file))
+
+
 def test_the_stored_files_hold_every_record_and_type():
     found = [node for file in CURRENT for _, node in nodes(unpack(file)[0])]
     assert {node["name"] for node in found if node["type"] == "record"} == set(SCHEMA)
@@ -94,8 +101,9 @@ def test_the_schema_leaves_out_no_argument_of_a_class(record):
         arguments = {field.name for field in fields(binding.cls)}
     else:
         arguments = set(binding.cls._get_param_names())
-    # The variables of a solved problem do not outlive it.
-    assert arguments - {"decisions"} == (covered | set(binding.constants)) - {"decisions"}
+    # The variables of a solved problem do not outlive it, nor does the record of its solve.
+    passing = {"decisions", "attempts"}
+    assert arguments - passing == (covered | set(binding.constants)) - passing
 
 
 @pytest.mark.parametrize("name", VARIANTS)

@@ -108,6 +108,11 @@ SET_BY_FIT_1 = {
     "portfolio": f"{DECISION_1} weights_",
     "newsvendor": f"{DECISION_1} quantity_",
 }
+OPTIONAL_FIELDS: dict[str, Node] = {
+    "band": {"lower_scale": None, "floor": {"type": "float", "text": "-inf"}, "ranges": None},
+    "portfolio": {"solver": "auto", "tol": 1e-6, "n_threads": None},
+    "newsvendor": {"solver": "auto", "tol": 1e-6, "n_threads": None},
+}
 
 
 def _record(name: str, fields: Node) -> Node:
@@ -189,33 +194,36 @@ def _guard_from_1() -> Node:
     return _record("guard", {"margin": 0.0, "evidence": 2.0, "gain": unknown, "error": unknown})
 
 
-def _from_2(node: Any) -> Any:
+def _with_fields(node: Any, missing: Callable[[str, Node], Node]) -> Any:
+    """`missing` gives what a record of that name and with those fields lacks."""
     if isinstance(node, list):
-        return [_from_2(item) for item in node]
+        return [_with_fields(item, missing) for item in node]
     if not isinstance(node, dict):
         return node
-    node = {key: _from_2(item) for key, item in node.items()}
-    if node.get("type") == "record":
-        fields = node["fields"]
-        if "feature_scale" in fields:
-            fields["feature_spread"] = None
-        elif node["name"] == "calibration":
-            fields["is_never_negative"] = False
+    node = {key: _with_fields(item, missing) for key, item in node.items()}
+    name, fields = node.get("name"), node.get("fields")
+    if node.get("type") == "record" and isinstance(name, str) and isinstance(fields, dict):
+        fields |= missing(name, fields)
     return node
+
+
+def _from_2(node: Any) -> Any:
+    def missing(name: str, fields: Node) -> Node:
+        if "feature_scale" in fields:
+            return {"feature_spread": None}
+        return {"is_never_negative": False} if name == "calibration" else {}
+
+    return _with_fields(node, missing)
 
 
 def completed(node: Any) -> Any:
-    """A band from before it had a floor, a lower scale and ranges gets ones that change nothing."""
-    if isinstance(node, list):
-        return [completed(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    node = {key: completed(item) for key, item in node.items()}
-    if node.get("type") == "record" and node.get("name") == "band":
-        later = {"lower_scale": None, "floor": {"type": "float", "text": "-inf"}, "ranges": None}
-        if later.keys().isdisjoint(node["fields"]):
-            node["fields"] |= later
-    return node
+    """A record that has none of its optional fields gets the values that change nothing."""
+
+    def missing(name: str, fields: Node) -> Node:
+        optional = OPTIONAL_FIELDS.get(name, {})
+        return optional if optional.keys().isdisjoint(fields) else {}
+
+    return _with_fields(node, missing)
 
 
 #: By the version that each step reads.

@@ -42,7 +42,7 @@ class Misfit(ValueError):
 class Place:
     """Where a value lies, with the sizes of the dimensions met so far in its record."""
 
-    schema: Mapping[str, "Layout"]
+    schema: Mapping[str, "RecordType"]
     path: str
     sizes: dict[str, int] = field(default_factory=dict)
 
@@ -66,7 +66,7 @@ class FieldType(ABC):
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordType:
     """A record's fields, all required and checked in order, then a rule that relates them."""
 
     fields: dict[str, FieldType]
@@ -225,7 +225,7 @@ class Flags(FieldType):
 
 
 @dataclass(frozen=True)
-class Labels(FieldType):
+class LabelsField(FieldType):
     """An array of distinct labels, of any type."""
 
     dimension: str

@@ -24,12 +24,12 @@ from wdro_fw.storage.records import (
     Flags,
     Floats,
     Indices,
-    Labels,
-    Layout,
+    LabelsField,
     ListOf,
     Maybe,
     Named,
     One,
+    RecordType,
     Size,
     choice,
 )
@@ -59,42 +59,42 @@ GROUPED = (*LINEAR, "groups", "group_weights", "n_groups")
 DECISION = ("radius", "ambiguity", "cv", "n_jobs", "solver", "tol", "n_threads")
 
 ESTIMATORS = {
-    "regressor": Layout(_estimator("regressor_fit", *LINEAR, "ambiguity")),
-    "grouped_regressor": Layout(_estimator("grouped_regressor_fit", *GROUPED)),
-    "quantile_regressor": Layout(
+    "regressor": RecordType(_estimator("regressor_fit", *LINEAR, "ambiguity")),
+    "grouped_regressor": RecordType(_estimator("grouped_regressor_fit", *GROUPED)),
+    "quantile_regressor": RecordType(
         _estimator("quantile_regressor_fit", "quantiles", *LINEAR[1:], "ambiguity")
     ),
-    "classifier": Layout(_estimator("classifier_fit", *LINEAR, "ambiguity", "class_weight")),
-    "grouped_classifier": Layout(
+    "classifier": RecordType(_estimator("classifier_fit", *LINEAR, "ambiguity", "class_weight")),
+    "grouped_classifier": RecordType(
         _estimator("grouped_classifier_fit", *GROUPED, "target_cost", "class_weight")
     ),
-    "detector": Layout(
+    "detector": RecordType(
         _estimator(
             "detector_fit",
             *("threshold", "side", "radius", "resist_leverage", "categorical", "n_threads"),
             *("method", "smooth", "loss", "ambiguity"),
         )
     ),
-    "knn": Layout(
+    "knn": RecordType(
         _estimator(
             "knn_fit",
             *("n_neighbors", "smooth", "loss", "ambiguity", "radius", "categorical", "n_threads"),
         )
     ),
-    "prescriber": Layout(
+    "prescriber": RecordType(
         _estimator(
             "prescriber_fit",
             *("goal", "outcome_model", "costs", "guard", "xi"),
             *("categorical", "n_threads", "n_jobs"),
         )
     ),
-    "policy_tree": Layout(
+    "policy_tree": RecordType(
         _estimator(
             "policy_tree_fit",
             *("goal", "max_depth", "costs", "min_samples_leaf", "categorical", "n_threads"),
         )
     ),
-    "portfolio": Layout(
+    "portfolio": RecordType(
         _estimator(
             "portfolio_fit",
             *(*DECISION, "tail", "risk_aversion", "min_weight", "max_weight"),
@@ -103,7 +103,7 @@ ESTIMATORS = {
         ),
         rules.per_item("min_weight", "max_weight"),
     ),
-    "newsvendor": Layout(
+    "newsvendor": RecordType(
         _estimator(
             "newsvendor_fit", *DECISION, "price", "cost", "salvage", "shortage_cost", "capacity"
         ),
@@ -112,32 +112,32 @@ ESTIMATORS = {
 }
 
 PARTS = {
-    "absolute": Layout({}),
-    "squared": Layout({}),
-    "pinball": Layout(_given("quantile")),
-    "huber": Layout(_given("delta")),
-    "epsilon_insensitive": Layout(_given("epsilon")),
-    "tweedie": Layout(_given("power")),
-    "hinge": Layout({}),
-    "logistic": Layout({}),
-    "multinomial": Layout({}),
-    "lp_norm": Layout(_given("p")),
-    "group_norm": Layout(_given("groups", "weights")),
-    "weighted_norm": Layout(_given("weights", "norm")),
-    "mahalanobis_norm": Layout(_given("matrix")),
-    "wasserstein": Layout(_given("norm", "order", "target_cost", "support")),
-    "kl": Layout({}),
-    "chi_square": Layout({}),
-    "total_variation": Layout({}),
-    "box": Layout(_given("lower", "upper")),
-    "polyhedron": Layout(_given("normals", "limits")),
-    "plugin": Layout({"kind": TEXT, "name": TEXT, "package": TEXT, "state": Named()}),
-    "splitter": Layout({"class": TEXT, "arguments": Named()}),
+    "absolute": RecordType({}),
+    "squared": RecordType({}),
+    "pinball": RecordType(_given("quantile")),
+    "huber": RecordType(_given("delta")),
+    "epsilon_insensitive": RecordType(_given("epsilon")),
+    "tweedie": RecordType(_given("power")),
+    "hinge": RecordType({}),
+    "logistic": RecordType({}),
+    "multinomial": RecordType({}),
+    "lp_norm": RecordType(_given("p")),
+    "group_norm": RecordType(_given("groups", "weights")),
+    "weighted_norm": RecordType(_given("weights", "norm")),
+    "mahalanobis_norm": RecordType(_given("matrix")),
+    "wasserstein": RecordType(_given("norm", "order", "target_cost", "support")),
+    "kl": RecordType({}),
+    "chi_square": RecordType({}),
+    "total_variation": RecordType({}),
+    "box": RecordType(_given("lower", "upper")),
+    "polyhedron": RecordType(_given("normals", "limits")),
+    "plugin": RecordType({"kind": TEXT, "name": TEXT, "package": TEXT, "state": Named()}),
+    "splitter": RecordType({"class": TEXT, "arguments": Named()}),
 }
 
 INPUT_FIT: Fields = {
     "n_columns": Size("columns"),
-    "column_names": Maybe(Labels("columns")),
+    "column_names": Maybe(LabelsField("columns")),
     "encoding": rules.EncodingOrNone(One("encoding", sharing=("columns", "features"))),
 }
 RADIUS_FIT: Fields = {"radius": AMOUNT, "radius_search": Maybe(One("radius_search"))}
@@ -164,7 +164,7 @@ REGRESSOR_FIT: Fields = {
 CLASSIFIER_FIT: Fields = {
     **LINEAR_FIT,
     "loss": One("hinge", "logistic", "multinomial", "plugin"),
-    "classes": Labels("classes"),
+    "classes": LabelsField("classes"),
     "coefficients": Floats("scores", "coefficients"),
     "intercept": Floats("scores"),
 }
@@ -182,9 +182,9 @@ OUTCOME_MODEL = Fitted(
 BY_ACTION = ("features", "actions")
 
 FITS = {
-    "regressor_fit": Layout(REGRESSOR_FIT, rules.regressor),
-    "grouped_regressor_fit": Layout(REGRESSOR_FIT | GROUPED_FIT, rules.regressor),
-    "quantile_regressor_fit": Layout(
+    "regressor_fit": RecordType(REGRESSOR_FIT, rules.regressor),
+    "grouped_regressor_fit": RecordType(REGRESSOR_FIT | GROUPED_FIT, rules.regressor),
+    "quantile_regressor_fit": RecordType(
         {
             **REGRESSOR_FIT,
             "estimators": ListOf("quantiles", Fitted("regressor", sharing=FEATURES)),
@@ -192,9 +192,9 @@ FITS = {
         },
         rules.quantile_regressor,
     ),
-    "classifier_fit": Layout(CLASSIFIER_FIT, rules.classifier),
-    "grouped_classifier_fit": Layout(CLASSIFIER_FIT | GROUPED_FIT, rules.classifier),
-    "detector_fit": Layout(
+    "classifier_fit": RecordType(CLASSIFIER_FIT, rules.classifier),
+    "grouped_classifier_fit": RecordType(CLASSIFIER_FIT | GROUPED_FIT, rules.classifier),
+    "detector_fit": RecordType(
         {
             **INPUT_FIT,
             "regressor": Fitted("regressor", sharing=FEATURES),
@@ -205,7 +205,7 @@ FITS = {
         },
         rules.column_names,
     ),
-    "knn_fit": Layout(
+    "knn_fit": RecordType(
         {
             **INPUT_FIT,
             "regressor": Fitted("regressor", sharing=FEATURES),
@@ -216,10 +216,10 @@ FITS = {
         },
         rules.knn,
     ),
-    "prescriber_fit": Layout(
+    "prescriber_fit": RecordType(
         {
             **INPUT_FIT,
-            "actions": Labels("actions"),
+            "actions": LabelsField("actions"),
             "action_of_row": Indices("rows", into="actions"),
             "outcomes": ListOf("actions", One("outcome_model", sharing=FEATURES)),
             "recipients": ListOf("actions", One("recipients", sharing=FEATURES)),
@@ -235,21 +235,21 @@ FITS = {
         },
         rules.prescriber,
     ),
-    "policy_tree_fit": Layout(
+    "policy_tree_fit": RecordType(
         {
             **INPUT_FIT,
-            "actions": Labels("actions"),
+            "actions": LabelsField("actions"),
             "costs": ListOf("actions", FINITE),
             "tree": One("tree", sharing=("nodes", "actions")),
             "node_rows": Floats("nodes", low=0),
         },
         rules.policy_tree,
     ),
-    "portfolio_fit": Layout(
+    "portfolio_fit": RecordType(
         DECISION_FIT | {"weights": Floats("items"), "turnover": Maybe(AMOUNT), "cost": AMOUNT},
         rules.portfolio,
     ),
-    "newsvendor_fit": Layout(DECISION_FIT | {"quantities": Floats("items")}, rules.newsvendor),
+    "newsvendor_fit": RecordType(DECISION_FIT | {"quantities": Floats("items")}, rules.newsvendor),
 }
 
 CERTIFICATE: Fields = {
@@ -264,21 +264,21 @@ CERTIFICATE: Fields = {
 }
 
 PIECES = {
-    "linear_solution": Layout(
+    "linear_solution": RecordType(
         {
             "coefficients": rules.PerScore("coefficients"),
             "intercept": rules.PerScore(),
             **CERTIFICATE,
         }
     ),
-    "decision_solution": Layout({"values": Floats("values"), **CERTIFICATE}),
-    "radius_search": Layout(
+    "decision_solution": RecordType({"values": Floats("values"), **CERTIFICATE}),
+    "radius_search": RecordType(
         {"radii": Floats("radii", low=0), "losses": Floats("folds", "radii", finite=False)}
     ),
-    "encoding": Layout(
+    "encoding": RecordType(
         {"columns": ListOf("columns", One("number_column", "category_column"))}, rules.encoding
     ),
-    "number_column": Layout(
+    "number_column": RecordType(
         {
             "name": LABEL,
             "fill": NUMBER,
@@ -286,7 +286,7 @@ PIECES = {
             "unit": choice("number", "date", "duration"),
         }
     ),
-    "category_column": Layout(
+    "category_column": RecordType(
         {
             "name": LABEL,
             "levels": ListOf("levels", TEXT),
@@ -297,7 +297,7 @@ PIECES = {
         },
         rules.category,
     ),
-    "calibration": Layout(
+    "calibration": RecordType(
         {
             "coefficients": Floats("lines", "coefficients"),
             "intercept": Floats("lines"),
@@ -310,7 +310,7 @@ PIECES = {
         },
         rules.calibration,
     ),
-    "basis": Layout(
+    "basis": RecordType(
         {
             "n_features": Size("features"),
             "curves": ListOf("curves", One("curve")),
@@ -318,8 +318,8 @@ PIECES = {
         },
         rules.basis,
     ),
-    "curve": Layout({"feature": COUNT, "knots": Floats("knots")}, rules.curve),
-    "product": Layout(
+    "curve": RecordType({"feature": COUNT, "knots": Floats("knots")}, rules.curve),
+    "product": RecordType(
         {
             "columns": Indices("factors", into="columns"),
             "left": Indices("pairs", into="features"),
@@ -328,7 +328,7 @@ PIECES = {
         },
         rules.product,
     ),
-    "leverage": Layout(
+    "leverage": RecordType(
         {
             "joint_features": Indices("joint features", into="features"),
             "center": Floats("joint features"),
@@ -338,7 +338,7 @@ PIECES = {
             "units": Floats("single features", low=0),
         }
     ),
-    "band": Layout(
+    "band": RecordType(
         {
             "below": UNIT,
             "above": UNIT,
@@ -354,14 +354,14 @@ PIECES = {
         },
         rules.band,
     ),
-    "ranges": Layout(
+    "ranges": RecordType(
         {
             "features": Indices("ranged features", into="features"),
             **dict.fromkeys(("low", "middle", "high"), Floats("ranged features")),
         }
     ),
-    "transformation": Layout({"power": AMOUNT, "unit": UNIT}),
-    "spread": Layout(
+    "transformation": RecordType({"power": AMOUNT, "unit": UNIT}),
+    "spread": RecordType(
         {
             "regressor": Fitted("regressor"),
             "features": Indices("spread features", into="features"),
@@ -372,7 +372,7 @@ PIECES = {
         },
         rules.spread,
     ),
-    "training_rows": Layout(
+    "training_rows": RecordType(
         {
             "points": Floats("points", "common coordinates"),
             "point_of_row": Indices("rows", into="points"),
@@ -382,7 +382,7 @@ PIECES = {
         },
         rules.training_rows,
     ),
-    "rare_entries": Layout(
+    "rare_entries": RecordType(
         {
             "columns": Indices("rare coordinates", into="coordinates"),
             "points": Indices("entries", into="points"),
@@ -390,11 +390,11 @@ PIECES = {
             "values": Floats("entries"),
         }
     ),
-    "outcome_model": Layout(
+    "outcome_model": RecordType(
         {"model": OUTCOME_MODEL, "noise": AMOUNT, "refits": ListOf("refits", OUTCOME_MODEL)},
         rules.outcome_model,
     ),
-    "trend": Layout(
+    "trend": RecordType(
         {
             "scaling": One("scaling", sharing=FEATURES),
             "surface": One("surface", sharing=BY_ACTION),
@@ -403,10 +403,10 @@ PIECES = {
         },
         rules.trend,
     ),
-    "scaling": Layout(
+    "scaling": RecordType(
         dict.fromkeys(("low", "high", "center", "units"), Floats("features")), rules.scaling
     ),
-    "terms": Layout(
+    "terms": RecordType(
         {
             "first": Indices("terms", into="features"),
             "second": Indices("terms", into="features"),
@@ -416,14 +416,14 @@ PIECES = {
         },
         rules.terms,
     ),
-    "surface": Layout(
+    "surface": RecordType(
         {
             "terms": One("terms", sharing=("features", "terms")),
             "coefficients": Floats("terms", "actions"),
             "intercept": Floats("actions"),
         }
     ),
-    "tree": Layout(
+    "tree": RecordType(
         {
             "threshold": Floats("nodes"),
             "feature": rules.Counts("nodes"),
@@ -433,14 +433,14 @@ PIECES = {
         },
         rules.tree,
     ),
-    "fold_model": Layout(
+    "fold_model": RecordType(
         {
             "surface": One("surface", sharing=BY_ACTION),
             "trees": ListOf("trees", One("tree", sharing=("actions",))),
         },
         rules.fold_model,
     ),
-    "pooled_model": Layout(
+    "pooled_model": RecordType(
         {
             "scaling": One("scaling", sharing=FEATURES),
             "folds": ListOf("folds", One("fold_model", sharing=BY_ACTION)),
@@ -452,8 +452,8 @@ PIECES = {
         },
         rules.pooled_model,
     ),
-    "guard": Layout({"margin": AMOUNT, "evidence": AMOUNT, "gain": NUMBER, "error": NUMBER}),
-    "recipients": Layout(
+    "guard": RecordType({"margin": AMOUNT, "evidence": AMOUNT, "gain": NUMBER, "error": NUMBER}),
+    "recipients": RecordType(
         {
             "rows": Floats("rows", "features"),
             "units": Floats("features", low=0),
@@ -461,7 +461,7 @@ PIECES = {
             "reach": AMOUNT,
         }
     ),
-    "items": Layout({"names": Maybe(ListOf("items", LABEL)), "sizes": Floats("items", low=0)}),
+    "items": RecordType({"names": Maybe(ListOf("items", LABEL)), "sizes": Floats("items", low=0)}),
 }
 
 SCHEMA = ESTIMATORS | PARTS | FITS | PIECES

@@ -13,7 +13,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.violation import dense, value_of
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.losses.expressions import quoted
-from wdro_fw.reformulate.expressions.tree import MOST_DERIVED_NUMBERS, Kind, Tree
+from wdro_fw.reformulate.expressions.tree import MOST_DERIVED_NUMBERS, ExpressionTree, Kind
 
 # Atoms whose every entry is one entry of an argument.
 SELECTIONS = {
@@ -29,10 +29,10 @@ def is_fixed_factor(node: Any, argument: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Atoms:
+class AtomRules:
     """`maximum` takes pieces, the result that each belongs to, and the atom to blame."""
 
-    tree: Tree
+    tree: ExpressionTree
     maximum: Callable[[Affine, IndexArray, Any], Affine]
 
     def read(self, node: Any, args: list[Any]) -> Affine:

@@ -11,7 +11,7 @@ from wdro_fw.cones.risk import piece_values
 from wdro_fw.contracts.decision import Compilation, DecisionTask, SampleLoss
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.model import Model
-from wdro_fw.reformulate.expressions.tree import Kind, Tree
+from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind
 
 # The key of its one vector in `Solution.decisions`. cvxpy's ids start at 1.
 VECTOR = 0
@@ -31,7 +31,7 @@ class MatrixPieces(SampleLoss):
 
     def model(self) -> Model:
         (blocks, count, width), outputs = self.shape, self.outputs
-        tree = Tree(blocks * (width - 1))
+        tree = ExpressionTree(blocks * (width - 1))
         places = tree.entries_of(tree.new(self.limits.size, Kind.AFFINE))
         block, piece, column = np.indices(self.shape).reshape(3, -1)
         is_slope, row = column < width - 1, block * count + piece

@@ -1,4 +1,4 @@
-"""A decision in the symbols of a `Tree`. It holds no samples, and needs no cvxpy."""
+"""A decision in the symbols of an `ExpressionTree`. It holds no samples, and needs no cvxpy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from wdro_fw.cones.program import Program
 from wdro_fw.contracts.forms import take_in_order
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.reformulate.expressions.stage import Stage, with_ones
-from wdro_fw.reformulate.expressions.tree import Tree
+from wdro_fw.reformulate.expressions.tree import ExpressionTree
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Model:
     `hard` are the rows of events that xi has no part in, at most 0.
     """
 
-    tree: Tree
+    tree: ExpressionTree
     objective: Affine
     places: IndexArray
     requirements: list[Requirement] = field(default_factory=list)

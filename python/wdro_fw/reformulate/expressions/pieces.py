@@ -6,7 +6,7 @@ import numpy as np
 
 from wdro_fw.cones.affine import Affine
 from wdro_fw.data.arrays import IndexArray
-from wdro_fw.reformulate.expressions.tree import MOST_DERIVED_NUMBERS, Kind, Tree
+from wdro_fw.reformulate.expressions.tree import MOST_DERIVED_NUMBERS, ExpressionTree, Kind
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Pieces:
     blocks: int = 1
 
 
-def flattened(tree: Tree, values: Affine, most: int) -> tuple[Affine, IndexArray] | None:
+def flattened(tree: ExpressionTree, values: Affine, most: int) -> tuple[Affine, IndexArray] | None:
     """The pieces, and the value that each belongs to. None if a value has more than `most`.
 
     The outermost maximum is replaced by each of its pieces in turn. One that appears twice, as in a
@@ -46,7 +46,7 @@ def flattened(tree: Tree, values: Affine, most: int) -> tuple[Affine, IndexArray
         values = (rest[source] + pieces).tidied()
 
 
-def table(tree: Tree, pieces: Affine, width: int | None = None) -> Affine:
+def table(tree: ExpressionTree, pieces: Affine, width: int | None = None) -> Affine:
     """Each piece's slopes and then its intercept, as functions of the entries.
 
     With the width 2, each piece has a single coordinate.
@@ -66,7 +66,7 @@ def table(tree: Tree, pieces: Affine, width: int | None = None) -> Affine:
     return Affine(places[~is_number], entries[~is_number], pieces.values[~is_number], constant)
 
 
-def by_coordinate(tree: Tree, root: Affine, most: int) -> Affine | None:
+def by_coordinate(tree: ExpressionTree, root: Affine, most: int) -> Affine | None:
     """The table of a sum with one term for each coordinate, padded to equally many pieces."""
     size, entries = tree.width - 1, tree.entries_of(root)
     if (tree.kinds[entries] > Kind.MAXIMUM).any():

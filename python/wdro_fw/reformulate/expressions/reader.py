@@ -18,10 +18,10 @@ from wdro_fw.losses.expressions import (
     quoted,
 )
 from wdro_fw.losses.of_samples import MaxAffine
-from wdro_fw.reformulate.expressions.atoms import Atoms, is_fixed_factor
+from wdro_fw.reformulate.expressions.atoms import AtomRules, is_fixed_factor
 from wdro_fw.reformulate.expressions.model import Event, Model, Requirement, SecondStage, Tails
 from wdro_fw.reformulate.expressions.pieces import flattened, table
-from wdro_fw.reformulate.expressions.tree import Kind, Row, Tree
+from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row
 
 # The pieces of one entry of an inequality inside a probability.
 MOST_EVENT_PIECES = 4096
@@ -31,7 +31,7 @@ def read_model(
     objective: Any, uncertain: dict[int, Any], n_coordinates: int, columns: list[Any] | None
 ) -> tuple[Model, list[Any]]:
     """With the cvxpy vectors behind its `places`. Their scope must have been checked."""
-    reader = _Reader(Tree(n_coordinates), columns)
+    reader = _Reader(ExpressionTree(n_coordinates), columns)
     root, requirements = reader.means(objective, objective, is_objective=True), []
     for position, given in uncertain.items():
         if isinstance(given, Chance):
@@ -51,13 +51,13 @@ def read_model(
 class _Reader:
     """Matrices go row by row."""
 
-    def __init__(self, tree: Tree, columns: list[Any] | None) -> None:
+    def __init__(self, tree: ExpressionTree, columns: list[Any] | None) -> None:
         self.tree, self.columns = tree, columns
         self.parts: list[cp.Expression] = []
         self.places, self.hard = np.zeros(0, np.intp), Affine.of_numbers([])
         self.tails: list[Tails] = []
         self.second_stages: dict[int, SecondStage] = {}
-        self._atoms, self._stage = Atoms(tree, self._maximum), 0
+        self._atoms, self._stage = AtomRules(tree, self._maximum), 0
         self._origins: dict[int, Any] = {}
         # Each CVaR, the first of the entries that stand for it, and its losses.
         self._cvars: list[tuple[Mean, int, Affine]] = []

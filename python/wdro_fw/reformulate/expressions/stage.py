@@ -20,7 +20,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.exceptions import OutOfTime, UnboundedError
-from wdro_fw.reformulate.expressions.tree import Kind, Row, Tree
+from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row
 from wdro_fw.threads import on_own_thread
 
 MOST_COPIED_ROWS = 3_000_000
@@ -89,7 +89,7 @@ class Stage:
     deadline: float = math.inf
 
     @classmethod
-    def of(cls, tree: Tree, root: Affine, deadline: float = math.inf) -> "Stage":
+    def of(cls, tree: ExpressionTree, root: Affine, deadline: float = math.inf) -> "Stage":
         is_needed = np.zeros(tree.kinds.size, bool)
         is_needed[tree.entries_of(root)] = True
         used = tree.entries_of(tree.rows)

@@ -32,7 +32,7 @@ class Row(IntEnum):
     EQUATION = 2
 
 
-class Tree:
+class ExpressionTree:
     """Each of `rows` helps to define the entry that owns it, in terms of earlier entries."""
 
     def __init__(self, n_coordinates: int) -> None:

@@ -15,7 +15,7 @@ from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.stage import Stage
-from wdro_fw.reformulate.expressions.tree import Tree
+from wdro_fw.reformulate.expressions.tree import ExpressionTree
 from wdro_fw.reformulate.wasserstein.space import Space
 
 # A size is at most this many spreads, but no smaller a share of the terms than rounding allows.
@@ -42,7 +42,7 @@ class Setting:
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0)
 
-    def stage(self, tree: Tree, root: Affine) -> Stage:
+    def stage(self, tree: ExpressionTree, root: Affine) -> Stage:
         return Stage.of(tree, root, self.deadline + GRACE)
 
     @cached_property

@@ -9,7 +9,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.epigraphs import row_duals
 from wdro_fw.reformulate.expressions.model import Requirement
 from wdro_fw.reformulate.expressions.pieces import Pieces, table
-from wdro_fw.reformulate.expressions.tree import Tree
+from wdro_fw.reformulate.expressions.tree import ExpressionTree
 from wdro_fw.reformulate.terms.base import Setting, Term
 from wdro_fw.reformulate.terms.chance import ExactTerm, TailTerm, sample_risk
 from wdro_fw.reformulate.terms.listed import ListedTerm, SupportedTerm, needs_pushes, pieces_of
@@ -17,7 +17,7 @@ from wdro_fw.reformulate.terms.scenarios import ScenarioTerm
 from wdro_fw.reformulate.wasserstein.space import MOST_MOVES, check_moves
 
 
-def mean_term(setting: Setting, tree: Tree, root: Affine) -> Term:
+def mean_term(setting: Setting, tree: ExpressionTree, root: Affine) -> Term:
     pieces = pieces_of(tree, root, setting.form)
     if pieces and not needs_pushes(setting.form):
         return ListedTerm(setting, pieces)
@@ -31,7 +31,7 @@ def mean_term(setting: Setting, tree: Tree, root: Affine) -> Term:
     return ScenarioTerm(setting, stage)
 
 
-def required_term(setting: Setting, tree: Tree, requirement: Requirement) -> Term:
+def required_term(setting: Setting, tree: ExpressionTree, requirement: Requirement) -> Term:
     if (event := requirement.event) is None:
         return mean_term(setting, tree, requirement.root)
     # A probability is bounded over all of space, which is safe for any support.

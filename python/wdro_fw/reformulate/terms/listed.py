@@ -14,7 +14,7 @@ from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.divergences import reweighted
 from wdro_fw.reformulate.expansion import expanded
 from wdro_fw.reformulate.expressions.pieces import Pieces, by_coordinate, flattened, table
-from wdro_fw.reformulate.expressions.tree import Tree
+from wdro_fw.reformulate.expressions.tree import ExpressionTree
 from wdro_fw.reformulate.terms.base import Setting, Term, telling_size
 from wdro_fw.reformulate.wasserstein.ball import Ball
 from wdro_fw.reformulate.wasserstein.dual import TransportDual
@@ -29,7 +29,7 @@ MOST_PAIRS = 5_000_000
 MERGED_ROWS = 1000
 
 
-def pieces_of(tree: Tree, root: Affine, form: DecisionRisk) -> Pieces | None:
+def pieces_of(tree: ExpressionTree, root: Affine, form: DecisionRisk) -> Pieces | None:
     (n_rows, size), support = form.task.samples.shape, form.support
     few = flattened(tree, root, FEW_PIECES)
     listed = Pieces(table(tree, few[0])) if few else None
