@@ -10,11 +10,14 @@ import sys
 import warnings
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from joblib import Parallel, delayed
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the oracles
 
 import model_soak
 import wdro_fw as wdro
