@@ -16,7 +16,7 @@ from outlier_tables import SCAN_KINDS, scans, tuning_and_reporting_tables
 from planted_errors import LEAST_VALUES, cases
 from real_tables import Table
 
-METHODS = ("auto", "simple")
+METHODS: tuple[Any, ...] = ("auto", "simple")
 FALSE_RATE, TRAINING_SHARE = 0.01, 0.7
 
 
@@ -33,7 +33,7 @@ def report_scans() -> None:
             print(f"{kind}, {method}: at worst {max(false):.1%} false, {min(found):.0%} found")
 
 
-def on_raw_table(method: str, table: Table) -> dict[str, Any]:
+def on_raw_table(method: Any, table: Table) -> dict[str, Any]:
     """The rows come shuffled, so the first ones serve for training."""
     X, y, split = table.X, table.y.to_numpy(), int(TRAINING_SHARE * len(table.y))
     detector = wdro.OutlierDetector(method=method)

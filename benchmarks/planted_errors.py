@@ -77,7 +77,9 @@ def _reference(X: pd.DataFrame, y: np.ndarray) -> Callable[..., np.ndarray]:
 
     clean = design(X)
     center, unit = clean.mean(axis=0), clean.std(axis=0) + 1e-12
-    scales = [np.asarray, lambda values: np.log(values.clip(1e-300))][: 1 + (y.min() > 0)]
+    scales: list[Callable[[np.ndarray], np.ndarray]] = [np.asarray]
+    if y.min() > 0:
+        scales.append(lambda values: np.log(values.clip(1e-300)))
     fits = []
     for scale in scales:
         z, standard = scale(y), (clean - center) / unit
