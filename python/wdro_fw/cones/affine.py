@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,10 @@ class Affine:
         """Output k is added to the new output `into[k]`."""
         constant = np.zeros(size) + np.bincount(into, self.constant, size)
         return Affine(into[self.rows], self.cols, self.values, constant)
+
+    def where(self, is_kept: Mask) -> "Affine":
+        """With only these of its entries, and all of its constant."""
+        return Affine(self.rows[is_kept], self.cols[is_kept], self.values[is_kept], self.constant)
 
     def total(self) -> "Affine":
         return self.summed(np.zeros(len(self), np.intp), 1)

@@ -1,6 +1,6 @@
 """Has cvxpy turn its expressions into a `Program`, through its interface for custom solvers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import cvxpy as cp
@@ -31,8 +31,20 @@ class _Receiver(CLARABEL):
 
 
 _RECEIVER = _Receiver()
-# cvxpy's default, in C++, can take memory in the square of a matrix variable's size, and crash.
-CANON_BACKEND = cp.COO_CANON_BACKEND
+# The entries of the largest expression that cvxpy's default backend is trusted with.
+LARGEST_FOR_DEFAULT = 2000
+
+
+def canon_backend(problem: cp.Problem) -> str | None:
+    """cvxpy's default is the quickest, but can take memory in the square of a size, and crash."""
+    pending, seen = [problem.objective.expr, *problem.constraints], set()
+    while pending:
+        if isinstance(item := pending.pop(), cp.Expression) and item.size > LARGEST_FOR_DEFAULT:
+            return str(cp.COO_CANON_BACKEND)
+        if id(item) not in seen:
+            seen.add(id(item))
+            pending += item.args
+    return None
 
 
 class Canonical:
@@ -41,12 +53,13 @@ class Canonical:
     def __init__(self, objective: cp.Expression, constraints: Sequence[cp.Constraint]) -> None:
         objective = objective if objective.variables() else objective + 0 * cp.Variable()
         self.problem = cp.Problem(cp.Minimize(objective), list(constraints))
+        self._backend = canon_backend(self.problem)
 
     def program(self) -> Program:
         """For the present values of the parameters."""
         is_fixed = not self.problem.parameters() or not self.problem.is_dpp()
         data, self._chain, self._inverse = self.problem.get_problem_data(
-            _RECEIVER, ignore_dpp=is_fixed, canon_backend=CANON_BACKEND
+            _RECEIVER, ignore_dpp=is_fixed, canon_backend=self._backend
         )
         dims, variable = data["dims"], data["param_prob"].x
         self._equations = dims.zero
@@ -138,11 +151,22 @@ def _turned(rows: Affine, cones: Cones) -> tuple[Affine, Cones]:
     return Affine.of_variables(every, diagonal) + across, replace(cones, kinds=kinds)
 
 
-def marked(
-    markers: cp.Variable, constraints: Sequence[cp.Constraint]
-) -> tuple[Canonical, Program, IndexArray]:
-    """The constraints with no objective, and the columns that the markers have become."""
-    canonical = Canonical(np.arange(1.0, markers.size + 1) @ markers, constraints)
-    program = canonical.program()
-    columns = np.argsort(program.cost)[program.size - markers.size :]
-    return canonical, replace(program, cost=np.zeros(program.size)), columns
+class Marked(Canonical):
+    """Constraints with no objective, among whose columns those of the markers can be found."""
+
+    def __init__(self, markers: cp.Variable, constraints: Sequence[cp.Constraint]) -> None:
+        super().__init__(np.arange(1.0, markers.size + 1) @ markers, constraints)
+        self._count = markers.size
+
+    def program_and_columns(self) -> tuple[Program, IndexArray]:
+        program = self.program()
+        columns = np.argsort(program.cost)[program.size - self._count :]
+        return replace(program, cost=np.zeros(program.size)), columns
+
+
+def template(size: int, constraints: Callable[[cp.Variable], list[cp.Constraint]]) -> Program:
+    """Constraints on a vector of this size, which becomes the program's first variables."""
+    markers = cp.Variable(size)
+    program, columns = Marked(markers, constraints(markers)).program_and_columns()
+    order = np.append(columns, np.setdiff1d(np.arange(program.size), columns))
+    return replace(program, rows=program.rows.after(Affine.of_variables(np.argsort(order))))

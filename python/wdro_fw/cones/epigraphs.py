@@ -8,7 +8,7 @@ import numpy as np
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder, Cone, Cones, Program
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.norms.lp import Lp
 
 
@@ -28,20 +28,10 @@ def _epigraph(norm: Norm, size: int) -> Program:
         if norm != Lp(1):
             builder.require(bound - sizes.total())
     else:
-        return _epigraph_by_cvxpy(norm, size)
+        from wdro_fw.cones.canonical import template
+
+        return template(size + 1, lambda given: [norm.dual_to_cvxpy(given[:-1]) <= given[-1]])
     return builder.program()
-
-
-def _epigraph_by_cvxpy(norm: Norm, size: int) -> Program:
-    import cvxpy as cp
-
-    from wdro_fw.cones.canonical import marked
-
-    markers = cp.Variable(size + 1)
-    _, program, columns = marked(markers, [norm.dual_to_cvxpy(markers[:-1]) <= markers[-1]])
-    order = np.append(columns, np.setdiff1d(np.arange(program.size), columns))
-    rows = program.rows.after(Affine.of_variables(np.argsort(order)))
-    return Program(program.cost, 0.0, rows, program.cones, program.integers)
 
 
 def require_dual_norms(
@@ -55,23 +45,11 @@ def require_dual_norms(
     varies = vectors.counts().reshape(count, size).any(axis=1)
     fixed, chosen = np.flatnonzero(~varies), np.flatnonzero(varies)
     numbers = vectors.constant.reshape(count, size)[fixed]
-    on_numbers = builder.require(bounds[fixed] + [-norm.dual(vector) for vector in numbers])
+    on_numbers = builder.require(bounds[fixed] + -row_duals(norm, numbers))
     if chosen.size:
-        one, copies = _epigraph(norm, size), np.arange(chosen.size)[:, None]
-        tiled = Affine(
-            (copies * len(one.rows) + one.rows.rows).ravel(),
-            (copies * one.size + one.rows.cols).ravel(),
-            np.tile(one.rows.values, chosen.size),
-            np.tile(one.rows.constant, chosen.size),
-        )
-        own = builder.variables(chosen.size * (one.size - size - 1))
-        places = [
-            chosen[:, None] * size + np.arange(size),
-            len(vectors) + chosen[:, None],
-            len(vectors) + count + np.arange(len(own)).reshape(chosen.size, -1),
-        ]
-        inputs = Affine.stacked([vectors, bounds, own])[np.hstack(places)]
-        on_vectors = builder.require(tiled.after(inputs), Cones.joined([one.cones] * chosen.size))
+        places = np.column_stack([chosen[:, None] * size + np.arange(size), len(vectors) + chosen])
+        one, inputs = _epigraph(norm, size), Affine.stacked([vectors, bounds])[places]
+        on_vectors, tiled = builder.require_copies(one, inputs, chosen.size)
 
     def derivatives(y: Array) -> Array:
         found = np.zeros((count, size))
@@ -93,3 +71,11 @@ def row_duals(norm: Norm, rows: Array) -> Array:
 
         return np.ravel(norm.row_duals_to_cvxpy(cp.Constant(rows)).value)
     return np.array([norm.dual(row) for row in rows])
+
+
+def require_semidefinite(builder: Builder, parts: Affine, places: IndexArray) -> None:
+    """`places` has the number of the part at each entry of the upper triangle, or -1 for zero."""
+    columns, rows = np.tril_indices(len(places))
+    entries = Affine.stacked([Affine.of_numbers([0]), parts])[places[rows, columns] + 1]
+    cone = Cones.alike(Cone.SEMIDEFINITE, 1, rows.size)
+    builder.require(entries * np.where(rows == columns, 1, 2**0.5), cone)

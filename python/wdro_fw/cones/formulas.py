@@ -1,6 +1,7 @@
 """Functions of a decision and its constraints, as plain numbers. cvxpy never sees the samples."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from wdro_fw.cones.affine import Affine
-from wdro_fw.cones.canonical import marked
+from wdro_fw.cones.canonical import Marked
 from wdro_fw.cones.program import Cones
 from wdro_fw.cones.violation import dense, stated_violation, value_of
 from wdro_fw.data.arrays import Array
@@ -46,10 +47,20 @@ class Formulas:
             ties.append(cp.hstack([parts[k] for k in affine]) == markers[:count])
         if convex:
             ties.append(cp.hstack([parts[k] for k in convex]) <= markers[count:-1])
-        self._canonical, whole, columns = marked(markers, [*constraints, *ties])
+        self._canonical, self._places = Marked(markers, [*constraints, *ties]), places
+        self._fill()
 
+    def refilled(self) -> "Formulas":
+        """At the parameters' present values. If they follow cvxpy's DPP rules, it compiles nothing."""
+        other = copy(self)
+        other._fill()
+        return other
+
+    def _fill(self) -> None:
+        whole, columns = self._canonical.program_and_columns()
+        self._last: tuple[Array, tuple[Array, float]] | None = None
         rows, marker_of = whole.rows, np.full(whole.size, -1)
-        marker_of[columns[:-1]] = places
+        marker_of[columns[:-1]] = self._places
         is_tie = marker_of[rows.cols] >= 0
         tied = rows.rows[is_tie]
         self._size, self._n_rows = whole.size, len(rows)
@@ -59,7 +70,7 @@ class Formulas:
             Affine.of_variables(np.arange(self._columns.size)).summed(self._columns, whole.size)
         )
         outputs = (rows[tied] * (-1 / whole.rows.values[is_tie])).summed(
-            marker_of[whole.rows.cols[is_tie]], starts[-1]
+            marker_of[whole.rows.cols[is_tie]], sum(part.size for part in self._parts)
         )
         fixed = [np.zeros(p.size) if p.variables() else values_of([p]) for p in self._parts]
         self.outputs = outputs + np.concatenate([[], *fixed])
@@ -83,8 +94,11 @@ class Formulas:
 
     def read(self, x: Array) -> tuple[Array, float]:
         """The true outputs of the decision in x, and its violation."""
-        self._unpack(x, None)
-        return self.present_values(), stated_violation(self._constraints, self._variables)
+        if self._last is None or not np.array_equal(self._last[0], x[: self._columns.size]):
+            self._unpack(x, None)
+            found = self.present_values(), stated_violation(self._constraints, self._variables)
+            self._last = x[: self._columns.size].copy(), found
+        return self._last[1]
 
     def decisions(self, x: Array, y: Array | None) -> dict[int, Array]:
         self._unpack(x, y)

@@ -38,6 +38,13 @@ Backend = Callable[[Program, Settings], Answer]
 Evaluate = Callable[[Array], tuple[float, float]]
 
 
+class Superseded(Exception):
+    """The answer has shown that the program lacks rows, so it was not judged."""
+
+    def __init__(self, answer: Answer) -> None:
+        self.answer = answer
+
+
 class Candidate(NamedTuple):
     x: Array
     objective: float
@@ -50,7 +57,8 @@ class Judge:
     """Keeps the decisions that it has been shown, and the best bound.
 
     `least_terms` is a size that the objective's terms count as having, even where they vanish.
-    `purpose` says why the program is solved, for the record in `attempts`.
+    `purpose` says why the program is solved, for the record in `attempts`. `is_superseded` sees each
+    answer first.
     """
 
     program: Program
@@ -59,6 +67,7 @@ class Judge:
     least_terms: float = 0.0
     purpose: str = ""
     attempts: list[Attempt] = field(default_factory=list)
+    is_superseded: Callable[[Answer], bool] | None = None
     candidates: list[Candidate] = field(default_factory=list)
     bound: float = -math.inf
     multipliers: Multipliers | None = None
@@ -248,6 +257,10 @@ def refine(
     units = units or first_units(judge.program)
     for backend in backends:
         answer = ask(backend, judge.program, units, judge.settings)
+        if judge.is_superseded and judge.is_superseded(answer):
+            seconds = time.perf_counter() - started
+            judge.attempts.append(Attempt(answer.algorithm, reason, "superseded", None, seconds))
+            raise Superseded(answer)
         judge.claims.append(answer.claim)
         judge.steps += answer.steps
         if answer.claim in ("solved", "unfinished"):

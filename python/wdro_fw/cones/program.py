@@ -1,6 +1,6 @@
 """A cone program, and a way to put one together."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -129,10 +129,17 @@ class Builder:
         self.size, self.n_rows = self.base.size, len(self.base.rows)
         self._rows, self._cones = [self.base.rows], [self.base.cones]
         self._costs: list[Affine] = []
+        self._integers = self.base.integers
 
     def variables(self, count: int) -> Affine:
         self.size += count
         return Affine.of_variables(np.arange(self.size - count, self.size))
+
+    def binaries(self, count: int) -> Affine:
+        found = self.variables(count)
+        self._integers = np.append(self._integers, found.cols)
+        self.require(Affine.stacked([found, found * -1.0 + 1.0]))
+        return found
 
     def require(self, rows: Affine, cones: Cone | Cones = Cone.NONNEGATIVE) -> slice:
         """Returns where the rows stand in the program."""
@@ -147,6 +154,24 @@ class Builder:
         order = np.arange(3 * count).reshape(3, count).T
         self.require(Affine.stacked(parts)[order], Cones.alike(kind, count, 3))
 
+    def require_copies(self, one: Program, inputs: Affine, count: int) -> tuple[slice, Affine]:
+        """The constraints of `one`, for each of `count` runs of inputs as its first variables.
+
+        With their place, it returns the copies' rows in all their variables, one copy after another.
+        """
+        copies, given = np.arange(count)[:, None], len(inputs) // count
+        tiled = Affine(
+            (copies * len(one.rows) + one.rows.rows).ravel(),
+            (copies * one.size + one.rows.cols).ravel(),
+            np.tile(one.rows.values, count),
+            np.tile(one.rows.constant, count),
+        )
+        own = self.variables(count * (one.size - given))
+        places = np.arange(count * one.size)
+        places = np.hstack([part.reshape(count, -1) for part in np.split(places, [len(inputs)])])
+        cones = Cones(*(np.tile(part, count) for part in astuple(one.cones)))
+        return self.require(tiled.after(Affine.stacked([inputs, own])[places]), cones), tiled
+
     def pay(self, costs: Affine) -> None:
         self._costs.append(costs)
 
@@ -156,4 +181,4 @@ class Builder:
             cost += part.transposed(np.ones(len(part)), self.size)
         offset = self.base.offset + sum(part.constant.sum() for part in self._costs)
         rows, cones = Affine.stacked(self._rows).tidied(), Cones.joined(self._cones)
-        return replace(self.base, cost=cost, offset=offset, rows=rows, cones=cones, risk=risk)
+        return Program(cost, offset, rows, cones, self._integers, risk, self.base.piece_rows)

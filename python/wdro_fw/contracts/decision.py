@@ -110,7 +110,6 @@ def keeping_values(variables: list[Any]) -> Iterator[None]:
 class Compilation:
     """What a solver made of a task's expressions. It does not travel to another process."""
 
-    key: Any = None
     value: Any = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

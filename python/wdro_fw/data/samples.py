@@ -18,13 +18,16 @@ from wdro_fw.data.tables.columns import read_numbers
 from wdro_fw.data.tables.encoding import in_order
 
 
-def check_samples(samples: Any, name: str = "samples") -> Array:
-    """An (N, m) array, from an array, a table, or a vector of N scalars. Nothing is imputed."""
+def check_samples(samples: Any, name: str = "samples", has_shape: bool = False) -> Array:
+    """An (N, m) array, from an array, a table, or a vector of N scalars. Nothing is imputed.
+
+    With `has_shape`, a sample may be a matrix, which is read row by row.
+    """
     samples = samples.compute() if is_dask(samples) else samples
     with FILTER_LOCK:
         if (table := as_table(samples)) is not None and table.columns:
             samples = np.column_stack(read_each(partial(_numbers, name), table.iter_columns()))
-        array = check_array(unmasked(samples), ensure_2d=False, dtype=np.float64, input_name=name)
+        array = check_array(unmasked(samples), ensure_2d=False, allow_nd=has_shape, dtype=np.float64, input_name=name)
     if max(array.max(), -array.min()) > LARGEST_VALUE:
         raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
     return np.asarray(array.reshape(len(array), -1))

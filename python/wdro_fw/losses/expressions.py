@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
+from cvxpy.atoms.atom import Atom
 
+from wdro_fw.data.arrays import IndexArray
 from wdro_fw.data.checks import check_count, check_flag, check_number
 from wdro_fw.losses import of_samples
 
@@ -38,8 +41,13 @@ def inner_parts(item: Any) -> list[Any]:
 
 
 def _arguments(item: Any) -> list[Any]:
-    """partial_optimize has a whole problem as its argument, and that has a list as one."""
-    return list(item if isinstance(item, list) else item.args)
+    """With the parameters that cvxpy keeps apart: in a variable's bounds, or in an atom's data."""
+    if isinstance(item, list):  # the constraints of partial_optimize
+        return item
+    if isinstance(item, cp.Variable):
+        return list(item.parameters())
+    data = item.get_data() if isinstance(item, Atom) else None
+    return [*item.args, *(part for part in data or () if isinstance(part, cp.Expression))]
 
 
 def bottom_up(roots: Iterable[Any], parts: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
@@ -80,14 +88,87 @@ class Uncertain(Node):
 
     Parameters
     ----------
-    size : int, optional
-        The number of entries. With no size it is a scalar.
+    size : int, tuple of int or sequence of names, optional
+        The number of entries; or a shape, which the columns fill row by row; or the names of the
+        columns, by which a table of samples is then matched. With none of these it is a scalar.
     name : str, default="xi"
         How it is shown in expressions and errors.
+
+    Examples
+    --------
+    A name, or a list of names, picks columns of a table of samples.
+
+    >>> from wdro_fw import Uncertain
+    >>> xi = Uncertain(["wind", "sun", "load"])
+    >>> (xi["load"] - xi[["wind", "sun"]]).shape
+    (2,)
     """
 
-    def __init__(self, size: int | None = None, name: str = "xi") -> None:
-        super().__init__(() if size is None else (check_count("size", size),), name)
+    def __init__(self, size: Any = None, name: str = "xi") -> None:
+        given = [] if size is None else [*size] if np.iterable(size) else [size]
+        is_named = np.iterable(size) and _are_names(given) and not isinstance(size, str)
+        self.names = given if is_named else None
+        if self.names and len(set(given)) < len(given):
+            raise ValueError(f"The names of an Uncertain must differ; got {given}.")
+        if isinstance(size, str):
+            raise ValueError(f"size must be a count, a shape or a list of names; got {size!r}.")
+        shape = [len(given)] if is_named else [check_count("size", count) for count in given]
+        super().__init__(tuple(shape), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return Columns(self, [key], ())
+        if np.iterable(key) and not isinstance(key, tuple) and _are_names(key):
+            return Columns(self, [*key], (len(key),))
+        return super().__getitem__(key)
+
+    def positions_in(self, columns: list[Any] | None) -> IndexArray:
+        """Find the column of the samples behind each entry.
+
+        Parameters
+        ----------
+        columns : list or None
+            The names of the columns of the samples, if they have any.
+
+        Returns
+        -------
+        ndarray of shape (size,)
+            The positions, row by row.
+        """
+        is_matched = self.names is not None and columns is not None
+        return _positions(self.names or [], columns) if is_matched else np.arange(self.size)
+
+
+class Columns(Node):
+    """Some entries of xi, by name."""
+
+    def __init__(self, xi: Uncertain, keys: list[Any], shape: tuple[int, ...]) -> None:
+        self.xi, self.keys = xi, keys
+        super().__init__(shape, f"{xi}[{keys if shape else keys[0]!r}]")
+        if xi.names is not None:
+            _positions(keys, xi.names)
+
+    def parts(self) -> list[Any]:
+        return [self.xi]
+
+    def positions_in(self, columns: list[Any] | None) -> IndexArray:
+        return _positions(self.keys, self.xi.names if columns is None else columns)
+
+
+def _are_names(keys: Any) -> bool:
+    return any(isinstance(key, str) for key in keys)
+
+
+def _positions(keys: list[Any], columns: list[Any] | None) -> IndexArray:
+    if columns is None:
+        raise ValueError(
+            f"The loss names the column {keys[0]!r}, but the samples have no names. Pass a table, or "
+            "give the names to Uncertain."
+        )
+    places = {column: k for k, column in enumerate(columns)}
+    if missing := [key for key in keys if key not in places]:
+        raise ValueError(f"There is no column {missing[0]!r} among {quoted([*columns])}.")
+    return np.array([places[key] for key in keys])
 
 
 class MaxAffineNode(of_samples.MaxAffine, Node):
@@ -223,7 +304,7 @@ class Probability:
     is_exact: bool
 
     def __ge__(self, level: Any) -> Chance:
-        risk = 1 - check_number("The least probability", level, 0, 1, "()")
+        risk = 1 - check_number("The least probability", level, 0, 1, "(]")
         return Chance(self.inequalities, risk, self.is_exact, cp.Variable(name="margin"))
 
     def __le__(self, level: Any) -> Chance:
@@ -247,7 +328,8 @@ def probability(inequalities: Any, *, exact: bool = False) -> Probability:
     Returns
     -------
     object
-        Compare it with a number to get a constraint: `probability(xi <= x) >= 0.95`.
+        Compare it with a number to get a constraint: `probability(xi <= x) >= 0.95`. With 1 it
+        holds on the whole support, or at order inf within the radius of every sample.
     """
     given = flat_list(inequalities)
     if not given or not all(isinstance(item, cp.constraints.Inequality) for item in given):

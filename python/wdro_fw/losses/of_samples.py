@@ -38,6 +38,9 @@ def _by_piece(given: Any) -> Any:
 class Written(SampleLoss):
     """A loss that was written as an expression of `Uncertain`."""
 
+    #: That `Uncertain`, if the loss or a constraint holds it.
+    xi: Any
+
 
 class AffinePieces(SampleLoss):
     def __init__(self, slopes: Any, intercepts: Any) -> None:

@@ -19,7 +19,7 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.samples import check_samples, in_columns
 from wdro_fw.data.weights import check_shares
 from wdro_fw.exceptions import UnboundedError
-from wdro_fw.losses.of_samples import AffinePieces
+from wdro_fw.losses.of_samples import AffinePieces, Written
 from wdro_fw.modelling.chain import solve_forms
 from wdro_fw.modelling.posed import PosedTask, Solve
 from wdro_fw.radius.search import Evaluation, Fold
@@ -44,7 +44,7 @@ class Decision(PosedTask):
         constraints: Sequence[object],
         n_threads: int | None,
     ) -> Self:
-        samples, shares = _read(data, sample_weight)
+        samples, shares = _read(data, sample_weight, loss)
         columns = column_names(data)
         if isinstance(loss, AffinePieces):
             loss = loss.in_column_order(columns)
@@ -66,7 +66,7 @@ class Decision(PosedTask):
 
     def read(self, data: object, sample_weight: object) -> tuple[Array, Array]:
         """Other samples, and their weights."""
-        samples, weight = _read(in_columns(data, self.columns), sample_weight)
+        samples, weight = _read(in_columns(data, self.columns or _names_in(self.task.loss)), sample_weight, self.task.loss)
         if samples.shape[1] != (size := self.task.samples.shape[1]):
             raise ValueError(
                 f"The samples have {samples.shape[1]} columns, but the problem has {size}. Give a "
@@ -176,8 +176,15 @@ def bounded_solutions(
     return solutions
 
 
-def _read(data: object, sample_weight: object) -> tuple[Array, Array]:
+def _names_in(loss: SampleLoss) -> list[Any] | None:
+    return loss.xi.names if isinstance(loss, Written) and loss.xi is not None else None
+
+
+def _read(data: object, sample_weight: object, loss: SampleLoss) -> tuple[Array, Array]:
     check_rows(samples=data, sample_weight=sample_weight)
-    samples = levelled(check_samples(data))
+    shape = loss.xi.shape if isinstance(loss, Written) and loss.xi is not None else ()
+    if len(shape) > 1 and np.ndim(data) > 2 and np.shape(data)[1:] != shape:
+        raise ValueError(f"Each sample has the shape {np.shape(data)[1:]}, but {loss.xi} has {shape}.")
+    samples = levelled(check_samples(data, has_shape=len(shape) > 1))
     shares = check_shares(sample_weight, len(samples))
     return samples if samples.flags.forc else np.ascontiguousarray(samples), shares

@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,12 +37,16 @@ from wdro_fw.radius.parameter import (
     Radius,
     check_radii,
     check_radius,
+    given_radius,
     is_automatic,
     listed_radii,
     searches_radius,
 )
 from wdro_fw.radius.search import Evaluation, RadiusSearch
 from wdro_fw.reformulate.expressions.matrices import needs_cvxpy
+
+if TYPE_CHECKING:
+    import cvxpy
 
 COUNT_NAME = "radii, unless a list,"
 
@@ -88,12 +92,14 @@ class Problem:
         may hold an `Uncertain`; or a `SampleLoss` such as `MaxAffine`, or a plugin's name for one.
     data : tuple or array-like
         For a prediction, (X, y), where X is an array, a SciPy sparse matrix or a Dask collection,
-        and is read in place where possible. For a decision, an (N, m) array of samples.
+        and is read in place where possible. For a decision, an (N, m) array or table of samples,
+        or an array with a sample of the shape of its `Uncertain` in each row.
     ambiguity : str or AmbiguitySet, default="wasserstein"
         The ball: "wasserstein", "kl", "chi2", "tv", a plugin's name, or an object.
-    radius : float, {"auto", "cv"} or list of float, default="auto"
+    radius : float, {"auto", "cv"}, list of float or cvxpy Parameter, default="auto"
         The size of the ball, as a distance. "cv", or a list of distances, chooses it on held-out
-        rows. "auto" is a quicker search around the level of sampling noise, for a prediction.
+        rows. "auto" is a quicker search around the level of sampling noise, for a prediction. A
+        Parameter is read at each solve.
     constraints : constraint, callable or list of them, default=()
         For a decision, cvxpy constraints on its variables, and bounds on an `expectation`, a `cvar`
         or a `probability`. For a prediction, functions from the cvxpy vector of coefficients to
@@ -140,7 +146,7 @@ class Problem:
         data: object,
         *,
         ambiguity: str | AmbiguitySet = "wasserstein",
-        radius: Radius = "auto",
+        radius: "Radius | cvxpy.Parameter" = "auto",
         constraints: object = (),
         sample_weight: object = None,
         cv: object = 5,
@@ -155,10 +161,7 @@ class Problem:
         feature_names = reusable("feature_names", feature_names)
         self._cv, self._is_searched = reusable("cv", cv), searches_radius(radius, groups)
         is_chosen = self._is_searched or is_automatic(radius)
-        self._radius, self._listed = (
-            None if is_chosen else check_radius(radius),
-            listed_radii(radius),
-        )
+        self._radius, self._listed = None if is_chosen else given_radius(radius), listed_radii(radius)
         self._chosen_radius: float | None = None
         self._search: RadiusSearch | None = None
         given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
@@ -197,7 +200,7 @@ class Problem:
     def radius(self) -> float:
         """The radius as a number, also where it was to be chosen. That may take many solves."""
         if self._radius is not None:
-            return self._radius
+            return check_radius(getattr(self._radius, "value", self._radius))
         if search := self.radius_search:
             return search.best_radius
         if self._chosen_radius is None:
@@ -206,7 +209,7 @@ class Problem:
 
     @radius.setter
     def radius(self, radius: float) -> None:
-        self._radius = check_radius(radius)
+        self._radius = given_radius(radius)
 
     def _choose_radius(
         self, solver: str | Solver, settings: Settings

@@ -10,6 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from wdro_fw.cones.affine import Affine
 from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.decision import Compilation, SampleLoss
 from wdro_fw.contracts.forms import DecisionRisk
@@ -111,7 +112,7 @@ class WrittenDecision(Decision):
                 raise self._blamed(error) from None
             names = {position: self.written.name(position) for position in self.written.uncertain}
             chances = {k: c for k, c in self.written.uncertain.items() if isinstance(c, Chance)}
-            safe = {position for position, chance in chances.items() if not chance.is_exact}
+            safe = {position for position, chance in chances.items() if chance.risk and not chance.is_exact}
             better = explained(is_feasible, names, safe, float(radii.max()))
             raise (better if better and settings.seconds_left() > 0 else error) from None
 
@@ -128,7 +129,7 @@ class WrittenDecision(Decision):
         top, bottom = super().path_ends(ambiguity, solve)
         order = getattr(self._forms(ambiguity, np.array([top]))[0], "order", 1)
         is_transport = getattr(ambiguity, "norm", None) is not None
-        share = min(TAIL_SPREADS * min(self.risks, default=1) ** (is_transport / order), 1)
+        share = min(TAIL_SPREADS * min(filter(None, self.risks), default=1) ** (is_transport / order), 1)
         return top * share, bottom * share
 
     def fold_solutions(
@@ -156,18 +157,11 @@ class WrittenDecision(Decision):
                 given.save_dual_value(np.reshape(prices, given.shape))
 
     def warn_of(self, ambiguity: AmbiguitySet, radius: float) -> None:
-        form, stage = (
-            self._forms(ambiguity, np.array([radius]))[0],
-            compiled(self.task).model.stage,
-        )
+        if self.written.uncertain or not radius:
+            return
+        form, stage = self._forms(ambiguity, np.array([radius]))[0], compiled(self.task).model.stage
         is_free = getattr(form, "norm", None) and form.order == 1 and form.support is None
-        if (
-            radius
-            and is_free
-            and stage.has_second_stage
-            and stage.has_fixed_slopes
-            and not self.written.uncertain
-        ):
+        if is_free and stage.has_second_stage and stage.has_fixed_slopes:
             warnings.warn(
                 "At order 1 with no support, the radius only adds a constant to a second stage's "
                 "cost, so the decision is the sample-average one. For a robust decision, bound xi: "
@@ -185,7 +179,7 @@ class WrittenDecision(Decision):
         events = [item.event for item in model.requirements if item.event]
         roots = [model.objective, *(item.root for item in model.requirements if not item.event)]
         samples, weight = samples[weight > 0], weight[weight > 0]
-        loss, *excesses = (float(weight @ model.values(root, entries, samples)) for root in roots)
+        loss, *excesses = (model.values(Affine.stacked(roots), entries, samples) @ weight).tolist()
         rates = [float(weight @ failures(event, entries, samples, deviations)) for event in events]
         return Evaluation(loss, rates, excesses)
 

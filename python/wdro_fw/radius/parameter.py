@@ -14,9 +14,26 @@ Radius = SearchedRadius | Literal["auto"]
 LARGEST_RADIUS = 1e100
 
 
+def _is_expression(radius: Any) -> bool:
+    return hasattr(radius, "is_dcp")
+
+
+def _is_list(radius: Any) -> bool:
+    return not _is_expression(radius) and np.iterable(radius)
+
+
+def given_radius(radius: Any) -> Any:
+    """A number, or a cvxpy expression of parameters whose value is one."""
+    if not _is_expression(radius):
+        return check_radius(radius)
+    if radius.variables() or radius.shape:
+        raise ValueError(f"radius may be a scalar Parameter, but no vector or variable; got {radius}.")
+    return radius
+
+
 def searches_radius(radius: Any, groups: Any = None) -> bool:
     """Whether it is "cv", or a list to choose from."""
-    is_searched = radius == "cv" if isinstance(radius, str) else np.iterable(radius)
+    is_searched = radius == "cv" if isinstance(radius, str) else _is_list(radius)
     if groups is not None and not (is_searched or is_automatic(radius)):
         raise ValueError('The groups of fit label rows for cross-validation: set radius="cv".')
     return is_searched
@@ -28,7 +45,7 @@ def is_automatic(radius: Any) -> bool:
 
 def listed_radii(radius: Any) -> Array | None:
     """In falling order, or None unless it is a list."""
-    if isinstance(radius, str) or not np.iterable(radius):
+    if isinstance(radius, str) or not _is_list(radius):
         return None
     return -np.sort(-check_radii(list(radius)))
 

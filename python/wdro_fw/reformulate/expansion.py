@@ -4,25 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 
+from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder, Cone, Program
 from wdro_fw.cones.units import Units
+from wdro_fw.data.arrays import IndexArray
 from wdro_fw.reformulate.divergences import Reweighting, worst_mean
 
 # An output that would repeat more entries than this, over all samples, becomes a variable.
 MOST_REPEATED_ENTRIES = 5000
 
 
+def factored(builder: Builder, outputs: Affine, uses: IndexArray | int) -> Affine:
+    """The same outputs, but one that is long and much used is a variable of its own."""
+    is_long = (outputs.counts() - 1) * uses > MOST_REPEATED_ENTRIES
+    if not (long := np.flatnonzero(is_long)).size:
+        return outputs
+    own = builder.variables(long.size)
+    builder.require(outputs[long] - own, Cone.ZERO)
+    return (outputs * np.where(is_long, 0.0, 1.0)).tidied() + own.summed(long, len(outputs))
+
+
 def expanded(program: Program) -> Program:
     """The program with no risk. Its first variables, and its first rows, are the given ones."""
     risk, builder = program.risk, Builder(program)
     assert risk is not None
-    outputs, (blocks, pieces, _), n_rows = risk.outputs, risk.shape, len(risk.weight)
-    is_long = (outputs.counts() - 1) * n_rows > MOST_REPEATED_ENTRIES
-    if (long := np.flatnonzero(is_long)).size:
-        own = builder.variables(long.size)
-        builder.require(outputs[long] - own, Cone.ZERO)
-        outputs = (outputs * np.where(is_long, 0.0, 1.0)).tidied() + own.summed(long, len(outputs))
-
+    (blocks, pieces, _), n_rows = risk.shape, len(risk.weight)
+    outputs = factored(builder, risk.outputs, n_rows)
     block, piece, row = np.indices((blocks, pieces, n_rows)).reshape(3, -1)
     tops = builder.variables(blocks * n_rows)
     rows = builder.require(tops[block * n_rows + row] - risk.rows(block, piece, row).after(outputs))

@@ -1,11 +1,19 @@
 """The worst case of a decision, at its variables' present values."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from wdro_fw.ambiguity.worst_cases.atoms import SHORTFALL, Atoms, worst_distribution
 from wdro_fw.ambiguity.worst_cases.searched import worst_points
+from wdro_fw.ambiguity.worst_cases.priced import at_the_best_price
+from wdro_fw.reformulate.expressions.tree import Kind
+from wdro_fw.reformulate.terms.base import Setting
+from wdro_fw.reformulate.terms.choice import mean_term
+from wdro_fw.reformulate.terms.squares import SquaresTerm
+from wdro_fw.reformulate.terms.valuation import Valuation
+from wdro_fw.reformulate.wasserstein.gains import Gains
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.risk import piece_values
 from wdro_fw.contracts.ambiguity import WorstCase
@@ -27,13 +35,32 @@ def worst_case(form: DecisionRisk) -> WorstCase:
         rows = of_minimum(space, loss, unit)
         return worst_distribution(space, rows, unit, lambda atoms: atoms.case(space, loss.value))
     if not has_tree(form.task):
-        return _along_the_steepest_slope(form, space)
+        return _along_the_steepest_slope(form, space, float(growth_rate(form).value))
     whole = compiled(form.task)
     model, entries = whole.model, whole.present_entries()
-    if (pieces := pieces_of(model.tree, model.objective, form)) is None:
-        return worst_points(model.stage, entries, form)
-    width = space.size // pieces.blocks + 1
-    return _of_maximum(space, pieces.table(entries).reshape(pieces.blocks, -1, width))
+    tree, root, setting = model.tree, model.objective, Setting.of(form, Affine.of_numbers(entries))
+    if (pieces := pieces_of(tree, root, form)) is not None:
+        width = space.size // pieces.blocks + 1
+        return _of_maximum(space, pieces.table(entries).reshape(pieces.blocks, -1, width))
+    rows = np.flatnonzero(form.task.weight)
+    case = WorstCase(setting.samples.copy(), setting.weight, np.arange(rows.size), 0.0, True)
+    if setting.norm is None:
+        pass
+    elif tree.has(Kind.CURVE, root):
+        if form.support is not None:
+            raise ValueError("The worst case of a curved loss is known only with no support.")
+        if form.order == 1:
+            return _along_the_steepest_slope(form, space, steepest_direction(form.task, space, math.inf, 30)[1])
+        term = mean_term(setting, tree, root)
+        assert isinstance(term, SquaresTerm)
+        lengths, ways = term.worst(entries)[2:]
+        case = replace(case, points=case.points + lengths @ ways)
+    elif gains := Gains.of(setting.form, tree, root):
+        case = at_the_best_price(Valuation(setting, gains.diagram, gains), entries)
+    else:
+        case = worst_points(setting, model.stage, entries)
+    loss = float(case.weights @ model.values(root, entries, case.points)[0])
+    return replace(case, origin=rows[case.origin], expected_loss=loss)
 
 
 def _loss_unit(space: Space, slopes: Array) -> float:
@@ -76,8 +103,8 @@ def _rejoined(atoms: Atoms, space: Space) -> Atoms:
     return Atoms(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _along_the_steepest_slope(form: DecisionRisk, space: Space) -> WorstCase:
-    task, rate = form.task, float(growth_rate(form).value)
+def _along_the_steepest_slope(form: DecisionRisk, space: Space, rate: float) -> WorstCase:
+    task = form.task
     rows, value = np.flatnonzero(task.weight), task.loss.value
     mass, still = task.weight[rows], np.zeros((rows.size, space.size))
     empirical = Atoms(rows, mass, still, 0 * mass).case(space, value)

@@ -1,4 +1,4 @@
-"""The worst case of a decision whose pieces are not listed."""
+"""The worst case of a decision whose pieces can only be searched for."""
 
 from dataclasses import replace
 from functools import partial
@@ -22,16 +22,14 @@ MOST_ROUNDS = 50
 SLIVER = 1e-7
 
 
-def worst_points(stage: Stage, entries: Array, form: DecisionRisk) -> WorstCase:
-    """The best mixture of the points that the search finds. It is exact where that search is."""
-    setting = Setting.of(form, Affine.of_numbers(entries))
-    term, weight, kept = (
-        ScenarioTerm(setting, stage),
-        setting.weight,
-        np.flatnonzero(form.task.weight),
-    )
+def worst_points(setting: Setting, stage: Stage, entries: Array) -> WorstCase:
+    """The best mixture of the points that the search finds. It is exact where that search is.
+
+    The origins count only the samples with weight, and the expected loss is left at 0.
+    """
+    term, form, weight = ScenarioTerm(setting, stage), setting.form, setting.weight
     mass, spare, slopes = weight, 0.0, np.zeros(0)
-    for _ in range(MOST_ROUNDS if setting.norm else 0):
+    for _ in range(MOST_ROUNDS):
         losses = stage.solve(entries, with_ones(term.points)).values
         if not np.isfinite(losses).all():
             raise ValueError("The second stage has no solution for some points in the ball.")
@@ -62,6 +60,4 @@ def worst_points(stage: Stage, entries: Array, form: DecisionRisk) -> WorstCase:
         points, origins = np.vstack([points, far]), np.append(origins, origins[row])
         mass = np.append(mass - SLIVER * mass * (np.arange(mass.size) == row), SLIVER * mass[row])
     is_attained = not (spare > 0 or term.is_approximate)
-    case = WorstCase(points[mass > 0], mass[mass > 0], kept[origins[mass > 0]], 0.0, is_attained)
-    losses = stage.solve(entries, with_ones(case.points)).values
-    return replace(case, expected_loss=float(case.weights @ losses))
+    return WorstCase(points[mass > 0], mass[mass > 0], origins[mass > 0], 0.0, is_attained)

@@ -37,12 +37,12 @@ def with_rows_of(functions: Iterable[Function], loss: MatrixPieces, count: int) 
     """The loss whose first `count` variables also obey these. Its cones may be of any kind."""
     import cvxpy as cp
 
-    from wdro_fw.cones.canonical import marked
+    from wdro_fw.cones.canonical import Marked
 
     weights, builder = cp.Variable(count), Builder(loss.limits)
     if not (constraints := constraints_on(weights, functions)):
         return loss
-    _, own, columns = marked(weights, constraints)
+    own, columns = Marked(weights, constraints).program_and_columns()
     places = np.full(own.size, -1)
     places[columns] = np.arange(count)
     places[places < 0] = builder.variables(own.size - count).cols

@@ -1,4 +1,4 @@
-"""What each of cvxpy's piecewise-linear atoms makes of arguments that are in symbols."""
+"""What each of cvxpy's atoms makes of arguments that are in symbols."""
 
 import math
 from collections.abc import Callable
@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.elementwise.elementwise import Elementwise
 from scipy import sparse
 
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.violation import dense, value_of
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.losses.expressions import quoted
+from wdro_fw.reformulate.expressions.curves import Curve, asymptote_of
 from wdro_fw.reformulate.expressions.tree import MOST_DERIVED_NUMBERS, ExpressionTree, Kind
 
 # Atoms whose every entry is one entry of an argument.
@@ -30,10 +32,15 @@ def is_fixed_factor(node: Any, argument: Any) -> bool:
 
 @dataclass(frozen=True)
 class AtomRules:
-    """`maximum` takes pieces, the result that each belongs to, and the atom to blame."""
+    """`maximum` takes pieces, the result that each belongs to, and the atom to blame.
+
+    `convex` refuses a value that is not, and `curve` enters an atom with its inputs.
+    """
 
     tree: ExpressionTree
     maximum: Callable[[Affine, IndexArray, Any], Affine]
+    convex: Callable[[Affine, Any], Affine]
+    curve: Callable[[Any, Affine], Affine]
 
     def read(self, node: Any, args: list[Any]) -> Affine:
         """An argument that `is_fixed_factor` is None."""
@@ -74,11 +81,43 @@ class AtomRules:
         varying = [k for k, value in enumerate(args) if value.values.size]
         if isinstance(node, AffAtom) and name != "DivExpression" and len(varying) <= 1:
             return _linear_map(node, args, varying[0] if varying else 0)
-        raise ValueError(
-            f"{quoted(node)} is not piecewise linear in the uncertain vector or in a second "
-            "stage's variables. Combine parts that are affine in them by maximum, minimum, pos, "
-            "abs, sums and multiples. For another convex loss, see ConvexLoss."
-        )
+        return self._curved(node, args)
+
+    def _curved(self, node: Any, args: list[Affine]) -> Affine:
+        """Each entry of the atom becomes a curve of its own inputs."""
+        sign = 1.0 if node.is_atom_convex() else -1.0
+        axis, shapes, runs = getattr(node, "axis", None), [], []
+        is_reduction = axis is not None and node.size * node.args[0].shape[axis] == node.args[0].size
+        if not (node.is_atom_convex() or node.is_atom_concave()) or isinstance(node, AffAtom) or not (
+            isinstance(node, Elementwise) or node.size == 1 or is_reduction
+        ):
+            raise ValueError(
+                f"{quoted(node)} is not a convex function of parts that are affine in the uncertain "
+                "vector. Combine those by maximum, abs, sums and multiples, or by cvxpy's convex "
+                "atoms. For another convex loss, see ConvexLoss."
+            )
+        for k, (value, given) in enumerate(zip(args, node.args, strict=True)):
+            for direction, is_monotone in ((1, node.is_decr(k)), (-1, node.is_incr(k))):
+                if not is_monotone:
+                    self.convex(value * (sign * direction), node)
+            shape, places = given.shape, _places(given).reshape(1, -1)
+            if isinstance(node, Elementwise):
+                shape, places = (), np.broadcast_to(_places(given), node.shape).reshape(-1, 1)
+            elif is_reduction and k == 0:
+                shape = tuple(n if j == axis % given.ndim else 1 for j, n in enumerate(given.shape))
+                places = np.argsort(_along_axis(node), kind="stable").reshape(node.size, -1)
+            elif not value.values.size and k > 0:
+                shapes.append(None)
+                continue
+            shapes.append(shape)
+            runs.append(sum(map(len, args[:k])) + np.broadcast_to(places, (node.size, places.shape[1])))
+        asymptote = None
+        if found := asymptote_of(node):
+            zero = Affine.of_numbers([0])
+            asymptote = self.read(found[0], [*args, zero][: len(found[0].args)]) * found[1]
+        value = self.curve(node, Affine.stacked(args)[np.hstack(runs)])
+        self.tree.curves.append(Curve(node, sign, shapes, self.tree.entries_of(value), asymptote))
+        return value * sign
 
     def product(self, left: Affine, right: Affine, node: Any) -> Affine:
         """Entry by entry."""

@@ -1,7 +1,7 @@
 """A decision in the symbols of an `ExpressionTree`. It holds no samples, and needs no cvxpy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Program
-from wdro_fw.contracts.forms import take_in_order
 from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.reformulate.expressions.diagram import diagram_of
 from wdro_fw.reformulate.expressions.stage import Stage, with_ones
 from wdro_fw.reformulate.expressions.tree import ExpressionTree
 
@@ -19,7 +19,7 @@ from wdro_fw.reformulate.expressions.tree import ExpressionTree
 class Event:
     """Every row g_p(x, xi) <= 0, but for the share `risk` of the mass.
 
-    `table` maps the entries to each row's slopes and intercept, and `margin` maps them to the
+    `table` maps the entries to each row's slopes and intercept. `margin`, in symbols, is the
     threshold of the CVaR that stands in for the probability.
     """
 
@@ -27,6 +27,16 @@ class Event:
     width: int
     risk: float
     margin: Affine
+
+    @cached_property
+    def margin_entry(self) -> Affine:
+        return replace(self.margin, cols=self.margin.cols // self.width)
+
+    @cached_property
+    def fixed_slopes(self) -> Array | None:
+        """None if they hold variables."""
+        places = np.arange(len(self.table)).reshape(-1, self.width)[:, :-1]
+        return None if self.table.counts()[places].any() else self.table.constant[places]
 
 
 @dataclass(frozen=True)
@@ -79,17 +89,21 @@ class Model:
         entries[self.places] = values
         return entries
 
-    def values(self, root: Affine, entries: Array, samples: Array) -> Array:
-        return Stage.of(self.tree, root).solve(entries, with_ones(samples)).values
+    def values(self, roots: Affine, entries: Array, samples: Array) -> Array:
+        """By root and sample."""
+        if (diagram := diagram_of(self.tree, roots, None)) is None:
+            stages = (Stage.of(self.tree, roots[[k]]) for k in range(len(roots)))
+            return np.array([stage.solve(entries, with_ones(samples)).values for stage in stages])
+        return np.hstack([walk.tops[: len(roots)] for walk in diagram.walks(entries, samples)])
 
     def with_best_thresholds(self, entries: Array, samples: Array, weight: Array) -> Array:
         """Each CVaR's threshold becomes its loss's quantile on these samples."""
         entries = entries.copy()
         for thresholds, losses, share in self.tails:
-            for k, place in enumerate(thresholds):
-                values = self.values(losses[[k]], entries, samples)
-                in_tail = take_in_order(np.argsort(-values), weight, share) > 0
-                entries[place] = np.nan_to_num(values[in_tail].min(), posinf=0)
+            values = self.values(losses, entries, samples)
+            order, each = np.argsort(-values, axis=1), np.arange(len(values))
+            last = (weight[order].cumsum(axis=1) < share).sum(axis=1).clip(max=weight.size - 1)
+            entries[thresholds] = np.nan_to_num(values[each, order[each, last]], posinf=0)
         return entries
 
 

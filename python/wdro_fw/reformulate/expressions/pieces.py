@@ -17,33 +17,46 @@ class Pieces:
     blocks: int = 1
 
 
-def flattened(tree: ExpressionTree, values: Affine, most: int) -> tuple[Affine, IndexArray] | None:
+def flattened(tree: ExpressionTree, values: Affine, most: int, stops_at: Kind | None = None) -> tuple[Affine, IndexArray] | None:
     """The pieces, and the value that each belongs to. None if a value has more than `most`.
 
     The outermost maximum is replaced by each of its pieces in turn. One that appears twice, as in a
-    mean plus a CVaR, thus takes the same piece in both places.
+    mean plus a CVaR, thus takes the same piece in both places. Entries of the kind `stops_at` are
+    left as they are.
     """
     owners = np.arange(len(values))
     while True:
         entries = tree.entries_of(values)
-        if (tree.kinds[entries] > Kind.MAXIMUM).any():
+        if ((kinds := tree.kinds[entries]) > Kind.MAXIMUM)[kinds != stops_at].any():
             return None
         latest = np.zeros(len(values), np.intp)
         np.maximum.at(latest, values.rows, entries * (tree.kinds[entries] == Kind.MAXIMUM))
         if not latest.any():
             return values, owners
-        is_opened = (entries == latest[values.rows]) & (entries > 0)
-        weights = np.bincount(values.rows, values.values * is_opened, len(values)).astype(float)
-        by_owner = np.argsort(tree.owners, kind="stable")
-        first, last = (np.searchsorted(tree.owners[by_owner], latest, s) for s in ("left", "right"))
-        counts = np.maximum(last - first, 1)
-        source = np.repeat(np.arange(len(values)), counts)
-        if np.bincount(owners := owners[source]).max() > most:
+        if np.bincount(owners, _pieces_of(tree, latest)[1]).max() > most:
             return None
-        within = np.arange(source.size) - (counts.cumsum() - counts)[source]
-        pieces = tree.rows[by_owner[first[source] + within]] * weights[source]
-        rest = Affine(values.rows, values.cols, values.values * ~is_opened, values.constant)
-        values = (rest[source] + pieces).tidied()
+        values, source = opened(tree, values, latest)
+        owners = owners[source]
+
+
+def _pieces_of(tree: ExpressionTree, maxima: IndexArray) -> tuple[IndexArray, IndexArray]:
+    """Where each one's rows start among the rows in their owners' order, and their number."""
+    counts = np.bincount(tree.owners, minlength=tree.kinds.size)
+    return (counts.cumsum() - counts)[maxima], np.maximum(counts[maxima], 1)
+
+
+def opened(tree: ExpressionTree, values: Affine, maxima: IndexArray) -> tuple[Affine, IndexArray]:
+    """Each value with each piece in place of its one of `maxima`, and the value that it came from.
+
+    A value stays as it is if that entry is 0.
+    """
+    entries, (first, counts) = tree.entries_of(values), _pieces_of(tree, maxima)
+    is_opened = (entries == maxima[values.rows]) & (entries > 0)
+    weights = np.bincount(values.rows, values.values * is_opened, len(values)).astype(float)
+    source = np.repeat(np.arange(len(values)), counts)
+    within = np.arange(source.size) - (counts.cumsum() - counts)[source]
+    pieces = tree.rows[np.argsort(tree.owners, kind="stable")[first[source] + within]]
+    return (values.where(~is_opened)[source] + pieces * weights[source]).tidied(), source
 
 
 def table(tree: ExpressionTree, pieces: Affine, width: int | None = None) -> Affine:

@@ -1,6 +1,6 @@
 """Reads the user's cvxpy objective and uncertain constraints into a `Model`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
@@ -10,11 +10,13 @@ from wdro_fw.cones.violation import dense, value_of
 from wdro_fw.data.arrays import IndexArray
 from wdro_fw.losses.expressions import (
     Chance,
+    Columns,
     Mean,
     Node,
     Recourse,
     Uncertain,
     bottom_up,
+    inner_parts,
     quoted,
 )
 from wdro_fw.losses.of_samples import MaxAffine
@@ -27,11 +29,26 @@ from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row
 MOST_EVENT_PIECES = 4096
 
 
+class Reading(NamedTuple):
+    """`parts` are the cvxpy vectors behind the model's `places`.
+
+    The model holds the present values of `parameters`, and of no others.
+    """
+
+    model: Model
+    parts: list[Any]
+    parameters: list[Any]
+
+
 def read_model(
-    objective: Any, uncertain: dict[int, Any], n_coordinates: int, columns: list[Any] | None
-) -> tuple[Model, list[Any]]:
-    """With the cvxpy vectors behind its `places`. Their scope must have been checked."""
-    reader = _Reader(ExpressionTree(n_coordinates), columns)
+    objective: Any,
+    uncertain: dict[int, Any],
+    n_coordinates: int,
+    columns: list[Any] | None,
+    made: dict[Any, Any],
+) -> Reading:
+    """The scope must have been checked. `made` keeps the parts, so that a next reading has the same."""
+    reader = _Reader(ExpressionTree(n_coordinates), columns, made)
     root, requirements = reader.means(objective, objective, is_objective=True), []
     for position, given in uncertain.items():
         if isinstance(given, Chance):
@@ -45,19 +62,22 @@ def read_model(
     model = Model(
         tree, root, reader.places, requirements, reader.hard, reader.tails, reader.second_stages
     )
-    return model, reader.parts
+    items = bottom_up([objective, *uncertain.values()], lambda item: () if id(item) in reader.sources else inner_parts(item))
+    parameters = [item for item in items if isinstance(item, cp.Parameter) and not isinstance(item, Node)]
+    return Reading(model, reader.parts, parameters)
 
 
 class _Reader:
     """Matrices go row by row."""
 
-    def __init__(self, tree: ExpressionTree, columns: list[Any] | None) -> None:
-        self.tree, self.columns = tree, columns
+    def __init__(self, tree: ExpressionTree, columns: list[Any] | None, made: dict[Any, Any]) -> None:
+        self.tree, self.columns, self._made = tree, columns, made
+        self.sources: set[int] = set()
         self.parts: list[cp.Expression] = []
         self.places, self.hard = np.zeros(0, np.intp), Affine.of_numbers([])
         self.tails: list[Tails] = []
         self.second_stages: dict[int, SecondStage] = {}
-        self._atoms, self._stage = AtomRules(tree, self._maximum), 0
+        self._atoms, self._stage = AtomRules(tree, self._maximum, self._convex, self._curve), 0
         self._origins: dict[int, Any] = {}
         # Each CVaR, the first of the entries that stand for it, and its losses.
         self._cvars: list[tuple[Mean, int, Affine]] = []
@@ -81,7 +101,8 @@ class _Reader:
             if is_objective:  # whose threshold is part of the decision
                 threshold = self._read(node.threshold)[within]
             else:
-                threshold = self._read(cp.Variable(within.size, value=np.zeros(within.size)))
+                own = cp.Variable(within.size, value=np.zeros(within.size))
+                threshold = self._read(self._made.setdefault((id(whole), len(self.tails), own.size), own))
             losses = all_losses[within]
             pieces = Affine.stacked([losses - threshold, Affine.of_numbers(0 * within)])
             excess = self._maximum(pieces, np.tile(np.arange(within.size), 2), node)
@@ -98,7 +119,7 @@ class _Reader:
         found = flattened(tree, rows[np.flatnonzero(rows.constant > -np.inf)], MOST_EVENT_PIECES)
         if found is None:
             raise ValueError(
-                f"{quoted(chance)} holds a second stage, or a sum of maxima with over "
+                f"{quoted(chance)} holds a second stage, a curved atom, or a sum of maxima with over "
                 f"{MOST_EVENT_PIECES:,} pieces. Bound its cvar instead, which is safe."
             )
         pieces, margin = found[0], self._read(chance.margin)
@@ -111,7 +132,7 @@ class _Reader:
         if moving.size == 0:
             raise ValueError(f"{quoted(chance)} does not depend on xi: state it as it is.")
         own = whole[moving[:, None] * width + np.arange(width)]
-        event = Event(own, width, chance.risk, table(tree, margin)[[width - 1]])
+        event = Event(own, width, chance.risk, margin)
         return Requirement(position, pieces[moving] * (1 / scales[moving]), event, chance.is_exact)
 
     def _read(self, expression: Any) -> Affine:
@@ -143,7 +164,9 @@ class _Reader:
         if isinstance(node, Recourse):
             return self._second_stage(node)
         if isinstance(node, Uncertain):
-            return self._xi(node, node.size)
+            return self._xi(node, node.size)[node.positions_in(self.columns)]
+        if isinstance(node, Columns):
+            return self._xi(node.xi, node.xi.size)[node.positions_in(self.columns)]
         if isinstance(node, MaxAffine):
             return self._max_affine(node)
         args = [None if self._is_factor(node, a) else self._known[id(a)][1] for a in node.args]
@@ -159,7 +182,9 @@ class _Reader:
         sign = 1.0 if node.is_convex() else -1.0
         value = self.tree.new(node.size, Kind.AFFINE if node.is_affine() else Kind.CONVEX)
         part = node if sign > 0 else -node
-        self.parts.append(part if part.ndim == 1 else part.flatten(order="C"))
+        part = part if part.ndim == 1 else part.flatten(order="C")
+        self.parts.append(self._made.setdefault((id(node), sign), part))
+        self.sources.add(id(node))
         self.places = np.append(self.places, self.tree.entries_of(value))
         return self._from(node, value) * sign
 
@@ -185,6 +210,17 @@ class _Reader:
     def _maximum(self, pieces: Affine, owners: IndexArray, origin: Any) -> Affine:
         pieces = self._convex(pieces.tidied(), origin)
         return self._from(origin, self.tree.maximum(pieces, owners, self._stage))
+
+    def _curve(self, origin: Any, inputs: Affine) -> Affine:
+        if self._stage:
+            raise ValueError(
+                f"A second stage must be a linear program, but {quoted(origin)} is not piecewise "
+                "linear."
+            )
+        tree = self.tree
+        value = tree.new(origin.size, Kind.CURVE, tree.depths[tree.entries_of(inputs)].max(initial=0) + 1)
+        tree.define(inputs.tidied(), tree.entries_of(value).repeat(len(inputs) // origin.size), Row.ARGUMENT, 0)
+        return self._from(origin, value)
 
     def _xi(self, node: Any, size: int) -> Affine:
         if size != (count := self.tree.width - 1):

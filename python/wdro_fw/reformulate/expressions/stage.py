@@ -8,24 +8,29 @@ A point has a last coordinate of 1. A direction has 0 there, and its loss is the
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Event
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from wdro_fw.cones.affine import Affine
-from wdro_fw.cones.program import Builder
+from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.exceptions import OutOfTime, UnboundedError
-from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row
+from wdro_fw.reformulate.expansion import factored
+from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row, at_entries
 from wdro_fw.threads import on_own_thread
+
+if TYPE_CHECKING:
+    from wdro_fw.reformulate.expressions.curves import Curve
 
 MOST_COPIED_ROWS = 3_000_000
 # HiGHS's tolerances are absolute, so the largest right-hand side is given this size.
 RIGHT_SIDE = 1e4
+REMEMBERED_SOLVES = 4
 
 
 class Solved(NamedTuple):
@@ -64,6 +69,14 @@ class Rows(NamedTuple):
         return Rows(self.known[rows], self.own[rows])
 
 
+class Level(NamedTuple):
+    """Rows, and the y that each bounds. With a `curve` they are its arguments instead."""
+
+    rows: IndexArray
+    owners: IndexArray
+    curve: "Curve | None"
+
+
 def with_ones(points: Array) -> Array:
     return np.column_stack([points, np.ones(len(points))])
 
@@ -73,7 +86,7 @@ class Stage:
     """`known` holds the symbols besides y, and `entries` are those that y stands for.
 
     `inner` are the rows inside second stages, and `costs` the row of each one's stage's cost.
-    `levels` lists the other rows with the y that each bounds, from the innermost maxima out.
+    `levels` lists the other rows, from the innermost maxima out.
     """
 
     W: sparse.csr_array
@@ -82,19 +95,16 @@ class Stage:
     is_equation: Mask
     inner: IndexArray
     costs: IndexArray
-    levels: list[tuple[IndexArray, IndexArray]]
+    levels: list[Level]
     has_second_stage: bool
     entries: IndexArray
     #: When to give up on solving second stages, on the clock of `time.monotonic`.
     deadline: float = math.inf
+    _solved: dict[bytes, tuple[Array, Array]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, tree: ExpressionTree, root: Affine, deadline: float = math.inf) -> "Stage":
-        is_needed = np.zeros(tree.kinds.size, bool)
-        is_needed[tree.entries_of(root)] = True
-        used = tree.entries_of(tree.rows)
-        while not is_needed[more := used[is_needed[tree.owners[tree.rows.rows]]]].all():
-            is_needed[more] = True
+        is_needed = tree.needed_by(root)
         rows = np.flatnonzero(is_needed[tree.owners])
         rows = rows[np.argsort(tree.owners[rows], kind="stable")]
         owners, kinds = tree.owners[rows], tree.row_kinds[rows]
@@ -112,8 +122,12 @@ class Stage:
         )
         stages, own = tree.stages[rows], np.searchsorted(entries, owners)
         depths = np.where(stages > 0, 0, tree.depths[owners])
+        atoms = np.searchsorted([curve.entries[0] for curve in tree.curves], owners, "right")
+        atoms *= kinds == Row.ARGUMENT
         levels = [
-            (1 + np.flatnonzero(depths == d), own[depths == d]) for d in np.unique(depths) if d
+            Level(1 + np.flatnonzero(is_in), own[is_in], tree.curves[atom - 1] if atom else None)
+            for depth, atom in sorted({*zip(depths.tolist(), atoms.tolist(), strict=True)})
+            if depth and (is_in := (depths == depth) & (atoms == atom)).any()
         ]
         inner, outer = np.flatnonzero(stages), np.flatnonzero(stages == 0)
         costs = outer[np.searchsorted(owners[outer], stages[inner])]
@@ -139,17 +153,26 @@ class Stage:
         entries, coordinates = np.divmod(self.known.cols, self.width)
         return not ((entries > 0) & (coordinates < self.width - 1)).any()
 
+    @property
+    def has_curves(self) -> bool:
+        return any(level.curve for level in self.levels)
+
     def matrix(self, entries: Array, sizes: bool = False) -> sparse.csr_array:
-        """The known part at these entries, by row and coordinate; or the sizes of its terms."""
-        known, last = self.known, np.full(len(self.known), self.width - 1)
-        values = np.append(known.values * entries[known.cols // self.width], known.constant)
-        places = (
-            np.append(known.rows, np.arange(last.size)),
-            np.append(known.cols % self.width, last),
-        )
-        return sparse.csr_array(
-            (np.abs(values) if sizes else values, places), (last.size, self.width)
-        )
+        return at_entries(self.known, self.width, entries, sizes)
+
+    def losses(self, builder: Builder, outputs: Affine, points: Array) -> Affine:
+        """The loss at each point, with the constraints of its y."""
+        first, copies = builder.size, self.copies(builder, points)
+        y = np.arange(first, builder.size).reshape(len(points), -1)
+        rows = copies.stated(factored(builder, outputs, np.bincount(copies.known.cols, None, len(outputs))))
+        places, is_limit = np.arange(len(rows)).reshape(len(points), -1), ~self.is_equation
+        for own, owners, curve in self.levels:
+            if curve:
+                is_limit[own], tops = False, y[:, owners[:: curve.size]].ravel()
+                curve.require(builder, rows[places[:, own]], Affine.of_variables(tops))
+        builder.require(rows[places[:, self.is_equation]], Cone.ZERO)
+        builder.require(rows[places[:, is_limit][:, 1:]])
+        return rows[places[:, 0]]
 
     def copies(self, builder: Builder, points: Array) -> Rows:
         """All rows for one point after another, each with a y of its own."""
@@ -171,16 +194,14 @@ class Stage:
         )
         return Rows(terms, each.after(builder.variables(count * self.entries.size)))
 
+    @np.errstate(invalid="ignore")
     def solve(self, entries: Array, points: Array) -> Solved:
-        """The loss is infinite where the second stage has no solution."""
+        """The loss is infinite where the second stage has no solution, or outside an atom's domain."""
         matrix = self.matrix(entries)
         known = points @ matrix.T
         y, duals = np.zeros((len(known), self.entries.size)), np.zeros(known.shape)
         if self.inner.size:
-            stop = Event()
-            y, duals[:, self.inner] = on_own_thread(
-                lambda: self._by_highs(known[:, self.inner], stop), stop
-            )
+            y[:], duals[:, self.inner] = self._second_stages(known[:, self.inner])
         is_solved = ~np.isnan(y).any(axis=1)
         self._raise_maxima(known, y := np.nan_to_num(y), duals)
         terms = np.abs(points) @ self.matrix(entries, True).T + np.abs(y) @ abs(self.W).T
@@ -195,16 +216,31 @@ class Stage:
         sizes = (np.abs(duals) * terms).sum(axis=1)
         return Solved(np.where(is_solved, rows[:, 0], np.inf), -(duals @ matrix)[:, :-1], sizes, y)
 
+    def _second_stages(self, known: Array) -> tuple[Array, Array]:
+        """The judge and the search ask for the same points in turn."""
+        if (key := known.tobytes()) not in self._solved:
+            stop = Event()
+            self._solved[key] = on_own_thread(lambda: self._by_highs(known, stop), stop)
+        self._solved[key] = found = self._solved.pop(key)
+        for old in [*self._solved][:-REMEMBERED_SOLVES]:
+            del self._solved[old]
+        return found
+
     def _raise_maxima(self, known: Array, y: Array, duals: Array) -> None:
         """Completes y, and the multipliers so that duals @ W == 0, where row 0 has -1."""
-        for rows, owners in self.levels:
+        for rows, owners, curve in self.levels:
             own, starts, inverse = np.unique(owners, return_index=True, return_inverse=True)
             pieces = -(known[:, rows] + y @ self.W[rows].T)
+            if curve:
+                arguments = -pieces.reshape(-1, curve.size)
+                y[:, own] = curve.values(arguments).reshape(len(y), -1)
+                duals[:, rows] = -curve.slopes(arguments).reshape(len(y), -1)
+                continue
             y[:, own] = np.maximum.reduceat(pieces, starts, axis=1)
             is_top = 1.0 * (pieces == y[:, owners])
             duals[:, rows] = is_top / np.add.reduceat(is_top, starts, axis=1)[:, inverse].clip(1)
         duals[:, 0], weights = -1, np.tile(self.W[[0]].toarray(), (len(known), 1))
-        for rows, owners in reversed(self.levels):
+        for rows, owners, _ in reversed(self.levels):
             duals[:, rows] *= weights[:, owners]
             weights -= duals[:, rows] @ self.W[rows]
         duals[:, self.inner] *= duals[:, self.costs]
@@ -224,8 +260,8 @@ class Stage:
         scales, count = self.scales[self.inner], self.inner.size
         W, known = sparse.csr_array(self.W[self.inner] / scales[:, None]), known / scales
         cost = -self.W[np.unique(self.costs)].sum(axis=0)
-        for _, owners in self.levels:
-            cost[owners] = 0
+        for level in self.levels:
+            cost[level.owners] = 0
         cost_unit = np.sqrt(np.abs(cost[cost != 0]).min() * np.abs(cost).max()) if cost.any() else 1
         free, every = np.full(W.shape[1], np.inf), np.arange(count, dtype=np.int32)
         highs = highspy.Highs()

@@ -10,6 +10,7 @@ from wdro_fw.cones.formulas import values_of
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.expressions import (
     Chance,
+    Columns,
     MaxAffineNode,
     Mean,
     Node,
@@ -22,8 +23,7 @@ from wdro_fw.losses.expressions import (
     quoted,
 )
 from wdro_fw.losses.of_samples import Written
-from wdro_fw.reformulate.expressions.model import Model
-from wdro_fw.reformulate.expressions.reader import read_model
+from wdro_fw.reformulate.expressions.reader import Reading, read_model
 
 
 @dataclass(eq=False)
@@ -37,6 +37,9 @@ class WrittenLoss(Written):
     uncertain: dict[int, Any]
     columns: list[Any] | None
 
+    def __post_init__(self) -> None:
+        self.xi = next((item for item in self.walk() if isinstance(item, Uncertain)), None)
+
     def walk(self) -> list[Any]:
         """Everything in it, also inside the nodes."""
         return [*bottom_up([self.objective, *self.uncertain.values()], inner_parts)]
@@ -45,8 +48,8 @@ class WrittenLoss(Written):
     def second_stages(self) -> list[Recourse]:
         return [item for item in self.walk() if isinstance(item, Recourse)]
 
-    def read(self, n_coordinates: int) -> tuple[Model, list[Any]]:
-        return read_model(self.objective, self.uncertain, n_coordinates, self.columns)
+    def read(self, n_coordinates: int, made: dict[Any, Any]) -> Reading:
+        return read_model(self.objective, self.uncertain, n_coordinates, self.columns, made)
 
     def expressions(self, samples: Array) -> list[Any]:
         """The first stage's variables, and the parameters."""
@@ -64,25 +67,24 @@ class WrittenLoss(Written):
             raise ValueError(
                 "Uncertain constraints and second stages need a built-in ambiguity set."
             )
-        return cp.hstack([_at_sample(self.objective, row).flatten(order="C") for row in samples])
+        return cp.hstack([self._at_sample(self.objective, row).flatten(order="C") for row in samples])
 
     def value(self, samples: Array) -> Array:
-        model, parts = self.read(samples.shape[1])
-        return model.values(model.objective, model.entries(values_of(parts)), samples)
+        model, parts, _ = self.read(samples.shape[1], {})
+        return model.values(model.objective, model.entries(values_of(parts)), samples)[0]
 
     def name(self, position: int) -> str:
         return f"constraints[{position}], {quoted(self.uncertain[position])}"
 
-
-def _at_sample(node: Any, sample: Array) -> Any:
-    if isinstance(node, Uncertain):
-        return cp.Constant(sample.reshape(node.shape))
-    if isinstance(node, MaxAffineNode):
-        return _at_sample(node.to_cvxpy(sample[None])[0], sample)
-    if isinstance(node, Mean):
-        loss = _at_sample(node.loss, sample)
-        return node.threshold + cp.pos(loss - node.threshold) / node.tail if node.tail else loss
-    return node.copy([_at_sample(a, sample) for a in node.args]) if nodes_in(node) else node
+    def _at_sample(self, node: Any, sample: Array) -> Any:
+        if isinstance(node, Uncertain | Columns):
+            return cp.Constant(sample[node.positions_in(self.columns)].reshape(node.shape))
+        if isinstance(node, MaxAffineNode):
+            return self._at_sample(node.to_cvxpy(sample[None])[0], sample)
+        if isinstance(node, Mean):
+            loss = self._at_sample(node.loss, sample)
+            return node.threshold + cp.pos(loss - node.threshold) / node.tail if node.tail else loss
+        return node.copy([self._at_sample(a, sample) for a in node.args]) if nodes_in(node) else node
 
 
 def split_constraints(constraints: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:

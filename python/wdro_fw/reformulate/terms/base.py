@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from wdro_fw._native import core
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder, Program
 from wdro_fw.contracts.forms import DecisionRisk
@@ -22,6 +23,8 @@ from wdro_fw.reformulate.wasserstein.space import Space
 MOST_SPREADS, LEAST_SHARE = 30, 1e-7
 # The seconds past the deadline that valuing a decision in hand is worth.
 GRACE = 0.7
+# One for each of a term's rows.
+Values = Any
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,19 @@ class Setting:
     form: DecisionRisk
     outputs: Affine
     deadline: float = math.inf
+    has_integers: bool = False
 
     @classmethod
-    def of(cls, form: DecisionRisk, outputs: Affine, deadline: float = math.inf) -> "Setting":
+    def of(
+        cls, form: DecisionRisk, outputs: Affine, deadline: float = math.inf, has_integers: bool = False
+    ) -> "Setting":
         task, is_kept = form.task, form.task.weight > 0
         if not is_kept.all():
             task = replace(task, samples=task.samples[is_kept], weight=task.weight[is_kept])
-        return cls(replace(form, task=task), outputs, deadline)
+        return cls(replace(form, task=task), outputs, deadline, has_integers)
+
+    def with_form(self, **changes: Any) -> "Setting":
+        return replace(self, form=replace(self.form, **changes))
 
     def seconds_left(self) -> float:
         return max(self.deadline - time.monotonic(), 0)
@@ -50,8 +59,18 @@ class Setting:
         return Space.of_form(self.form)
 
     @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        mean, variance, *_ = core.dense_rows(self.samples).moments(self.weight, 1)
+        return mean, variance
+
+    @property
     def deviations(self) -> Array:
-        return np.asarray(self.samples.std(axis=0))
+        return np.sqrt(self._moments[1])
+
+    @property
+    def sizes(self) -> Array:
+        """The root mean square of each coordinate."""
+        return np.hypot(self._moments[0], self.deviations)
 
     @property
     def samples(self) -> Array:
@@ -68,40 +87,59 @@ class Setting:
 
 
 class Term(ABC):
-    """Its rows may be a relaxation, which `tighten` improves until it is exact at the optimum.
+    """Worst cases, with a row for each. Those may be a relaxation, which `tighten` improves.
 
     `entries` are the true values of the entries at the decision in x.
     """
 
-    #: Whether `add_safe` is needed, because the relaxations never prove an upper bound.
-    is_approximate = False
     #: Whether a ray of the relaxation is one of the true problem too.
     has_true_rays = True
 
     @abstractmethod
     def add(self, builder: Builder) -> Affine:
-        """One row, whose least value over the new variables is the relaxed worst case."""
+        """Rows whose least values over the new variables are the relaxed worst cases."""
 
     @abstractmethod
-    def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
-        """The value of the last relaxation, and the size of its terms."""
+    def relaxed(self, x: Array, entries: Array) -> tuple[Values, Values]:
+        """The values of the last relaxation, and the sizes of their terms."""
 
     def as_objective(self, program: Program) -> Program:
         """Completes the program whose objective this is."""
         return program
 
-    def tighten(self, x: Array, entries: Array, slack: float) -> tuple[float, bool]:
-        """At least the true worst case, and whether the relaxation has changed.
+    def tighten(self, x: Array, entries: Array, slack: Values) -> tuple[Values, bool]:
+        """At least the true worst cases, and whether the relaxation has changed.
 
         It need not change for a gain of under `slack`.
         """
         return self.relaxed(x, entries)[0], False
 
+    def settled(self, x: Array, entries: Array) -> Values:
+        """At least the true worst cases too, but maybe less where the program had room to spare."""
+        return math.inf
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether rows are left out that `relaxed` counts. It is then tightened before any judging."""
+        return False
+
+    def start(self, entries: Array) -> None:  # noqa: B027
+        """States the rows that matter near these entries."""
+
+    def widen(self) -> bool:
+        """States more rows, as the relaxation has no optimum. False if it cannot."""
+        return False
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether `add_safe` is needed, because the relaxations never prove an upper bound."""
+        return False
+
     def add_safe(self, builder: Builder) -> Affine:
-        """One row that is never below the worst case."""
+        """Rows that are never below the worst cases."""
         return self.add(builder)
 
-    def safe(self, x: Array, entries: Array) -> tuple[float, float]:
+    def safe(self, x: Array, entries: Array) -> tuple[Values, Values]:
         return self.relaxed(x, entries)
 
 

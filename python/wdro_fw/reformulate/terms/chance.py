@@ -9,6 +9,7 @@ and the exact form lets a failing sample count as being at the distance 0.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from wdro_fw.cones.epigraphs import row_duals
 from wdro_fw.cones.program import Builder
 from wdro_fw.contracts.divergences import compiled_ball
 from wdro_fw.contracts.forms import take_in_order
+from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.reformulate.expressions.model import Event
 from wdro_fw.reformulate.expressions.stage import with_ones
@@ -42,8 +44,16 @@ def failures(event: Event, entries: Array, samples: Array, deviations: Array) ->
     return np.asarray((_excesses(event, entries, samples, deviations, TOLERANCE) > 0).any(axis=1))
 
 
+def ceilings(setting: Setting, slopes: Array) -> Array:
+    """The largest slope @ xi in a box. For any other support it is taken as infinite."""
+    if not isinstance(support := setting.form.support, Box):
+        return np.full(len(slopes), np.inf)
+    lower, upper = support.bounds(slopes.shape[1])
+    return np.asarray((np.where(slopes > 0, upper, np.where(slopes < 0, lower, 0)) * slopes).sum(axis=1))
+
+
 def worst_failure(event: Event, entries: Array, setting: Setting) -> float:
-    """The largest probability of a failure. The budget moves the nearest samples first."""
+    """At least the largest probability of a failure. The budget moves the nearest samples first."""
     form, weight = setting.form, setting.weight
     if setting.norm is None:
         fails = failures(event, entries, setting.samples, setting.deviations).astype(float)
@@ -54,7 +64,12 @@ def worst_failure(event: Event, entries: Array, setting: Setting) -> float:
     tolerance = TOLERANCE * ((steepness == 0) | (form.order == math.inf))
     room = -_excesses(event, entries, setting.samples, setting.deviations, tolerance)
     fixed = np.where(room < 0, 0, np.inf)
-    distance = np.where(steepness > 0, room / steepness.clip(1e-200), fixed).min(axis=1).clip(0)
+    distance = np.where(steepness > 0, room / steepness.clip(1e-200), fixed)
+    coefficients = event.table(entries).reshape(-1, event.width)
+    highest = ceilings(setting, coefficients[:, :-1]) + coefficients[:, -1]
+    terms = event.table.terms(entries).reshape(-1, event.width) @ np.append(setting.sizes, 1)
+    sizes = telling_size(terms, np.abs(coefficients[:, :-1]) @ setting.deviations)
+    distance = np.where(highest > TOLERANCE * sizes, distance, np.inf).min(axis=1).clip(0)
     if form.order == math.inf:
         return float(weight @ (distance < form.radius))
     price = ((distance / form.radius).clip(1e-100, 1e100)) ** form.order
@@ -79,15 +94,19 @@ class TailTerm(Term):
     pairs of a sample and a row are added as they are breached.
     """
 
-    def __init__(self, setting: Setting, event: Event, scales: Array, risk: float) -> None:
+    def __init__(
+        self, setting: Setting, event: Event, scales: Array, risk: float, shifts: Array | None
+    ) -> None:
+        """Above order 1 the tail moves as one, unless `shifts` says by row and sample how far."""
         form, self.weight = setting.form, setting.weight
-        self.setting, self.risk, self.margin = setting, risk, event.margin
+        self.setting, self.risk, self.margin = setting, risk, event.margin_entry
         places = np.arange(len(event.table)).reshape(-1, event.width)
         self.room = event.table[places[:, -1]] * (-1 / scales)
-        slopes = event.table.constant[places[:, :-1]] / scales[:, None]
+        self.slopes = slopes = event.table.constant[places[:, :-1]] / scales[:, None]
         radius = form.radius if setting.norm else 0.0
         self.budget = radius * (form.order == 1)
-        self.reach = slopes @ setting.samples.T + (radius - self.budget)
+        shift = (radius - self.budget) / event.risk ** (1 / form.order)
+        self.reach = slopes @ setting.samples.T + (shift if shifts is None else shifts)
         self.spreads = np.abs(slopes) @ setting.deviations
         order = np.argsort(-self.reach, axis=1)
         depth = (self.weight[order].cumsum(axis=1) <= risk * (1 + 1e-9)).sum(axis=1)
@@ -151,6 +170,9 @@ class TailTerm(Term):
         self.is_kept |= is_missing & (distances == least) & (mass > 0)
         return value, True
 
+    def settled(self, x: Array, entries: Array) -> float:
+        return self._value(entries, self.reach)[0]
+
     def add_safe(self, builder: Builder) -> Affine:
         self.is_kept = self.is_beyond
         return self.add(builder)
@@ -163,13 +185,32 @@ class ExactTerm(TailTerm):
     constants in place of a big M.
     """
 
+    #: For each row, the room at which it holds on the whole support. None if that is not used.
+    ceilings: Array | None = None
+
+    def use_support(self) -> None:
+        """A binary then lets a row that holds on the whole support need no margin."""
+        self.ceilings = ceilings(self.setting, self.slopes) if self.budget else None
+
+    @cached_property
+    def widest_margin(self) -> float:
+        """If a sample fails a row, no margin is above that row's largest excess. If none fails, the
+        least margin that pays for the budget is at most budget / risk further.
+        """
+        excess = float((self.reach - self.quantiles[:, None]).max())
+        return excess + (self.budget and self.budget / self.risk)
+
     def add(self, builder: Builder) -> Affine:
-        self.is_kept = self.is_beyond
+        self.is_kept, most = self.is_beyond, self.widest_margin
         margin, distances, row, sample, least = self._pairs(builder)
+        if self.ceilings is not None:
+            closed = np.flatnonzero(np.isfinite(self.ceilings))
+            holds = builder.binaries(closed.size)
+            builder.require(least[closed] - holds * (self.ceilings - self.quantiles)[closed])
+            excused = holds.summed(closed, len(least)) * most
+            distances, least = distances + excused[row], least + excused
         used, which = np.unique(sample, return_inverse=True)
-        fails = builder.variables(used.size)
-        self.integers = fails.cols
-        builder.require(Affine.stacked([fails, fails * -1.0 + 1.0]))
+        fails = builder.binaries(used.size)
         count = self.weight.size
         builder.require(
             (fails * (-count * self.weight[used])).total() + count * self.risk * (1 + 1e-9)
@@ -180,9 +221,6 @@ class ExactTerm(TailTerm):
         if self.budget == 0:
             builder.require(distances)
             return margin
-        # If a sample fails a row, no margin is above that row's largest excess. If none fails, the
-        # least margin that pays for the budget is at most budget / risk further.
-        most = excess.max(initial=0) + self.budget / self.risk
         shortfalls = builder.variables(used.size)
         builder.require(shortfalls)
         builder.require(distances + shortfalls[which] - margin[0 * row])
@@ -190,7 +228,11 @@ class ExactTerm(TailTerm):
         return (shortfalls * self.weight[used]).total() - margin * self.risk + self.budget
 
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
-        least, mass, terms = self._tail(entries, self.room(entries)[:, None] - self.reach)
+        room = self.room(entries)
+        if self.ceilings is not None:
+            sizes = telling_size(self.room.terms(entries), self.spreads)
+            room = room + 2 * self.widest_margin * (room >= self.ceilings - TOLERANCE * sizes)
+        least, mass, terms = self._tail(entries, room[:, None] - self.reach)
         if self.budget:
             return self.budget - float(mass @ least.clip(0)), self.budget + float(mass @ terms)
         order = np.argsort(least / terms.clip(1e-300))
@@ -199,7 +241,10 @@ class ExactTerm(TailTerm):
         return -float(least[first]), float(terms[first])
 
     def tighten(self, x: Array, entries: Array, slack: float) -> tuple[float, bool]:
-        return self.relaxed(x, entries)[0], False
+        return self.settled(x, entries), False
+
+    def settled(self, x: Array, entries: Array) -> float:
+        return self.relaxed(x, entries)[0]
 
     def add_safe(self, builder: Builder) -> Affine:
         return self.add(builder)

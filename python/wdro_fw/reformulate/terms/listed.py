@@ -12,7 +12,6 @@ from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.divergences import reweighted
-from wdro_fw.reformulate.expansion import expanded
 from wdro_fw.reformulate.expressions.pieces import Pieces, by_coordinate, flattened, table
 from wdro_fw.reformulate.expressions.tree import ExpressionTree
 from wdro_fw.reformulate.terms.base import Setting, Term, telling_size
@@ -30,22 +29,23 @@ MERGED_ROWS = 1000
 
 
 def pieces_of(tree: ExpressionTree, root: Affine, form: DecisionRisk) -> Pieces | None:
+    """None if they are better generated, or cannot be listed."""
     (n_rows, size), support = form.task.samples.shape, form.support
     few = flattened(tree, root, FEW_PIECES)
     listed = Pieces(table(tree, few[0])) if few else None
     # Only one block lets samples be merged. Without that, several have fewer pieces in all.
     if few and (len(few[0]) <= 4 or n_rows > MERGED_ROWS):
         return listed
-    if size > 1 and (split := by_coordinate(tree, root, MOST_PIECES)) is not None:
-        if form.norm is None or (
-            lp_prices(form.norm, form.order, size) is not None and isinstance(support, Box | None)
-        ):
-            return Pieces(split, size)
-        if form.order == 1 and support is None:
-            return listed  # or else the steepest slope is found without a list
-    most = max(min(MOST_PIECES, MOST_PAIRS // n_rows), 2 * np.bincount(tree.owners).max(initial=0))
-    found = flattened(tree, root, int(most))
-    return Pieces(table(tree, found[0])) if found else None
+    is_separable = form.norm is None or form.radius == 0 or (
+        lp_prices(form.norm, form.order, size) is not None and isinstance(support, Box | None)
+    )
+    if size > 1 and is_separable and (split := by_coordinate(tree, root, MOST_PIECES)) is not None:
+        return Pieces(split, size)
+    most = 2 * np.bincount(tree.owners).max(initial=0)
+    if support is not None and not is_separable:
+        most = max(min(MOST_PIECES, MOST_PAIRS // n_rows), most)
+    found = None if listed else flattened(tree, root, int(most))
+    return Pieces(table(tree, found[0])) if found else listed
 
 
 def needs_pushes(form: DecisionRisk) -> bool:
@@ -56,6 +56,8 @@ def needs_pushes(form: DecisionRisk) -> bool:
 
 
 class ListedTerm(Term):
+    """An objective. The samples stay in a `Risk`, which the native solver merges."""
+
     def __init__(self, setting: Setting, pieces: Pieces) -> None:
         form, samples, weight = setting.form, setting.samples, setting.weight
         self.setting, self.table = setting, pieces.table
@@ -69,17 +71,11 @@ class ListedTerm(Term):
         self.ball = Ball(setting.norm, form.order, form.radius, box) if setting.norm else None
 
     def as_objective(self, program: Program) -> Program:
-        """The samples stay in a `Risk`, which the native solver merges."""
         program = replace(program, risk=self.risk)
         return self.ball.applied(program)[0] if self.ball else program
 
     def add(self, builder: Builder) -> Affine:
-        empty = replace(Builder().base, cost=np.zeros(builder.size))
-        own = expanded(self.as_objective(empty))
-        builder.variables(own.size - builder.size)
-        builder.require(own.rows, own.cones)
-        used = np.flatnonzero(own.cost)
-        return Affine.of_variables(used, own.cost[used]).total() + own.offset
+        return Affine.of_numbers([0])
 
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
         risk = self.risk
@@ -128,3 +124,6 @@ class SupportedTerm(Term):
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
         without_support, size = self.free.relaxed(x, entries)
         return min(without_support, self._dual.value(x, entries)), size
+
+    def settled(self, x: Array, entries: Array) -> float:
+        return self.free.relaxed(x, entries)[0]

@@ -1,7 +1,7 @@
 """The worst case of any loss, from copies of its stage at the samples and at worse points.
 
 The copies give a lower bound, and `Search` adds to them. The upper bound is exact with no moves,
-with the l1 norm in a box, and at order 1 with no support wherever the steepest slope is found.
+in a box or none with l1 at order 1 or linf at order inf, and wherever the steepest slope is found.
 Otherwise it comes from a second stage that is affine in the move and in its length.
 """
 
@@ -26,7 +26,7 @@ MOST_RULE_ENTRIES = 60_000
 
 
 class ScenarioTerm(Term):
-    """`points[k]` comes from the sample `origins[k]`. The first ones are the samples themselves."""
+    """`points[k]` comes from the sample `origins[k]`. The first ones stand for the samples."""
 
     def __init__(self, setting: Setting, stage: Stage) -> None:
         self.setting, self.stage, form = setting, stage, setting.form
@@ -35,21 +35,23 @@ class ScenarioTerm(Term):
         self.ball = Reweighting.of(setting.weight, form.divergence, form.radius)
         self.has_price = setting.norm is not None and form.order < math.inf
         self.has_true_rays = stage.has_fixed_slopes or setting.norm is None
-        self.guesses = 0
+        self.guesses, self._has_gap = 0, False
         self._rule: TransportDual | None = None
-        if self.has_price and stage.has_fixed_slopes:
+        if setting.norm and stage.has_fixed_slopes:
             search = Search(setting, stage, setting.outputs.constant)
             if form.order == 1:
                 self.add_ray(search, 0.0)
+            elif form.order == math.inf:
+                self.points = search.starts
             elif stage.has_second_stage:
                 _finite_ray(search)
 
+    @property
+    def is_approximate(self) -> bool:
+        return self._has_gap
+
     def _losses(self, builder: Builder, points: Array) -> Affine:
-        rows = self.stage.copies(builder, points).stated(self.setting.outputs)
-        places, is_equation = np.arange(len(rows)).reshape(len(points), -1), self.stage.is_equation
-        builder.require(rows[places[:, is_equation]], Cone.ZERO)
-        builder.require(rows[places[:, ~is_equation][:, 1:]])
-        return rows[places[:, 0]]
+        return self.stage.losses(builder, self.setting.outputs, points)
 
     def add(self, builder: Builder) -> Affine:
         tops = builder.variables(len(self.setting.weight))
@@ -115,11 +117,12 @@ class ScenarioTerm(Term):
         if self.setting.norm is None:
             return lower, False
         search = Search(self.setting, self.stage, entries)
-        upper, is_exact = self._without_support(search), False
+        is_settled = search.count_corners(price) == 1 and form.order == math.inf
+        upper, is_exact = math.inf if is_settled else self._without_support(search), False
         if form.order == 1:
             price = self.add_ray(search, price)
         if upper > lower + slack and (form.order > 1 or form.support is not None):
-            points, gains = search.ascend(price)
+            points, gains = (self.points, tops) if is_settled else search.ascend(price)
             if (gains <= tops + slack).all() and (found := search.corners(price)):
                 (points, gains), is_exact = found, True
                 upper = min(upper, self._total(price, gains))
@@ -131,14 +134,14 @@ class ScenarioTerm(Term):
                 np.r_[self.origins, new],
             )
             self.costs = np.r_[self.costs, search.costs(points[new] - self.setting.samples[new])]
-        self.is_approximate = not is_exact and upper > lower + slack
+        self._has_gap = not is_exact and upper > lower + slack
         return upper, len(self.rays) + len(self.points) > before
 
     def add_safe(self, builder: Builder) -> Affine:
         if not self.is_approximate:
             return self.add(builder)
         (n_rows, size), stage = self.setting.samples.shape, self.stage
-        if n_rows * size * sum(stage.W.shape) <= MOST_RULE_ENTRIES:
+        if n_rows * size * sum(stage.W.shape) <= MOST_RULE_ENTRIES and not stage.has_curves:
             self._rule = self._affine_rule(builder)
             return self._rule.cost
         losses = self._losses(builder, with_ones(self.setting.samples))

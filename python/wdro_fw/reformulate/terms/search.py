@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 
+import highspy
 import numpy as np
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 
+from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.epigraphs import row_duals
+from wdro_fw.cones.highs import run_highs
+from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Box, faces_and_slack
 from wdro_fw.data.arrays import Array, Mask
@@ -18,12 +21,11 @@ from wdro_fw.norms.weighted import Weighted
 from wdro_fw.reformulate.expressions.stage import Stage, with_ones
 from wdro_fw.reformulate.terms.base import Setting
 from wdro_fw.reformulate.wasserstein.pricing import lp_prices
-from wdro_fw.threads import on_own_thread
 
 ASCENTS, POINTS_AT_ONCE = 3, 2000
 # Corners are listed if a sample has this few, or as a last resort if all have this many.
 FEW_CORNERS, MOST_CORNERS = 81, 200_000
-STEEPEST_RATIO = 1e6
+STEEPEST_RATIO, ROUNDING = 1e6, 1e-13
 
 
 @dataclass
@@ -44,8 +46,9 @@ class Search:
     def rises(self) -> Array:
         """The largest slope down and up each coordinate. It may be infinite."""
         size = self.stage.width - 1
-        rises = self.far_slopes(np.vstack([-np.eye(size), np.eye(size)])).reshape(2, size)
-        return np.where(self.norm.immovable(size), 0, rises)
+        found = self.stage.solve(self.entries, np.vstack([-np.eye(size, size + 1), np.eye(size, size + 1)]))
+        is_flat = np.abs(found.values) <= ROUNDING * np.nan_to_num(found.sizes, posinf=0)
+        return np.where(self.norm.immovable(size) | is_flat.reshape(2, size), 0, found.values.reshape(2, size))
 
     def costs(self, moves: Array) -> Array:
         """What each move takes of the radius."""
@@ -91,12 +94,37 @@ class Search:
 
     @cached_property
     def box(self) -> tuple[Array, Array] | None:
-        """With the l1 norm at order 1 in a box: its two corners, and each coordinate's price."""
-        form, size = self.setting.form, self.stage.width - 1
-        prices = lp_prices(self.norm, 1, size)
-        if form.order != 1 or prices is None or not isinstance(form.support, Box):
+        """The faces to which the coordinates of a worst point go, by side and sample; and prices.
+
+        That needs the l1 norm at order 1 in a box, or the linf norm at order inf.
+        """
+        form, samples = self.setting.form, self.setting.samples
+        prices, support = lp_prices(self.norm, form.order, samples.shape[1]), form.support
+        if prices is None or form.order == 2 or not isinstance(support := support or (Box() if form.order > 1 else None), Box):
             return None
-        return np.array(form.support.bounds(size)), prices
+        ends = support.bounds(prices.size)
+        if form.order == 1:
+            return np.broadcast_to(np.array(ends)[:, None], (2, *samples.shape)), prices
+        reach = form.radius / prices
+        return np.clip([samples - reach, samples + reach], *ends), prices
+
+    @cached_property
+    def starts(self) -> Array:
+        """At order inf each coordinate is at a face: the upper one if the loss never falls with it."""
+        if self.box is None or self.setting.form.order == 1:
+            return self.setting.samples
+        return np.where(self.rises[0] <= 0, self.box[0][1], self.box[0][0])
+
+    def _may_move(self, price: float) -> Mask:
+        """By side and coordinate: whether the slope can pay for a move from the start to the face."""
+        assert self.box is not None
+        faces, prices = self.box
+        if self.setting.form.order == math.inf:
+            return np.array([[False], [True]]) & (self.rises > 0).all(axis=0)
+        return np.asarray((self.rises > price * np.nan_to_num(prices, posinf=0)) & np.isfinite(faces[:, 0]))
+
+    def count_corners(self, price: float) -> float:
+        return math.prod((1 + self._may_move(price).sum(axis=0)).tolist()) if self.box else math.inf
 
     def gains(self, points: Array, origins: Array, price: float) -> tuple[Array, Array]:
         """The loss less the price of the move, and the loss's slopes."""
@@ -156,24 +184,23 @@ class Search:
         """
         if self.box is None:
             return None
-        (faces, prices), samples = self.box, self.setting.samples
-        may_move = (self.rises > price * np.nan_to_num(prices, posinf=0)) & np.isfinite(faces)
-        count = math.prod((1 + may_move.sum(axis=0)).tolist())
+        (faces, prices), samples = self.box, self.starts
+        may_move, count = self._may_move(price), self.count_corners(price)
         # Beside a far steeper penalty, the search's tolerances hide the slopes that are in use.
         in_use = np.abs(self.gains(samples, samples, price)[1]).max()
         is_steep = self.rises.max() > STEEPEST_RATIO * max(in_use, price * prices.min())
         if count > FEW_CORNERS and not (is_steep and count * len(samples) <= MOST_CORNERS):
             if not np.isfinite(self.rises).all():
                 return None
-            found = [self._by_milp(sample, price, may_move) for sample in samples]
+            found = [self._by_milp(k, price, may_move) for k in range(len(samples))]
             return np.array([point for point, _ in found]), np.array([gain for _, gain in found])
-        ends = [[np.nan, *ends[may]] for ends, may in zip(faces.T, may_move.T, strict=True)]
+        places, sides = np.array([samples, *faces]), np.vstack([np.ones(prices.size, bool), may_move])
         best, top = samples.copy(), np.full(len(samples), -np.inf)
-        every = np.array(list(product(*ends)))
-        for some in np.array_split(every, len(every) * len(samples) // POINTS_AT_ONCE + 1):
+        every = np.array(list(product(*map(np.flatnonzero, sides.T))))
+        for some in np.array_split(every, min(len(every) * len(samples) // POINTS_AT_ONCE + 1, len(every))):
             if self.setting.seconds_left() <= 0:
                 return None
-            points = np.where(np.isnan(some[:, None]), samples, some[:, None])
+            points = np.choose(some[:, None], places)
             origins = np.broadcast_to(samples, points.shape).reshape(-1, len(prices))
             gains = self.gains(points.reshape(origins.shape), origins, price)[0].reshape(
                 len(some), len(samples)
@@ -182,10 +209,10 @@ class Search:
                 best[gain > top], top = own[gain > top], np.maximum(top, gain)
         return best, top
 
-    def _by_milp(self, sample: Array, price: float, may_move: Mask) -> tuple[Array, float]:
+    def _by_milp(self, row: int, price: float, may_move: Mask) -> tuple[Array, float]:
         """Over the stage's multipliers p, a binary z for each move, and w = z * its net slope."""
         assert self.box is not None
-        (faces, prices), stage = self.box, self.stage
+        faces, prices, stage, sample = self.box[0][:, row], self.box[1], self.stage, self.starts[row]
         side, j = np.nonzero(may_move)
         signs, room = 2.0 * side - 1, np.abs(faces[side, j] - sample[j])
         high, low = (
@@ -199,38 +226,26 @@ class Search:
         matrix = sparse.diags_array(units) @ stage.matrix(self.entries)
         # Each net slope is in units of its own range.
         net = sparse.diags_array(-signs / span) @ matrix[:, j].T
-        count, one = len(stage.scales), sparse.eye_array(j.size)
         balance = sparse.csr_array((sparse.diags_array(units) @ stage.W).T)
         largest = abs(balance).max(axis=1).toarray().ravel()
         balance = (
             sparse.diags_array(1 / np.sqrt(largest.clip(1e-300) * largest.clip(1e-300, 1)))
             @ balance
         )
-        rows = sparse.block_array([
-            [balance, None, None],
-            [None, sparse.diags_array(-high / span), one],
-            [-net, sparse.diags_array(-low / span), one],
-        ])  # fmt: skip
-        upper = np.r_[np.zeros(balance.shape[0] + j.size), -(price * prices[j] + low) / span]
-        lower = np.r_[np.zeros(balance.shape[0]), np.full(2 * j.size, -np.inf)]
-        gains = np.r_[-(matrix @ np.append(sample, 1)), np.zeros(j.size), room * span]
+        builder = Builder()
+        p, z, w = builder.variables(units.size), builder.binaries(j.size), builder.variables(j.size)
+        builder.require(Affine.of_matrix(balance, np.zeros(balance.shape[0])), Cone.ZERO)
+        builder.require(p[[0]] + 1.0, Cone.ZERO)
+        builder.require(p[1 + np.flatnonzero(~stage.is_equation[1:])])
+        slopes = Affine.of_matrix(net, -(price * prices[j] + low) / span)
+        limits = [z * (high / span) - w, slopes + z * (low / span) - w, w + (1 - low / span), w * -1.0 + 1.0]
+        builder.require(Affine.stacked(limits))
         unit = float((room * span).max() or 1) / 1e3
-        least = np.r_[
-            -1, np.where(stage.is_equation[1:], -np.inf, 0), np.zeros(j.size), low / span - 1
-        ]
-        most = np.r_[-1, np.full(count - 1, np.inf), np.ones(2 * j.size)]
-        solve = partial(
-            milp,
-            -gains / unit,
-            constraints=LinearConstraint(rows, lower, upper),
-            integrality=np.repeat([0, 1, 0], [count, j.size, j.size]),
-            bounds=Bounds(least, most),
-            options={"mip_rel_gap": 1e-9, "time_limit": min(self.setting.seconds_left(), 1e9)},
-        )
-        found = on_own_thread(solve)
-        if not found.success:
+        builder.pay(Affine.stacked([p * (matrix @ np.append(sample, 1)), w * (-room * span)]) * (1 / unit))
+        highs = run_highs(builder.program(), self.setting.seconds_left(), mip_rel_gap=1e-9, threads=1)
+        if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return sample, math.inf
-        point, is_moved = sample.copy(), found.x[count : count + j.size] > 0.5
+        point, is_moved = sample.copy(), z(np.array(highs.getSolution().col_value)) > 0.5
         point[j[is_moved]] = faces[side, j][is_moved]
         reached = float(self.gains(point[None], sample[None], price)[0][0])
-        return point, max(reached, -found.mip_dual_bound * unit)
+        return point, max(reached, -highs.getInfo().mip_dual_bound * unit)

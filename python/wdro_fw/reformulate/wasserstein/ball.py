@@ -18,7 +18,7 @@ from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Box, Region
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.norms.lp import Lp
-from wdro_fw.reformulate.wasserstein.pricing import gains_at, lp_prices, priced
+from wdro_fw.reformulate.wasserstein.pricing import gains_at, least_over_prices, lp_prices, priced
 
 # Given a program's multipliers, each piece's mass times its move, by block, piece and column.
 Shifts = Callable[[Array], Array]
@@ -121,34 +121,11 @@ class Ball:
             is_walled = np.isfinite(face) & np.isfinite(costs)
             least = float(np.where(is_walled, 0, np.abs(slopes) / costs).max())
             face, costs = np.where(is_walled, face, 0), np.where(np.isfinite(costs), costs, 0)
-            return _least(in_box, least, steepest)
+            return least_over_prices(in_box, least, steepest)[0]
         if self.order == 2 and steepest > 0:
-            return _least(at_order_two, 1e-20 * steepest, steepest * math.sqrt(risk.blocks) / 2)
+            return least_over_prices(at_order_two, 1e-20 * steepest, steepest * math.sqrt(risk.blocks) / 2)[0]
         if self.order == math.inf:
             return risk.worst_mean((values + radius * steepness[..., None]).max(axis=1).sum(axis=0))
         return risk.worst_mean(values.max(axis=1).sum(axis=0)) + radius * steepest
 
 
-def _least(function: Callable[[float], tuple[float, float]], low: float, high: float) -> float:
-    """The minimum of a convex function that gives its value and slope.
-
-    Each step goes to where the tangents at the two ends meet, which ends a piecewise-linear search.
-    """
-    (at_low, falls), (at_high, rises) = function(low), function(high)
-    for step in range(200):
-        if falls >= 0 or rises <= 0:
-            break
-        middle = low + (at_low - at_high + rises * (high - low)) / (rises - falls)
-        floor = at_high + rises * (middle - high)
-        if low > 0 and high > 4 * low and step % 2 == 0:
-            middle = math.sqrt(low * high)
-        elif min(at_low, at_high) - floor <= 1e-14 * abs(floor):
-            break
-        if not low < middle < high and not low < (middle := (low + high) / 2) < high:
-            break
-        value, slope = function(middle)
-        if slope < 0:
-            low, at_low, falls = middle, value, slope
-        else:
-            high, at_high, rises = middle, value, slope
-    return min(at_low, at_high)

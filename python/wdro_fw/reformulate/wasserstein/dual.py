@@ -6,6 +6,7 @@ sample goes to each piece, and how far it moves.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,6 +51,7 @@ class TransportDual:
     """
 
     cost: Affine
+    price: Affine
     #: Where the rows stand in the program.
     choices: slice
 
@@ -79,7 +81,7 @@ class TransportDual:
                 np.zeros(count * size),
             )
         may_gain = np.bincount(self._vector, self._is_loss, len(slopes) // size) > 0
-        gains, self._price, self._shifts = priced(
+        gains, self.price, self._shifts = priced(
             builder,
             space.norm,
             space.order,
@@ -89,37 +91,40 @@ class TransportDual:
             rows.allowance,
         )
         if space.order < math.inf:
-            builder.require(self._price)
-        levels += gains[self._vector] - self._price[np.zeros(count, np.intp)] * self.tolls
-        tops = builder.variables(len(space.weight))
+            builder.require(self.price)
+        levels += gains[self._vector] - self.price[np.zeros(count, np.intp)] * self.tolls
+        self.tops = tops = builder.variables(len(space.weight))
         self.choices = builder.require(tops[rows.sample] * self._is_loss.astype(float) - levels)
-        self.cost = (tops * space.weight).total() + self._price * space.radius
+        self.cost = (tops * space.weight).total() + self.price * space.radius
+
+    def bounds(self, x: Array, entries: Array) -> Iterator[tuple[Array, Array]]:
+        """Levels and steepnesses, by row, that bound what any move within the support reaches.
+
+        Any pushes give such a bound. The solver's are tried, and the pushes that cancel each slope,
+        which are exact in a box that the adversary can cross.
+        """
+        rows, faces = self.rows, self.space.faces
+        levels, slopes = rows.levels.at(x, entries), rows.slopes.at(x, entries).reshape(-1, self.space.size)
+        if not (np.isfinite(levels).all() and np.isfinite(slopes).all()):
+            return
+        found = [(levels, slopes)]
+        if self.is_bounded:
+            slopes, slack = slopes[self._slope], self.space.slack[rows.sample]
+            own = np.zeros(slack.shape)
+            own[self._is_face] = self._pushes(x)
+            pushes = own.clip(0), (slopes @ faces.T).clip(0) * self._is_face
+            found = [(levels + (g * slack).sum(axis=1), slopes - g @ faces) for g in pushes]
+        for levels, slopes in found:
+            steepness = row_duals(self.space.norm, slopes)[self._vector]
+            yield levels, (steepness - (0 if rows.allowance is None else rows.allowance(x))).clip(0)
 
     def value(self, x: Array, entries: Array) -> float:
-        """The worst case at these entries or a little more, or infinity if a row fails to hold.
+        """The worst case at these entries or a little more, or infinity if a row fails to hold."""
+        values = (self._value_with(x, entries, *bound) for bound in self.bounds(x, entries))
+        return min(values, default=math.inf)
 
-        Any pushes and price give an upper bound. The solver's are tried, and the pushes that cancel
-        each slope, which are exact in a box that the adversary can cross.
-        """
-        levels, faces = self.rows.levels.at(x, entries), self.space.faces
-        slopes = self.rows.slopes.at(x, entries).reshape(-1, self.space.size)
-        if not (np.isfinite(levels).all() and np.isfinite(slopes).all()):
-            return math.inf
-        if not self.is_bounded:
-            return self._value_with(x, entries, levels, slopes)
-        slopes, slack = slopes[self._slope], self.space.slack[self.rows.sample]
-        own = np.zeros(slack.shape)
-        own[self._is_face] = self._pushes(x)
-        return min(
-            self._value_with(x, entries, levels + (g * slack).sum(axis=1), slopes - g @ faces)
-            for g in (own.clip(0), (slopes @ faces.T).clip(0) * self._is_face)
-        )
-
-    def _value_with(self, x: Array, entries: Array, levels: Array, slopes: Array) -> float:
+    def _value_with(self, x: Array, entries: Array, levels: Array, steepness: Array) -> float:
         space, rows, is_loss = self.space, self.rows, self._is_loss
-        steepness = row_duals(space.norm, slopes)[self._vector]
-        if rows.allowance is not None:
-            steepness = (steepness - rows.allowance(x)).clip(0)
         if not is_loss.all() and not self._limits_hold(x, entries, levels, steepness):
             return math.inf
 
@@ -131,7 +136,7 @@ class TransportDual:
             )
             return float(space.weight @ tops + space.radius * price)
 
-        steepest, price = float(steepness[is_loss].max()), max(float(self._price(x)[0]), 0)
+        steepest, price = float(steepness[is_loss].max()), max(float(self.price(x)[0]), 0)
         if space.order == 1:
             return min(at(steepest), at(max(price, steepest)))
         # Where the support holds back every move, the best price is near zero, and as noisy.

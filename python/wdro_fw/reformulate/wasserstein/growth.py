@@ -72,7 +72,7 @@ def steepest_direction(
             gradient = slopes(direction + nudges) - slopes(direction - nudges)
             direction = space.norm.steepest(gradient)
             reached = max(reached, slope := float(slopes(direction[None])[0]))
-            if abs(slope - rate) <= 1e-5 * rate and reached <= rate * (1 + 1e-5):
+            if abs(slope - rate) <= 1e-5 * slope and reached <= rate * (1 + 1e-5):
                 return np.asarray(direction), reached
         if reached > rate:
             break

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_fw.cones.bound import Multipliers
+from wdro_fw.cones.highs import run_highs
 from wdro_fw.cones.judge import Answer
 from wdro_fw.cones.program import Cone, Program
 from wdro_fw.contracts.solver import Settings
@@ -72,42 +73,12 @@ def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) 
     )
 
 
-def run_highs(program: Program, settings: Settings, **options: object) -> highspy.Highs:
-    """The rows with one entry become bounds on the variables."""
-    lower, upper, is_bound = program.bounds
-    rows, is_equation = program.rows, program.cones.row_kinds == Cone.ZERO
-    matrix, model = rows[np.flatnonzero(~is_bound)].matrix(program.size), highspy.HighsLp()
-    model.num_row_, model.num_col_ = matrix.shape
-    model.col_cost_, model.offset_ = program.cost, program.offset
-    model.col_lower_, model.col_upper_ = lower, upper
-    model.row_lower_ = -rows.constant[~is_bound]
-    model.row_upper_ = np.where(is_equation, -rows.constant, np.inf)[~is_bound]
-    model.a_matrix_.start_, model.a_matrix_.index_ = matrix.indptr, matrix.indices
-    model.a_matrix_.value_ = matrix.data
-    if program.integers.size:
-        kinds = highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger
-        model.integrality_ = [
-            kinds[k] for k in np.bincount(program.integers, minlength=program.size)
-        ]
-
-    highs, stop = highspy.Highs(), threading.Event()
-    seconds = max(settings.seconds_left(), 0.0)
-    options = {"output_flag": False, "large_matrix_value": 1e30, "time_limit": seconds} | options
-    for name, value in options.items():
-        highs.setOptionValue(name, value)
-    highs.passModel(model)
-    for poll in (highs.cbSimplexInterrupt, highs.cbIpmInterrupt, highs.cbMipInterrupt):
-        poll.subscribe(lambda event: event.interrupt(stop.is_set()))
-    on_own_thread(highs.run, stop)
-    return highs
-
-
 def by_highs(program: Program, settings: Settings) -> Answer:
     """The simplex method, for a linear program."""
     tight = dict.fromkeys(["primal_feasibility_tolerance", "dual_feasibility_tolerance"], 1e-10)
     steps = min(100 * settings.max_iter, 2**31 - 1)
     highs = run_highs(
-        program, settings, simplex_iteration_limit=steps, small_matrix_value=1e-12, **tight
+        program, settings.seconds_left(), simplex_iteration_limit=steps, small_matrix_value=1e-12, **tight
     )
     found, status, rows = highs.getSolution(), highs.getModelStatus(), program.rows
     if status == highspy.HighsModelStatus.kInfeasible or not found.value_valid:

@@ -14,6 +14,7 @@ import highspy
 import numpy as np
 
 from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.highs import run_highs
 from wdro_fw.cones.judge import Backend, Evaluate, Judge, ask
 from wdro_fw.cones.program import Builder, Cone, Program
 from wdro_fw.cones.units import Units
@@ -22,7 +23,6 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.exceptions import InfeasibleError
 from wdro_fw.reformulate.expansion import softened
 from wdro_fw.solvers.backends.big_m import LARGEST_RATIO, tamed
-from wdro_fw.solvers.backends.conic import run_highs
 from wdro_fw.solvers.backends.rays import INFEASIBLE
 
 # HiGHS's tolerances are absolute, so real variables are stated in about the size of the integers,
@@ -181,7 +181,7 @@ class BranchAndBound:
             restated, _ = units.restated(tamed(node, real_units, self._cutoff(), settings))
             highs = run_highs(
                 restated,
-                settings,
+                settings.seconds_left(),
                 mip_rel_gap=settings.tol / 2,
                 mip_abs_gap=0.0,
                 mip_feasibility_tolerance=1e-8,

@@ -1,6 +1,7 @@
 """Which backends a cone program gets, and in which order. Each try is judged and recorded."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -31,6 +32,8 @@ MOST_WITHOUT_SAMPLES = 300
 class Runner(ABC):
     settings: Settings
     attempts: list[Attempt] = field(default_factory=list, kw_only=True)
+    #: It sees the answers to programs with no integers before the judge does.
+    is_superseded: Callable[[Answer], bool] | None = field(default=None, kw_only=True)
     #: Whether it suits a program with variables for each sample.
     is_sparse = True
 
@@ -43,7 +46,8 @@ class Runner(ABC):
     def _judge(
         self, program: Program, evaluate: Evaluate, purpose: str, least_terms: float
     ) -> Judge:
-        return Judge(program, evaluate, self.settings, least_terms, purpose, self.attempts)
+        first = None if program.integers.size else self.is_superseded
+        return Judge(program, evaluate, self.settings, least_terms, purpose, self.attempts, first)
 
     def with_attempts(self, solution: Solution) -> Solution:
         """Those since the last solution."""

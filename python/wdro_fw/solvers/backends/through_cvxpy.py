@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from wdro_fw.cones.bound import Multipliers
-from wdro_fw.cones.canonical import CANON_BACKEND
+from wdro_fw.cones.canonical import canon_backend
 from wdro_fw.cones.judge import Answer, Backend
 from wdro_fw.cones.program import Cone, Program
 from wdro_fw.contracts.solver import Settings
@@ -60,7 +60,7 @@ def through_cvxpy(name: str) -> Backend:
         options = _options(name, settings)
         try:
             data, chain, inverse = problem.get_problem_data(
-                name, solver_opts=options, canon_backend=CANON_BACKEND
+                name, solver_opts=options, canon_backend=canon_backend(problem)
             )
         except cp.SolverError as error:
             raise ValueError(f"The backend {name} cannot take this program. {error}") from error

@@ -15,11 +15,24 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
 from wdro_fw.reformulate.assembly import Assembly, Verdict
 from wdro_fw.solvers.backends.runners import Runner
+from wdro_fw.solvers.decisions import generation
 
 MOST_ROUNDS = 100
 
 
+class NoSafeDecision(SolverError):
+    """No upper bound on the worst case was finite. `bound` is the lower one."""
+
+    def __init__(self, bound: float | None = None) -> None:
+        super().__init__(
+            "No decision was found whose second stage surely has a solution throughout the ball. "
+            "Give it a slack at a price, such as unmet demand, or use the l1 norm in a Box."
+        )
+        self.bound = bound
+
+
 def by_relaxations(model: Assembly, runner: Runner) -> Solution:
+    generation.start(model, runner)
     judge, verdicts = _relaxation(model, runner, "it is the first relaxation"), []
     final = replace(judge, candidates=[], bound=-math.inf, steps=0)
     settings = final.settings
@@ -44,27 +57,24 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
     if is_approximate and settings.seconds_left() > 0:
         with suppress(InfeasibleError, SolverError):  # a safe form may ask for more than the model
             purpose = "the worst case has no exact form, and this bounds it from above"
-            hear(runner.run(model.program(True), partial(model.evaluate, True), purpose), True)
+            hear(generation.judged(model, runner, True, purpose), True)
     if all(candidate.violation > settings.tol for candidate in final.candidates):
         _check_feasible(model, runner)
 
     if verdicts and not final.candidates and settings.seconds_left() > 0:
-        raise SolverError(
-            "No decision was found whose second stage surely has a solution throughout the ball. "
-            "Give it a slack at a price, such as unmet demand, or use the l1 norm in a Box."
-        )
+        raise NoSafeDecision(final.bound if final.bound > -math.inf else None)
     final.require_answer()
     solution = final.solution(decisions=model.compiled.certain.decisions(final.best.x, y))
     if is_approximate and solution.status == "inaccurate" and solution.violation <= settings.tol:
         solution = replace(solution, status="approximate")
-    prices = np.full(len(rows), np.nan) if y is None or final.program.integers.size else y[rows]
+    prices = np.full(len(model.requirements), np.nan) if y is None or final.program.integers.size else y[rows]
     best = next(verdict for verdict in verdicts if verdict.candidate is final.best)
-    return replace(solution, constraints=model.reports(best, prices))
+    return replace(solution, constraints=model.reports(best, prices, settings.tol))
 
 
 def _relaxation(model: Assembly, runner: Runner, purpose: str) -> Judge:
     try:
-        return runner.run(model.program(False), partial(model.evaluate, False), purpose)
+        return generation.judged(model, runner, False, purpose)
     except UnboundedError as error:
         if all(term.has_true_rays for term in model.terms):
             raise

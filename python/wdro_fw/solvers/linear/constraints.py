@@ -43,7 +43,7 @@ class LinearConstraints:
             return None
         import cvxpy as cp
 
-        from wdro_fw.cones.canonical import marked
+        from wdro_fw.cones.canonical import Marked
         from wdro_fw.reformulate.expressions.admission import check_constraints
 
         width, by_class = task.data.n_features, task.target.scores_each_class
@@ -53,7 +53,7 @@ class LinearConstraints:
         flat = [c for item in made for c in (item if isinstance(item, list | tuple) else [item])]
         if not flat:
             return None
-        _, program, columns = marked(markers, check_constraints(flat))
+        program, columns = Marked(markers, check_constraints(flat)).program_and_columns()
         if program.size > markers.size or program.integers.size or not program.cones.are_linear:
             raise Refusal("it takes only constraints that are linear in the coefficients")
         if program.size > MOST_COUPLED and np.sum(program.rows.counts() > 1) > MOST_COUPLED:

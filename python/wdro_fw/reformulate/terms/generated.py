@@ -1,0 +1,138 @@
+"""The exact worst means of a diagram's losses, from those pairs of a sample and a row that matter.
+
+Leaving out a row can only lower a loss. A node that has one row left for a sample needs no variable,
+so most samples drop out into sums. Pairs are added until the largest piece of every sample is there.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.program import Builder
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.reformulate.divergences import worst_mean
+from wdro_fw.reformulate.expansion import factored
+from wdro_fw.reformulate.terms.base import Term, Values
+from wdro_fw.reformulate.terms.valuation import Valuation
+from wdro_fw.reformulate.wasserstein.gains import mixed
+
+# Up to this many pairs are all stated. With integers each round is a search, and more are.
+FEW_PAIRS, FEW_PAIRS_WITH_INTEGERS, MOST_PAIRS = 1500, 30_000, 5_000_000
+ROUGH_STEPS, FINE_STEPS = 6, 35
+NEAR = 2.0
+
+
+class GeneratedTerm(Term):
+    """`pairs` are those that are stated."""
+
+    def __init__(self, valuation: Valuation) -> None:
+        self.valuation, self.setting, self.diagram = valuation, valuation.setting, valuation.diagram
+        self.n_pairs = len(self.setting.weight) * len(self.diagram.known)
+        few = FEW_PAIRS_WITH_INTEGERS if self.setting.has_integers else FEW_PAIRS
+        has_no_choice = len(self.diagram.known) == self.diagram.cuts[-1]
+        self.pairs: IndexArray = np.arange(self.n_pairs * (self.n_pairs <= few or has_no_choice))
+        self._valued: tuple[bytes, tuple[Array, Array]] | None = None
+
+    @property
+    def is_partial(self) -> bool:
+        return self.pairs.size < self.n_pairs
+
+    def start(self, entries: Array) -> None:
+        if not self.is_partial:
+            return
+        prices, n_samples = self.valuation.best_prices(entries, ROUGH_STEPS), len(self.setting.weight)
+        self._centre = entries, prices
+        in_use = self.valuation.near_pairs(entries, prices, 0).size
+        self._count = int(NEAR * (in_use - self.diagram.n_roots * n_samples) / n_samples ** (1 / 3)) + 20
+        self._extend(entries, prices, self._count)
+
+    def _extend(self, entries: Array, prices: Array, count: int) -> bool:
+        before = self.pairs.size
+        self.pairs = np.union1d(self.pairs, self.valuation.near_pairs(entries, prices, count))
+        return self.pairs.size > before
+
+    def widen(self) -> bool:
+        if not self.is_partial or 4 * self._count > MOST_PAIRS:
+            return False
+        self._count *= 4
+        return self._extend(*self._centre, self._count) or self.widen()
+
+    def add(self, builder: Builder) -> Affine:
+        diagram, ball, n_roots = self.diagram, self.valuation.ball, self.diagram.n_roots
+        sample, row = np.divmod(self.pairs, len(diagram.known))
+        # A slot is a node for one sample. It is free if it has several rows.
+        keys = sample * diagram.cuts[-1] + diagram.owners[row]
+        first = np.flatnonzero(np.diff(keys, prepend=-1))
+        counts = np.diff(first, append=keys.size)
+        is_free, links = counts > 1, diagram.children[row].tocoo()
+        slot = np.searchsorted(keys[first], sample[links.row] * diagram.cuts[-1] + links.col)
+        onward, to_free = (
+            sparse.csr_array((links.data[own], (links.row[own], target[slot[own]])), (row.size, size))
+            for own, target, size in [
+                (~is_free[slot], first, row.size),
+                (is_free[slot], is_free.cumsum() - 1, is_free.sum()),
+            ]
+        )
+        # The program gets the losses and the rows of free slots, each with all that it surely holds.
+        tops, free = np.flatnonzero(row < n_roots), np.flatnonzero(is_free.repeat(counts))
+        if ball.divergence:
+            n_losses, loss, mass = tops.size, row[tops] * ball.weight.size + sample[tops], 1.0
+        else:
+            n_losses, loss, mass = n_roots, row[tops], ball.weight[sample[tops]]
+        places = np.r_[loss, n_losses + np.arange(free.size)], np.r_[tops, free]
+        weights = np.r_[mass * np.ones(tops.size), np.ones(free.size)]
+        held = step = sparse.csr_array((weights, places), (n_losses + free.size, row.size))
+        while (step := step @ onward).nnz:
+            held = held + step
+
+        nodes = builder.variables(int(is_free.sum()))
+        rows = self._affine_parts(builder, held.tocoo(), sample, row)
+        rows += Affine.of_matrix(held @ to_free, np.zeros(len(rows))).after(nodes)
+        own = nodes[np.repeat(np.arange(len(nodes)), counts[is_free])]
+        builder.require(own - rows[n_losses + np.arange(free.size)])
+        losses = rows[np.arange(n_losses)]
+        if ball.divergence:
+            builder.require((raised := builder.variables(n_losses)) - losses)
+            by_root = np.arange(n_losses).reshape(n_roots, -1)
+            losses = Affine.stacked([worst_mean(builder, ball, raised[own]) for own in by_root])
+        self._stated = losses + self._prices * self.setting.form.radius
+        return self._stated
+
+    def _affine_parts(
+        self, builder: Builder, held: sparse.coo_array, sample: IndexArray, row: IndexArray
+    ) -> Affine:
+        """Of these sums of pairs, with their gains. The samples of one row in one sum are merged."""
+        diagram, setting, size = self.diagram, self.setting, len(self.diagram.known)
+        groups, which = np.unique(held.row.astype(np.intp) * size + row[held.col], return_inverse=True)
+        sums, rows = np.divmod(groups, size)
+        mix = sparse.csr_array((held.data, (which, sample[held.col])), (rows.size, len(setting.weight)))
+        known, mass = diagram.known[rows], mix.sum(axis=1)
+        entries, coordinates = np.divmod(known.cols, diagram.width)
+        factors, is_slope = mass[known.rows], coordinates < diagram.width - 1
+        factors[is_slope] = mixed(mix, setting.samples, known.rows[is_slope], coordinates[is_slope])
+        parts = Affine(known.rows, entries, known.values * factors, known.constant * mass)
+        parts = parts.summed(sums, held.shape[0]).tidied()
+        outputs = factored(builder, setting.outputs, np.bincount(parts.cols, None, len(setting.outputs)))
+        parts, self._prices = parts.after(outputs), Affine.of_numbers(np.zeros(diagram.n_roots))
+        if gains := self.valuation.gains:
+            self._prices, gained = gains.stated(builder, outputs, mix, rows)
+            parts += gained.summed(sums, len(parts))
+        return parts
+
+    def relaxed(self, x: Array, entries: Array) -> tuple[Array, Array]:
+        """The true value at the program's prices: only a program with enough rows is judged."""
+        prices = self.valuation.admissible(entries, self._prices(x))
+        key = np.r_[entries, prices].tobytes()
+        if self._valued is None or self._valued[0] != key:
+            self._valued = key, self.valuation.means_and_sizes(entries, prices)
+        return self._valued[1]
+
+    def tighten(self, x: Array, entries: Array, slack: Values) -> tuple[Array, bool]:
+        values = self.relaxed(x, entries)[0]
+        if not (self.is_partial and (values > self._stated(x) + slack).any()):
+            return values, False
+        prices = self.valuation.admissible(entries, self._prices(x))
+        return values, self._extend(entries, prices, self._count // 4)
+
+    def settled(self, x: Array, entries: Array) -> Array:
+        return self.valuation.means(entries, self.valuation.best_prices(entries, FINE_STEPS))

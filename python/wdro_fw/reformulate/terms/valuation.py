@@ -1,0 +1,114 @@
+"""The worst means of a diagram's losses at a given decision, and the rows that decide them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.reformulate.divergences import Reweighting
+from wdro_fw.reformulate.expressions.diagram import Diagram, Walk
+from wdro_fw.reformulate.expressions.tree import at_entries
+from wdro_fw.reformulate.terms.base import Setting, telling_size
+from wdro_fw.reformulate.wasserstein.gains import Gains
+
+GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Valuation:
+    """`gains` is None where no sample moves. A pair is numbered sample * rows + row."""
+
+    setting: Setting
+    diagram: Diagram
+    gains: Gains | None
+
+    @cached_property
+    def ball(self) -> Reweighting:
+        form = self.setting.form
+        return Reweighting.of(self.setting.weight, form.divergence, form.radius)
+
+    def walks(self, entries: Array, prices: Array) -> Iterator[Walk]:
+        gains = partial(self.gains.at, entries, prices) if self.gains else None
+        return self.diagram.walks(entries, self.setting.samples, gains)
+
+    def _means(self, tops: list[Array], prices: Array) -> Array:
+        losses, ball = np.hstack(tops), self.ball
+        means = [*map(ball.worst_mean, losses)] if ball.divergence else losses @ ball.weight
+        return np.asarray(means + prices * self.setting.form.radius)
+
+    def means(self, entries: Array, prices: Array) -> Array:
+        """At least the worst means, if the prices are `admissible`."""
+        count = self.diagram.n_roots
+        return self._means([walk.tops[:count] for walk in self.walks(entries, prices)], prices)
+
+    def means_and_sizes(self, entries: Array, prices: Array) -> tuple[Array, Array]:
+        """With the sizes of the terms of the pieces that are in use."""
+        diagram, setting, tops = self.diagram, self.setting, []
+        count, mass = diagram.n_roots, np.zeros(len(diagram.known))
+        for some, values, own in self.walks(entries, prices):
+            tops.append(own[:count])
+            mass += diagram.flows(diagram.best_rows(values, own)) @ setting.weight[some]
+        known, width = diagram.known, diagram.width
+        terms = at_entries(known, width, entries, sizes=True) @ np.append(setting.sizes, 1)
+        spreads = abs(at_entries(known, width, entries)) @ np.append(setting.deviations, 0)
+        moved = prices * setting.form.radius
+        if self.gains and setting.form.order == math.inf:
+            gains = self.gains.at(entries, prices, slice(1))[:, 0]
+            terms, spreads = terms + gains, spreads + gains
+        sizes = (diagram.totals(part, mass) + moved for part in (terms, spreads))
+        return self._means(tops, prices), telling_size(*sizes)
+
+    def admissible(self, entries: Array, prices: Array) -> Array:
+        if not (self.gains and self.setting.form.order == 1):
+            return prices.clip(0)
+        steepness, is_open = self.gains.steepness(entries)
+        return np.maximum(prices, self.gains.largest(steepness * is_open))
+
+    def price_range(self, entries: Array) -> tuple[Array, Array]:
+        """The best prices lie between these."""
+        least, form = self.admissible(entries, np.zeros(self.diagram.n_roots)), self.setting.form
+        if not self.gains or form.order == math.inf:
+            return least, least
+        steepness = self.gains.steepness(entries)[0]
+        most = self.gains.largest(steepness)
+        if form.order == 2:
+            most = most * (self.diagram.width / self.gains.size) ** 0.5 / 2
+        return least, most
+
+    def best_prices(self, entries: Array, steps: int) -> Array:
+        """By golden sections, for all losses at once."""
+        low, high = self.price_range(entries)
+        if (low == high).all():
+            return low
+        inner = low + GOLDEN * (high - low)
+        value = self.means(entries, inner)
+        for _ in range(steps):
+            other = high + GOLDEN * (low - high)
+            is_better = (tried := self.means(entries, other)) < value
+            low, high = np.where(is_better, low, high), np.where(is_better, inner, other)
+            inner, value = np.where(is_better, other, inner), np.minimum(tried, value)
+        return inner
+
+    def near_pairs(self, entries: Array, prices: Array, count: int) -> IndexArray:
+        """Those of each sample's largest piece, and of about `count` pieces that come closest."""
+        diagram, found = self.diagram, []
+        for some, values, tops in self.walks(entries, prices):
+            is_best = diagram.best_rows(values, tops)
+            leads = tops[diagram.owners] - values
+            # Ties are broken, so that they are not all taken at once.
+            noise = np.random.default_rng(0).uniform(1, 2, leads.shape) * 1e-13
+            leads = np.where(is_best, 0, leads + noise * (np.median(abs(values)) or 1))
+            regrets = diagram.regrets(leads)
+            if self.gains and diagram.n_roots > 1:
+                scales = np.bincount(diagram.roots, regrets.mean(axis=1))
+                scales /= np.bincount(diagram.roots)
+                regrets /= scales.clip(1e-200)[diagram.roots, None]
+            others = regrets[~is_best]
+            own = min(count * values.shape[1] // len(self.setting.weight), others.size)
+            limit = np.partition(others, own - 1)[own - 1] if own else 0
+            found.append(some.start * len(values) + np.flatnonzero((regrets <= limit).T))
+        return np.concatenate(found)
