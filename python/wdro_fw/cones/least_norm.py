@@ -1,7 +1,6 @@
 """The shortest solution of a sparse linear system, or its best fit if it has none."""
 
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,16 @@ from scipy.sparse.linalg import lsqr, splu
 
 from wdro_fw.data.arrays import Array
 
-MOST_STEPS, FIRST_STEPS = 1000, 100
+MOST_STEPS = 1000
 MOST_PRODUCTS = 2e7  # to form the normal equations
-OUT_OF_STEPS = 7  # a status of lsqr
 
 
 def least_solution(matrix: Any, target: Array) -> Array:
-    """LSQR is cheap and copes with any rank, but on a large system it may never get there."""
-    iterate = partial(lsqr, matrix, target, atol=1e-12, btol=1e-8, conlim=1e12)
-    steps = 4 * target.size + 50
-    if steps > MOST_STEPS:
-        x, status = iterate(iter_lim=FIRST_STEPS)[:2]
-        if status != OUT_OF_STEPS or (x := _by_factors(matrix, target)) is not None:
-            return np.asarray(x)
-    return np.asarray(iterate(iter_lim=min(steps, MOST_STEPS))[0])
+    """Factors are quickest if there is an exact solution. LSQR copes with any rank, but is slow."""
+    if (x := _by_factors(matrix, target)) is not None:
+        return x
+    steps = min(4 * target.size + 50, MOST_STEPS)
+    return np.asarray(lsqr(matrix, target, atol=1e-12, btol=1e-8, conlim=1e12, iter_lim=steps)[0])
 
 
 def _by_factors(matrix: Any, target: Array) -> Array | None:

@@ -13,7 +13,6 @@ from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.solver import ConstraintReport
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.model import Compiled
-from wdro_fw.reformulate.expressions.tree import Kind
 from wdro_fw.reformulate.terms.base import Setting, Term
 from wdro_fw.reformulate.terms.chance import worst_failure
 from wdro_fw.reformulate.terms.choice import mean_term, mean_terms
@@ -32,10 +31,7 @@ class Verdict(NamedTuple):
 
 
 class Assembly:
-    """`objective` is None if it is certain.
-
-    The rows of the `constraints` are the `requirements` in turn, and stand at `price_rows`.
-    """
+    """The rows of the `constraints` are the `requirements` in turn, and stand at `price_rows`."""
 
     def __init__(self, compiled: Compiled, form: DecisionRisk, deadline: float) -> None:
         model, root, tree = compiled.model, compiled.model.objective, compiled.model.tree
@@ -47,15 +43,12 @@ class Assembly:
         roots = Affine.stacked([Affine.of_numbers([]), *(item.root for item in means)])
         self.constraints = mean_terms(setting, tree, roots)
         self.constraints += [event_term(setting, tree, item) for item in events]
-        is_certain = (tree.kinds[tree.entries_of(root)] <= Kind.CONVEX).all()
-        is_certain &= ((root.cols + 1) % tree.width == 0).all()
-        self.objective = None if is_certain else mean_term(setting, tree, root, is_objective=True)
-        self.cost = replace(root, cols=tree.entries_of(root))
+        self.objective = mean_term(setting, tree, root, is_objective=True)
         self.price_rows = slice(0)
 
     @property
     def terms(self) -> list[Term]:
-        return [*self.constraints, *filter(None, [self.objective])]
+        return [*self.constraints, self.objective]
 
     def start(self, entries: Array) -> None:
         """Each term states the rows that matter near these entries."""
@@ -82,9 +75,6 @@ class Assembly:
     def program(self, is_safe: bool) -> Program:
         """A relaxation, or with `is_safe` a program whose decisions all meet the model."""
         builder, objective = self._constrained(is_safe), self.objective
-        if objective is None:
-            builder.pay(self.cost.after(self.compiled.outputs))
-            return builder.program()
         builder.pay(objective.add_safe(builder) if is_safe else objective.add(builder))
         return objective.as_objective(builder.program())
 
@@ -94,7 +84,7 @@ class Assembly:
         if not np.isfinite(entries).all():
             return math.inf, violation
         found = [(term.safe if is_safe else term.relaxed)(x, entries) for term in self.terms]
-        objective = float(np.sum(found.pop()[0] if self.objective else self.cost(entries)))
+        objective = float(np.sum(found.pop()[0]))
         return objective, max([violation, *(_breach(*own) for own in found)])
 
     def elastic_program(self) -> Program:

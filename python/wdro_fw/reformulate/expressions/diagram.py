@@ -19,13 +19,12 @@ from scipy.sparse.csgraph import connected_components
 
 from wdro_fw.cones.affine import Affine
 from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.reformulate.expressions.naming import distinct
 from wdro_fw.reformulate.expressions.pieces import opened
 from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, at_entries
 
 # Beyond the size of the tree itself: the rows of a diagram, and the terms that its making may read.
 MOST_ROWS, MOST_TERMS = 40_000, 20_000_000
-# Sums are equal if their coefficients agree in this many bits.
-BITS = 44
 PAIRS_AT_ONCE = 2_000_000
 
 
@@ -181,7 +180,7 @@ def _split(tree: ExpressionTree, sums: Affine, blocks: IndexArray, most_rows: in
         row = np.zeros(group.max() + 1, np.intp)
         row[group[group >= 0]] = sums.rows[group >= 0]
         groups = Affine(group, sums.cols, sums.values, np.zeros(row.size)).where(group >= 0).tidied()
-        first, node = _distinct(groups, roots[-1][row])
+        first, node = distinct(groups, roots[-1][row])
         links.append((n_rows + row, cuts[-1] + node))
         n_rows, groups = n_rows + len(sums), groups[first]
 
@@ -225,14 +224,3 @@ def _groups(rows: IndexArray, touched: sparse.csr_array, is_maximum: Mask) -> In
     return np.asarray(group[label])
 
 
-def _distinct(sums: Affine, roots: IndexArray) -> tuple[IndexArray, IndexArray]:
-    """The first of each kind of sum, and each one's kind. The terms must be in order."""
-    mantissas, exponents = np.frexp(sums.values)
-    rounded = np.ldexp(np.round(mantissas * 2.0**BITS), exponents)
-    terms, ends = np.column_stack([sums.cols, rounded.view(np.int64)]), sums.counts().cumsum()
-    kinds: dict[tuple[int, bytes], int] = {}
-    kind = [
-        kinds.setdefault((root, terms[start:end].tobytes()), len(kinds))
-        for root, start, end in zip(roots.tolist(), np.r_[0, ends[:-1]], ends, strict=True)
-    ]
-    return np.unique(kind, return_index=True)[1], np.array(kind)

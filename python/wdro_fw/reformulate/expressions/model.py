@@ -49,14 +49,6 @@ class Requirement:
     is_exact: bool = False
 
 
-class Tails(NamedTuple):
-    """CVaRs of the same `share`: the entries of their thresholds, and their losses."""
-
-    thresholds: IndexArray
-    losses: Affine
-    share: float
-
-
 class SecondStage(NamedTuple):
     """The cost of the outermost stage around it, and its variables' entries by their ids."""
 
@@ -68,7 +60,8 @@ class SecondStage(NamedTuple):
 class Model:
     """`places` are the entries that are functions of the decision alone.
 
-    `hard` are the rows of events that xi has no part in, at most 0.
+    `hard` are the rows of events that xi has no part in, at most 0. `formulas` give the further
+    functions of the decision that the reader has named, in terms of those at `places`.
     """
 
     tree: ExpressionTree
@@ -76,8 +69,8 @@ class Model:
     places: IndexArray
     requirements: list[Requirement] = field(default_factory=list)
     hard: Affine = field(default_factory=lambda: Affine.of_numbers([]))
-    tails: list[Tails] = field(default_factory=list)
     second_stages: dict[int, SecondStage] = field(default_factory=dict)
+    formulas: Affine | None = None
 
     @cached_property
     def stage(self) -> Stage:
@@ -87,24 +80,33 @@ class Model:
         """From the values at `places`."""
         entries = np.eye(1, self.tree.kinds.size)[0]
         entries[self.places] = values
-        return entries
+        return entries if self.formulas is None else entries + self.formulas(entries)
 
     def values(self, roots: Affine, entries: Array, samples: Array) -> Array:
-        """By root and sample."""
-        if (diagram := diagram_of(self.tree, roots, None)) is None:
-            stages = (Stage.of(self.tree, roots[[k]]) for k in range(len(roots)))
-            return np.array([stage.solve(entries, with_ones(samples)).values for stage in stages])
-        return np.hstack([walk.tops[: len(roots)] for walk in diagram.walks(entries, samples)])
+        return values_at(self.tree, roots, entries, samples)
 
     def with_best_thresholds(self, entries: Array, samples: Array, weight: Array) -> Array:
         """Each CVaR's threshold becomes its loss's quantile on these samples."""
         entries = entries.copy()
-        for thresholds, losses, share in self.tails:
-            values = self.values(losses, entries, samples)
-            order, each = np.argsort(-values, axis=1), np.arange(len(values))
-            last = (weight[order].cumsum(axis=1) < share).sum(axis=1).clip(max=weight.size - 1)
-            entries[thresholds] = np.nan_to_num(values[each, order[each, last]], posinf=0)
+        for tails in self.tree.tails:
+            losses = self.values(tails.losses, entries, samples)
+            entries[tails.thresholds] = best_thresholds(losses, weight, tails.share)
         return entries
+
+
+def values_at(tree: ExpressionTree, roots: Affine, entries: Array, samples: Array) -> Array:
+    """By root and sample."""
+    if (diagram := diagram_of(tree, roots, None)) is None:
+        stages = (Stage.of(tree, roots[[k]]) for k in range(len(roots)))
+        return np.array([stage.solve(entries, with_ones(samples)).values for stage in stages])
+    return np.hstack([walk.tops[: len(roots)] for walk in diagram.walks(entries, samples)])
+
+
+def best_thresholds(losses: Array, weight: Array, share: float) -> Array:
+    """For each row of losses, where its worst share starts."""
+    order, each = np.argsort(-losses, axis=1), np.arange(len(losses))
+    last = (weight[order].cumsum(axis=1) < share).sum(axis=1).clip(max=weight.size - 1)
+    return np.nan_to_num(losses[each, order[each, last]], posinf=0)
 
 
 class Certain(Protocol):
@@ -136,7 +138,9 @@ class Compiled:
     def outputs(self) -> Affine:
         """From the program's variables to the entries."""
         count = self.model.tree.kinds.size
-        return self.certain.outputs.summed(self.model.places, count) + np.eye(1, count)[0]
+        outputs = self.certain.outputs.summed(self.model.places, count) + np.eye(1, count)[0]
+        formulas = self.model.formulas
+        return outputs if formulas is None else outputs + formulas.after(outputs).tidied()
 
     def present_entries(self) -> Array:
         return self.model.entries(self.present_values())

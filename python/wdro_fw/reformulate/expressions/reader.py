@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.add_expr import AddExpression
 
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.violation import dense, value_of
@@ -21,9 +22,10 @@ from wdro_fw.losses.expressions import (
 )
 from wdro_fw.losses.of_samples import MaxAffine
 from wdro_fw.reformulate.expressions.atoms import AtomRules, is_fixed_factor
-from wdro_fw.reformulate.expressions.model import Event, Model, Requirement, SecondStage, Tails
+from wdro_fw.reformulate.expressions.model import Event, Model, Requirement, SecondStage
+from wdro_fw.reformulate.expressions.naming import NamedFormulas
 from wdro_fw.reformulate.expressions.pieces import flattened, table
-from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row
+from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row, Tails
 
 # The pieces of one entry of an inequality inside a probability.
 MOST_EVENT_PIECES = 4096
@@ -60,7 +62,7 @@ def read_model(
     if not np.isfinite(np.r_[tree.rows.values, tree.rows.constant]).all():
         raise ValueError("The loss or the constraints hold NaN, or an infinite coefficient.")
     model = Model(
-        tree, root, reader.places, requirements, reader.hard, reader.tails, reader.second_stages
+        tree, root, reader.places, requirements, reader.hard, reader.second_stages, reader.formulas.by_entry()
     )
     items = bottom_up([objective, *uncertain.values()], lambda item: () if id(item) in reader.sources else inner_parts(item))
     parameters = [item for item in items if isinstance(item, cp.Parameter) and not isinstance(item, Node)]
@@ -75,7 +77,7 @@ class _Reader:
         self.sources: set[int] = set()
         self.parts: list[cp.Expression] = []
         self.places, self.hard = np.zeros(0, np.intp), Affine.of_numbers([])
-        self.tails: list[Tails] = []
+        self.formulas = NamedFormulas(tree)
         self.second_stages: dict[int, SecondStage] = {}
         self._atoms, self._stage = AtomRules(tree, self._maximum, self._convex, self._curve), 0
         self._origins: dict[int, Any] = {}
@@ -102,15 +104,19 @@ class _Reader:
                 threshold = self._read(node.threshold)[within]
             else:
                 own = cp.Variable(within.size, value=np.zeros(within.size))
-                threshold = self._read(self._made.setdefault((id(whole), len(self.tails), own.size), own))
-            losses = all_losses[within]
+                threshold = self._read(self._made.setdefault((id(whole), len(tree.tails), own.size), own))
+            losses, level = all_losses[within], Affine.of_numbers(np.zeros(within.size))
+            # A CVaR passes on what is added to all samples alike. That may leave it no decision.
+            is_level = ((losses.cols + 1) % tree.width == 0) & (tree.kinds[tree.entries_of(losses)] <= Kind.CONVEX)
+            needs = tree.kinds[1:][tree.needed_by(losses.where(~is_level))[1:]]
+            if is_fixed := not is_objective and bool((needs == Kind.MAXIMUM).all()):
+                level, losses = losses.where(is_level), losses.where(~is_level) + -losses.constant
             pieces = Affine.stacked([losses - threshold, Affine.of_numbers(0 * within)])
             excess = self._maximum(pieces, np.tile(np.arange(within.size), 2), node)
             assert node.tail is not None
-            terms = (threshold + excess * (1 / node.tail)) * value.values[is_used]
-            rest = Affine(value.rows, value.cols, value.values * ~is_used, value.constant)
-            value = (rest + terms.summed(value.rows[is_used], len(value))).tidied()
-            self.tails.append(Tails(tree.entries_of(threshold), losses, node.tail))
+            terms = (level + threshold + excess * (1 / node.tail)) * value.values[is_used]
+            value = (value.where(~is_used) + terms.summed(value.rows[is_used], len(value))).tidied()
+            tree.tails.append(Tails(tree.entries_of(threshold), tree.entries_of(excess), losses, node.tail, is_fixed))
         return value
 
     def chance(self, position: int, chance: Chance) -> Requirement:
@@ -133,7 +139,7 @@ class _Reader:
             raise ValueError(f"{quoted(chance)} does not depend on xi: state it as it is.")
         own = whole[moving[:, None] * width + np.arange(width)]
         event = Event(own, width, chance.risk, margin)
-        return Requirement(position, pieces[moving] * (1 / scales[moving]), event, chance.is_exact)
+        return Requirement(position, self.formulas.shortened(pieces[moving] * (1 / scales[moving])), event, chance.is_exact)
 
     def _read(self, expression: Any) -> Affine:
         for node in bottom_up([expression], self._unseen_arguments):
@@ -151,7 +157,16 @@ class _Reader:
     def _unread_arguments(self, node: Any) -> list[Any]:
         if id(node) in self._known or id(node) not in self._varying:
             return []
-        return [a for a in getattr(node, "args", []) if not self._is_factor(node, a)]
+        apart = {*map(id, self._certain_addends(node))}
+        return [a for a in getattr(node, "args", []) if not (self._is_factor(node, a) or id(a) in apart)]
+
+    def _certain_addends(self, node: Any) -> list[Any]:
+        """They are read as one function of the decision, which a parameter can change in place."""
+        if not isinstance(node, AddExpression) or len({a.shape for a in node.args}) > 1:
+            return []
+        found = [a for a in node.args if id(a) not in self._varying]
+        is_affine = len(found) > 1 and all(a.is_affine() for a in found)
+        return found if is_affine and any(a.variables() for a in found) and any(a.parameters() for a in found) else []
 
     def _is_factor(self, node: Any, argument: Any) -> bool:
         return id(argument) not in self._varying and is_fixed_factor(node, argument)
@@ -169,6 +184,10 @@ class _Reader:
             return self._xi(node.xi, node.xi.size)[node.positions_in(self.columns)]
         if isinstance(node, MaxAffine):
             return self._max_affine(node)
+        if addends := self._certain_addends(node):
+            self.sources |= {*map(id, addends)}
+            total = self._certain(self._made.setdefault(id(node), AddExpression(addends)))
+            return sum((self._known[id(a)][1] for a in node.args if id(a) in self._varying), total)
         args = [None if self._is_factor(node, a) else self._known[id(a)][1] for a in node.args]
         return self._atoms.read(node, args)
 
@@ -208,7 +227,7 @@ class _Reader:
         return value
 
     def _maximum(self, pieces: Affine, owners: IndexArray, origin: Any) -> Affine:
-        pieces = self._convex(pieces.tidied(), origin)
+        pieces = self.formulas.shortened(self._convex(pieces.tidied(), origin))
         return self._from(origin, self.tree.maximum(pieces, owners, self._stage))
 
     def _curve(self, origin: Any, inputs: Affine) -> Affine:

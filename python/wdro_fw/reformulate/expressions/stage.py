@@ -20,7 +20,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.exceptions import OutOfTime, UnboundedError
-from wdro_fw.reformulate.expansion import factored
+from wdro_fw.reformulate.expansion import substituted
 from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row, at_entries
 from wdro_fw.threads import on_own_thread
 
@@ -164,7 +164,7 @@ class Stage:
         """The loss at each point, with the constraints of its y."""
         first, copies = builder.size, self.copies(builder, points)
         y = np.arange(first, builder.size).reshape(len(points), -1)
-        rows = copies.stated(factored(builder, outputs, np.bincount(copies.known.cols, None, len(outputs))))
+        rows = substituted(builder, copies.known, outputs) + copies.own
         places, is_limit = np.arange(len(rows)).reshape(len(points), -1), ~self.is_equation
         for own, owners, curve in self.levels:
             if curve:

@@ -6,7 +6,7 @@ entry is a function of the decision alone, or something that is settled once xi 
 """
 
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -39,6 +39,19 @@ class Row(IntEnum):
     ARGUMENT = 3
 
 
+class Tails(NamedTuple):
+    """CVaRs of one `share`: the entries of their thresholds and of max(loss - threshold, 0).
+
+    They are fixed if no decision has a part in the losses, nor needs to know the thresholds.
+    """
+
+    thresholds: IndexArray
+    excesses: IndexArray
+    losses: Affine
+    share: float
+    is_fixed: bool
+
+
 class ExpressionTree:
     """Each of `rows` helps to define the entry that owns it, in terms of earlier entries."""
 
@@ -49,6 +62,7 @@ class ExpressionTree:
         # A row's stage is the entry of the outermost second stage that it is inside, or 0.
         self.owners, self.row_kinds, self.stages = np.zeros((3, 0), np.intp)
         self.curves: list[Curve] = []
+        self.tails: list[Tails] = []
         #: What was worked out from the finished tree, so that the next solve need not.
         self.derived: dict[object, Any] = {}
 

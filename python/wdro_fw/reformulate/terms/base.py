@@ -64,6 +64,10 @@ class Setting:
         return mean, variance
 
     @property
+    def mean(self) -> Array:
+        return self._moments[0]
+
+    @property
     def deviations(self) -> Array:
         return np.sqrt(self._moments[1])
 

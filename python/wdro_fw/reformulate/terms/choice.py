@@ -10,6 +10,7 @@ from wdro_fw.reformulate.expressions.diagram import diagram_of
 from wdro_fw.reformulate.expressions.far_out import far_out
 from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind
 from wdro_fw.reformulate.terms.base import Setting, Term
+from wdro_fw.reformulate.terms.certain import CertainTerm, is_affine, with_known_tails
 from wdro_fw.reformulate.terms.combined import BoundedTerm, SumTerm
 from wdro_fw.reformulate.terms.generated import GeneratedTerm
 from wdro_fw.reformulate.terms.listed import (
@@ -45,18 +46,23 @@ def _only_adds_a_slope(setting: Setting) -> bool:
 
 def by_diagram(setting: Setting, tree: ExpressionTree, roots: Affine) -> Term | None:
     if setting.norm is None:
+        is_plain = not (setting.form.divergence and setting.form.radius)
+        if is_plain and (rows := with_known_tails(setting, tree, roots)) is not None:
+            return CertainTerm(setting, rows)
         diagram = diagram_of(tree, roots, None)
         return GeneratedTerm(Valuation(setting, diagram, None)) if diagram else None
     if _only_adds_a_slope(setting):
         gains = Gains.of(setting.form, tree, roots, MOST_PIECES)
         plain = by_diagram(setting.with_form(radius=0.0), tree, roots)
-        return SumTerm(plain, SteepestTerm(setting, gains)) if gains and plain else None
+        return SumTerm(plain, _steepest_of(setting, gains)) if gains and plain else None
     gains = Gains.of(setting.form, tree, roots)
     return GeneratedTerm(Valuation(setting, gains.diagram, gains)) if gains else None
 
 
 def mean_term(setting: Setting, tree: ExpressionTree, root: Affine, is_objective: bool = False) -> Term:
     form = setting.form
+    if is_affine(tree, root) and not ((root.cols + 1) % tree.width).any():
+        return CertainTerm(setting, root)
     if is_objective and not needs_pushes(form) and (pieces := pieces_of(tree, root, form)):
         return ListedTerm(setting, pieces)
     if _only_adds_a_slope(setting):
@@ -99,11 +105,18 @@ def _curved(setting: Setting, tree: ExpressionTree, root: Affine) -> Term:
     )
 
 
+def _steepest_of(setting: Setting, gains: Gains) -> Term:
+    if gains.slopes.cols.any():
+        return SteepestTerm(setting, gains)
+    steepest = gains.largest(gains.steepness(np.ones(1))[0])
+    return CertainTerm(setting, Affine.of_numbers(steepest * setting.form.radius))
+
+
 def _steepest(setting: Setting, tree: ExpressionTree, root: Affine) -> Term:
     """The worst mean of the loss far out, about the one sample 0."""
     assert setting.norm is not None
     if gains := Gains.of(setting.form, tree, root, MOST_PIECES):
-        return SteepestTerm(setting, gains)
+        return _steepest_of(setting, gains)
     (tree, root), size = far_out(tree, root), tree.width - 1
     origin = setting.with_form(task=replace(setting.form.task, samples=np.zeros((1, size)), weight=np.ones(1)))
     searched = ScenarioTerm(origin, origin.stage(tree, root))
@@ -115,5 +128,5 @@ def _steepest(setting: Setting, tree: ExpressionTree, root: Affine) -> Term:
     if is_exact:
         return searched
     if gains := Gains.of(setting.form, tree, root):
-        return SteepestTerm(setting, gains)
+        return _steepest_of(setting, gains)
     return SpectralTerm.of(setting, tree, root) or searched

@@ -11,13 +11,13 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.reformulate.divergences import worst_mean
-from wdro_fw.reformulate.expansion import factored
+from wdro_fw.reformulate.expansion import substituted
 from wdro_fw.reformulate.terms.base import Term, Values
 from wdro_fw.reformulate.terms.valuation import Valuation
 from wdro_fw.reformulate.wasserstein.gains import mixed
 
 # Up to this many pairs are all stated. With integers each round is a search, and more are.
-FEW_PAIRS, FEW_PAIRS_WITH_INTEGERS, MOST_PAIRS = 1500, 30_000, 5_000_000
+FEW_PAIRS, FEW_PAIRS_WITH_INTEGERS, MOST_PAIRS = 8000, 30_000, 5_000_000
 ROUGH_STEPS, FINE_STEPS = 6, 35
 NEAR = 2.0
 
@@ -44,6 +44,7 @@ class GeneratedTerm(Term):
         self._centre = entries, prices
         in_use = self.valuation.near_pairs(entries, prices, 0).size
         self._count = int(NEAR * (in_use - self.diagram.n_roots * n_samples) / n_samples ** (1 / 3)) + 20
+        self._more = self._count // 8 + 10
         self._extend(entries, prices, self._count)
 
     def _extend(self, entries: Array, prices: Array, count: int) -> bool:
@@ -112,8 +113,8 @@ class GeneratedTerm(Term):
         factors[is_slope] = mixed(mix, setting.samples, known.rows[is_slope], coordinates[is_slope])
         parts = Affine(known.rows, entries, known.values * factors, known.constant * mass)
         parts = parts.summed(sums, held.shape[0]).tidied()
-        outputs = factored(builder, setting.outputs, np.bincount(parts.cols, None, len(setting.outputs)))
-        parts, self._prices = parts.after(outputs), Affine.of_numbers(np.zeros(diagram.n_roots))
+        parts, outputs = substituted(builder, parts, setting.outputs), setting.outputs
+        self._prices = Affine.of_numbers(np.zeros(diagram.n_roots))
         if gains := self.valuation.gains:
             self._prices, gained = gains.stated(builder, outputs, mix, rows)
             parts += gained.summed(sums, len(parts))
@@ -132,7 +133,8 @@ class GeneratedTerm(Term):
         if not (self.is_partial and (values > self._stated(x) + slack).any()):
             return values, False
         prices = self.valuation.admissible(entries, self._prices(x))
-        return values, self._extend(entries, prices, self._count // 4)
+        self._more = min(2 * self._more, MOST_PAIRS)
+        return values, self._extend(entries, prices, self._more)
 
     def settled(self, x: Array, entries: Array) -> Array:
         return self.valuation.means(entries, self.valuation.best_prices(entries, FINE_STEPS))

@@ -38,7 +38,7 @@ class SteepestTerm(Term):
         new = np.flatnonzero((steepness > prices[roots]) & ~self.is_stated)
         new = new[np.lexsort([-steepness[new], roots[new]])]
         rank = np.arange(new.size) - np.searchsorted(roots[new], roots[new])
-        self.is_stated[new[rank < SLOPES_AT_ONCE]] = True
+        self.is_stated[new[rank < SLOPES_AT_ONCE + np.bincount(roots, self.is_stated)[roots[new]]]] = True
         return bool(new.size)
 
     def start(self, entries: Array) -> None:

@@ -20,6 +20,7 @@ from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.norms.lp import Lp
+from wdro_fw.reformulate.expansion import substituted
 from wdro_fw.reformulate.expressions.diagram import MOST_ROWS, Diagram, diagram_of
 from wdro_fw.reformulate.expressions.pieces import table
 from wdro_fw.reformulate.expressions.tree import ExpressionTree
@@ -126,14 +127,14 @@ class Gains:
         fees = price * moves / form.radius if form.order == 2 else price
         return np.asarray(self.by_row @ (moves * (steepness - fees)))
 
-    def _slopes_of(self, vectors: IndexArray, outputs: Affine) -> Affine:
+    def _slopes_of(self, builder: Builder, vectors: IndexArray, outputs: Affine) -> Affine:
         places = vectors[:, None] * self.size + np.arange(self.size)
-        return self.slopes[places].after(outputs).tidied()
+        return substituted(builder, self.slopes[places], outputs)
 
     def stated_steepness(self, builder: Builder, outputs: Affine, vectors: IndexArray) -> Affine:
         """The prices at order 1 with no support, which these vectors bound from below."""
         builder.require(prices := builder.variables(self.diagram.n_roots))
-        self._priced(builder, self._slopes_of(vectors, outputs), prices, vectors)
+        self._priced(builder, self._slopes_of(builder, vectors, outputs), prices, vectors)
         return prices
 
     def _priced(self, builder: Builder, slopes: Affine, prices: Affine, vectors: IndexArray) -> Affine:
@@ -163,7 +164,7 @@ class Gains:
                 is_open &= np.isinf(self.rooms[:, self.columns, 0]).any(axis=0)
             chosen = np.union1d(vector, np.flatnonzero(is_open))
             place = np.searchsorted(chosen, vector)
-        slopes, total = self._slopes_of(chosen, outputs), Affine.of_numbers(np.zeros(group.size))
+        slopes, total = self._slopes_of(builder, chosen, outputs), Affine.of_numbers(np.zeros(group.size))
         varies, fixed = slopes.counts() > 0, slopes.constant
         for sign, rooms in zip((-1, 1), () if self.rooms is None else self.rooms, strict=False):
             assert self.columns is not None

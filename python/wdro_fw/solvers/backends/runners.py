@@ -26,6 +26,7 @@ TRIES_OF_ONE_BACKEND = 3
 # are what fills it.
 MOST_VARIABLES, MOST_VARIABLES_PER_COLUMN, MOST_EQUATIONS = 1200, 4, 100
 MOST_WITHOUT_SAMPLES = 300
+MOST_SIMPLEX_ROWS = 20_000
 
 
 @dataclass
@@ -128,6 +129,9 @@ class ConicRunner(Runner):
             # Shorter steps get exponential cones past most stalls.
             careful = partial(by_clarabel, step_share=0.8)
             if program.cones.are_linear:
+                # Copies of a second stage have many bounded variables, of which few are ever used.
+                if (~program.bounds.rows).sum() < min(program.size / 3, MOST_SIMPLEX_ROWS):
+                    return [by_highs, by_clarabel, by_clarabel, by_highs, careful]
                 return [by_clarabel, by_clarabel, by_highs, by_highs, careful]
             return [by_clarabel, by_clarabel, careful, careful, briefly_by_scs]
         if self.name == "HIGHS" and not program.cones.are_linear:

@@ -17,19 +17,23 @@ FEWEST_SAMPLES = 20
 
 
 def start(model: Assembly, runner: Runner) -> None:
-    """The first rows are those that matter near the decision for a subsample, or else near 0."""
+    """The first rows are those that matter near the decision for a subsample or at radius 0, or else near 0."""
     if not any(term.is_partial for term in model.terms):
         return
     setting, compiled = model.setting, model.compiled
     entries, size = np.eye(1, len(compiled.outputs))[0], len(setting.weight)
-    if 3 * (count := max(round(size ** (2 / 3)), FEWEST_SAMPLES)) <= size and not setting.has_integers:
+    count, form = max(round(size ** (2 / 3)), FEWEST_SAMPLES), setting.form
+    if 3 * count <= size:
         rows = np.searchsorted(setting.weight.cumsum(), (np.arange(count) + 0.5) / count)
-        task = replace(setting.form.task, samples=setting.samples[rows], weight=np.full(count, 1 / count))
+        weight = np.full(count, 1 / count)
+        form = replace(form, task=replace(form.task, samples=setting.samples[rows], weight=weight))
+    elif setting.norm and form.support:
+        form = replace(form, radius=0.0)
+    if form is not setting.form and not setting.has_integers:
         with suppress(InfeasibleError):
-            small = Assembly(compiled, replace(setting.form, task=task), setting.deadline)
-            if (answer := _rough_answer(small, runner)).claim == "solved":
-                found = compiled.read(answer.x)[0]
-                entries = found if np.isfinite(found).all() else entries
+            answer = _rough_answer(Assembly(compiled, form, setting.deadline), runner)
+            if answer.claim == "solved" and np.isfinite(found := compiled.read(answer.x)[0]).all():
+                entries = found
     model.start(entries)
 
 
@@ -38,7 +42,7 @@ def _rough_answer(model: Assembly, runner: Runner) -> Answer:
     hasty = replace(runner, is_superseded=lambda _: True, settings=replace(runner.settings, tol=ROUGH_TOL))
     for _ in range(MOST_ROUGH_ROUNDS):
         try:
-            hasty.run(program := model.program(False), partial(model.evaluate, False), "a subsample shows which rows matter")
+            hasty.run(program := model.program(False), partial(model.evaluate, False), "a smaller problem shows which rows matter")
         except Superseded as stop:
             if not _lacks_rows(model, program, hasty, answer := stop.answer):
                 break

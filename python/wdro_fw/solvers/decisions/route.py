@@ -12,7 +12,8 @@ from wdro_fw.reformulate.expressions.model import Compiled
 from wdro_fw.reformulate.wasserstein.enclosing import enclosing
 from wdro_fw.reformulate.assembly import Assembly
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
-from wdro_fw.reformulate.terms.listed import pieces_of
+from wdro_fw.reformulate.terms.listed import needs_pushes, pieces_of
+from wdro_fw.reformulate.wasserstein.gains import Gains
 from wdro_fw.solvers.backends.runners import Runner
 from wdro_fw.solvers.decisions.listed import ListedRoute
 from wdro_fw.solvers.decisions.relaxations import NoSafeDecision, by_relaxations
@@ -33,7 +34,9 @@ def solve_decisions(forms: Sequence[DecisionRisk], runner: Runner) -> Iterator[S
     if not model.requirements and (pieces := pieces_of(model.tree, model.objective, forms[0])):
         listed = ListedRoute.of(whole, pieces, task)
     for form in forms:
-        solution, is_exact = listed.solve(form, runner) if listed else (None, False)
+        # A general solver gains nothing by leaving out a box that the adversary's gains can take.
+        is_boxed = runner.is_sparse and needs_pushes(form) and Gains.of(form, model.tree, model.objective)
+        solution, is_exact = listed.solve(form, runner) if listed and not is_boxed else (None, False)
         if solution is None or (runner.is_sparse and not is_exact):
             solution = _assembled(whole, form, runner)
         elif not is_exact:
