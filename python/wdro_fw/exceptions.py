@@ -45,6 +45,20 @@ class Refusal(Exception):
     """A solver found, only once it had compiled a form, that it cannot take it."""
 
 
+class NotInMemory(ValueError):
+    """Something needs the rows themselves, and they lie in a Dask collection."""
+
+    def __init__(self, needs: str = "This needs", advice: str = "") -> None:
+        super().__init__(needs, advice)
+
+    def __str__(self) -> str:
+        return (
+            ("{} the rows in memory, not in a Dask collection: compute() a sample of it. {}")
+            .format(*self.args)
+            .rstrip()
+        )
+
+
 class OutOfTime(SolverError):
     def __init__(self, message: str = "No decision was found within time_limit.") -> None:
         super().__init__(message)

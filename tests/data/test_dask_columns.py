@@ -50,6 +50,14 @@ def test_a_regressor_is_fitted_and_scored_as_in_memory(lazy, case):
     )
 
 
+@pytest.mark.parametrize("labels", [lambda t: t.ward, lambda t: t.y > 3, lambda t: t.y.values > 3])
+def test_a_classifier_is_scored_as_in_memory(lazy, labels):
+    X, y = TABLE[["a", "b"]], np.asarray(labels(TABLE))
+    model = wdro.DROClassifier(radius=0.001).fit(X, y)
+    found = model.score(lazy[["a", "b"]], labels(lazy), lazy.c)
+    assert found == pytest.approx(np.average(model.predict(X) == y, weights=TABLE.c))
+
+
 def test_X_and_y_may_be_read_from_parquet_separately(tmp_path):
     dd.from_pandas(TABLE, 8).to_parquet(tmp_path)
     X, y = dd.read_parquet(tmp_path, columns=[*"abcde"]), dd.read_parquet(tmp_path).y

@@ -1,7 +1,7 @@
 """Observations, checked once and read in place by the compiled passes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,8 @@ from wdro_fw.data.rounding import (
     rounding_of,
 )
 from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight
+
+Sums = tuple[Any, ...]
 
 # Squares of the data must stay clear of overflow.
 LARGEST_VALUE = 1e100
@@ -437,6 +439,48 @@ class Dataset:
             ]
             rows = np.sort(np.concatenate(kept))
         return self.X[rows], self.y[rows], self.weight[rows]
+
+    def in_memory(self) -> "Dataset":
+        """Fetch the rows.
+
+        Returns
+        -------
+        Dataset
+            All of them, or of a Dask collection as many as fit, with its common classes thinned.
+        """
+        return self
+
+    def own_folds(self, count: int) -> list[tuple[Any, Any]]:
+        """Deal the rows into folds where they lie, if they cannot be sorted here.
+
+        Parameters
+        ----------
+        count : int
+            The number of folds.
+
+        Returns
+        -------
+        list of tuple
+            Each fold's lazy weights to train and to test with. Rows in memory have none.
+        """
+        return []
+
+    def summed(self, function: Callable[["Dataset"], Sums], weight: Any = None) -> Sums:
+        """Add up a function of the rows in one pass, wherever they lie.
+
+        Parameters
+        ----------
+        function : callable
+            It takes a `part` of the rows, and returns a tuple of sums.
+        weight : array-like of shape (n_rows,), optional
+            Other weights than their own, which are lazy if the rows are.
+
+        Returns
+        -------
+        tuple
+            The sums over all parts.
+        """
+        return function(self if weight is None else self.part(weight))
 
     def mean_of(self, values: Array) -> float:
         """Average over the rows.

@@ -1,11 +1,9 @@
 """Reads X for every estimator: an array, a sparse matrix or a raw table."""
 
-from copy import copy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
@@ -13,42 +11,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.cases import responses_in_memory
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.dates import in_days, is_temporal
+from wdro_fw.data.features import Features, encode_new_rows, learn_features, weight_or_none
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.frames import as_table
 from wdro_fw.data.iterators import ReusableParameters
-from wdro_fw.data.lazy_tables import encoded_lazily, learn_lazily
 from wdro_fw.data.matrix import as_dense, as_matrix
-from wdro_fw.data.partitioned.blocks import check_collection, is_dask, read_together
-from wdro_fw.data.partitioned.sample import sampled_cases
-from wdro_fw.data.rounding import SINGLE_ROUNDING, is_rounding, with_constants
+from wdro_fw.data.rounding import with_constants
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.rows import fetch_together, is_single_row, require_in_memory
 from wdro_fw.data.tables.columns import NumberColumn
-from wdro_fw.data.tables.encoding import Encoding, check_columns, learn_encoding
-from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked, learn_masked
+from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked
 from wdro_fw.data.tables.one_row import encode_row, is_record, is_typeless, plain_row
 from wdro_fw.data.vectors import check_responses
-from wdro_fw.data.weights import check_sample_weight
 from wdro_fw.plugins.workers import with_plugins
-
-NO_DASK = (
-    "This needs the rows in memory, not in a Dask collection: compute() a sample of it. Dask "
-    "serves to fit, predict and score, for inference, and to flag outliers."
-)
-
-
-@dataclass(frozen=True)
-class Features:
-    """X as a matrix or a Dask collection. `encoding` is None for a plain array."""
-
-    matrix: Any
-    encoding: Encoding | None
-    is_masked: bool = False
-
-    @cached_property
-    def names(self) -> list[str] | None:
-        return self.encoding.encoded_names if self.encoding else None
 
 
 class TabularEstimator(ReusableParameters, BaseEstimator):
@@ -58,33 +36,9 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
 
     def _read_features(self, X: Any, sample_weight: Any = None) -> Features:
         """For a fit. It changes nothing until `_remember`, so a failed fit leaves no trace."""
-        if is_dask(X):
-            if not self._takes_dask:
-                raise ValueError(NO_DASK)
-            if hasattr(X, "columns"):
-                encoding = learn_lazily(X, self.categorical, sample_weight)
-                return Features(
-                    X if _is_plain(encoding, X) else encoded_lazily(encoding, X), encoding
-                )
-            check_collection(X)
-        with FILTER_LOCK:
-            if (table := as_table(X)) is not None:
-                weight = _weight_or_none(sample_weight, len(table))
-                encoding, matrix = learn_encoding(table, self.categorical, weight)
-                return Features(_level_singles(table, encoding, matrix, weight), encoding)
-        if self.categorical is not None:
-            raise ValueError(
-                "categorical names columns, so X must be a pandas or Polars table, or one of Arrow."
-            )
-        if is_dask(X):
-            return Features(X, None)
-        if is_temporal(X):
-            X = np.ma.masked_invalid(in_days(X))
-        if not is_masked(X):
-            return Features(as_matrix(X), None)
-        with FILTER_LOCK:
-            encoding, matrix = learn_masked(X, _weight_or_none(sample_weight, len(X)))
-        return Features(matrix, encoding, is_masked=True)
+        if not self._takes_dask:
+            require_in_memory(X)
+        return learn_features(X, self.categorical, sample_weight)
 
     def _read_cases(self, X: Any, y: Any) -> tuple[Features, Array]:
         """The same with responses, all checked here so that errors name the table's columns.
@@ -94,12 +48,9 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
         """
         check_rows(X=X, y=y)
         features = self._read_features(X)
-        if is_dask(X):
-            matrix, y = sampled_cases(features.matrix, y, features.names)
-            features = replace(features, matrix=matrix)
-        y = check_responses(y, features.matrix.shape[0])
-        data = Dataset(features.matrix, y, n_threads=self.n_threads, feature_names=features.names)
-        return replace(features, matrix=with_constants(features.matrix, data.rounded)), y
+        matrix, y = responses_in_memory(features.matrix, y, features.names)
+        data = Dataset(matrix, y, n_threads=self.n_threads, feature_names=features.names)
+        return replace(features, matrix=with_constants(matrix, data.rounded)), y
 
     def _remember(self, features: Features) -> None:
         self.encoding_ = encoding = features.encoding
@@ -133,7 +84,7 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
             if not (encoding and self._fitted_on_table):
                 raise ValueError("The fit was on an array, so X cannot name its columns.")
             return encode_row(encoding, X)
-        if is_dask(X) or getattr(X, "shape", ())[:1] != (1,):
+        if not is_single_row(X):
             return None
         if type(X) is np.ndarray:
             is_plain = encoding is None and X.shape[1:] == (self.n_features_in_,)
@@ -148,8 +99,7 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
         check_is_fitted(self)
         if is_record(X):
             return self._one_row(X)
-        if is_dask(X):
-            raise ValueError(NO_DASK)
+        require_in_memory(X)
         if is_temporal(X):
             # A fit on dates has an encoding, except in format 1, where they counted as ticks.
             X = np.ma.masked_invalid(in_days(X)) if self.encoding_ else X.astype(float)
@@ -178,30 +128,16 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
             return encode_array(encoding, as_dense(matrix))
         return matrix
 
-    def _blocks(self, X: Any) -> Any:
-        """New rows in a Dask collection, with the columns of the fit."""
+    def _rows(self, X: Any, unknown: dict[int, Mask] | None = None) -> Any:
+        """As `_matrix`, but lazy rows are taken too, and stay lazy."""
         check_is_fitted(self)
-        if self.encoding_ and self._fitted_on_table and hasattr(X, "columns"):
-            check_columns(X.columns, self.encoding_.names)
-            return encoded_lazily(self.encoding_, X)
-        if self.encoding_ and not self.encoding_.is_identity:
-            raise ValueError("The fit encoded a table, so X must be a Dask DataFrame.")
-        check_collection(X)
-        if X.shape[1] != self.n_features_in_:
-            raise ValueError(f"X has {X.shape[1]} columns, but the fit had {self.n_features_in_}.")
-        return X
+        fit = self.encoding_, self._fitted_on_table, self.n_features_in_
+        return encode_new_rows(X, partial(self._matrix, unknown=unknown), *fit)
 
     def _for_scoring(self, X: Any, y: Any, weight: Any) -> tuple[Any, Any, Any]:
         """The predictions, with the targets and weights of the same rows, in memory."""
         check_rows(X=X, y=y, sample_weight=weight)
-        if not is_dask(X):
-            return self.predict(X), y, weight
-        import dask
-
-        X, y, weight = read_together(self._blocks(X), y, weight)
-        on_encoded = copy(self)
-        on_encoded.encoding_, on_encoded.n_features_in_ = None, X.shape[1]
-        return dask.compute(on_encoded.predict(X), y, weight)
+        return fetch_together(self.predict(X), y, weight)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -228,39 +164,10 @@ class TabularRegressor(RegressorMixin, TabularEstimator):
             The coefficient of determination.
         """
         predicted, y, weight = self._for_scoring(X, y, sample_weight)
-        y, weight = check_responses(y, len(predicted)), _weight_or_none(weight, len(predicted))
+        y, weight = check_responses(y, len(predicted)), weight_or_none(weight, len(predicted))
         with FILTER_LOCK:
             return float(r2_score(y, predicted, sample_weight=weight))
 
 
-def _is_plain(encoding: Encoding, X: Any) -> bool:
-    return encoding.is_identity and all(dtype.kind in "biuf" for dtype in X.dtypes)
-
-
-def _weight_or_none(sample_weight: Any, n_rows: int) -> Array | None:
-    return None if sample_weight is None else check_sample_weight(sample_weight, n_rows)
-
-
 def _are_texts(names: list[Any]) -> bool:
     return all(isinstance(name, str) for name in names)
-
-
-def _level_singles(table: Any, encoding: Encoding, matrix: Any, weight: Array | None) -> Any:
-    """The matrix is of float64, where the rounding of a float32 column would pass for data."""
-    numbers = np.flatnonzero([isinstance(column, NumberColumn) for column in encoding.columns])
-    columns = np.searchsorted(encoding.source, numbers)
-    rows = np.arange(len(table)) if weight is None else np.flatnonzero(weight)
-    for chosen in (rows[:16], rows):  # the first few clear nearly every column
-        values = as_dense(matrix[np.ix_(chosen, columns)])
-        low, high = values.min(axis=0), values.max(axis=0)
-        is_level = is_rounding(low, high, SINGLE_ROUNDING)
-        is_level &= (low < high) | (chosen.size < rows.size)
-        pairs = zip(numbers.tolist(), is_level.tolist(), strict=True)
-        is_single = [
-            flag and table.get_column(encoding.columns[j].name).dtype == nw.Float32
-            for j, flag in pairs
-        ]
-        numbers, columns = numbers[is_single], columns[is_single]
-        if columns.size == 0:
-            return matrix
-    return with_constants(matrix, columns, rows)

@@ -11,8 +11,8 @@ from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Attempt, Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
-from wdro_fw.exceptions import OutOfTime, Refusal, SolverError
+from wdro_fw.data.rows import require_in_memory
+from wdro_fw.exceptions import NotInMemory, OutOfTime, Refusal, SolverError
 from wdro_fw.plugins.registry import registry
 from wdro_fw.solvers.conic_solver import CvxpySolver
 from wdro_fw.solvers.native_solver import NativeSolver
@@ -121,9 +121,11 @@ def _named(solver: str | Solver) -> Solver:
 
 def _refusal(solver: Solver, form: Form) -> str | None:
     # Only the native solver can send its passes to the partitions.
-    is_remote = isinstance(form.task, Task) and isinstance(form.task.data, PartitionedDataset)
-    if is_remote and not isinstance(solver, NativeSolver):
-        return "it needs the rows in memory, not in a Dask collection"
+    if isinstance(form.task, Task) and not isinstance(solver, NativeSolver):
+        try:
+            require_in_memory(form.task.data, "it needs")
+        except NotInMemory as error:
+            return str(error).rstrip(".")
     return solver.refusal(form)
 
 

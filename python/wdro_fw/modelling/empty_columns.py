@@ -12,7 +12,6 @@ from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import IndexArray
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.modelling.posed import Solve
 from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
@@ -36,7 +35,8 @@ class Narrowed:
     @classmethod
     def of(cls, task: Task, ambiguity: AmbiguitySet) -> Self:
         data, whole = task.data, cls(task, ambiguity)
-        if isinstance(data, PartitionedDataset) or not sparse.issparse(data.X) or task.constraints:
+        # Rows that are drawn to stand for others are dense, so sparse ones are all there are.
+        if not sparse.issparse(data.subsample.X) or task.constraints:
             return whole
         if data.n_features <= FEWEST_EMPTY:
             return whole

@@ -19,15 +19,14 @@ from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
+from wdro_fw.data.cases import read_dataset
 from wdro_fw.data.checks import check_flag
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.frames import column_names
-from wdro_fw.data.labels import check_known_labels, find_classes
+from wdro_fw.data.labels import check_known_labels
 from wdro_fw.data.matrix import as_matrix
-from wdro_fw.data.partitioned.blocks import Blocks, is_dask
-from wdro_fw.data.partitioned.dataset import PartitionedDataset, read_partitions
-from wdro_fw.data.partitioned.reader import BlockReader, read_classes
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.rows import require_in_memory
 from wdro_fw.data.samples import in_columns
 from wdro_fw.exceptions import ConstantModelWarning, SolverError
 from wdro_fw.modelling.chain import solve_forms
@@ -35,6 +34,7 @@ from wdro_fw.modelling.empty_columns import Narrowed
 from wdro_fw.modelling.posed import PosedTask, Solve
 from wdro_fw.modelling.warm_fits import WarmFits
 from wdro_fw.radius import automatic
+from wdro_fw.radius.fits import mean_losses
 from wdro_fw.radius.folds import WeightedFold, weighted_folds
 from wdro_fw.radius.search import Evaluation, Fold
 
@@ -124,7 +124,7 @@ class Prediction(PosedTask):
         narrow = Narrowed.of(split.training_task(), ambiguity)
         fits = WarmFits(narrow.ambiguity, solver, settings, narrow.task)
         solutions = [*map(narrow.widened, fits.trials(radii))]
-        pairs = zip(solutions, split.mean_test_losses(solutions), strict=True)
+        pairs = zip(solutions, mean_losses(split.task, solutions, split.test), strict=True)
         return [(solution, Evaluation(loss, [], [])) for solution, loss in pairs]
 
     def table_in(self, data: object) -> object:
@@ -207,10 +207,7 @@ class Prediction(PosedTask):
     def worst_case(
         self, ambiguity: AmbiguitySet, solved: Callable[[], tuple[Solution, float]]
     ) -> WorstCase:
-        if isinstance(self.task.data, PartitionedDataset):
-            raise ValueError(
-                "The worst case is as large as the data: pass rows that are in memory."
-            )
+        require_in_memory(self.task.data, "The worst case is as large as the data, and needs")
         solution, radius = solved()
         found = ambiguity.worst_case(self.task, radius, *solution.linear_model)
         return replace(found, classes=self.classes)
@@ -237,26 +234,16 @@ def _read_rows(
     names: Sequence[str] | None,
 ) -> tuple[Loss, Dataset, LabelArray | None]:
     """The loss that suits the number of classes, the rows, and the sorted labels or None."""
-    (X, y), classes = _as_pair(data), None
+    X, y = _as_pair(data)
     check_rows(X=X, y=y, sample_weight=sample_weight)
-    names = column_names(X) or names
-    if is_dask(X):
-        blocks, sizes = Blocks.of(X, y, sample_weight), None
-        if target_of(loss).has_labels:
-            classes, sizes = read_classes(blocks)
-            loss = _loss_for_classes(loss, len(classes))
-        read = BlockReader(target_of(loss), classes, names)
-        rows = read_partitions(blocks, read, centered, n_threads)
-        rows.class_sizes = sizes
-        return loss, rows, classes
-
-    X = as_matrix(X)
-    y = target_of(loss).check(y, X.shape[0])
-    if target_of(loss).has_labels:
-        classes = find_classes(y, sample_weight)
-        loss = _loss_for_classes(loss, len(classes))
-        y = target_of(loss).encode(y, classes)
-    return loss, Dataset(X, y, sample_weight, n_threads=n_threads, feature_names=names), classes
+    rows, classes = read_dataset(
+        (X, y, sample_weight),
+        lambda classes: target_of(_loss_for_classes(loss, classes)),
+        centered,
+        n_threads,
+        column_names(X) or names,
+    )
+    return _loss_for_classes(loss, classes), rows, classes
 
 
 def _use_standard_units(data: Dataset, loss: Loss, centered: bool) -> None:
@@ -269,12 +256,13 @@ def _use_standard_units(data: Dataset, loss: Loss, centered: bool) -> None:
         data.target_scale = spread(centered) or 1.0
 
 
-def _loss_for_classes(loss: Loss, n_classes: int) -> Loss:
-    if n_classes == 2 or target_of(loss).scores_each_class:
+def _loss_for_classes(loss: Loss, classes: LabelArray | None) -> Loss:
+    if classes is None or len(classes) == 2 or target_of(loss).scores_each_class:
         return loss
     if not loss.provides("multiclass"):
         raise ValueError(
             f"Only binary classification is supported by the {type(loss).__name__} loss, and y has "
-            f'{n_classes} classes. Use loss="logistic", or sklearn.multiclass.OneVsRestClassifier.'
+            f'{len(classes)} classes. Use loss="logistic", or '
+            "sklearn.multiclass.OneVsRestClassifier."
         )
     return loss.multiclass()

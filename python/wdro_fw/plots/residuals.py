@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from wdro_fw.data.arrays import Array
-from wdro_fw.data.partitioned.blocks import is_dask
-from wdro_fw.estimators.tabular import NO_DASK
+from wdro_fw.data.rows import require_in_memory
 from wdro_fw.plots.display import ABOVE, ACCENT, MOST_POINTS, QUIET, Display, add_legend, label_axes
 
 
@@ -60,8 +59,7 @@ class ResidualDisplay(Display):
         ResidualDisplay
             The display, already drawn.
         """
-        if is_dask(X):
-            raise ValueError(NO_DASK)
+        require_in_memory(X)
         signs = {"both": [-1, 1], "upper": [1], "lower": [-1]}[detector.side]
         return cls(
             detector.predict(X),

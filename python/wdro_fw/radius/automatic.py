@@ -7,6 +7,7 @@ estimate enough.
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -18,7 +19,7 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.radius.fits import Fits, mean_losses, row_losses, training_loss
-from wdro_fw.radius.folds import WeightedFold, in_memory, weighted_folds
+from wdro_fw.radius.folds import WeightedFold, weighted_folds
 from wdro_fw.radius.noise import class_sizes, noise_of_all_classes, slope_noise
 from wdro_fw.radius.race import Heat, HeatResult, winner
 from wdro_fw.radius.splits import fold_count
@@ -57,7 +58,8 @@ def folds_if_needed(task: Task, cv: Any, groups: Any, may_move_rows: bool) -> li
     fold_count(cv)
     if round(_optimism(task), 9) <= MOST_OPTIMISM:
         return []
-    folds = weighted_folds(in_memory(task), cv, None, may_move_rows, is_rough=True)
+    at_hand = replace(task, data=task.data.in_memory())
+    folds = weighted_folds(at_hand, cv, None, may_move_rows, is_rough=True)
     rows = slope_noise(task).rows
     if task.target.scores_each_class:  # many small classes tell as much as two large ones
         rows = max(rows, task.data.effective_rows * min(_entropy(task) / 2, 1))

@@ -12,7 +12,6 @@ from wdro_fw.contracts.solver import Coefficients, Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import Dataset
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
 
 
 class Fits(Protocol):
@@ -26,13 +25,10 @@ class Fits(Protocol):
         """A rough solution, which starts from the one before."""
 
 
-def mean_losses(task: Task, solutions: Sequence[Solution], lazy_weight: Any = None) -> Array:
-    """In the units of y. On Dask, `lazy_weight` replaces the weights of the rows."""
-    data, of_rows = task.data, partial(_loss_sums, task.loss, [s.linear_model for s in solutions])
-    if isinstance(data, PartitionedDataset):
-        total, sums = data.summed(of_rows, lazy_weight)
-    else:
-        total, sums = of_rows(data)
+def mean_losses(task: Task, solutions: Sequence[Solution], weight: Any = None) -> Array:
+    """In the units of y. `weight` replaces that of the rows."""
+    of_rows = partial(_loss_sums, task.loss, [s.linear_model for s in solutions])
+    total, sums = task.data.summed(of_rows, weight)
     return np.asarray(task.loss_unit * sums / total)
 
 

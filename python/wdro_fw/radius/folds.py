@@ -4,7 +4,6 @@ Rows are dealt into folds in an order of their own values. So the folds do not d
 of the rows, on units, or on whether repeated rows come as weights.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -12,20 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wdro_fw.contracts.loss import LinkedLoss
-from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.matrix import as_dense
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
-from wdro_fw.radius.fits import mean_losses
 from wdro_fw.radius.noise import class_sizes
-from wdro_fw.radius.splits import check_several_groups, fold_count, folds_of
+from wdro_fw.radius.splits import check_several_groups, check_splittable, fold_count, folds_of
 
 # A larger X is never copied: its held-out rows stay in place, with the weight zero.
 MOST_COPIED_ENTRIES = 10_000_000
-MOST_FETCHED_ENTRIES = 25_000_000
 # Up to this size a sparse X is solved in dense form, so that both forms give the same radius.
 MOST_SMALL_ENTRIES = 100_000
 # Beyond this many rows for each of another class, the commonest class adds next to no information.
@@ -60,25 +55,6 @@ class WeightedFold(NamedTuple):
         """For rows in memory. Their weights sum to their share of all."""
         return replace(self.task, data=self.task.data.part(self.test))
 
-    def mean_test_losses(self, solutions: Sequence[Solution]) -> Array:
-        if isinstance(self.task.data, PartitionedDataset):
-            return mean_losses(self.task, solutions, lazy_weight=self.test)
-        return mean_losses(self.test_task(), solutions)
-
-
-def in_memory(task: Task) -> Task:
-    """A Dask collection's rows. If they are too many, its common classes are thinned."""
-    if not isinstance(data := task.data, PartitionedDataset):
-        return task
-    X, y, weight = data.even_rows(MOST_FETCHED_ENTRIES / data.n_features, task.target.has_labels)
-    if data.class_sizes is not None:
-        codes = np.maximum(y, 0).astype(np.intp)
-        weight = weight * data.class_sizes.total[codes] / np.bincount(codes, weight)[codes]
-    rows = Dataset(X, y, weight, n_threads=data.n_threads)
-    rows.take_units(data)
-    rows.effective_rows, rows.class_sizes = data.effective_rows, data.class_sizes
-    return replace(task, data=rows)
-
 
 def weighted_folds(
     task: Task, cv: Any, groups: Any, may_move_rows: bool, is_rough: bool = False
@@ -90,13 +66,9 @@ def weighted_folds(
     may be no fold.
     """
     data = task.data
-    if isinstance(data, PartitionedDataset):
-        if groups is not None or not isinstance(cv, Integral):
-            raise ValueError("groups and a splitter as cv need the rows in memory, not in Dask.")
-        count = fold_count(cv)
-        return [
-            WeightedFold(task, *data.numbering.fold(data.blocks, k, count)) for k in range(count)
-        ]
+    check_splittable(data, cv, groups)
+    if isinstance(cv, Integral) and (sides := data.own_folds(fold_count(cv))):
+        return [WeightedFold(task, train, test) for train, test in sides]
     most_rows = may_move_rows * MOST_COPIED_ENTRIES * data.n_rows / max(data.X.size, 1)
     is_copied = data.n_rows <= most_rows
     if isinstance(cv, Integral):
@@ -106,10 +78,10 @@ def weighted_folds(
             task = replace(task, data=_copy(data, distinct))
         else:
             shares = shares[:, distinct.place]
-        sides = [[task.data.weight * (1 - share), task.data.weight * share] for share in shares]
+        sides = [(task.data.weight * (1 - share), task.data.weight * share) for share in shares]
     else:
         splits = folds_of(cv, data.n_rows, data.y, groups)
-        sides = [[data.weight * np.bincount(r, minlength=data.n_rows) for r in s] for s in splits]
+        sides = [(_weight_on(data, train), _weight_on(data, test)) for train, test in splits]
     folds = [WeightedFold(task, train, test, is_copied) for train, test in sides]
     if not (folds := list(filter(_is_usable, folds))) and not is_rough:
         raise ValueError(
@@ -118,6 +90,10 @@ def weighted_folds(
             "occur in the groups of at least two folds."
         )
     return folds
+
+
+def _weight_on(data: Dataset, rows: IndexArray) -> Array:
+    return data.weight * np.bincount(rows, minlength=data.n_rows)
 
 
 def _is_usable(fold: WeightedFold) -> bool:

@@ -10,6 +10,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.labels import check_labels
+from wdro_fw.data.rows import require_in_memory
 
 Split = tuple[IndexArray, IndexArray]
 
@@ -32,6 +33,11 @@ def folds_of(cv: Any, n_rows: int, y: Any, groups: Any) -> list[Split]:
     if not splits:
         raise ValueError("cv gave no splits. A generator can be used only once: pass a list.")
     return splits
+
+
+def check_splittable(rows: Any, cv: Any, groups: Any) -> None:
+    if groups is not None or not isinstance(cv, Integral):
+        require_in_memory(rows, "groups and a splitter as cv need")
 
 
 def fold_count(cv: Any) -> int:

@@ -1,6 +1,7 @@
 """Which forms the compiled solver takes, and by which route each is solved."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -18,7 +19,8 @@ from wdro_fw.contracts.forms import (
 )
 from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.contracts.solver import Settings, Solution, Solver
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.data.dataset import Dataset
+from wdro_fw.exceptions import NotInMemory
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
 from wdro_fw.solvers.linear.collinear import objective_floor, solve_with_care
 from wdro_fw.solvers.linear.compiled import (
@@ -31,7 +33,6 @@ from wdro_fw.solvers.linear.compiled import (
 )
 from wdro_fw.solvers.linear.conditioning import is_resolved, unpenalised
 from wdro_fw.solvers.linear.constraints import LinearConstraints
-from wdro_fw.solvers.linear.partition_products import MOST_ROWS
 
 # The solver writes out the Jacobian of some norms, with this many rows and columns at most.
 MOST_DENSE_NORM_FEATURES = 6000
@@ -55,9 +56,6 @@ class NativeSolver(Solver):
                 return f"the norm {type(form.norm).__name__} has no dual_to_cvxpy method"
             return None
         if isinstance(form, ReweightedRisk):
-            data = form.task.data
-            if isinstance(data, PartitionedDataset) and data.whole.n_rows > MOST_ROWS:
-                return f"on Dask, it takes a divergence ball on at most {MOST_ROWS:,} rows"
             form = unpenalised(form)
         if type(form) not in OBJECTIVES:
             return f"it has no kernel for a {type(form).__name__}"
@@ -192,9 +190,8 @@ def _confirmed(
     data, task, floor = form.task.data, form.task, objective_floor(form)
     if solution.objective - floor <= solution.close_fit:  # it falls all the way to the floor
         solution = replace(solution, lower_bound=floor)
-    is_local = not isinstance(data, PartitionedDataset)
-    if is_local and data.weight.max() > 100 * data.weight[data.weight > 0].min():
-        task, ball = replace(task, data=data.reweighted(1.0 * (data.weight > 0))), None
+    if (evened := _at_equal_weights(data)) is not None:
+        task, ball = replace(task, data=evened), None
     elif constraints is None:
         return solution
     form, cone = replace(form, task=task), constraints and constraints.recession_cone()
@@ -206,6 +203,14 @@ def _confirmed(
     attempts = retried(again, "it checks that there is no minimiser", solution)
     solution = replace(solution, attempts=attempts)
     return solution if again.status == "no_minimizer" else by_gap(solution, settings)
+
+
+def _at_equal_weights(data: Dataset) -> Dataset | None:
+    """None if the weights are alike already, or not at hand."""
+    with suppress(NotInMemory):
+        if data.weight.max() > 100 * data.weight[data.weight > 0].min():
+            return data.reweighted(1.0 * (data.weight > 0))
+    return None
 
 
 def _is_exact_fit(form: PenalisedForm, solution: Solution, settings: Settings) -> bool:

@@ -37,21 +37,22 @@ def check_collection(X: Any) -> None:
         raise ValueError("X must be a Dask DataFrame, or a Dask array with two dimensions.")
 
 
-def _float_type(table: Any) -> type:
+def _in_floats(table: Any) -> Any:
     """float32 is kept, since it tells how much of a difference is rounding."""
-    return np.float32 if all(dtype == np.float32 for dtype in table.dtypes) else np.float64
+    is_single = all(dtype == np.float32 for dtype in table.dtypes)
+    return table.astype(np.float32 if is_single else np.float64)
 
 
 def as_row_blocks(X: Any) -> Any:
     """A Dask array that is split by rows only."""
     check_collection(X)
     if hasattr(X, "columns"):
-        X = X.astype(_float_type(X)).to_dask_array()
+        X = _in_floats(X).to_dask_array()
     return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
 
 
 def read_together(X: Any, y: Any, weight: Any) -> list[Any]:
-    """Arrays in place of a Dask table and of the Dask series that go with its rows.
+    """Arrays in place of a Dask table or series, and of the Dask series that go with its rows.
 
     Converted one by one, each would repeat any merge or shuffle behind it, and so come in an order
     of its own.
@@ -59,13 +60,12 @@ def read_together(X: Any, y: Any, weight: Any) -> list[Any]:
     given = [X, y, weight]
     shared = [k for k, part in enumerate(given) if are_dask_columns(X, part)]
     if len(shared) > 1:
-        check_collection(X)
         others = {("X", "y", "sample_weight")[k]: given[k] for k in shared[1:]}
         for name, other in others.items():
             check_one_column(name, other._meta.shape, column_names(other))
         boxes = boxes_of(partial(_packed, list(others)), X, *others.values())
         for position, k in enumerate(shared):
-            meta = np.asarray(given[k]._meta, _float_type(X) if k == 0 else None)
+            meta = _as_numpy(given[k]._meta, k)
             widths = given[k].shape[1:]
             given[k] = boxes.map_blocks(
                 itemgetter(position),
@@ -81,9 +81,16 @@ def _packed(names: list[str], X: Any, *columns: Any) -> Any:
         for name, column in zip(names, columns, strict=True):
             check_same_order("X", X.index, name, column.index)
     box = np.empty(1 + len(columns), object)
-    for k, part in enumerate([X.astype(_float_type(X)), *columns]):
-        box[k] = part.to_numpy()
+    for k, part in enumerate([X, *columns]):
+        box[k] = _as_numpy(part, k)
     return box
+
+
+def _as_numpy(part: Any, position: int) -> Any:
+    if position == 0 and part.ndim == 2:
+        check_collection(part)
+        part = _in_floats(part)
+    return part.to_numpy()
 
 
 def _aligned(name: str, values: Any, X: Any) -> Any:
@@ -189,7 +196,7 @@ def joined(lists: list[list[Any]]) -> list[Any]:
     return [item for items in lists for item in items]
 
 
-def map_rows(function: Callable[[Any], Any], X: Any) -> Any:
+def map_blocks(function: Callable[[Any], Any], X: Any) -> Any:
     """A lazy array with `function` of each block of rows."""
     X = as_row_blocks(X)
     meta = function(np.zeros((1, X.shape[1]), X.dtype))[:0]

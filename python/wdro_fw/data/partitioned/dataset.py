@@ -9,17 +9,16 @@ from typing import Any, NamedTuple, NoReturn, cast
 import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.dataset import MEDIAN_TARGETS, Dataset, scatter_share, spread_rows
+from wdro_fw.data.dataset import MEDIAN_TARGETS, Dataset, Sums, scatter_share, spread_rows
 from wdro_fw.data.matrix import as_dense, view_rows
 from wdro_fw.data.partitioned.blocks import Blocks, joined
 from wdro_fw.data.partitioned.reader import BlockReader, read_classes
 from wdro_fw.data.partitioned.selection import Numbering
 from wdro_fw.data.rounding import is_rounding, rounding_of
 from wdro_fw.data.weights import are_counts
+from wdro_fw.exceptions import NotInMemory
 
-Sums = tuple[Any, ...]
-
-MOST_UNKNOWNS = 2000
+MOST_UNKNOWNS, MOST_FETCHED_ENTRIES = 2000, 25_000_000
 MOST_SUBSAMPLE_ENTRIES, MOST_BAND_ENTRIES = 50_000_000, 250_000_000
 
 
@@ -125,10 +124,7 @@ def _stacked(lists: list[list[Draw]]) -> list[Draw]:
 
 
 def _not_at_hand(_: Dataset) -> NoReturn:
-    raise ValueError(
-        "This needs the rows in memory, not in a Dask collection, of which only the moments and "
-        "`data.subsample` are at hand. Compute the collection first."
-    )
+    raise NotInMemory(advice="Only its moments and `data.subsample` are at hand.")
 
 
 class PartitionedDataset(Dataset):
@@ -205,12 +201,20 @@ class PartitionedDataset(Dataset):
         X, y, weight = self.numbering.fetch(self.blocks, lambda _, sizes: share / sizes.clip(1))
         return X, y, weight / self.whole.total
 
-    def summed(self, function: Callable[[Dataset], Sums], weight: Any = None) -> Sums:
-        """One pass that adds up `function` of each partition.
+    def in_memory(self) -> Dataset:
+        X, y, weight = self.even_rows(MOST_FETCHED_ENTRIES / self.n_features, True)
+        if self.class_sizes is not None:
+            codes = np.maximum(y, 0).astype(np.intp)
+            weight = weight * self.class_sizes.total[codes] / np.bincount(codes, weight)[codes]
+        rows = Dataset(X, y, weight, n_threads=self.n_threads)
+        rows.take_units(self)
+        rows.effective_rows, rows.class_sizes = self.effective_rows, self.class_sizes
+        return rows
 
-        A partition is a `part`, whose weights are shares of the
-        total. `weight` holds other lazy weights than their own.
-        """
+    def own_folds(self, count: int) -> list[tuple[Any, Any]]:
+        return [self.numbering.fold(self.blocks, k, count) for k in range(count)]
+
+    def summed(self, function: Callable[[Dataset], Sums], weight: Any = None) -> Sums:
         blocks = self.blocks if weight is None else replace(self.blocks, weight=weight)
         of_block = partial(_of_partition, function, self.read, self.whole, self.target_scale)
         if not (sums := blocks.reduce(of_block, _added)):

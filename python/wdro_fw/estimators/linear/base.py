@@ -5,14 +5,14 @@ from typing import Any, Self
 
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
-from wdro_fw.data.partitioned.blocks import is_dask, read_together
+from wdro_fw.data.cases import read_cases
+from wdro_fw.data.features import Features
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.terms import Terms
 from wdro_fw.estimators.linear.export.mixin import ExportMixin
 from wdro_fw.estimators.linear.inference.mixin import InferenceMixin
 from wdro_fw.estimators.linear.units import share_units_of_levels
-from wdro_fw.estimators.tabular import Features
 from wdro_fw.modelling.problem import Problem, RadiusPath, check_settings, linear_task
 from wdro_fw.plugins.registry import registry
 from wdro_fw.radius.automatic import NO_FOLDS
@@ -59,9 +59,7 @@ class LinearDRO(InferenceMixin, ExportMixin, ABC):
         """`folds` are the `cv` and the `groups` that choose the radius."""
         loss, *others = self._losses()
         self._check_loss(loss)
-        X, y, weight = read_together(features.matrix, y, sample_weight)
-        if not is_dask(X):
-            y = target_of(loss).check(y, X.shape[0])
+        X, y, weight = read_cases(features.matrix, y, sample_weight, target_of(loss))
         terms = Terms.of(features, self.smooth, self.interactions, self.monotonic)
         layout, constraints = terms.learn(
             lambda: linear_task(

@@ -15,11 +15,12 @@ from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.alignment import keyed
 from wdro_fw.data.arrays import Array, LabelArray
+from wdro_fw.data.cases import weigh_classes
 from wdro_fw.data.checks import check_floats, literal, some_of
-from wdro_fw.data.labels import check_labels, find_classes, listed, respelt, sorted_labels
-from wdro_fw.data.partitioned.blocks import Blocks, is_dask
-from wdro_fw.data.partitioned.reader import read_classes
-from wdro_fw.data.weights import ClassSizes, are_counts, check_sample_weight, class_sums
+from wdro_fw.data.features import Features
+from wdro_fw.data.labels import check_labels, listed, respelt
+from wdro_fw.data.rows import require_in_memory
+from wdro_fw.data.weights import ClassSizes, check_sample_weight
 from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -37,7 +38,6 @@ from wdro_fw.estimators.parameters import (
     Signs,
     SolverLike,
 )
-from wdro_fw.estimators.tabular import Features
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
 from wdro_fw.radius.parameter import Radius, check_radius
@@ -46,11 +46,6 @@ from wdro_fw.radius.parameter import Radius, check_radius
 class ErrorBounds(NamedTuple):
     best: float
     worst: float
-
-
-def _weights_of(classes: Any, by_class: Array, y: Any) -> Array:
-    labels = check_labels(y, len(y), classes) if len(y) else classes[:0]
-    return by_class[np.searchsorted(classes, labels).clip(max=len(classes) - 1)]
 
 
 def _decisions(scores: Array) -> Array:
@@ -88,23 +83,8 @@ class _Classifier(ClassifierMixin, LinearDRO):
         if self.class_weight is None:
             return sample_weight, None
         is_fit = classes is None
-        if is_dask(X):
-            blocks = Blocks.of(X, y, sample_weight)
-            classes, sizes = read_classes(blocks)
-            by_class = self._class_weights(listed(classes), sizes.total, is_fit)
-            lazy = blocks.y.map_blocks(partial(_weights_of, classes, by_class), meta=np.empty(0))
-            if blocks.weight is not None:
-                lazy = lazy * blocks.weight.astype(np.float64)
-            return lazy, sizes.times(by_class)
-        weight = check_sample_weight(sample_weight, len(y))
-        # New rows may hold a class that the fit left out, for its weight of 0.
-        classes = find_classes(y, sample_weight) if is_fit else sorted_labels(y, "y")
-        positions = np.searchsorted(classes, y).clip(max=len(classes) - 1)
-        # Only counts have a scale that matters. The squares of other weights must not overflow.
-        relative = weight if are_counts(weight) else weight / weight.max()
-        sizes = ClassSizes.of(class_sums(positions, relative, len(classes)))
-        by_class = self._class_weights(listed(classes), sizes.total, is_fit)
-        return weight * by_class[positions], sizes.times(by_class)
+        factors = partial(self._class_weights, is_fit=is_fit)
+        return weigh_classes((X, y, sample_weight), factors, is_fit)
 
     def _class_weights(self, labels: list[Any], totals: Array, is_fit: bool) -> Array:
         # Not compute_class_weight, which takes the label "1" for the number 1.
@@ -235,6 +215,7 @@ class _Classifier(ClassifierMixin, LinearDRO):
         worst : float
             The highest. The pair is a named tuple.
         """
+        require_in_memory(X)
         task, solution = self._task(X, y, sample_weight, by_class=False), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
         return ErrorBounds(*self.ambiguity_.error_bounds(task, radius, *solution.linear_model))

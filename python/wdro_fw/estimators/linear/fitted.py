@@ -14,12 +14,12 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.basis import Basis
-from wdro_fw.data.dataset import Dataset, thread_count
-from wdro_fw.data.labels import check_known_labels, listed
-from wdro_fw.data.matrix import as_matrix, linear_scores, view_rows
-from wdro_fw.data.partitioned.blocks import is_dask, map_rows
-from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_columns
+from wdro_fw.data.cases import read_cases, read_dataset
+from wdro_fw.data.dataset import thread_count
+from wdro_fw.data.labels import listed
+from wdro_fw.data.matrix import linear_scores, view_rows
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.rows import predict_rows, require_in_memory, threads_per_call
 from wdro_fw.data.weights import ClassSizes
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.inference.analysis import terms_of
@@ -124,6 +124,7 @@ class FittedLinear(TabularEstimator):
             The distribution. Its features are those of `coef_names_`: a table's encoded columns,
             and the pieces of any curves.
         """
+        require_in_memory(X)
         task, solution = self._task(X, y, sample_weight), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
         found = self.ambiguity_.worst_case(task, radius, *solution.linear_model)
@@ -137,16 +138,15 @@ class FittedLinear(TabularEstimator):
 
     def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
         """Other rows, in the units of the fit."""
-        matrix = self._layout.expand(self._matrix(X))
+        matrix = self._rows(X)
         check_rows(X=X, y=y, sample_weight=sample_weight)
-        classes = getattr(self, "classes_", None)
-        y = target_of(self.loss_).check(y, matrix.shape[0], classes)
+        target, classes = target_of(self.loss_), getattr(self, "classes_", None)
+        matrix, y, weight = read_cases(matrix, y, sample_weight, target, classes)
+        matrix = self._layout.expand(matrix)
         if by_class:
-            sample_weight, _ = self._row_weights(matrix, y, sample_weight, classes)
-        if classes is not None:
-            check_known_labels(y, classes, sample_weight)
-        codes = target_of(self.loss_).encode(y, classes)
-        data = Dataset(matrix, codes, sample_weight, n_threads=self.n_threads)
+            weight, _ = self._row_weights(matrix, y, weight, classes)
+        options = self.fit_intercept, self.n_threads, self.coef_names_, classes
+        data, _ = read_dataset((matrix, y, weight), lambda _: target, *options)
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
         return Task(self.loss_, data, self.fit_intercept)
 
@@ -162,26 +162,30 @@ class FittedLinear(TabularEstimator):
             return finish((self.basis_.expand(row) if self.basis_ else row) @ coef.T + intercept)
         layout = self._layout
         model = model or (self.coef_, self.intercept_)
-        if is_dask(X):
-            predict, blocks = partial(_predict_block, layout.basis, *model, finish), self._blocks(X)
-            if not are_dask_columns(blocks):
-                return map_rows(predict, blocks)
-            example = predict(np.zeros((1, blocks.shape[1])))
-            return lazy_columns(predict, "prediction", blocks, example=example)
         # An unknown level adds one number to a score, unless it has interactions. As a row of X it
         # would take one for each level.
         unknown: dict[int, Mask] = {}
-        rows = view_rows(layout.expand(self._matrix(X, None if layout.products else unknown)))
-        scores = linear_scores(rows, *model, thread_count(self.n_threads))
-        for j, is_unknown in unknown.items():
-            if is_unknown.any() and (category := layout.category(j)):
-                own = model[0][..., layout.starts[layout.value_features(j)]]
-                scores[is_unknown] += own @ category.average
-        return finish(scores)
+        matrix = self._rows(X, None if layout.products else unknown)
+        shifts = [
+            (is_unknown, model[0][..., layout.starts[layout.value_features(j)]] @ category.average)
+            for j, is_unknown in unknown.items()
+            if is_unknown.any() and (category := layout.category(j))
+        ]
+        n_threads = threads_per_call(matrix, self.n_threads)
+        predict = partial(_predict, layout.basis, model, shifts, finish, n_threads)
+        return predict_rows(predict, matrix, "prediction")
 
 
-def _predict_block(
-    basis: Basis | None, coef: Array, intercept: Any, finish: Callable[[Array], Any], X: Any
+def _predict(
+    basis: Basis | None,
+    model: tuple[Array, Any],
+    shifts: list[tuple[Mask, Any]],
+    finish: Callable[[Array], Any],
+    n_threads: int | None,
+    matrix: Any,
 ) -> Any:
-    X = as_matrix(X, must_be_finite=True)
-    return finish(linear_scores(view_rows(basis.expand(X) if basis else X), coef, intercept, 1))
+    rows = view_rows(basis.expand(matrix) if basis else matrix)
+    scores = linear_scores(rows, *model, thread_count(n_threads))
+    for is_unknown, shift in shifts:
+        scores[is_unknown] += shift
+    return finish(scores)

@@ -11,14 +11,14 @@ from wdro_fw.data.alignment import by_label, keyed
 from wdro_fw.data.arrays import unmasked
 from wdro_fw.data.checks import literal, some_of
 from wdro_fw.data.dataset import Dataset
-from wdro_fw.data.partitioned.blocks import is_dask
+from wdro_fw.data.features import Features
+from wdro_fw.data.rows import require_in_memory
 from wdro_fw.data.tables.columns import NumberColumn
 from wdro_fw.estimators.linear.additive.ball import group_norm
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.clustering import cluster_columns
 from wdro_fw.estimators.linear.summary import Summary
-from wdro_fw.estimators.tabular import NO_DASK, Features
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.groups import GroupNorm, members_by_label
 
@@ -42,8 +42,8 @@ class Grouped(LinearDRO):
         is_clustered = isinstance(groups, str) and groups == "cluster"
         if self.n_groups is not None and not is_clustered:
             raise ValueError('n_groups applies only to groups="cluster".')
-        if is_clustered and is_dask(features.matrix):
-            raise ValueError(NO_DASK)
+        if is_clustered:
+            require_in_memory(features.matrix, 'groups="cluster" needs')
         if (encoding is None or (features.is_masked and encoding.is_identity)) and not is_clustered:
             return np.arange(width) if groups is None else groups
 

@@ -17,7 +17,6 @@ from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_floats, check_number
 from wdro_fw.data.labels import check_labels, sorted_labels
-from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.calibration import QUANTILES, Calibration, Lines, most_rows
@@ -37,7 +36,7 @@ from wdro_fw.modelling.chain import solve_forms
 from wdro_fw.modelling.problem import linear_task
 from wdro_fw.norms.lp import Lp
 from wdro_fw.radius.parameter import Radius, is_automatic
-from wdro_fw.radius.splits import Split, folds_of
+from wdro_fw.radius.splits import Split, check_splittable, folds_of
 
 MOST_QUANTILES = 1000
 # A fold's fit only ranks held-out rows, so it needs no finer gap than this.
@@ -156,8 +155,7 @@ class DROQuantileRegressor(WithAmbiguity):
         """
         asked = _check_quantiles(self.quantiles)
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
-        if is_dask(X) and (groups is not None or not isinstance(self.cv, Integral)):
-            raise ValueError("groups and a splitter as cv need the rows in memory, not in Dask.")
+        check_splittable(X, self.cv, groups)
         features = self._read_features(X, sample_weight)
         problem, layout = self._problem(
             features,

@@ -10,6 +10,7 @@ from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.features import Features
 from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -26,7 +27,7 @@ from wdro_fw.estimators.parameters import (
     Signs,
     SolverLike,
 )
-from wdro_fw.estimators.tabular import Features, TabularRegressor
+from wdro_fw.estimators.tabular import TabularRegressor
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
 from wdro_fw.radius.parameter import Radius

@@ -13,10 +13,8 @@ from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_choice, check_count, check_flag, check_number
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.frames import as_table
-from wdro_fw.data.matrix import as_matrix
-from wdro_fw.data.partitioned.blocks import Blocks, is_dask, map_rows
-from wdro_fw.data.partitioned.columns import are_dask_columns, lazy_columns
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.rows import predict_rows, score_rows
 from wdro_fw.data.vectors import check_responses
 from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -180,12 +178,7 @@ class OutlierDetector(TabularRegressor):
         ndarray of shape (n_rows,)
             The expected response, in the units of y.
         """
-        if is_dask(X):
-            blocks = self._blocks(X)
-            if are_dask_columns(X):
-                return lazy_columns(copy(self).predict, "expected", X)
-            return map_rows(self._expected, blocks)
-        return self._expected(self._matrix(X))
+        return predict_rows(copy(self)._expected, self._rows(X), "expected")
 
     def _expected(self, matrix: Any) -> Array:
         return self.band_.transformation.invert(self.band_.center(self.regressor_.predict(matrix)))
@@ -206,13 +199,9 @@ class OutlierDetector(TabularRegressor):
             Observed less expected, both transformed, in units of the row's width on that side. A
             positive measurement that is too low is measured by its ratio to the expected one.
         """
-        matrix = self._blocks(X) if is_dask(X) else self._matrix(X)
+        matrix = self._rows(X)
         check_rows(X=X, y=y)
-        if are_dask_columns(X, y):
-            return lazy_columns(copy(self).outlier_scores, "score", X, y)
-        if is_dask(X):
-            return Blocks.of(matrix, y, None).map(lambda _, X, y, __: self._scores(as_matrix(X), y))
-        return self._scores(matrix, y)
+        return score_rows(copy(self)._scores, matrix, y, "score")
 
     def _scores(self, matrix: Any, y: Any) -> Array:
         bands = self._bands(matrix)

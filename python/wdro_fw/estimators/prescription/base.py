@@ -7,11 +7,12 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_choice
+from wdro_fw.data.features import Features
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.prescription.actions import action_positions, allowed_mask, by_patient
 from wdro_fw.estimators.prescription.capacity import capacity_shares
 from wdro_fw.estimators.prescription.records import Records
-from wdro_fw.estimators.tabular import Features, TabularEstimator
+from wdro_fw.estimators.tabular import TabularEstimator
 
 
 def cost_sign(goal: Any) -> int:

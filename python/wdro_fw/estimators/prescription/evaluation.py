@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from wdro_fw.data.arrays import IndexArray
 from wdro_fw.data.checks import check_number, some_of
+from wdro_fw.data.features import Features
 from wdro_fw.data.labels import listed
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -24,7 +25,6 @@ from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber
 from wdro_fw.estimators.prescription.records import FOLDS, Records
 from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, HeldOut, PolicyEvaluation
-from wdro_fw.estimators.tabular import Features
 from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.radius.splits import Split

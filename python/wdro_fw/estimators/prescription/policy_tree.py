@@ -11,6 +11,7 @@ from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count
 from wdro_fw.data.dataset import thread_count
+from wdro_fw.data.features import Features
 from wdro_fw.data.labels import listed
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.docstrings import with_shared_text
@@ -27,7 +28,6 @@ from wdro_fw.estimators.prescription.learning.forest import Tree
 from wdro_fw.estimators.prescription.questions import leaf_conditions, round_threshold
 from wdro_fw.estimators.prescription.records import Records
 from wdro_fw.estimators.prescription.summary import PolicySummary, better
-from wdro_fw.estimators.tabular import Features
 
 # Rows, times columns squared, times pairs of actions: the work of a search at depth 2.
 MOST_WORK = 2e9

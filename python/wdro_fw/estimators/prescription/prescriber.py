@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_flag, check_number, some_of
+from wdro_fw.data.features import Features
 from wdro_fw.data.labels import listed
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.docstrings import with_shared_text
@@ -37,7 +38,6 @@ from wdro_fw.estimators.prescription.summary import (
     effect_modifiers,
 )
 from wdro_fw.estimators.prescription.support import Support
-from wdro_fw.estimators.tabular import Features
 from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.kernels import softmax_prescription
 

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import some_of
+from wdro_fw.data.features import Features
 from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.data.row_order import check_rows
@@ -22,7 +23,7 @@ from wdro_fw.estimators.prescription.actions import (
 from wdro_fw.estimators.prescription.chances import known_chances
 from wdro_fw.estimators.prescription.learning.scaling import is_indicator, shuffled_rows
 from wdro_fw.estimators.prescription.outcomes import for_columns
-from wdro_fw.estimators.tabular import Features, TabularEstimator
+from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.radius.splits import Split, folds_of
 
 FOLDS = 5

@@ -16,8 +16,8 @@ from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.forms import PenalisedForm
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.matrix import as_dense
-from wdro_fw.data.partitioned.blocks import is_dask
 from wdro_fw.data.row_order import check_rows
+from wdro_fw.data.rows import require_in_memory
 from wdro_fw.data.weights import check_shares
 from wdro_fw.estimators.linear.additive.ball import on_basis
 from wdro_fw.estimators.linear.base import LinearDRO
@@ -184,8 +184,7 @@ def stress_test(
     (41, 57)
     """
     check_is_fitted(model)
-    if is_dask(X):
-        raise ValueError("stress_test needs the rows in memory: compute() a sample of them.")
+    require_in_memory(X, "stress_test needs")
     check_rows(X=X, y=y, sample_weight=sample_weight)
     radius, ball = check_radius(radius), registry().find(AmbiguitySet, ambiguity)
     grid = np.union1d(RADII, [radius]) if radii is None else check_radii(radii)

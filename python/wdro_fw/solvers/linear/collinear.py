@@ -1,6 +1,7 @@
 """The careful solve, for columns that are nearly collinear."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from wdro_fw.contracts.forms import (
     ReweightedRisk,
 )
 from wdro_fw.contracts.solver import Settings, Solution
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
+from wdro_fw.exceptions import NotInMemory
 from wdro_fw.solvers.linear.compiled import by_gap, solve_compiled
 from wdro_fw.solvers.linear.conditioning import has_weak_levers, penalty_strength
 from wdro_fw.solvers.linear.constraints import LinearConstraints
@@ -46,9 +47,8 @@ def solve_with_care(
         return solve_compiled([form], [ball], constraints, settings, strict=True)[0]
 
     candidates, bound = [], objective_floor(form)
-    may_restate = not (constraints or isinstance(data, PartitionedDataset))
     if (
-        may_restate
+        not constraints
         and settings.seconds_left() > 0
         and OrthogonalBasis.is_affordable(data, free.size)
     ):
@@ -72,7 +72,7 @@ def solve_with_care(
     # Modest coefficients may still do better, if the penalty or the rounding of huge ones tells.
     brief = replace(settings, max_iter=min(settings.max_iter, 300))
     (plain,) = solve_compiled([form], [ball], constraints, brief)
-    if not isinstance(data, PartitionedDataset):  # the core's centred columns round differently
+    with suppress(NotInMemory):  # the core's centred columns round differently
         plain = replace(plain, objective=given.objective(*plain.linear_model))
     candidates.append(plain)
     attempts = tuple(attempt for candidate in candidates for attempt in candidate.attempts)

@@ -23,14 +23,12 @@ from wdro_fw.contracts.norm import Factoring, Norm
 from wdro_fw.contracts.solver import Attempt, Settings, Solution
 from wdro_fw.contracts.task import link_scales
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.data.squares import with_the_same_squares
 from wdro_fw.norms.groups import without_copies
 from wdro_fw.norms.lp import Lp
 from wdro_fw.solvers.linear.callbacks import loss_kernel, norm_kernel
 from wdro_fw.solvers.linear.constraints import LinearConstraints
-from wdro_fw.solvers.linear.partition_passes import ask_partitions
-from wdro_fw.solvers.linear.partition_products import distant_rows
+from wdro_fw.solvers.linear.partition_passes import ask_partitions, rows_for_core
 
 # A trial ends at this estimated gap, which leaves its loss on other rows right to about 0.05%. With
 # fewer rows than these, that takes a smaller gap in proportion.
@@ -97,12 +95,7 @@ class CompiledSolver:
             constant_score=self.linked.score,
             typical_change=self.linked.change,
         )
-        some, self.remote = data.subsample, None  # the start, if the other rows are remote
-        self.rows = some.rows, some.y, some.weight  # which the core reads in place
-        if isinstance(data, PartitionedDataset) and is_reweighted:
-            self.rows = distant_rows(data)
-        elif isinstance(data, PartitionedDataset):
-            self.remote = data
+        self.rows, self.remote = rows_for_core(data, is_reweighted)
         self.core = core.Solver(
             self.describe(*self.rows),
             data.n_threads,

@@ -11,6 +11,7 @@ from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.matrix import as_dense
+from wdro_fw.exceptions import NotInMemory
 from wdro_fw.norms.weighted import Weighted
 from wdro_fw.solvers.linear.conditioning import EPSILON, RESOLUTION, bulk_weights, felt_weights
 
@@ -68,7 +69,10 @@ class OrthogonalBasis:
 
     @staticmethod
     def is_affordable(data: Dataset, count: int) -> bool:
-        entries = data.n_rows * (data.n_features + count)
+        try:
+            entries = data.n_rows * (data.n_features + count)
+        except NotInMemory:
+            return False
         return entries <= MOST_ENTRIES and data.n_rows * count**2 <= MOST_WORK
 
     def relaxed(self, form: PenalisedForm) -> PenalisedForm:

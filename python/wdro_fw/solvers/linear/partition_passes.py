@@ -8,9 +8,29 @@ import numpy as np
 
 from wdro_fw._native import core
 from wdro_fw.data.arrays import Array
+from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.matrix import view_rows
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.data.partitioned.reader import BlockReader
+from wdro_fw.exceptions import Refusal
+from wdro_fw.solvers.linear.partition_products import distant_rows
+
+# A divergence ball holds about 200 bytes for each row in the client.
+MOST_ROWS = 50_000_000
+
+
+def rows_for_core(
+    data: Dataset, is_reweighted: bool
+) -> tuple[tuple[core.Rows, Array, Array], PartitionedDataset | None]:
+    """What the core reads in place; and the partitions to ask, if those rows are only its start."""
+    some = data.subsample
+    if not isinstance(data, PartitionedDataset):
+        return (some.rows, some.y, some.weight), None
+    if not is_reweighted:
+        return (some.rows, some.y, some.weight), data
+    if data.whole.n_rows > MOST_ROWS:
+        raise Refusal(f"on Dask, it takes a divergence ball on at most {MOST_ROWS:,} rows")
+    return distant_rows(data), None
 
 
 def ask_partitions(

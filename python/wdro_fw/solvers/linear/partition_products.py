@@ -17,9 +17,6 @@ from wdro_fw.data.partitioned.blocks import Blocks, joined
 from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.data.partitioned.reader import BlockReader
 
-# At about 200 bytes for each.
-MOST_ROWS = 50_000_000
-
 
 def distant_rows(data: PartitionedDataset) -> tuple[core.Rows, Array, Array]:
     """The compiled view of X, with the y and the weight of every row."""

@@ -1,7 +1,7 @@
 """Which of the user's columns lies behind each coefficient, and what to call it."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count, pairwise
 from typing import Any
 
@@ -10,8 +10,7 @@ import numpy as np
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.basis import Basis, Product
 from wdro_fw.data.dates import Unit, show_values
-from wdro_fw.data.matrix import as_matrix
-from wdro_fw.data.partitioned.blocks import is_dask, map_rows
+from wdro_fw.data.rows import map_rows
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
 from wdro_fw.data.tables.encoding import Encoding
 
@@ -105,19 +104,13 @@ class Layout:
         }
 
     def expand(self, features: Any) -> Any:
-        if self.basis and is_dask(features):
-            return map_rows(partial(_expanded, self.basis), features)
-        return self.basis.expand(features) if self.basis else features
+        return map_rows(self.basis.expand, features) if self.basis else features
 
     def contributions(self, features: Any, coef: Array) -> Array:
         """What each term adds to each row: (rows, terms), then classes if `coef` has them."""
         wide = self.expand(features)
         terms = [wide[:, a:b] @ coef.T[a:b] for a, b in pairwise(self.term_starts)]
         return np.stack(terms, axis=1)
-
-
-def _expanded(basis: Basis, block: Any) -> Any:
-    return basis.expand(as_matrix(block))
 
 
 def _distinct(names: list[str], taken: set[Any]) -> list[str]:

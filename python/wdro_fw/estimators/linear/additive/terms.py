@@ -10,7 +10,8 @@ from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.basis import Basis, Curve
-from wdro_fw.data.partitioned.blocks import is_dask
+from wdro_fw.data.features import Features
+from wdro_fw.data.rows import require_in_memory
 from wdro_fw.estimators.linear.additive.knots import find_curves
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.monotone import Rising, monotone
@@ -20,7 +21,6 @@ from wdro_fw.estimators.linear.additive.request import (
     interacting_columns,
     smooth_columns,
 )
-from wdro_fw.estimators.tabular import Features
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,9 @@ class Terms:
         encoding = features.encoding
         layout = Layout(len(encoding.columns) if encoding else features.matrix.shape[1], encoding)
         curved, pairs = smooth_columns(smooth, layout), interacting_columns(interactions, layout)
-        if pairs and is_dask(features.matrix):
-            raise ValueError(
-                "interactions need the rows in memory, not in a Dask collection. Fit "
-                "on a computed sample of it; that model can predict on the whole collection."
-            )
+        if pairs:
+            advice = "That model can predict on the whole collection."
+            require_in_memory(features.matrix, "interactions need", advice)
         return cls(layout, curved, pairs, column_signs(monotonic, layout))
 
     def learn(

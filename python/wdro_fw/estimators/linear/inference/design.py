@@ -14,10 +14,9 @@ from scipy import sparse
 
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.dataset import Dataset
+from wdro_fw.data.dataset import Dataset, Sums
 from wdro_fw.data.labels import sorted_labels
 from wdro_fw.data.matrix import as_dense, linear_scores
-from wdro_fw.data.partitioned.dataset import Sums
 
 # A column is collinear if the earlier ones leave less than this share of its variance.
 COLLINEAR = 1e-11

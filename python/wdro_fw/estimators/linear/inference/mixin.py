@@ -4,22 +4,17 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Any
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw.contracts.loss import LinkedLoss, target_of
-from wdro_fw.contracts.task import Task
+from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.data.checks import check_number
 from wdro_fw.data.labels import check_labels
-from wdro_fw.data.partitioned.blocks import Blocks, is_dask, read_together
-from wdro_fw.data.partitioned.dataset import read_partitions
-from wdro_fw.data.partitioned.reader import BlockReader
 from wdro_fw.data.row_order import check_rows
-from wdro_fw.data.weights import are_counts, check_sample_weight
+from wdro_fw.data.rows import require_in_memory
 from wdro_fw.estimators.linear.fitted import FittedLinear
 from wdro_fw.estimators.linear.inference.analysis import analyse, terms_of
-from wdro_fw.estimators.linear.inference.design import Design, design_of
-from wdro_fw.estimators.linear.inference.partitioned import lazy_design
+from wdro_fw.estimators.linear.inference.design import Design
+from wdro_fw.estimators.linear.inference.partitioned import design_on
 from wdro_fw.estimators.linear.inference.references import (
     check_baselines,
     preferred_levels,
@@ -76,9 +71,8 @@ class InferenceMixin(FittedLinear):
             check_baselines(self._layout, preferences, reference)
         elif self.encoding_:
             stated.encoding_ = with_references_first(self.encoding_, preferences)
-        read = stated._lazy_design if is_dask(X) else stated._design
         return analyse(
-            read(X, y, sample_weight, groups),
+            stated._design(X, y, sample_weight, groups),
             stated._layout,
             stated._matrix,
             self._groups(),
@@ -116,6 +110,7 @@ class InferenceMixin(FittedLinear):
                 "This model's penalty never drops a column. Use GWGLRegressor or GWGLClassifier, "
                 'or Wasserstein(norm="linf").'
             )
+        require_in_memory(X)
         design = self._design(X, y, sample_weight, groups)
         return selection_frequency(design, self.ambiguity_, self.radius_, self._groups())
 
@@ -127,28 +122,16 @@ class InferenceMixin(FittedLinear):
         return terms_of(self._layout)
 
     def _design(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Design:
+        has_both = sample_weight is not None and getattr(self, "class_weight", None) is not None
+        if groups is not None or has_both:
+            needs = "Inference with groups, or with both class_weight and sample_weight, needs"
+            require_in_memory(X, needs)
         check_rows(X=X, groups=groups)
-        task = self._task(X, y, sample_weight)
-        weight = check_sample_weight(sample_weight, n_rows := task.data.n_rows)
-        labels = None if groups is None else check_labels(groups, n_rows, role="groups")
+        data = (task := self._task(X, y, sample_weight)).data
+        labels = None if groups is None else check_labels(groups, data.n_rows, role="groups")
         # With a link the weights are exposures, which say nothing of repeated rows.
         if isinstance(task.loss, LinkedLoss):
-            task.data.effective_rows, weight = float(np.count_nonzero(weight)), np.ones(n_rows)
-        counts = weight if are_counts(weight) else np.ones(n_rows)
-        return design_of(task, counts, labels)
-
-    def _lazy_design(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Design:
-        has_class_weights = getattr(self, "class_weight", None) is not None
-        if groups is not None or (has_class_weights and sample_weight is not None):
-            raise ValueError(
-                "Inference with groups, or with both class_weight and sample_weight, needs the "
-                "rows in memory, not in a Dask collection: compute() a sample of it."
-            )
-        check_rows(X=X, y=y, sample_weight=sample_weight)
-        X, y, weight = read_together(self._blocks(X), y, sample_weight)
-        X, classes = self._layout.expand(X), getattr(self, "classes_", None)
-        blocks = Blocks.of(X, y, self._row_weights(X, y, weight, classes)[0])
-        read = BlockReader(target_of(self.loss_), classes, self.coef_names_)
-        data = read_partitions(blocks, read, self.fit_intercept, self.n_threads)
-        data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
-        return lazy_design(Task(self.loss_, data, self.fit_intercept), sample_weight is not None)
+            data.effective_rows, sample_weight = float(data.rows_used), None
+        if sample_weight is None:
+            return design_on(task, None, labels)
+        return design_on(task, data.reweighted(sample_weight) if has_both else data, labels)

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from wdro_fw.contracts.loss import LinkedLoss, Loss
+from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
-from wdro_fw.data.dataset import Dataset
-from wdro_fw.data.partitioned.dataset import PartitionedDataset, Sums
+from wdro_fw.data.dataset import Dataset, Sums
+from wdro_fw.data.partitioned.dataset import PartitionedDataset
 from wdro_fw.estimators.linear.inference.design import ByRow, Design, design_of
+from wdro_fw.exceptions import NotInMemory
 
 # In units of the mean size. Neighbouring edges differ by 0.5%.
 EDGES = np.geomspace(1e-12, 1e4, 7400)
@@ -31,7 +32,6 @@ class PartitionedDesign(Design):
 
     def summed(self, function: Callable[[Design], Sums]) -> Sums:
         task = self.task
-        assert isinstance(task.data, PartitionedDataset)
         context = task.loss, task.fit_intercept, self.total, self.factors
         return task.data.summed(partial(_of_partition, function, *context))
 
@@ -59,21 +59,17 @@ class PartitionedDesign(Design):
         return float(edges[np.cumsum(counts[:-2]).searchsorted(k + 1)])
 
     def check_refits(self, reason: str) -> None:
-        raise ValueError(
-            f"{reason} The sandwich does not hold then, and the refits that replace it need the "
-            "rows in memory, not in a Dask collection: compute() a sample of it."
+        raise NotInMemory(
+            f"{reason} The sandwich does not hold then, and the refits that replace it need"
         )
 
 
-def lazy_design(task: Task, has_weights: bool) -> Design:
-    """A small collection has been fetched, and gets a design in memory."""
-    data, is_linked = task.data, isinstance(task.loss, LinkedLoss)
-    if is_linked:  # the weights are exposures, which say nothing of repeated rows
-        data.effective_rows = float(data.rows_used)
-    total = data.effective_rows if has_weights and data.has_counts and not is_linked else None
-    if isinstance(data, PartitionedDataset):
+def design_on(task: Task, counted: Dataset | None, groups: Any) -> Design:
+    """The design that suits these rows. Whole-number weights of `counted` say how each repeats."""
+    total = counted.effective_rows if counted and counted.has_counts else None
+    if isinstance(task.data, PartitionedDataset):
         return PartitionedDesign(task, np.empty(0), None, total)
-    return design_of(task, _counts(data, total), None)
+    return design_of(task, _counts(counted or task.data, total), groups)
 
 
 def _counts(rows: Dataset, total: float | None) -> Array:

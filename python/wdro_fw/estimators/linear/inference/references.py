@@ -8,8 +8,7 @@ import numpy as np
 
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import literal, some_of
-from wdro_fw.data.frames import as_table
-from wdro_fw.data.partitioned.blocks import is_dask
+from wdro_fw.data.rows import typed_table
 from wdro_fw.data.tables.cells import tidy
 from wdro_fw.data.tables.columns import CategoryColumn
 from wdro_fw.data.tables.encoding import Encoding
@@ -35,7 +34,7 @@ def preferred_levels(layout: Layout, X: Any, reference: Any) -> Preferences:
         raise ValueError(
             f"reference names columns that the fit did not read as categories: {some_of(unknown)}."
         )
-    table = _with_types_of(X) if categories else None
+    table = typed_table(X) if categories else None
     found = {}
     for j, category in categories.items():
         if category.name in reference:
@@ -43,14 +42,6 @@ def preferred_levels(layout: Layout, X: Any, reference: Any) -> Preferences:
         elif table is not None and category.name in table.columns:
             found[j] = _declared_levels(category, table.get_column(category.name))
     return {j: levels for j, levels in found.items() if levels}
-
-
-def _with_types_of(X: Any) -> Any:
-    if is_dask(X) and hasattr(X, "columns"):
-        from dask.dataframe.dispatch import make_meta
-
-        X = make_meta(X)
-    return as_table(X)
 
 
 def _named_level(category: CategoryColumn, level: Any) -> str:
