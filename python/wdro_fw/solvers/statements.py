@@ -23,9 +23,10 @@ from wdro_fw.solvers.linear.in_cvxpy import LinearModel, stages_of
 def solve_statements(forms: Sequence[Form], runner: Runner) -> Iterator[Solution]:
     statements = _Statements(forms)
     for form in forms:
-        solution = statements.solve(form, runner)
+        solution = statements.solve(form, runner, "the form is stated in cvxpy")
         if solution.status in ("inaccurate", "uncertified") and len(forms) > 1:
-            solution = _Statements([form]).solve(form, runner)  # stated for this radius
+            reason = "the statement for all radii fell short, so this radius gets its own"
+            solution = _Statements([form]).solve(form, runner, reason)
         yield runner.with_attempts(solution)
 
 
@@ -61,7 +62,9 @@ class _Statements:
             breach, violation(statement.constraints)
         )
 
-    def _run(self, form: Form, position: int, runner: Runner) -> tuple[Statement, Judge]:
+    def _run(
+        self, form: Form, position: int, runner: Runner, reason: str
+    ) -> tuple[Statement, Judge]:
         statement, canonical = self._stage(position)
         program = canonical.program()
 
@@ -70,13 +73,11 @@ class _Statements:
             return self._evaluate(form, statement)
 
         # A prediction's unit is the constant model's loss, by which an exact fit is measured.
-        judge = runner.run(
-            program, evaluate, "the form is stated in cvxpy", least_terms=1.0 if self.model else 0.0
-        )
+        judge = runner.run(program, evaluate, reason, least_terms=1.0 if self.model else 0.0)
         canonical.unpack(judge.best.x, judge.multipliers.y if judge.multipliers else None)
         return statement, judge
 
-    def solve(self, form: Any, runner: Runner) -> Solution:
+    def solve(self, form: Any, runner: Runner, reason: str) -> Solution:
         if isinstance(self.level, cp.Parameter):
             self.level.value = form.level
         if is_root := isinstance(form, RootRisk):  # squaring doubles the relative gap
@@ -84,16 +85,20 @@ class _Statements:
         for position in range(len(self.stages)):
             is_last = position + 1 == len(self.stages)
             try:
-                statement, judge = self._run(form, position, runner)
+                statement, judge = self._run(form, position, runner, reason)
             except SolverError:
                 if is_last:
                     raise
+                reason = f"stage {position + 1} of the form failed"
                 continue
             # With integers, the multipliers are those of one branch, and say nothing of the others.
             if is_last or (
                 judge.is_satisfied() and not judge.program.integers.size and statement.is_exact()
             ):
                 break
+            reason = f"stage {position + 1} of the form was not shown to be exact"
+            if judge.is_satisfied():
+                judge.retract("it is only a relaxation")
 
         def in_user_units(value: float) -> float:
             if is_root and self.model:

@@ -1,14 +1,18 @@
 """When the time is up, the linear solver returns what it has, with a true objective and bound."""
 
 import time
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 
 import wdro_fw as wdro
 from oracle import sample
+from wdro_fw.cones import bound
 from wdro_fw.modelling.problem import linear_task
+from wdro_fw.solvers.backends import conic, runners
 
 
 def forms_of(X, y, radii, constraints=()):
@@ -51,3 +55,25 @@ def test_nearly_collinear_columns():
     X, y = sample("residual")
     (form,) = forms_of(np.column_stack([X, X[:, 0] + 1e-9 * np.sign(y - 3)]), y, [0])
     assert_stopped(form, wdro.NativeSolver().solve(form, wdro.Settings(deadline=time.monotonic())))
+
+
+@pytest.mark.parametrize("seconds", [0, 5])
+def test_the_judge_repairs_no_bound_of_a_wide_hinge_fit_past_the_deadline(monkeypatch, seconds):
+    """The backend stops early with rough multipliers, by a clock that only it moves."""
+    now, repairs, repaired = [0.0], [], bound._repaired
+
+    def rough_and_slow(program, settings):
+        answer = conic.by_clarabel(program, replace(settings, max_iter=4))
+        now[0] += seconds
+        return answer
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(runners, "by_clarabel", rough_and_slow)
+    monkeypatch.setattr(bound, "_repaired", lambda *given: repairs.append(1) or repaired(*given))
+    X, y = sample("margin", 30, 300)
+    with pytest.warns(ConvergenceWarning):
+        solution = wdro.Problem("hinge", (X, y), radius=0.5).solve("CLARABEL", time_limit=4)
+    assert (solution.status == "time_limit", not repairs) == (seconds > 4, seconds > 4)
+    margins = np.where(y == y.max(), 1, -1) * (X @ solution.coef + solution.intercept)
+    expected = (1 - margins).clip(0).mean() + 0.5 * np.linalg.norm(solution.coef)
+    assert solution.objective == pytest.approx(expected)

@@ -275,12 +275,6 @@ def _attempts(tries: list[Any], solution: Solution) -> tuple[Attempt, ...]:
     return *short, last._replace(status=solution.status, gap=solution.gap)
 
 
-def retried(solution: Solution, reason: str, *earlier: Solution) -> tuple[Attempt, ...]:
-    """The attempts of the earlier solutions, and then this one's for that reason."""
-    first, *rest = solution.attempts
-    return *(a for known in earlier for a in known.attempts), first._replace(reason=reason), *rest
-
-
 def _in_units(form: PenalisedForm, value: float) -> float:
     return form.task.loss_unit * (value**2 if isinstance(form, RootRisk) else value)
 
