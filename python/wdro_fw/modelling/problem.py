@@ -27,12 +27,12 @@ from wdro_fw.data.frames import column_names
 from wdro_fw.data.iterators import reusable
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.losses.of_samples import Written
+from wdro_fw.modelling.cross_validation import cross_validate
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.posed import PosedTask
 from wdro_fw.modelling.prediction import Prediction
 from wdro_fw.modelling.progress import progress_bar
 from wdro_fw.plugins.registry import registry
-from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.radius.parameter import (
     Radius,
     check_radii,
@@ -266,20 +266,12 @@ class Problem:
             if radii is None
             else check_radii(radii)
         )
-        grid = -np.sort(-grid)
-        jobs = (partial(posed.fold, self.ambiguity, grid, s, solver, settings) for s in splits)
-        folds = in_parallel(n_jobs, jobs)
+        fold_of = partial(posed.fold, self.ambiguity, solver=solver, settings=settings)
+        search, folds = cross_validate(fold_of, grid, splits, n_jobs, posed.risks)
         for fold in folds:
-            for radius, found in zip(grid, fold, strict=True):
-                if found and found[0].status not in posed.usual_in_folds:
+            for radius, found in zip(search.radii, fold, strict=True):
+                if found and found[0] and found[0].status not in posed.usual_in_folds:
                     _warn_unless_optimal(found[0], radius, tol, posed.advice)
-        search = RadiusSearch.of_folds(grid, folds, posed.risks)
-        if not search.is_reliable.any():
-            warnings.warn(
-                "At no radius did the uncertain constraints hold on the held-out samples. The "
-                f"largest feasible one is {search.best_radius:.3g}. More samples would help.",
-                stacklevel=2,
-            )
         self._search = search if self._is_searched else None
         return search
 

@@ -1,5 +1,6 @@
 """The held-out results of the radii that cross-validation tried."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,8 +28,9 @@ class Evaluation(NamedTuple):
     excesses: list[float]
 
 
-# A fold's solutions, which are None where it is infeasible, and each one's held-out evaluation.
-Fold = list[tuple[Solution, Evaluation] | None]
+# For each radius, a fold's solution if it is kept, and its held-out evaluation; or None if there is
+# no optimum.
+Fold = Sequence[tuple[Solution | None, Evaluation] | None]
 
 
 @dataclass(frozen=True)

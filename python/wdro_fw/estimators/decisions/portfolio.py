@@ -13,7 +13,7 @@ from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.supports import Box
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import GRID_SIZE, DecisionEstimator, vector_of
 from wdro_fw.estimators.decisions.constraints import check_functions, constraints_on, with_rows_of
@@ -30,13 +30,13 @@ from wdro_fw.estimators.parameters import (
     SolverLike,
 )
 from wdro_fw.exceptions import InfeasibleError
+from wdro_fw.modelling.cross_validation import cross_validate
 from wdro_fw.modelling.decision import bounded_solutions
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.lp import Lp
-from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.radius.parameter import SearchedRadius, listed_radii
-from wdro_fw.radius.search import RadiusSearch
-from wdro_fw.radius.splits import splits_with_weight
+from wdro_fw.radius.search import Evaluation, Fold, RadiusSearch
+from wdro_fw.radius.splits import Split, splits_with_weight
 from wdro_fw.reformulate.expressions.matrices import MatrixPieces
 from wdro_fw.solvers.backends.simplex import VertexPath
 
@@ -267,10 +267,9 @@ class Portfolio(DecisionEstimator):
             if functions := check_functions(self.constraints):
                 loss = with_rows_of(functions, loss, samples.shape[1])
             path = VertexPath.of(loss, form, self._criterion().tail)
-        losses_of = partial(self._fold_losses, path, samples, weight, items)
+        fold_of = partial(self._fold, path, samples, weight, items)
         splits = splits_with_weight(self.cv, weight, groups)
-        jobs = (partial(losses_of, radii, *split) for split in splits)
-        return RadiusSearch(radii, np.array(in_parallel(self.n_jobs, jobs)))
+        return cross_validate(fold_of, radii, splits, self.n_jobs)[0]
 
     def _radii(self, problem: Problem, samples: Array, weight: Array) -> Array:
         ball = problem.ambiguity
@@ -282,16 +281,16 @@ class Portfolio(DecisionEstimator):
                 return np.append(top * np.geomspace(*GRID_ENDS, GRID_SIZE - 1), 0)
         return problem.radii(GRID_SIZE)
 
-    def _fold_losses(
+    def _fold(
         self,
         path: VertexPath | None,
         samples: Array,
         weight: Array,
         items: Items,
         radii: Array,
-        train: IndexArray,
-        test: IndexArray,
-    ) -> Array:
+        split: Split,
+    ) -> Fold:
+        train, test = split
         rows, shares = samples[train], weight[train] / weight[train].sum()
         count = samples.shape[1]
         found = path.solve(rows, shares, radii) if path else np.full((radii.size, count), np.nan)
@@ -305,7 +304,8 @@ class Portfolio(DecisionEstimator):
         losses = -np.nan_to_num(found[:, :count]) @ samples.T
         held_out = weight[test] / weight[test].sum()
         values = self._criterion().held_out(losses[:, test], held_out, losses[:, train], shares)
-        return np.where(np.isnan(found[:, 0]), np.inf, values)
+        pairs = zip(np.isnan(found[:, 0]), values, strict=True)
+        return [None if has_none else (None, Evaluation(loss, [], [])) for has_none, loss in pairs]
 
     def _publish(self, decision: Array) -> Array:
         count, trading = self.items_.sizes.size, self._trading(self.items_)
