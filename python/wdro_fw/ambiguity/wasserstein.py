@@ -29,6 +29,7 @@ from wdro_fw.contracts.supports import Region, check_inside
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_number
+from wdro_fw.losses.piecewise import is_piecewise_linear
 from wdro_fw.radius import grid
 from wdro_fw.radius.noise import noise_radius
 from wdro_fw.reformulate.wasserstein.predictions import space_of
@@ -87,14 +88,19 @@ class Wasserstein(Builtin, AmbiguitySet):
         admit_norm(norm, data.n_features + (fixed != 0))
         return Penalty(norm, data.feature_scale / data.target_scale, fixed)
 
-    def _supported(self, task: Task, support: Region, radius: float) -> SupportedRisk:
+    def _needs_dual(self, loss: Loss) -> bool:
+        """At order 2 each linear piece gains by its own slope, so no one penalty serves all."""
+        is_priced = self._order(loss) == 2 and loss.power != 1 and self._flip_cost(loss) == math.inf
+        return self.support is not None or (is_priced and is_piecewise_linear(loss))
+
+    def _supported(self, task: Task, radius: float) -> SupportedRisk:
         order, flip_cost = self._order(task.loss), self._flip_cost(task.loss)
-        return SupportedRisk(task, self._penalty(task), radius, order, flip_cost, support)
+        return SupportedRisk(task, self._penalty(task), radius, order, flip_cost, self.support)
 
     def form(self, task: Task, radius: float) -> Form:
-        if self.support is None:
+        if not self._needs_dual(task.loss):
             return self._unbounded_form(task, radius)
-        form = self._supported(task, self.support, radius)
+        form = self._supported(task, radius)
         space_of(replace(form, task=task.subsample))  # so that a mismatch is reported now
         return form if radius > 0 else RegularisedRisk(task, form.penalty, 0.0)
 
@@ -143,10 +149,10 @@ class Wasserstein(Builtin, AmbiguitySet):
     def worst_case(
         self, task: Task, radius: float, coef: Array, intercept: Array | float
     ) -> WorstCase:
-        if self.support is not None:
+        if self._needs_dual(task.loss):
             from wdro_fw.ambiguity.worst_cases.supported import worst_case
 
-            return worst_case(self._supported(task, self.support, radius), coef, intercept)
+            return worst_case(self._supported(task, radius), coef, intercept)
         return adversary.worst_case(self._unbounded_form(task, radius), radius, coef, intercept)
 
     def error_bounds(
@@ -236,7 +242,9 @@ def _why_inexact(loss: Loss, order: float, flip_cost: float) -> str | None:
     if target_of(loss).scores_each_class:
         return f"The {name} loss has no finite lipschitz, so use a divergence ball."
     choices = "order=inf"
-    if is_lipschitz or loss.power:
+    if is_piecewise_linear(loss):
+        choices = f"order=1, order=2 or {choices}"
+    elif is_lipschitz or loss.power:
         choices = f"order={loss.power or 1} or {choices}"
     if order == 1:
         return (

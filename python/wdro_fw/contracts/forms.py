@@ -187,7 +187,7 @@ class SupportedRisk(Form):
     """The largest mean loss(a) over a Wasserstein ball whose points stay inside `support`.
 
     The support bounds the features, and the response if it has one more coordinate. A flip of a
-    label costs `flip_cost`.
+    label costs `flip_cost`. With no support it serves a piecewise-linear loss at order 2.
     """
 
     task: Task
@@ -195,7 +195,7 @@ class SupportedRisk(Form):
     radius: float
     order: float
     flip_cost: float
-    support: Region
+    support: Region | None
 
 
 @dataclass(frozen=True)

@@ -284,7 +284,8 @@ class Norm(Part, ABC):
         if self.left_out(size).any():
             raise ValueError(
                 "A group of infinite weight moves at no cost, which is supported only for a "
-                "prediction with no support. Drop those columns instead."
+                "prediction with no support, and not for linear pieces at order 2. Drop those "
+                "columns instead."
             )
 
 

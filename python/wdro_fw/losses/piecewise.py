@@ -142,6 +142,10 @@ class PiecewiseLoss(Loss):
         return total
 
 
+def is_piecewise_linear(loss: Loss) -> bool:
+    return isinstance(loss, PiecewiseLoss) and not loss._table()[1].any()
+
+
 def derivatives_of(loss: PiecewiseLoss, x: Array) -> tuple[Array, Array]:
     """The slope and the curvature of the piece that each x lies in."""
     knots, a, b, _ = loss._table()

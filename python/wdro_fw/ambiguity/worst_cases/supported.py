@@ -1,4 +1,4 @@
-"""The worst case of a linear model whose points must stay inside a support."""
+"""The worst case of a linear model, from the multipliers of its transport dual."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The rows of the transport dual for a linear model whose points must stay inside a support.
+"""The rows of the transport dual for a linear model with a piecewise-linear loss.
 
 Their entries are each row's argument, and then the penalty's vector. That is the slope of a
 residual, or of a label -1's margin.
@@ -15,7 +15,7 @@ from wdro_fw.contracts.supports import Polyhedron
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.matrix import as_dense
-from wdro_fw.losses.piecewise import PiecewiseLoss
+from wdro_fw.losses.piecewise import PiecewiseLoss, is_piecewise_linear
 from wdro_fw.reformulate.expressions.stage import Rows
 from wdro_fw.reformulate.wasserstein.dual import MovingRows
 from wdro_fw.reformulate.wasserstein.space import Space
@@ -31,14 +31,14 @@ def _move_scale(task: Task, penalty: Penalty) -> Array:
 def space_of(form: SupportedRisk) -> Space:
     """Where the rows may move. It raises a ValueError if the form has no exact program."""
     loss, data, support, order = form.task.loss, form.task.data, form.support, form.order
-    if not isinstance(loss, PiecewiseLoss) or any(a for a, _, _ in loss.pieces()[1]):
+    if not is_piecewise_linear(loss):
         raise ValueError(
             f"With a support, the worst case of the {type(loss).__name__} loss has no exact "
             "form. Use a piecewise-linear loss, or support=None, which is an upper bound."
         )
     if order not in (1, 2, math.inf) or (order != 1 and form.flip_cost < math.inf):
         raise ValueError("With a support, order must be 1, 2 or inf, and 1 for label flips.")
-    if form.task.target.has_labels or support.size != data.n_features + 1:
+    if support is not None and (form.task.target.has_labels or support.size != data.n_features + 1):
         C, d = support.faces(data.n_features)
         support = Polyhedron(np.pad(C, [(0, 0), (0, 1)]), d)
     scale = _move_scale(form.task, form.penalty)

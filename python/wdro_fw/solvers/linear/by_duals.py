@@ -1,4 +1,4 @@
-"""A linear model in a divergence ball or inside a support, through the duals that decisions use."""
+"""A linear model whose worst case is no plain penalty, through the duals that decisions use."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
