@@ -39,6 +39,7 @@ class Case:
     xi_unit: float
     cost_unit: float
     offset: float
+    problem: Any = None
 
     @classmethod
     def of(cls, seed: int, n_samples: int) -> "Case":
@@ -58,9 +59,10 @@ class Case:
             ambiguity = wdro.Wasserstein(NORMS[p], order, support=support)  # type: ignore[assignment]
             radius *= self.xi_unit
         options: Any = {"ambiguity": ambiguity, "radius": radius, "constraints": constraints}
-        return wdro.Problem(
-            objective * self.cost_unit, (self.samples + self.offset) * self.xi_unit, **options
-        ).solve()
+        samples = (self.samples + self.offset) * self.xi_unit
+        self.problem = wdro.Problem(objective * self.cost_unit, samples, **options)
+        solution: wdro.Solution = self.problem.solve()
+        return solution
 
     def verdict(
         self, solve: Callable[[], wdro.Solution], optimum: float, check: Callable[[Any], str | None]

@@ -4,14 +4,13 @@ In each curved cone one entry, the head, must be at least a function of the othe
 restores membership, and moves along the tangent plane lose it only to second order.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Cone, Cones
 from wdro_fw.data.arrays import Array, IndexArray, Mask
-
-# The moves within a semidefinite cone number the square of its order.
-MOST_MOVED_ORDER = 30
 
 
 def heads(cones: Cones) -> IndexArray:
@@ -34,15 +33,15 @@ def _least_heads(cones: Cones, y: Array) -> Array:
     return least
 
 
-def _triangles(cones: Cones) -> list[tuple[slice, Array]]:
-    """For each semidefinite cone, its rows and the orthonormal matrices that they multiply."""
-    found = []
+def _matrices(cones: Cones, y: Array) -> Iterator[tuple[slice, Array, Array]]:
+    """For each semidefinite cone: its rows, its matrix with a unit diagonal, and each row's factor."""
     for k in np.flatnonzero(cones.kinds == Cone.SEMIDEFINITE):
-        order, size = int(np.sqrt(2 * cones.sizes[k])), cones.sizes[k]
-        basis, (i, j) = np.zeros((size, order, order)), np.tril_indices(order)
-        basis[range(size), i, j] = basis[range(size), j, i] = np.where(i == j, 1, 0.5**0.5)
-        found.append((slice(cones.starts[k], cones.starts[k] + size), basis))
-    return found
+        rows = slice(cones.starts[k], cones.starts[k] + cones.sizes[k])
+        i, j = np.tril_indices(order := int(np.sqrt(2 * cones.sizes[k])))
+        roots, matrix = np.sqrt(y[rows][i == j].clip(0)), np.zeros((order, order))
+        factors = roots[i] * roots[j] * np.where(i == j, 1, 2**0.5)
+        matrix[i, j] = matrix[j, i] = y[rows].clip(-factors, factors) / factors.clip(1e-300)
+        yield rows, matrix, factors
 
 
 def sizes(cones: Cones, y: Array) -> Array:
@@ -62,9 +61,9 @@ def pulled_inside(cones: Cones, y: Array) -> Array:
         y[(kind == Cone.POWER) & (place != 1) & (first <= 0)] = 0
         is_edge = (kind == Cone.EXPONENTIAL) & ((first >= 0) | (last <= 0))
         y[is_edge] = np.where(place == 0, 0, y.clip(0))[is_edge]
-        for rows, basis in _triangles(cones):
-            values, axes = np.linalg.eigh(np.tensordot(y[rows], basis, 1))
-            y[rows] = np.tensordot(basis, (axes * values.clip(0)) @ axes.T)
+        for rows, matrix, factors in _matrices(cones, y):
+            values, axes = np.linalg.eigh(matrix)
+            y[rows] = factors * ((axes * values.clip(0)) @ axes.T)[np.tril_indices(len(matrix))]
     head = heads(cones)
     y[head] = np.maximum(y[head], _least_heads(cones, y))
     return y
@@ -96,11 +95,12 @@ def moves(cones: Cones, y: Array, free_sizes: Array) -> Affine:
     every = np.arange(y.size)
     parts = [(every, every, own * (kind != Cone.SEMIDEFINITE)), (head[cone], every, lift)]
     count = y.size
-    for rows, basis in _triangles(cones):
-        if basis.shape[1] <= MOST_MOVED_ORDER:  # Y + E Y + Y E', for each entry of E
-            block = (basis @ np.tensordot(y[rows], basis, 1)).reshape(len(basis), -1)
-            i, j = np.indices(block.shape).reshape(2, -1)
-            parts.append((rows.start + i, count + j, block.ravel()))
-            count += block.shape[1]
+    for rows, matrix, factors in _matrices(cones, y):
+        order = len(matrix)  # Y + E Y + Y E', for each entry of E
+        for i, j in (np.tril_indices(order), np.tril_indices(order)[::-1]):
+            columns = count + i[:, None] * order + np.arange(order)
+            changes = factors[:, None] * matrix[j]
+            parts.append((np.arange(rows.start, rows.stop).repeat(order), columns.ravel(), changes.ravel()))
+        count += order**2
     row, col, value = map(np.concatenate, zip(*parts, strict=True))
     return Affine(row, col, value, np.zeros(y.size))

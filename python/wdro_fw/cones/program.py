@@ -58,6 +58,15 @@ class Cones:
         """Each row's position within its cone."""
         return np.arange(self.of_row.size) - self.starts[self.of_row]
 
+    @cached_property
+    def diagonals(self) -> IndexArray:
+        """For each row of a semidefinite cone, the rows of the diagonal entries in line with it."""
+        rows = np.flatnonzero(self.row_kinds == Cone.SEMIDEFINITE)
+        places = self.places[rows]
+        column = ((np.sqrt(8 * places + 1) - 1) / 2).astype(np.intp)
+        lines = np.array([places - column * (column + 1) // 2, column])
+        return np.asarray(rows - places + lines * (lines + 3) // 2)
+
     @property
     def are_linear(self) -> bool:
         return bool((self.kinds <= Cone.NONNEGATIVE).all())

@@ -69,6 +69,7 @@ def _balancing(cones: Cones, sizes: Array) -> tuple[Affine, Cones]:
     unit[is_exponential] = y = _power_of_two(sizes[start + 1])
     unit, z = unit[cones.of_row], _power_of_two(sizes[start + 2])
     unit[first], unit[first + 1], unit[start + 2] = a, b, z
+    unit[cones.row_kinds == Cone.SEMIDEFINITE] = _power_of_two(sizes[cones.diagonals] ** 0.5).prod(0)
 
     # y exp(x / y) <= z holds on for (x + y log c, y, c z), and a b >= |z|^2 is a second-order cone
     # in ((a + b) / 2, (a - b) / 2, z).
@@ -95,7 +96,7 @@ def first_units(program: Program) -> Units:
     one, objective = n, n + 1
     place, kind, own = cones.places, cones.row_kinds, n + 2 + np.arange(len(rows))
     first = own - place
-    shares_first = (kind == Cone.SECOND_ORDER) | (kind == Cone.SEMIDEFINITE)
+    shares_first = kind == Cone.SECOND_ORDER
     shares_first |= (kind == Cone.EXPONENTIAL) & (place == 1)
     is_mean = (kind == Cone.POWER) & (place >= 2)
     share = np.where(is_mean, cones.powers[cones.of_row], 1.0)
@@ -103,6 +104,8 @@ def first_units(program: Program) -> Units:
         np.where(shares_first | is_mean, first, own),
         np.where(is_mean, first + 1, own),
     )
+    is_matrix = kind == Cone.SEMIDEFINITE
+    (leading[is_matrix], trailing[is_matrix]), share[is_matrix] = n + 2 + cones.diagonals, 0.5
 
     costs = [(np.arange(n), program.cost)]
     if risk := program.risk:

@@ -120,7 +120,7 @@ class Curve:
 def asymptote_of(node: Any) -> Any:
     """A piecewise-linear atom of the same arguments and a factor, with the same slopes far out."""
     match type(node).__name__:
-        case "huber":
+        case "HuberAtom":
             return cp.abs(*node.args), 2 * float(node.M.value)
         case "logistic":
             return cp.maximum(*node.args, 0), 1.0

@@ -66,6 +66,10 @@ class Diagram:
         return int(self.cuts[1])
 
     @cached_property
+    def n_slopes(self) -> int:
+        return np.unique(self.known.rows * self.width + self.known.cols % self.width).size
+
+    @cached_property
     def layers(self) -> list[Layer]:
         starts = np.searchsorted(self.owners, np.arange(self.cuts[-1] + 1))
         parents, layers = sparse.csr_array(self.children.T), []
@@ -80,7 +84,7 @@ class Diagram:
     ) -> Iterator[Walk]:
         """`gains` gives what the adversary adds to each row, for some of the samples."""
         matrix = at_entries(self.known, self.width, entries)
-        step = PAIRS_AT_ONCE // max(matrix.shape[0], matrix.nnz * bool(gains)) + 1
+        step = PAIRS_AT_ONCE // max(matrix.shape[0], self.n_slopes) + 1
         matrix = matrix.toarray() if math.prod(matrix.shape) < 30 * matrix.nnz else matrix
         slopes, levels = matrix[:, :-1], matrix @ np.eye(self.width, 1, 1 - self.width)
         for some in (slice(start, start + step) for start in range(0, len(samples), step)):
@@ -119,6 +123,19 @@ class Diagram:
             above = np.minimum.reduceat(leads[layer.parents.indices], layer.parents.indptr[:-1])
             leads[layer.rows] += above[self.owners[layer.rows] - layer.nodes.start]
         return leads
+
+    def completed(self, is_wanted: Mask, regrets: Array, is_best: Mask) -> Mask:
+        """These rows, with the others of the best piece that has each."""
+        for _, rows, starts, _, parents in reversed(self.layers[1:]):
+            links, counts = regrets[parents.indices], np.diff(parents.indptr)
+            least = np.minimum.reduceat(links, parents.indptr[:-1])
+            least[~np.logical_or.reduceat(is_wanted[rows], starts)] = np.nan
+            link, sample = np.nonzero(links == least.repeat(counts, axis=0))
+            is_wanted[parents.indices[link], sample] = True
+        for nodes, rows, _, _, parents in self.layers[1:]:
+            is_reached = np.logical_or.reduceat(is_wanted[parents.indices], parents.indptr[:-1])
+            is_wanted[rows] |= is_best[rows] & is_reached[self.owners[rows] - nodes.start]
+        return is_wanted
 
 
 def diagram_of(

@@ -4,11 +4,13 @@ Leaving out a row can only lower a loss. A node that has one row left for a samp
 so most samples drop out into sums. Pairs are added until the largest piece of every sample is there.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from wdro_fw.cones.affine import Affine
-from wdro_fw.cones.program import Builder
+from wdro_fw.cones.program import Builder, Program
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.reformulate.divergences import worst_mean
 from wdro_fw.reformulate.expansion import substituted
@@ -16,10 +18,12 @@ from wdro_fw.reformulate.terms.base import Term, Values
 from wdro_fw.reformulate.terms.valuation import Valuation
 from wdro_fw.reformulate.wasserstein.gains import mixed
 
-# Up to this many pairs are all stated. With integers each round is a search, and more are.
-FEW_PAIRS, FEW_PAIRS_WITH_INTEGERS, MOST_PAIRS = 8000, 30_000, 5_000_000
+# This many pairs of this many samples are all stated. With integers each round is a search.
+FEW_PAIRS, FEW_SAMPLES, FEW_PAIRS_WITH_INTEGERS = 8000, 150, 30_000
+MOST_PAIRS = 5_000_000
 ROUGH_STEPS, FINE_STEPS = 6, 35
-NEAR = 2.0
+# A subsample of n^(2/3) misplaces about n^(-1/3) of the choices. This many times that are left open.
+NEAR = 3.0
 
 
 class GeneratedTerm(Term):
@@ -28,7 +32,8 @@ class GeneratedTerm(Term):
     def __init__(self, valuation: Valuation) -> None:
         self.valuation, self.setting, self.diagram = valuation, valuation.setting, valuation.diagram
         self.n_pairs = len(self.setting.weight) * len(self.diagram.known)
-        few = FEW_PAIRS_WITH_INTEGERS if self.setting.has_integers else FEW_PAIRS
+        few = FEW_PAIRS * (len(self.setting.weight) <= FEW_SAMPLES)
+        few = FEW_PAIRS_WITH_INTEGERS if self.setting.has_integers else few
         has_no_choice = len(self.diagram.known) == self.diagram.cuts[-1]
         self.pairs: IndexArray = np.arange(self.n_pairs * (self.n_pairs <= few or has_no_choice))
         self._valued: tuple[bytes, tuple[Array, Array]] | None = None
@@ -44,19 +49,18 @@ class GeneratedTerm(Term):
         self._centre = entries, prices
         in_use = self.valuation.near_pairs(entries, prices, 0).size
         self._count = int(NEAR * (in_use - self.diagram.n_roots * n_samples) / n_samples ** (1 / 3)) + 20
-        self._more = self._count // 8 + 10
-        self._extend(entries, prices, self._count)
+        self._per_row = self._count // len(self.diagram.known) + 10
+        self._extend(self.valuation.near_pairs(entries, prices, self._count))
 
-    def _extend(self, entries: Array, prices: Array, count: int) -> bool:
-        before = self.pairs.size
-        self.pairs = np.union1d(self.pairs, self.valuation.near_pairs(entries, prices, count))
+    def _extend(self, pairs: IndexArray) -> bool:
+        before, self.pairs = self.pairs.size, np.union1d(self.pairs, pairs)
         return self.pairs.size > before
 
     def widen(self) -> bool:
         if not self.is_partial or 4 * self._count > MOST_PAIRS:
             return False
         self._count *= 4
-        return self._extend(*self._centre, self._count) or self.widen()
+        return self._extend(self.valuation.near_pairs(*self._centre, self._count)) or self.widen()
 
     def add(self, builder: Builder) -> Affine:
         diagram, ball, n_roots = self.diagram, self.valuation.ball, self.diagram.n_roots
@@ -90,7 +94,7 @@ class GeneratedTerm(Term):
         rows = self._affine_parts(builder, held.tocoo(), sample, row)
         rows += Affine.of_matrix(held @ to_free, np.zeros(len(rows))).after(nodes)
         own = nodes[np.repeat(np.arange(len(nodes)), counts[is_free])]
-        builder.require(own - rows[n_losses + np.arange(free.size)])
+        self._choices = builder.require(own - rows[n_losses + np.arange(free.size)])
         losses = rows[np.arange(n_losses)]
         if ball.divergence:
             builder.require((raised := builder.variables(n_losses)) - losses)
@@ -130,11 +134,16 @@ class GeneratedTerm(Term):
 
     def tighten(self, x: Array, entries: Array, slack: Values) -> tuple[Array, bool]:
         values = self.relaxed(x, entries)[0]
-        if not (self.is_partial and (values > self._stated(x) + slack).any()):
+        if not (self.is_partial and (is_short := values > self._stated(x) + slack).any()):
             return values, False
         prices = self.valuation.admissible(entries, self._prices(x))
-        self._more = min(2 * self._more, MOST_PAIRS)
-        return values, self._extend(entries, prices, self._more)
+        missed = self.valuation.missed_pairs(entries, prices, self.pairs, is_short, self._per_row)
+        self._per_row += self._per_row // 2 + 1
+        return values, self._extend(missed)
+
+    def as_objective(self, program: Program) -> Program:
+        """The judge measures an objective that cancels to zero by the terms of its pieces."""
+        return replace(program, piece_rows=np.r_[self._choices].reshape(1, 1, -1))
 
     def settled(self, x: Array, entries: Array) -> Array:
         return self.valuation.means(entries, self.valuation.best_prices(entries, FINE_STEPS))

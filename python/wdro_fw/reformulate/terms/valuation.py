@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.reformulate.divergences import Reweighting
 from wdro_fw.reformulate.expressions.diagram import Diagram, Walk
 from wdro_fw.reformulate.expressions.tree import at_entries
 from wdro_fw.reformulate.terms.base import Setting, telling_size
 from wdro_fw.reformulate.wasserstein.gains import Gains
 
+SAMPLES_OF_LESSER_PIECES = 2
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -93,15 +94,51 @@ class Valuation:
             inner, value = np.where(is_better, other, inner), np.minimum(tried, value)
         return inner
 
+    def _leads(self, values: Array, tops: Array) -> tuple[Mask, Array]:
+        """Which rows are their nodes' best, and how far the others trail. No two are tied."""
+        is_best = self.diagram.best_rows(values, tops)
+        noise = np.random.default_rng(0).uniform(1, 2, values.shape) * 1e-13
+        leads = tops[self.diagram.owners] - values + noise * (np.median(abs(values[:, 0])) or 1)
+        return is_best, np.where(is_best, 0, leads)
+
+    def missed_pairs(
+        self, entries: Array, prices: Array, stated: IndexArray, is_short: Mask, count: int
+    ) -> IndexArray:
+        """Those of pieces that are larger than any of the `stated` pairs make, in the losses that
+        are short. A row brings the samples that miss it most: about `count` whose largest piece
+        it is in, and a few others.
+        """
+        diagram, size, n_roots, found = self.diagram, len(self.diagram.known), is_short.size, []
+
+        def barred(some: slice) -> Array:
+            n_samples, first = len(self.setting.weight[some]), some.start * size
+            own = stated[slice(*np.searchsorted(stated, [first, first + n_samples * size]))]
+            bars = np.full((size, n_samples), -np.inf)
+            bars[own % size, own // size - some.start] = 0
+            return bars + self.gains.at(entries, prices, some) if self.gains else bars
+
+        relaxed = diagram.walks(entries, self.setting.samples, barred)
+        for (some, values, tops), own in zip(self.walks(entries, prices), relaxed, strict=True):
+            gaps = (tops[:n_roots] - own.tops[:n_roots]) * is_short[:, None]
+            if not (samples := np.flatnonzero((gaps > 0).any(axis=0))).size:
+                continue
+            is_best, leads = self._leads(values[:, samples], tops[:, samples])
+            leads[:n_roots] = -gaps[:, samples]
+            regrets = diagram.regrets(leads)
+            shortfalls = np.where(own.values[:, samples] == -np.inf, -regrets, 0)
+            most = count * values.shape[1] // len(self.setting.weight) + 1
+            is_wanted = _largest(shortfalls * (diagram.flows(is_best) > 0), most)
+            is_wanted |= _largest(shortfalls, SAMPLES_OF_LESSER_PIECES)
+            is_wanted = diagram.completed(is_wanted, regrets, is_best)
+            row, sample = np.nonzero(is_wanted)
+            found.append((some.start + samples[sample]) * size + row)
+        return np.concatenate([stated[:0], *found])
+
     def near_pairs(self, entries: Array, prices: Array, count: int) -> IndexArray:
         """Those of each sample's largest piece, and of about `count` pieces that come closest."""
         diagram, found = self.diagram, []
         for some, values, tops in self.walks(entries, prices):
-            is_best = diagram.best_rows(values, tops)
-            leads = tops[diagram.owners] - values
-            # Ties are broken, so that they are not all taken at once.
-            noise = np.random.default_rng(0).uniform(1, 2, leads.shape) * 1e-13
-            leads = np.where(is_best, 0, leads + noise * (np.median(abs(values)) or 1))
+            is_best, leads = self._leads(values, tops)
             regrets = diagram.regrets(leads)
             if self.gains and diagram.n_roots > 1:
                 scales = np.bincount(diagram.roots, regrets.mean(axis=1))
@@ -112,3 +149,9 @@ class Valuation:
             limit = np.partition(others, own - 1)[own - 1] if own else 0
             found.append(some.start * len(values) + np.flatnonzero((regrets <= limit).T))
         return np.concatenate(found)
+
+
+def _largest(values: Array, count: int) -> Mask:
+    """The `count` largest of each row, if they are positive."""
+    place = max(values.shape[1] - count, 0)
+    return np.asarray((values > 0) & (values >= np.partition(values, place, axis=1)[:, [place]]))
