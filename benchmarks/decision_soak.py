@@ -20,6 +20,7 @@ from joblib import Parallel, delayed
 sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the oracles
 
 import model_soak
+import textbook_soak
 import wdro_fw as wdro
 from decision_oracle import DUALS, MOST_OUTPUT, Case
 
@@ -257,6 +258,7 @@ def main() -> None:
     share = sum(kind.startswith("optimal") for kind in verdicts) / count
     print(f"{share:.2%} were certified.")
     are_models_sound = model_soak.run_both(first, count // 5)
+    are_models_sound &= textbook_soak.run_all(first, count // 25)
     sys.exit(
         not are_models_sound or share < 0.99 or any(kind.startswith("FALSE") for kind in verdicts)
     )

@@ -6,15 +6,19 @@
 import math
 import sys
 from itertools import product
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import cvxpy as cp
-import model_soak
 import numpy as np
-from model_soak import MARGIN, Case, oracle
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))  # for the oracles
+
+import model_oracle as oracle
+import model_soak
 import wdro_fw as wdro
+from model_soak import MARGIN, Case
 from wdro_fw.reformulate.terms import generated
 
 SEPARABLE = (1, 1), (2, 2), (math.inf, math.inf)
@@ -66,9 +70,17 @@ def chains(seed: int) -> str:
 
     (x, u, v), loss, state = _variables(case), 0, 0
     for k in range(size):
-        state = v[k] * (1 + turns[k] @ u if turns.any() else 1) - weights[k] @ u + state * (shape != "items")
+        state = (
+            v[k] * (1 + turns[k] @ u if turns.any() else 1)
+            - weights[k] @ u
+            + state * (shape != "items")
+        )
         state = cp.pos(state) if shape == "wait" else state
-        loss += costs[k, 0] * state if shape == "wait" else cp.maximum(costs[k, 0] * state, -costs[k, 1] * state)
+        loss += (
+            costs[k, 0] * state
+            if shape == "wait"
+            else cp.maximum(costs[k, 0] * state, -costs[k, 1] * state)
+        )
     loss, z = loss if role == "mean" else wdro.cvar(loss, 0.25), cp.Variable(3)
     risk, limits = oracle.worst_mean(pieces(z), case.samples, case.ball)
     limits, bounds = [*limits, cp.abs(z) <= 1], [cp.abs(u) <= 1]
@@ -113,20 +125,26 @@ def corners(seed: int) -> str:
             limits += [*rows, cost <= top]
     optimum, (_, u, v) = oracle.least(prices @ z + cp.mean(tops), limits), _variables(case)
     loss = prices @ u + wdro.Recourse(*stage(u, v))
-    return case.verdict(lambda: case.solve(loss, [cp.abs(u) <= 1]), optimum, lambda found: _falls_short(case, found))
+    return case.verdict(
+        lambda: case.solve(loss, [cp.abs(u) <= 1]), optimum, lambda found: _falls_short(case, found)
+    )
 
 
 def always(seed: int) -> str:
     """The probability 1, against every corner of the support or each sample's own worst point."""
     case = Case.of(seed, 8)
     rng, size = case.rng, case.samples.shape[1]
-    case.ball = ball = case.ball if case.ball.order == math.inf else case.ball._replace(box=(-1.0, 1.2))
+    case.ball = ball = (
+        case.ball if case.ball.order == math.inf else case.ball._replace(box=(-1.0, 1.2))
+    )
     slopes, turns = rng.normal(size=(3, size)), rng.normal(size=(3, size, 3)) * (rng.random() < 0.6)
     weights, room, prices = rng.normal(size=(3, 3)), rng.uniform(1, 5, 3), rng.normal(size=3)
 
     def excesses(z: Any) -> tuple[list[Any], list[Any]]:
         """Expressions that must be at most 0, and constraints on their variables."""
-        pieces = [(a + t @ z, w @ z - r) for a, t, w, r in zip(slopes, turns, weights, room, strict=True)]
+        pieces = [
+            (a + t @ z, w @ z - r) for a, t, w, r in zip(slopes, turns, weights, room, strict=True)
+        ]
         if ball.p is None or ball.radius == 0 or ball.order < math.inf:
             is_still = ball.p is None or ball.radius == 0
             points = case.samples if is_still else np.array([*product((-1, 1.2), repeat=size)])
@@ -137,7 +155,10 @@ def always(seed: int) -> str:
     z, (x, u, v) = cp.Variable(3), _variables(case)
     tops, limits = excesses(z)
     optimum = oracle.least(prices @ z, [*limits, cp.hstack(tops) <= 0, cp.abs(z) <= 1])
-    rows = [(a + t @ u if t.any() else a) @ v + w @ u <= r for a, t, w, r in zip(slopes, turns, weights, room, strict=True)]
+    rows = [
+        (a + t @ u if t.any() else a) @ v + w @ u <= r
+        for a, t, w, r in zip(slopes, turns, weights, room, strict=True)
+    ]
 
     def check(solution: wdro.Solution) -> str | None:
         tops, limits = excesses(cp.Constant(solution.value(x) / case.x_unit))
@@ -154,7 +175,11 @@ def chance_in_a_box(seed: int) -> str:
     rng, size, risk = case.rng, case.samples.shape[1], 0.25
     order = case.ball.order if case.ball.order != 2 or not is_exact else 1
     case.ball = ball = oracle.Ball(case.ball.radius, case.ball.p or 2, order, (-1.0, 1.2))
-    slopes, weights, prices = rng.normal(size=(2, size)), rng.uniform(0.1, 1, (2, 3)), rng.uniform(0.1, 1, 3)
+    slopes, weights, prices = (
+        rng.normal(size=(2, size)),
+        rng.uniform(0.1, 1, (2, 3)),
+        rng.uniform(0.1, 1, 3),
+    )
     if is_exact or rng.random() < 0.5:
         slopes *= np.eye(size)[rng.integers(size, size=2)]
     slopes /= np.linalg.norm(slopes, oracle.DUAL[ball.p or 1], 1)[:, None]
@@ -187,11 +212,14 @@ def curves(seed: int) -> str:
     order, count = 2 if order == math.inf else order, int(rng.integers(1, 4))
     name = rng.choice(["huber", "norm", "log_sum_exp", "logistic"]) if order == 1 else "square"
     name = name if p and radius else rng.choice([name, "exp", "log"])
-    tilt = rng.normal(size=size) * (name == "square" and rng.random() < 0.5)
+    tilt: Any = rng.normal(size=size) * (name == "square" and rng.random() < 0.5)
     if p and (name == "norm" or (name == "square" and (count > 1 or tilt.any()))):
         p = 2 if name == "square" or p != 1 else 1
-    case.ball = ball = oracle.Ball(radius, p, order)
-    slopes, turns = rng.normal(size=(count, size)), rng.normal(size=(count, size, 3)) * (rng.random() < 0.5)
+    case.ball = oracle.Ball(radius, p, order)
+    slopes, turns = (
+        rng.normal(size=(count, size)),
+        rng.normal(size=(count, size, 3)) * (rng.random() < 0.5),
+    )
     weights, prices = rng.normal(size=(count, 3)), rng.normal(size=3)
     atom = {
         "huber": lambda r: cp.sum(cp.huber(r, 0.5)),
@@ -202,29 +230,58 @@ def curves(seed: int) -> str:
     }.get(name) or getattr(cp, name)
 
     def matrix(z: Any) -> Any:
-        return cp.vstack([a + t @ z for a, t in zip(slopes, turns, strict=True)]) if turns.any() else cp.Constant(slopes)
+        return (
+            cp.vstack([a + t @ z for a, t in zip(slopes, turns, strict=True)])
+            if turns.any()
+            else cp.Constant(slopes)
+        )
 
     z, limits = cp.Variable(3), []
     A, residuals = matrix(z), [matrix(z) @ sample + weights @ z for sample in case.samples]
     losses = cp.hstack([*map(atom, residuals)]) + case.samples @ tilt
     if not (p and radius):
-        limits, risk = [losses <= (tops := cp.Variable(6))], cp.mean(tops) + radius * (cp.max(tops) - cp.min(tops))
+        limits, risk = (
+            [losses <= (tops := cp.Variable(6))],
+            cp.mean(tops) + radius * (cp.max(tops) - cp.min(tops)),
+        )
     elif name == "square" and p != 2:
-        risk = cp.square(cp.norm(cp.hstack(residuals)) / 6**0.5 + radius * cp.norm(A[0], oracle.DUAL[p]))
+        risk = cp.square(
+            cp.norm(cp.hstack(residuals)) / 6**0.5 + radius * cp.norm(A[0], oracle.DUAL[p])
+        )
     elif name == "square":
         price, tops, half = cp.Variable(), cp.Variable(6), tilt[:, None] / 2
         for top, r, sample in zip(tops, residuals, case.samples, strict=True):
             corner = cp.reshape(top - sample @ tilt, (1, 1), order="C")
-            limits.append(cp.bmat([[price * np.eye(size), -half, A.T], [-half.T, corner, r[None]], [A, r[:, None], np.eye(count)]]) >> 0)
+            limits.append(
+                cp.bmat(
+                    [
+                        [price * np.eye(size), -half, A.T],
+                        [-half.T, corner, r[None]],
+                        [A, r[:, None], np.eye(count)],
+                    ]
+                )
+                >> 0
+            )
         risk = price * radius**2 + cp.mean(tops)
     elif name == "norm":
-        risk = cp.mean(losses) + radius * (cp.sigma_max(A) if p == 2 else cp.max(cp.norm(A, axis=0)))
+        risk = cp.mean(losses) + radius * (
+            cp.sigma_max(A) if p == 2 else cp.max(cp.norm(A, axis=0))
+        )
     else:
-        ways = np.eye(count) if name == "log_sum_exp" else np.array([*product((-1.0 * (name == "huber"), 1), repeat=count)])
+        ways = (
+            np.eye(count)
+            if name == "log_sum_exp"
+            else np.array([*product((-1.0 * (name == "huber"), 1), repeat=count)])
+        )
         risk = cp.mean(losses) + radius * cp.max(cp.norm(ways @ A, oracle.DUAL[p], axis=1))
-    optimum, (_, u, v) = oracle.least(risk + prices @ z, [*limits, cp.abs(z) <= 1]), _variables(case)
+    optimum, (_, u, v) = (
+        oracle.least(risk + prices @ z, [*limits, cp.abs(z) <= 1]),
+        _variables(case),
+    )
     loss = atom(matrix(u) @ v + weights @ u) + tilt @ v + prices @ u
-    return case.verdict(lambda: case.solve(loss, [cp.abs(u) <= 1]), optimum, lambda found: _falls_short(case, found))
+    return case.verdict(
+        lambda: case.solve(loss, [cp.abs(u) <= 1]), optimum, lambda found: _falls_short(case, found)
+    )
 
 
 KINDS = chains, corners, always, chance_in_a_box, curves

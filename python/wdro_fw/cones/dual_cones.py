@@ -34,7 +34,7 @@ def _least_heads(cones: Cones, y: Array) -> Array:
 
 
 def _matrices(cones: Cones, y: Array) -> Iterator[tuple[slice, Array, Array]]:
-    """For each semidefinite cone: its rows, its matrix with a unit diagonal, and each row's factor."""
+    """Each semidefinite cone's rows, its matrix with a unit diagonal, and each row's factor."""
     for k in np.flatnonzero(cones.kinds == Cone.SEMIDEFINITE):
         rows = slice(cones.starts[k], cones.starts[k] + cones.sizes[k])
         i, j = np.tril_indices(order := int(np.sqrt(2 * cones.sizes[k])))
@@ -100,7 +100,9 @@ def moves(cones: Cones, y: Array, free_sizes: Array) -> Affine:
         for i, j in (np.tril_indices(order), np.tril_indices(order)[::-1]):
             columns = count + i[:, None] * order + np.arange(order)
             changes = factors[:, None] * matrix[j]
-            parts.append((np.arange(rows.start, rows.stop).repeat(order), columns.ravel(), changes.ravel()))
+            parts.append(
+                (np.arange(rows.start, rows.stop).repeat(order), columns.ravel(), changes.ravel())
+            )
         count += order**2
     row, col, value = map(np.concatenate, zip(*parts, strict=True))
     return Affine(row, col, value, np.zeros(y.size))

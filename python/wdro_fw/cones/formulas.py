@@ -51,7 +51,7 @@ class Formulas:
         self._fill()
 
     def refilled(self) -> "Formulas":
-        """At the parameters' present values. If they follow cvxpy's DPP rules, it compiles nothing."""
+        """At the parameters' present values. Under cvxpy's DPP rules, it compiles nothing."""
         other = copy(self)
         other._fill()
         return other

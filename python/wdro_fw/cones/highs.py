@@ -28,7 +28,11 @@ def run_highs(program: Program, seconds: float, **options: object) -> highspy.Hi
         ]
 
     highs, stop = highspy.Highs(), threading.Event()
-    options = {"output_flag": False, "large_matrix_value": 1e30, "time_limit": max(seconds, 0.0)} | options
+    options = {
+        "output_flag": False,
+        "large_matrix_value": 1e30,
+        "time_limit": max(seconds, 0.0),
+    } | options
     for name, value in options.items():
         highs.setOptionValue(name, value)
     highs.passModel(model)

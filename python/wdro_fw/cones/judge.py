@@ -57,8 +57,8 @@ class Judge:
     """Keeps the decisions that it has been shown, and the best bound.
 
     `least_terms` is a size that the objective's terms count as having, even where they vanish.
-    `purpose` says why the program is solved, for the record in `attempts`. `is_superseded` sees each
-    answer first.
+    `purpose` says why the program is solved, for the record in `attempts`. `is_superseded` sees
+    each answer first.
     """
 
     program: Program

@@ -1,6 +1,6 @@
 """A cone program, and a way to put one together."""
 
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -166,7 +166,7 @@ class Builder:
     def require_copies(self, one: Program, inputs: Affine, count: int) -> tuple[slice, Affine]:
         """The constraints of `one`, for each of `count` runs of inputs as its first variables.
 
-        With their place, it returns the copies' rows in all their variables, one copy after another.
+        It returns their place, and their rows in all their variables, copy after copy.
         """
         copies, given = np.arange(count)[:, None], len(inputs) // count
         tiled = Affine(

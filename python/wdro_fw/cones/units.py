@@ -69,7 +69,9 @@ def _balancing(cones: Cones, sizes: Array) -> tuple[Affine, Cones]:
     unit[is_exponential] = y = _power_of_two(sizes[start + 1])
     unit, z = unit[cones.of_row], _power_of_two(sizes[start + 2])
     unit[first], unit[first + 1], unit[start + 2] = a, b, z
-    unit[cones.row_kinds == Cone.SEMIDEFINITE] = _power_of_two(sizes[cones.diagonals] ** 0.5).prod(0)
+    unit[cones.row_kinds == Cone.SEMIDEFINITE] = _power_of_two(sizes[cones.diagonals] ** 0.5).prod(
+        0
+    )
 
     # y exp(x / y) <= z holds on for (x + y log c, y, c z), and a b >= |z|^2 is a second-order cone
     # in ((a + b) / 2, (a - b) / 2, z).

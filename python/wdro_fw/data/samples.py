@@ -27,7 +27,13 @@ def check_samples(samples: Any, name: str = "samples", has_shape: bool = False) 
     with FILTER_LOCK:
         if (table := as_table(samples)) is not None and table.columns:
             samples = np.column_stack(read_each(partial(_numbers, name), table.iter_columns()))
-        array = check_array(unmasked(samples), ensure_2d=False, allow_nd=has_shape, dtype=np.float64, input_name=name)
+        array = check_array(
+            unmasked(samples),
+            ensure_2d=False,
+            allow_nd=has_shape,
+            dtype=np.float64,
+            input_name=name,
+        )
     if max(array.max(), -array.min()) > LARGEST_VALUE:
         raise ValueError(f"{name} has values beyond {LARGEST_VALUE:g}; rescale it.")
     return np.asarray(array.reshape(len(array), -1))

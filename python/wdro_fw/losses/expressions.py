@@ -119,7 +119,7 @@ class Uncertain(Node):
         if isinstance(key, str):
             return Columns(self, [key], ())
         if np.iterable(key) and not isinstance(key, tuple) and _are_names(key):
-            return Columns(self, [*key], (len(key),))
+            return Columns(self, keys := [*key], (len(keys),))
         return super().__getitem__(key)
 
     def positions_in(self, columns: list[Any] | None) -> IndexArray:
@@ -162,8 +162,8 @@ def _are_names(keys: Any) -> bool:
 def _positions(keys: list[Any], columns: list[Any] | None) -> IndexArray:
     if columns is None:
         raise ValueError(
-            f"The loss names the column {keys[0]!r}, but the samples have no names. Pass a table, or "
-            "give the names to Uncertain."
+            f"The loss names the column {keys[0]!r}, but the samples have no names. Pass a "
+            "table, or give the names to Uncertain."
         )
     places = {column: k for k, column in enumerate(columns)}
     if missing := [key for key in keys if key not in places]:

@@ -66,7 +66,11 @@ class Decision(PosedTask):
 
     def read(self, data: object, sample_weight: object) -> tuple[Array, Array]:
         """Other samples, and their weights."""
-        samples, weight = _read(in_columns(data, self.columns or _names_in(self.task.loss)), sample_weight, self.task.loss)
+        samples, weight = _read(
+            in_columns(data, self.columns or getattr(_xi_in(self.task.loss), "names", None)),
+            sample_weight,
+            self.task.loss,
+        )
         if samples.shape[1] != (size := self.task.samples.shape[1]):
             raise ValueError(
                 f"The samples have {samples.shape[1]} columns, but the problem has {size}. Give a "
@@ -176,15 +180,15 @@ def bounded_solutions(
     return solutions
 
 
-def _names_in(loss: SampleLoss) -> list[Any] | None:
-    return loss.xi.names if isinstance(loss, Written) and loss.xi is not None else None
+def _xi_in(loss: SampleLoss) -> Any:
+    return loss.xi if isinstance(loss, Written) else None
 
 
-def _read(data: object, sample_weight: object, loss: SampleLoss) -> tuple[Array, Array]:
+def _read(data: Any, sample_weight: object, loss: SampleLoss) -> tuple[Array, Array]:
     check_rows(samples=data, sample_weight=sample_weight)
-    shape = loss.xi.shape if isinstance(loss, Written) and loss.xi is not None else ()
+    shape = getattr(xi := _xi_in(loss), "shape", ())
     if len(shape) > 1 and np.ndim(data) > 2 and np.shape(data)[1:] != shape:
-        raise ValueError(f"Each sample has the shape {np.shape(data)[1:]}, but {loss.xi} has {shape}.")
+        raise ValueError(f"Each sample has the shape {np.shape(data)[1:]}, but {xi} has {shape}.")
     samples = levelled(check_samples(data, has_shape=len(shape) > 1))
     shares = check_shares(sample_weight, len(samples))
     return samples if samples.flags.forc else np.ascontiguousarray(samples), shares

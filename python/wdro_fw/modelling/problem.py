@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,7 @@ from wdro_fw.modelling.prediction import Prediction
 from wdro_fw.modelling.progress import progress_bar
 from wdro_fw.plugins.registry import registry
 from wdro_fw.radius.parameter import (
+    Parameter,
     Radius,
     check_radii,
     check_radius,
@@ -44,9 +45,6 @@ from wdro_fw.radius.parameter import (
 )
 from wdro_fw.radius.search import Evaluation, RadiusSearch
 from wdro_fw.reformulate.expressions.matrices import needs_cvxpy
-
-if TYPE_CHECKING:
-    import cvxpy
 
 COUNT_NAME = "radii, unless a list,"
 
@@ -146,7 +144,7 @@ class Problem:
         data: object,
         *,
         ambiguity: str | AmbiguitySet = "wasserstein",
-        radius: "Radius | cvxpy.Parameter" = "auto",
+        radius: Radius | Parameter = "auto",
         constraints: object = (),
         sample_weight: object = None,
         cv: object = 5,
@@ -161,7 +159,10 @@ class Problem:
         feature_names = reusable("feature_names", feature_names)
         self._cv, self._is_searched = reusable("cv", cv), searches_radius(radius, groups)
         is_chosen = self._is_searched or is_automatic(radius)
-        self._radius, self._listed = None if is_chosen else given_radius(radius), listed_radii(radius)
+        self._radius, self._listed = (
+            None if is_chosen else given_radius(radius),
+            listed_radii(radius),
+        )
         self._chosen_radius: float | None = None
         self._search: RadiusSearch | None = None
         given = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)

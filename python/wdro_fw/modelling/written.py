@@ -112,7 +112,11 @@ class WrittenDecision(Decision):
                 raise self._blamed(error) from None
             names = {position: self.written.name(position) for position in self.written.uncertain}
             chances = {k: c for k, c in self.written.uncertain.items() if isinstance(c, Chance)}
-            safe = {position for position, chance in chances.items() if chance.risk and not chance.is_exact}
+            safe = {
+                position
+                for position, chance in chances.items()
+                if chance.risk and not chance.is_exact
+            }
             better = explained(is_feasible, names, safe, float(radii.max()))
             raise (better if better and settings.seconds_left() > 0 else error) from None
 
@@ -129,7 +133,9 @@ class WrittenDecision(Decision):
         top, bottom = super().path_ends(ambiguity, solve)
         order = getattr(self._forms(ambiguity, np.array([top]))[0], "order", 1)
         is_transport = getattr(ambiguity, "norm", None) is not None
-        share = min(TAIL_SPREADS * min(filter(None, self.risks), default=1) ** (is_transport / order), 1)
+        share = min(
+            TAIL_SPREADS * min(filter(None, self.risks), default=1) ** (is_transport / order), 1
+        )
         return top * share, bottom * share
 
     def fold_solutions(

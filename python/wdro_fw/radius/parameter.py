@@ -1,6 +1,6 @@
 """What the parameter `radius` may be."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,12 @@ from wdro_fw.data.checks import check_floats, check_number
 SearchedRadius = float | Literal["cv"] | list[float] | tuple[float, ...] | Array
 Radius = SearchedRadius | Literal["auto"]
 LARGEST_RADIUS = 1e100
+
+
+class Parameter(Protocol):
+    """A cvxpy Parameter, which is named here without importing cvxpy."""
+
+    def is_dcp(self) -> bool: ...
 
 
 def _is_expression(radius: Any) -> bool:
@@ -27,7 +33,9 @@ def given_radius(radius: Any) -> Any:
     if not _is_expression(radius):
         return check_radius(radius)
     if radius.variables() or radius.shape:
-        raise ValueError(f"radius may be a scalar Parameter, but no vector or variable; got {radius}.")
+        raise ValueError(
+            f"radius may be a scalar Parameter, but no vector or variable; got {radius}."
+        )
     return radius
 
 

@@ -17,6 +17,7 @@ from wdro_fw.reformulate.terms.base import Setting, Term
 from wdro_fw.reformulate.terms.chance import worst_failure
 from wdro_fw.reformulate.terms.choice import mean_term, mean_terms
 from wdro_fw.reformulate.terms.events import event_term
+from wdro_fw.reformulate.terms.generated import FEW_SAMPLES
 
 # The share of the tolerance that a relaxation may fall short by.
 SLACK = 0.05
@@ -31,9 +32,15 @@ class Verdict(NamedTuple):
 
 
 class Assembly:
-    """The rows of the `constraints` are the `requirements` in turn, and stand at `price_rows`."""
+    """The rows of the `constraints` are the `requirements` in turn, and stand at `price_rows`.
 
-    def __init__(self, compiled: Compiled, form: DecisionRisk, deadline: float) -> None:
+    `merges` says whether the solver can merge the samples of a `Risk` itself. `passed` are some
+    answers that were not judged.
+    """
+
+    def __init__(
+        self, compiled: Compiled, form: DecisionRisk, deadline: float, merges: bool
+    ) -> None:
         model, root, tree = compiled.model, compiled.model.objective, compiled.model.tree
         events = [item for item in model.requirements if item.event]
         means = [item for item in model.requirements if not item.event]
@@ -43,7 +50,9 @@ class Assembly:
         roots = Affine.stacked([Affine.of_numbers([]), *(item.root for item in means)])
         self.constraints = mean_terms(setting, tree, roots)
         self.constraints += [event_term(setting, tree, item) for item in events]
-        self.objective = mean_term(setting, tree, root, is_objective=True)
+        gains_little = has_integers or form.divergence or len(setting.weight) <= FEW_SAMPLES
+        self.objective = mean_term(setting, tree, root, may_list=bool(merges or gains_little))
+        self.passed: list[Array] = []
         self.price_rows = slice(0)
 
     @property
@@ -123,6 +132,16 @@ class Assembly:
         candidate = Candidate(x, float(objective), float(violation), found.close_fit)
         return Verdict(candidate, np.hstack(excesses), bool(has_tightened))
 
+    @np.errstate(all="ignore")
+    def late_verdict(self, x: Array) -> Verdict | None:
+        """On an answer to an earlier program, if it surely meets the uncertain constraints."""
+        entries, violation = self.compiled.read(x)
+        *excesses, objective = (np.ravel(term.settled(x, entries)) for term in self.terms)
+        excess = np.hstack([np.zeros(0), *excesses])
+        if not (np.isfinite(objective).all() and (excess <= 0).all()):
+            return None
+        return Verdict(Candidate(x, float(objective[0]), violation, 1e-300), excess, False)
+
     def reports(self, verdict: Verdict, prices: Array, tol: float) -> tuple[ConstraintReport, ...]:
         if not self.requirements:
             return ()
@@ -136,7 +155,9 @@ class Assembly:
             values = np.ravel(term.settled(x, settled))
             own = excesses[start : (start := start + values.size)]
             np.minimum(own, values, out=own)
-        for item, excess, price in zip(self.requirements, excesses.tolist(), prices.tolist(), strict=True):
+        for item, excess, price in zip(
+            self.requirements, excesses.tolist(), prices.tolist(), strict=True
+        ):
             probability = None
             if event := item.event:
                 failure = worst_failure(event, entries, setting)
@@ -151,4 +172,6 @@ class Assembly:
 
 
 def _breach(values: Array, sizes: Array) -> float:
-    return float(np.max(np.nan_to_num(values / np.maximum(sizes, 1e-300), nan=np.inf, posinf=np.inf)))
+    return float(
+        np.max(np.nan_to_num(values / np.maximum(sizes, 1e-300), nan=np.inf, posinf=np.inf))
+    )

@@ -6,14 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from wdro_fw.ambiguity.worst_cases.atoms import SHORTFALL, Atoms, worst_distribution
-from wdro_fw.ambiguity.worst_cases.searched import worst_points
 from wdro_fw.ambiguity.worst_cases.priced import at_the_best_price
-from wdro_fw.reformulate.expressions.tree import Kind
-from wdro_fw.reformulate.terms.base import Setting
-from wdro_fw.reformulate.terms.choice import mean_term
-from wdro_fw.reformulate.terms.squares import SquaresTerm
-from wdro_fw.reformulate.terms.valuation import Valuation
-from wdro_fw.reformulate.wasserstein.gains import Gains
+from wdro_fw.ambiguity.worst_cases.searched import worst_points
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.risk import piece_values
 from wdro_fw.contracts.ambiguity import WorstCase
@@ -21,8 +15,15 @@ from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.of_samples import MinAffine
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
+from wdro_fw.reformulate.expressions.model import Model
 from wdro_fw.reformulate.expressions.pieces import Pieces
+from wdro_fw.reformulate.expressions.tree import Kind
+from wdro_fw.reformulate.terms.base import Setting
+from wdro_fw.reformulate.terms.choice import mean_term
 from wdro_fw.reformulate.terms.listed import pieces_of
+from wdro_fw.reformulate.terms.squares import SquaresTerm
+from wdro_fw.reformulate.terms.valuation import Valuation
+from wdro_fw.reformulate.wasserstein.gains import Gains
 from wdro_fw.reformulate.wasserstein.growth import growth_rate, rate_error, steepest_direction
 from wdro_fw.reformulate.wasserstein.rows import of_maximum, of_minimum
 from wdro_fw.reformulate.wasserstein.space import Space
@@ -38,29 +39,35 @@ def worst_case(form: DecisionRisk) -> WorstCase:
         return _along_the_steepest_slope(form, space, float(growth_rate(form).value))
     whole = compiled(form.task)
     model, entries = whole.model, whole.present_entries()
-    tree, root, setting = model.tree, model.objective, Setting.of(form, Affine.of_numbers(entries))
-    if (pieces := pieces_of(tree, root, form)) is not None:
+    if (pieces := pieces_of(model.tree, model.objective, form)) is not None:
         width = space.size // pieces.blocks + 1
         return _of_maximum(space, pieces.table(entries).reshape(pieces.blocks, -1, width))
-    rows = np.flatnonzero(form.task.weight)
-    case = WorstCase(setting.samples.copy(), setting.weight, np.arange(rows.size), 0.0, True)
-    if setting.norm is None:
-        pass
-    elif tree.has(Kind.CURVE, root):
+    if form.radius and model.tree.has(Kind.CURVE, model.objective):
         if form.support is not None:
             raise ValueError("The worst case of a curved loss is known only with no support.")
         if form.order == 1:
-            return _along_the_steepest_slope(form, space, steepest_direction(form.task, space, math.inf, 30)[1])
-        term = mean_term(setting, tree, root)
-        assert isinstance(term, SquaresTerm)
-        lengths, ways = term.worst(entries)[2:]
-        case = replace(case, points=case.points + lengths @ ways)
-    elif gains := Gains.of(setting.form, tree, root):
-        case = at_the_best_price(Valuation(setting, gains.diagram, gains), entries)
-    else:
-        case = worst_points(setting, model.stage, entries)
-    loss = float(case.weights @ model.values(root, entries, case.points)[0])
-    return replace(case, origin=rows[case.origin], expected_loss=loss)
+            rate = steepest_direction(form.task, space, math.inf, tries=30)[1]
+            return _along_the_steepest_slope(form, space, rate)
+    case = _of_tree(Setting.of(form, Affine.of_numbers(entries)), model, entries)
+    expected = float(case.weights @ model.values(model.objective, entries, case.points)[0])
+    origins = np.flatnonzero(form.task.weight)[case.origin]
+    return replace(case, origin=origins, expected_loss=expected)
+
+
+def _of_tree(setting: Setting, model: Model, entries: Array) -> WorstCase:
+    """The origins count only the samples with weight, and the expected loss is left at 0."""
+    tree, root, weight = model.tree, model.objective, setting.weight
+    case = WorstCase(setting.samples.copy(), weight, np.arange(weight.size), 0.0, True)
+    if setting.norm is None:
+        return case
+    if gains := Gains.of(setting.form, tree, root):
+        return at_the_best_price(Valuation(setting, gains.diagram, gains), entries)
+    if not tree.has(Kind.CURVE, root):
+        return worst_points(setting, model.stage, entries)
+    term = mean_term(setting, tree, root)
+    assert isinstance(term, SquaresTerm)
+    lengths, ways = term.worst(entries)[2:]
+    return replace(case, points=case.points + lengths @ ways)
 
 
 def _loss_unit(space: Space, slopes: Array) -> float:

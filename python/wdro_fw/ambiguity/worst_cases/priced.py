@@ -1,7 +1,6 @@
 """The worst case of a loss with a diagram, from each sample's best move at the best price."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,10 +16,7 @@ BISECTIONS = 70
 
 
 def at_the_best_price(valuation: Valuation, entries: Array) -> WorstCase:
-    """Moves just below that price overspend, and those just above leave some budget: they are mixed.
-
-    The origins count only the samples with weight, and the expected loss is left at 0.
-    """
+    """Moves just below that price overspend, and those just above do not, so they are mixed."""
     setting, moves_at = valuation.setting, partial(_best_moves, valuation, entries)
     form, norm, weight = setting.form, setting.norm, setting.weight
     assert norm is not None
@@ -40,9 +36,14 @@ def at_the_best_price(valuation: Valuation, entries: Array) -> WorstCase:
             else:
                 high, near = middle, moves
         share = spare(near) / (spare(near) - spare(far))
-    mass = np.r_[share * weight, (1 - share) * weight]
+    mass = np.append(share * weight, (1 - share) * weight)
     moves, is_attained = np.vstack([far, near]), True
-    if form.order == 1 and share == 1 and spare(far) > 0 and (ray := _steepest_ray(valuation, entries)).any():
+    if (
+        form.order == 1
+        and share == 1
+        and spare(far) > 0
+        and (ray := _steepest_ray(valuation, entries)).any()
+    ):
         # Samples whose piece is as steep can take the rest. Otherwise only a sliver can.
         is_steep = slopes @ ray >= low * (1 - 1e-9)
         if is_attained := bool(is_steep.any()):
@@ -51,10 +52,10 @@ def at_the_best_price(valuation: Valuation, entries: Array) -> WorstCase:
             mass[[0, weight.size]] = weight[0] * np.array([1 - SLIVER, SLIVER])
             moves[weight.size] += ray * spare(far) * form.radius / mass[weight.size]
     is_same = np.tile((np.abs(far - moves[weight.size :]) <= 1e-9 * np.abs(far)).all(axis=1), 2)
-    mass = np.where(is_same, np.r_[weight, 0 * weight], mass)
+    mass = np.where(is_same, np.append(weight, 0 * weight), mass)
     origins = np.flatnonzero(mass) % weight.size
-    case = WorstCase(setting.samples[origins] + moves[mass > 0], mass[mass > 0], origins, 0.0, True)
-    return replace(case, attained=is_attained)
+    points = setting.samples[origins] + moves[mass > 0]
+    return WorstCase(points, mass[mass > 0], origins, 0.0, is_attained)
 
 
 def _best_moves(valuation: Valuation, entries: Array, price: float) -> tuple[Array, Array]:
@@ -69,7 +70,11 @@ def _best_moves(valuation: Valuation, entries: Array, price: float) -> tuple[Arr
         ways = np.array([*map(gains.norm.steepest, distinct)])[which.ravel()]
         steepness = (ways * slopes).sum(axis=1, keepdims=True)
         return ways * best_lengths(form, steepness, price, np.array(np.inf)), slopes
-    rooms = np.array(np.inf) if gains.rooms is None else np.where(slopes.T > 0, *gains.rooms[::-1]).T
+    rooms = (
+        np.array(np.inf)
+        if gains.rooms is None
+        else np.where(slopes.T > 0, gains.rooms[1], gains.rooms[0]).T
+    )
     lengths = best_lengths(form, np.abs(slopes) / gains.prices, price, rooms)
     return np.sign(slopes) * lengths / gains.prices, slopes
 

@@ -1,15 +1,12 @@
 """The worst case of a decision whose pieces can only be searched for."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from wdro_fw.cones.affine import Affine
 from wdro_fw.contracts.ambiguity import WorstCase
-from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.stage import Stage, with_ones
 from wdro_fw.reformulate.terms.base import Setting
@@ -23,10 +20,7 @@ SLIVER = 1e-7
 
 
 def worst_points(setting: Setting, stage: Stage, entries: Array) -> WorstCase:
-    """The best mixture of the points that the search finds. It is exact where that search is.
-
-    The origins count only the samples with weight, and the expected loss is left at 0.
-    """
+    """The best mixture of the points that the search finds. It is exact where that search is."""
     term, form, weight = ScenarioTerm(setting, stage), setting.form, setting.weight
     mass, spare, slopes = weight, 0.0, np.zeros(0)
     for _ in range(MOST_ROUNDS):

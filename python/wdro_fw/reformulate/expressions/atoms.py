@@ -86,15 +86,20 @@ class AtomRules:
     def _curved(self, node: Any, args: list[Affine]) -> Affine:
         """Each entry of the atom becomes a curve of its own inputs."""
         sign = 1.0 if node.is_atom_convex() else -1.0
-        axis, shapes, runs = getattr(node, "axis", None), [], []
-        is_reduction = axis is not None and node.size * node.args[0].shape[axis] == node.args[0].size
-        if not (node.is_atom_convex() or node.is_atom_concave()) or isinstance(node, AffAtom) or not (
-            isinstance(node, Elementwise) or node.size == 1 or is_reduction
+        axis, runs = getattr(node, "axis", None), []
+        shapes: list[tuple[int, ...] | None] = []
+        is_reduction = (
+            axis is not None and node.size * node.args[0].shape[axis] == node.args[0].size
+        )
+        if (
+            not (node.is_atom_convex() or node.is_atom_concave())
+            or isinstance(node, AffAtom)
+            or not (isinstance(node, Elementwise) or node.size == 1 or is_reduction)
         ):
             raise ValueError(
-                f"{quoted(node)} is not a convex function of parts that are affine in the uncertain "
-                "vector. Combine those by maximum, abs, sums and multiples, or by cvxpy's convex "
-                "atoms. For another convex loss, see ConvexLoss."
+                f"{quoted(node)} is not a convex function of parts that are affine in the "
+                "uncertain vector. Combine those by maximum, abs, sums and multiples, or by "
+                "cvxpy's convex atoms. For another convex loss, see ConvexLoss."
             )
         for k, (value, given) in enumerate(zip(args, node.args, strict=True)):
             for direction, is_monotone in ((1, node.is_decr(k)), (-1, node.is_incr(k))):
@@ -110,7 +115,9 @@ class AtomRules:
                 shapes.append(None)
                 continue
             shapes.append(shape)
-            runs.append(sum(map(len, args[:k])) + np.broadcast_to(places, (node.size, places.shape[1])))
+            runs.append(
+                sum(map(len, args[:k])) + np.broadcast_to(places, (node.size, places.shape[1]))
+            )
         asymptote = None
         if found := asymptote_of(node):
             zero = Affine.of_numbers([0])

@@ -16,7 +16,7 @@ def has_tree(task: DecisionTask) -> bool:
 
 
 def compiled(task: DecisionTask) -> Compiled:
-    """The result is shared by the same task on other samples, and refilled when a parameter changes."""
+    """The same task on other samples shares the result. A changed parameter refills it."""
     loss: Any = task.loss
     if task.compiled.value is None:
         if needs_cvxpy(loss):

@@ -60,7 +60,9 @@ class Curve:
     def require(self, builder: Builder, inputs: Affine, tops: Affine) -> None:
         """That each top is at least the value at its run of inputs."""
         count = len(tops)
-        places = np.column_stack([np.arange(len(inputs)).reshape(count, -1), len(inputs) + np.arange(count)])
+        places = np.column_stack(
+            [np.arange(len(inputs)).reshape(count, -1), len(inputs) + np.arange(count)]
+        )
         builder.require_copies(self._epigraph, Affine.stacked([inputs, tops])[places], count)
 
     @cached_property
@@ -92,9 +94,15 @@ class Curve:
             return self._within_domain([*inputs.T])
         if self._has_domain:
             return np.hstack([self._within_domain(self._arguments(row)).max() for row in inputs])
-        constants = [value_of(a) if s is None else None for a, s in zip(self.node.args, self.shapes, strict=True)]
+        constants = [
+            value_of(a) if s is None else None
+            for a, s in zip(self.node.args, self.shapes, strict=True)
+        ]
         atom = self.node.copy(self._arguments(cp.Variable(self.size)))
-        rows = ([a if c is None else c for a, c in zip(self._arguments(row), constants, strict=True)] for row in inputs)
+        rows = (
+            [a if c is None else c for a, c in zip(self._arguments(row), constants, strict=True)]
+            for row in inputs
+        )
         return self.sign * np.array([*map(atom.numeric, rows)]).ravel()
 
     @cached_property
@@ -103,7 +111,12 @@ class Curve:
         return any(limit.variables() for limit in atom.domain)
 
     def _within_domain(self, arguments: list[Any]) -> Array:
-        atom = self.node.copy([cp.Expression.cast(np.nan_to_num(a) if isinstance(a, np.ndarray) else a) for a in arguments])
+        atom = self.node.copy(
+            [
+                cp.Expression.cast(np.nan_to_num(a) if isinstance(a, np.ndarray) else a)
+                for a in arguments
+            ]
+        )
         values = self.sign * dense(value_of(atom))
         for limit in atom.domain:
             values = np.where(limit.residual > 0, np.inf, values)

@@ -50,8 +50,8 @@ class Walk(NamedTuple):
 class Diagram:
     """`known` are the rows' affine parts in symbols, and `children` their weights on the nodes.
 
-    `owners` are the rows' nodes, in rising order, and `cuts` the first node of each layer. The first
-    layer has a node and a row for each loss. With moves, a row serves only the loss `roots`.
+    `owners` are the rows' nodes, in rising order, and `cuts` the first node of each layer. The
+    first layer has a node and a row for each loss. With moves, a row serves only the loss `roots`.
     """
 
     known: Affine
@@ -106,11 +106,13 @@ class Diagram:
         """Each row's weight in the largest piece."""
         flows = is_best.astype(float)
         for layer in self.layers[1:]:
-            flows[layer.rows] *= (layer.parents @ flows)[self.owners[layer.rows] - layer.nodes.start]
+            flows[layer.rows] *= (layer.parents @ flows)[
+                self.owners[layer.rows] - layer.nodes.start
+            ]
         return flows
 
     def totals(self, parts: Array, mass: Array) -> Array:
-        """For each loss, the mean over its pieces of a sum of `parts`, given the rows' mean flows."""
+        """For each loss, the mean sum of `parts` over its pieces, given the rows' mean flows."""
         totals = np.empty(self.cuts[-1])
         for nodes, rows, starts, children, _ in reversed(self.layers):
             sums = np.add.reduceat(mass[rows] * (parts[rows] + children @ totals), starts)
@@ -118,7 +120,7 @@ class Diagram:
         return totals[: self.n_roots]
 
     def regrets(self, leads: Array) -> Array:
-        """How far the best piece with each row falls short, given how far that row does in its node."""
+        """How far the best piece with each row trails, given how far that row does in its node."""
         for layer in self.layers[1:]:
             above = np.minimum.reduceat(leads[layer.parents.indices], layer.parents.indptr[:-1])
             leads[layer.rows] += above[self.owners[layer.rows] - layer.nodes.start]
@@ -177,13 +179,18 @@ def _as_it_is(tree: ExpressionTree, roots: Affine, maxima: IndexArray) -> Diagra
     return Diagram(whole.where(child < 0), tree.width, children, owners, cuts, 0 * owners)
 
 
-def _split(tree: ExpressionTree, sums: Affine, blocks: IndexArray, most_rows: int) -> Diagram | None:
+def _split(
+    tree: ExpressionTree, sums: Affine, blocks: IndexArray, most_rows: int
+) -> Diagram | None:
     reach, roots = _reach(tree, blocks), [np.arange(len(sums))]
     # The widest maximum is opened first, and an outer one before any within it.
     by_rank = np.lexsort([tree.depths, np.diff(reach.indptr)[: tree.kinds.size]])
     rank, known, links = np.argsort(by_rank), [], []
     owners, cuts, n_rows, work = [roots[0]], [0, len(sums)], 0, 0
-    spare_rows, spare_work = 2 * len(tree.rows) + len(sums) + most_rows, 4 * tree.rows.cols.size + MOST_TERMS
+    spare_rows, spare_work = (
+        2 * len(tree.rows) + len(sums) + most_rows,
+        4 * tree.rows.cols.size + MOST_TERMS,
+    )
     while True:
         entries, coordinates = np.divmod(sums.cols, tree.width)
         is_maximum = tree.kinds[entries] == Kind.MAXIMUM
@@ -196,7 +203,9 @@ def _split(tree: ExpressionTree, sums: Affine, blocks: IndexArray, most_rows: in
         known.append(sums.where(group < 0))
         row = np.zeros(group.max() + 1, np.intp)
         row[group[group >= 0]] = sums.rows[group >= 0]
-        groups = Affine(group, sums.cols, sums.values, np.zeros(row.size)).where(group >= 0).tidied()
+        groups = (
+            Affine(group, sums.cols, sums.values, np.zeros(row.size)).where(group >= 0).tidied()
+        )
         first, node = distinct(groups, roots[-1][row])
         links.append((n_rows + row, cuts[-1] + node))
         n_rows, groups = n_rows + len(sums), groups[first]
@@ -230,7 +239,7 @@ def _reach(tree: ExpressionTree, blocks: IndexArray) -> sparse.csr_array:
 
 
 def _groups(rows: IndexArray, touched: sparse.csr_array, is_maximum: Mask) -> IndexArray:
-    """The terms of a row that are tied to a maximum by shared blocks form a group. Others get -1."""
+    """A row's terms that shared blocks tie to a maximum form a group. Others get -1."""
     term = np.repeat(np.arange(rows.size), np.diff(touched.indptr))
     shared, which = np.unique(rows[term] * touched.shape[1] + touched.indices, return_inverse=True)
     size = rows.size + shared.size
@@ -239,5 +248,3 @@ def _groups(rows: IndexArray, touched: sparse.csr_array, is_maximum: Mask) -> In
     group, used = np.full(size, -1), np.unique(label[is_maximum])
     group[used] = np.arange(used.size)
     return np.asarray(group[label])
-
-

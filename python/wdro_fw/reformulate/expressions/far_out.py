@@ -12,7 +12,7 @@ def far_out(tree: ExpressionTree, root: Affine) -> tuple[ExpressionTree, Affine]
     """Its recession function: without intercepts, and with asymptotes for all curves but norms."""
     far, width, is_needed = copy(tree), tree.width, tree.needed_by(root)
     stand_ins = Affine.of_variables((np.arange(tree.kinds.size) + 1) * width - 1)
-    stand_ins *= 1.0 * (tree.kinds > Kind.CONVEX)
+    stand_ins *= (tree.kinds > Kind.CONVEX).astype(float)
     for curve in tree.curves:
         if curve.asymptote is not None:
             stand_ins = stand_ins.where(~np.isin(stand_ins.rows, curve.entries))
@@ -26,7 +26,10 @@ def far_out(tree: ExpressionTree, root: Affine) -> tuple[ExpressionTree, Affine]
     def slopes_of(rows: Affine) -> Affine:
         is_slope, none = (rows.cols + 1) % width > 0, np.zeros(len(rows))
         others = Affine(rows.rows, rows.cols // width, rows.values, none).where(~is_slope)
-        return (Affine(rows.rows, rows.cols, rows.values, none).where(is_slope) + others.after(stand_ins)).tidied()
+        return (
+            Affine(rows.rows, rows.cols, rows.values, none).where(is_slope)
+            + others.after(stand_ins)
+        ).tidied()
 
     far.rows = slopes_of(tree.rows)
     return far, slopes_of(root)

@@ -17,7 +17,9 @@ class Pieces:
     blocks: int = 1
 
 
-def flattened(tree: ExpressionTree, values: Affine, most: int, stops_at: Kind | None = None) -> tuple[Affine, IndexArray] | None:
+def flattened(
+    tree: ExpressionTree, values: Affine, most: int, stops_at: Kind | None = None
+) -> tuple[Affine, IndexArray] | None:
     """The pieces, and the value that each belongs to. None if a value has more than `most`.
 
     The outermost maximum is replaced by each of its pieces in turn. One that appears twice, as in a

@@ -49,7 +49,7 @@ def read_model(
     columns: list[Any] | None,
     made: dict[Any, Any],
 ) -> Reading:
-    """The scope must have been checked. `made` keeps the parts, so that a next reading has the same."""
+    """The scope must have been checked. `made` keeps the parts for the next reading."""
     reader = _Reader(ExpressionTree(n_coordinates), columns, made)
     root, requirements = reader.means(objective, objective, is_objective=True), []
     for position, given in uncertain.items():
@@ -62,17 +62,30 @@ def read_model(
     if not np.isfinite(np.r_[tree.rows.values, tree.rows.constant]).all():
         raise ValueError("The loss or the constraints hold NaN, or an infinite coefficient.")
     model = Model(
-        tree, root, reader.places, requirements, reader.hard, reader.second_stages, reader.formulas.by_entry()
+        tree,
+        root,
+        reader.places,
+        requirements,
+        reader.hard,
+        reader.second_stages,
+        reader.formulas.by_entry(),
     )
-    items = bottom_up([objective, *uncertain.values()], lambda item: () if id(item) in reader.sources else inner_parts(item))
-    parameters = [item for item in items if isinstance(item, cp.Parameter) and not isinstance(item, Node)]
+    items = bottom_up(
+        [objective, *uncertain.values()],
+        lambda item: () if id(item) in reader.sources else inner_parts(item),
+    )
+    parameters = [
+        item for item in items if isinstance(item, cp.Parameter) and not isinstance(item, Node)
+    ]
     return Reading(model, reader.parts, parameters)
 
 
 class _Reader:
     """Matrices go row by row."""
 
-    def __init__(self, tree: ExpressionTree, columns: list[Any] | None, made: dict[Any, Any]) -> None:
+    def __init__(
+        self, tree: ExpressionTree, columns: list[Any] | None, made: dict[Any, Any]
+    ) -> None:
         self.tree, self.columns, self._made = tree, columns, made
         self.sources: set[int] = set()
         self.parts: list[cp.Expression] = []
@@ -104,10 +117,14 @@ class _Reader:
                 threshold = self._read(node.threshold)[within]
             else:
                 own = cp.Variable(within.size, value=np.zeros(within.size))
-                threshold = self._read(self._made.setdefault((id(whole), len(tree.tails), own.size), own))
+                threshold = self._read(
+                    self._made.setdefault((id(whole), len(tree.tails), own.size), own)
+                )
             losses, level = all_losses[within], Affine.of_numbers(np.zeros(within.size))
-            # A CVaR passes on what is added to all samples alike. That may leave it no decision.
-            is_level = ((losses.cols + 1) % tree.width == 0) & (tree.kinds[tree.entries_of(losses)] <= Kind.CONVEX)
+            # What all samples share comes out of a CVaR. That may leave it no decision.
+            is_level = ((losses.cols + 1) % tree.width == 0) & (
+                tree.kinds[tree.entries_of(losses)] <= Kind.CONVEX
+            )
             needs = tree.kinds[1:][tree.needed_by(losses.where(~is_level))[1:]]
             if is_fixed := not is_objective and bool((needs == Kind.MAXIMUM).all()):
                 level, losses = losses.where(is_level), losses.where(~is_level) + -losses.constant
@@ -116,7 +133,11 @@ class _Reader:
             assert node.tail is not None
             terms = (level + threshold + excess * (1 / node.tail)) * value.values[is_used]
             value = (value.where(~is_used) + terms.summed(value.rows[is_used], len(value))).tidied()
-            tree.tails.append(Tails(tree.entries_of(threshold), tree.entries_of(excess), losses, node.tail, is_fixed))
+            tree.tails.append(
+                Tails(
+                    tree.entries_of(threshold), tree.entries_of(excess), losses, node.tail, is_fixed
+                )
+            )
         return value
 
     def chance(self, position: int, chance: Chance) -> Requirement:
@@ -139,7 +160,12 @@ class _Reader:
             raise ValueError(f"{quoted(chance)} does not depend on xi: state it as it is.")
         own = whole[moving[:, None] * width + np.arange(width)]
         event = Event(own, width, chance.risk, margin)
-        return Requirement(position, self.formulas.shortened(pieces[moving] * (1 / scales[moving])), event, chance.is_exact)
+        return Requirement(
+            position,
+            self.formulas.shortened(pieces[moving] * (1 / scales[moving])),
+            event,
+            chance.is_exact,
+        )
 
     def _read(self, expression: Any) -> Affine:
         for node in bottom_up([expression], self._unseen_arguments):
@@ -158,7 +184,9 @@ class _Reader:
         if id(node) in self._known or id(node) not in self._varying:
             return []
         apart = {*map(id, self._certain_addends(node))}
-        return [a for a in getattr(node, "args", []) if not (self._is_factor(node, a) or id(a) in apart)]
+        return [
+            a for a in getattr(node, "args", []) if not (self._is_factor(node, a) or id(a) in apart)
+        ]
 
     def _certain_addends(self, node: Any) -> list[Any]:
         """They are read as one function of the decision, which a parameter can change in place."""
@@ -166,7 +194,13 @@ class _Reader:
             return []
         found = [a for a in node.args if id(a) not in self._varying]
         is_affine = len(found) > 1 and all(a.is_affine() for a in found)
-        return found if is_affine and any(a.variables() for a in found) and any(a.parameters() for a in found) else []
+        return (
+            found
+            if is_affine
+            and any(a.variables() for a in found)
+            and any(a.parameters() for a in found)
+            else []
+        )
 
     def _is_factor(self, node: Any, argument: Any) -> bool:
         return id(argument) not in self._varying and is_fixed_factor(node, argument)
@@ -237,8 +271,15 @@ class _Reader:
                 "linear."
             )
         tree = self.tree
-        value = tree.new(origin.size, Kind.CURVE, tree.depths[tree.entries_of(inputs)].max(initial=0) + 1)
-        tree.define(inputs.tidied(), tree.entries_of(value).repeat(len(inputs) // origin.size), Row.ARGUMENT, 0)
+        value = tree.new(
+            origin.size, Kind.CURVE, tree.depths[tree.entries_of(inputs)].max(initial=0) + 1
+        )
+        tree.define(
+            inputs.tidied(),
+            tree.entries_of(value).repeat(len(inputs) // origin.size),
+            Row.ARGUMENT,
+            0,
+        )
         return self._from(origin, value)
 
     def _xi(self, node: Any, size: int) -> Affine:

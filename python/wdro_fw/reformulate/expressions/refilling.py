@@ -40,7 +40,9 @@ class Refillable:
 
     def _note(self) -> None:
         self._values, self._in_model = _values(self._parameters), _values(self._reading.parameters)
-        self._compiled = Compiled(self._reading.model, self._formulas, self._formulas.present_values)
+        self._compiled = Compiled(
+            self._reading.model, self._formulas, self._formulas.present_values
+        )
 
     def __call__(self) -> Compiled:
         if _values(self._parameters) != self._values:

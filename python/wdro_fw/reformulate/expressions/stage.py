@@ -17,10 +17,10 @@ import numpy as np
 from scipy import sparse
 
 from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.factoring import substituted
 from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.exceptions import OutOfTime, UnboundedError
-from wdro_fw.reformulate.expansion import substituted
 from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, Row, at_entries
 from wdro_fw.threads import on_own_thread
 
@@ -196,7 +196,7 @@ class Stage:
 
     @np.errstate(invalid="ignore")
     def solve(self, entries: Array, points: Array) -> Solved:
-        """The loss is infinite where the second stage has no solution, or outside an atom's domain."""
+        """The loss is infinite where a second stage has no solution, or an atom no value."""
         matrix = self.matrix(entries)
         known = points @ matrix.T
         y, duals = np.zeros((len(known), self.entries.size)), np.zeros(known.shape)

@@ -118,4 +118,6 @@ def at_entries(known: Affine, width: int, entries: Array, sizes: bool = False) -
     values = np.append(known.values * entries[known.cols // width], known.constant)
     rows = np.append(known.rows, np.arange(len(known)))
     columns = np.append(known.cols % width, np.full(len(known), width - 1))
-    return sparse.csr_array((abs(values) if sizes else values, (rows, columns)), (len(known), width))
+    return sparse.csr_array(
+        (abs(values) if sizes else values, (rows, columns)), (len(known), width)
+    )

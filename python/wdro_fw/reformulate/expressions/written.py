@@ -67,7 +67,9 @@ class WrittenLoss(Written):
             raise ValueError(
                 "Uncertain constraints and second stages need a built-in ambiguity set."
             )
-        return cp.hstack([self._at_sample(self.objective, row).flatten(order="C") for row in samples])
+        return cp.hstack(
+            [self._at_sample(self.objective, row).flatten(order="C") for row in samples]
+        )
 
     def value(self, samples: Array) -> Array:
         model, parts, _ = self.read(samples.shape[1], {})
@@ -84,7 +86,9 @@ class WrittenLoss(Written):
         if isinstance(node, Mean):
             loss = self._at_sample(node.loss, sample)
             return node.threshold + cp.pos(loss - node.threshold) / node.tail if node.tail else loss
-        return node.copy([self._at_sample(a, sample) for a in node.args]) if nodes_in(node) else node
+        return (
+            node.copy([self._at_sample(a, sample) for a in node.args]) if nodes_in(node) else node
+        )
 
 
 def split_constraints(constraints: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:

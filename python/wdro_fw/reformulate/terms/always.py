@@ -35,7 +35,9 @@ class AlwaysTerm(Term):
         norm: Norm = setting.norm or Lp(1)
         order, support = (form.order, form.support) if setting.norm else (math.inf, None)
         is_still = norm.immovable(samples.shape[1])
-        space = Space.of(samples, setting.weight, norm, order, support, form.radius * bool(setting.norm))
+        space = Space.of(
+            samples, setting.weight, norm, order, support, form.radius * bool(setting.norm)
+        )
         kept = np.arange(len(samples))
         if order < math.inf:
             if support is None and (is_fixed & (slopes != 0) & ~is_still).any():
@@ -45,10 +47,16 @@ class AlwaysTerm(Term):
                 )
             norm = Weighted(np.where(is_still, np.inf, 1), Lp(1)) if is_still.any() else Lp(1)
             space = replace(space, norm=norm, order=1)
-            kept = np.unique(samples * is_still, axis=0, return_index=True)[1] if is_still.any() else kept[:1]
+            kept = (
+                np.unique(samples * is_still, axis=0, return_index=True)[1]
+                if is_still.any()
+                else kept[:1]
+            )
         elif support is None and is_fixed.all():
             kept = np.unique((samples @ slopes.T).argmax(axis=0))
-        self.space = replace(space, points=samples[kept], weight=np.ones(kept.size), slack=space.slack[kept])
+        self.space = replace(
+            space, points=samples[kept], weight=np.ones(kept.size), slack=space.slack[kept]
+        )
 
     def add(self, builder: Builder) -> Affine:
         _, rows = of_maximum(self.space, Pieces(self.table))
@@ -59,11 +67,15 @@ class AlwaysTerm(Term):
         return excess
 
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
-        """Of the row that is nearest to failing. A slope that no face cancels counts as a breach."""
+        """Of the row that is nearest to failing. A slope that no face cancels is a breach."""
         space, rows = self.space, self._dual.rows
         excesses = np.full(rows.piece.size, np.inf)
         for levels, steepness in self._dual.bounds(x, entries):
-            own = levels + space.radius * steepness if space.order > 1 else np.where(steepness > 0, np.maximum(levels, steepness), levels)
+            own = (
+                levels + space.radius * steepness
+                if space.order > 1
+                else np.where(steepness > 0, np.maximum(levels, steepness), levels)
+            )
             excesses = np.minimum(excesses, own)
         width = space.size + 1
         terms = self.table.terms(entries).reshape(-1, width) @ np.append(self.setting.sizes, 1)

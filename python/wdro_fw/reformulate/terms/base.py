@@ -38,7 +38,11 @@ class Setting:
 
     @classmethod
     def of(
-        cls, form: DecisionRisk, outputs: Affine, deadline: float = math.inf, has_integers: bool = False
+        cls,
+        form: DecisionRisk,
+        outputs: Affine,
+        deadline: float = math.inf,
+        has_integers: bool = False,
     ) -> "Setting":
         task, is_kept = form.task, form.task.weight > 0
         if not is_kept.all():
@@ -124,7 +128,7 @@ class Term(ABC):
 
     @property
     def is_partial(self) -> bool:
-        """Whether rows are left out that `relaxed` counts. It is then tightened before any judging."""
+        """Whether `relaxed` counts rows that are left out. It is then tightened before judging."""
         return False
 
     def start(self, entries: Array) -> None:  # noqa: B027

@@ -1,4 +1,4 @@
-"""Worst cases that need no adversary: a function of the decision alone, with the samples in its numbers."""
+"""Means that are plain functions of the decision, with the samples in their coefficients."""
 
 from dataclasses import dataclass, replace
 
@@ -49,7 +49,9 @@ def with_known_tails(setting: Setting, tree: ExpressionTree, roots: Affine) -> A
     It is None unless they are then affine.
     """
     entries, numbers = tree.entries_of(roots), np.full(tree.kinds.size, np.nan)
-    fixed = [tails for tails in tree.tails if tails.is_fixed and np.isin(tails.excesses, entries).any()]
+    fixed = [
+        tails for tails in tree.tails if tails.is_fixed and np.isin(tails.excesses, entries).any()
+    ]
     for tails in fixed:
         numbers[tails.thresholds] = numbers[tails.excesses] = 0
     if not is_affine(tree, rest := roots.where(np.isnan(numbers[entries]))):
@@ -58,4 +60,6 @@ def with_known_tails(setting: Setting, tree: ExpressionTree, roots: Affine) -> A
         losses = values_at(tree, tails.losses, np.eye(1, numbers.size)[0], setting.samples)
         numbers[tails.thresholds] = levels = best_thresholds(losses, setting.weight, tails.share)
         numbers[tails.excesses] = (losses - levels[:, None]).clip(0) @ setting.weight
-    return rest + np.bincount(roots.rows, np.nan_to_num(numbers[entries]) * roots.values, len(roots))
+    return rest + Affine(roots.rows, entries, roots.values, np.zeros(len(roots)))(
+        np.nan_to_num(numbers)
+    )

@@ -49,7 +49,9 @@ def ceilings(setting: Setting, slopes: Array) -> Array:
     if not isinstance(support := setting.form.support, Box):
         return np.full(len(slopes), np.inf)
     lower, upper = support.bounds(slopes.shape[1])
-    return np.asarray((np.where(slopes > 0, upper, np.where(slopes < 0, lower, 0)) * slopes).sum(axis=1))
+    return np.asarray(
+        (np.where(slopes > 0, upper, np.where(slopes < 0, lower, 0)) * slopes).sum(axis=1)
+    )
 
 
 def worst_failure(event: Event, entries: Array, setting: Setting) -> float:

@@ -59,14 +59,14 @@ def by_diagram(setting: Setting, tree: ExpressionTree, roots: Affine) -> Term | 
     return GeneratedTerm(Valuation(setting, gains.diagram, gains)) if gains else None
 
 
-def mean_term(setting: Setting, tree: ExpressionTree, root: Affine, is_objective: bool = False) -> Term:
+def mean_term(setting: Setting, tree: ExpressionTree, root: Affine, may_list: bool = False) -> Term:
     form = setting.form
     if is_affine(tree, root) and not ((root.cols + 1) % tree.width).any():
         return CertainTerm(setting, root)
-    if is_objective and not needs_pushes(form) and (pieces := pieces_of(tree, root, form)):
+    if may_list and not needs_pushes(form) and (pieces := pieces_of(tree, root, form)):
         return ListedTerm(setting, pieces)
     if _only_adds_a_slope(setting):
-        plain = mean_term(setting.with_form(radius=0.0), tree, root, is_objective)
+        plain = mean_term(setting.with_form(radius=0.0), tree, root, may_list)
         return SumTerm(plain, _steepest(setting, tree, root))
     if term := by_diagram(setting, tree, root):
         return term
@@ -77,7 +77,9 @@ def mean_term(setting: Setting, tree: ExpressionTree, root: Affine, is_objective
         supported = SupportedTerm(setting, pieces)
         if supported.moves <= MOST_MOVES:
             return supported
-        if math.prod(supported.free.risk.shape[:2]) <= len(stage.known):  # its copies are no smaller
+        if math.prod(supported.free.risk.shape[:2]) <= len(
+            stage.known
+        ):  # its copies are no smaller
             check_moves(supported.moves)
     return ScenarioTerm(setting, stage)
 
@@ -91,17 +93,19 @@ def between_free_and_still(setting: Setting, tree: ExpressionTree, root: Affine)
 def _curved(setting: Setting, tree: ExpressionTree, root: Affine) -> Term:
     form = setting.form
     if setting.norm is None:
-        return SquaresTerm.of(setting, tree, root) or ScenarioTerm(setting, setting.stage(tree, root))
+        return SquaresTerm.of(setting, tree, root) or ScenarioTerm(
+            setting, setting.stage(tree, root)
+        )
     if form.support is not None:
         return between_free_and_still(setting, tree, root)
     if form.order == 2 and (term := SquaresTerm.of(setting, tree, root)):
         return term
+    curve = tree.curve_of(int((tree.needed_by(root) & (tree.kinds == Kind.CURVE)).argmax()))
     raise ValueError(
-        f"{tree.curve_of(np.flatnonzero(tree.needed_by(root) & (tree.kinds == Kind.CURVE))[0])} has "
-        f"no exact form in this ball of order {form.order:g}. Order 1 takes norms, huber, logistic and "
-        "log_sum_exp. Order 2 takes one square with any norm, and a sum of squares and affine terms "
-        "with the l2 norm, in up to about 30 coordinates if variables multiply xi. A divergence ball "
-        "takes any convex loss."
+        f"{curve} has no exact form in this ball of order {form.order:g}. Order 1 takes norms, "
+        "huber, logistic and log_sum_exp. Order 2 takes one square with any norm, and sums of "
+        "squares with the l2 norm, in up to about 35 coordinates if variables multiply xi. A "
+        "divergence ball takes any convex loss."
     )
 
 
@@ -118,7 +122,9 @@ def _steepest(setting: Setting, tree: ExpressionTree, root: Affine) -> Term:
     if gains := Gains.of(setting.form, tree, root, MOST_PIECES):
         return _steepest_of(setting, gains)
     (tree, root), size = far_out(tree, root), tree.width - 1
-    origin = setting.with_form(task=replace(setting.form.task, samples=np.zeros((1, size)), weight=np.ones(1)))
+    origin = setting.with_form(
+        task=replace(setting.form.task, samples=np.zeros((1, size)), weight=np.ones(1))
+    )
     searched = ScenarioTerm(origin, origin.stage(tree, root))
     # The search is exact with the l1 norm, and if a ray reaches its bound.
     is_exact = lp_prices(setting.norm, 1, size) is not None

@@ -52,7 +52,9 @@ class SumTerm(Paired):
         return _added(self.first.safe(x, entries), self.second.safe(x, entries))
 
     def tighten(self, x: Array, entries: Array, slack: Values) -> tuple[Values, bool]:
-        value, changes = _added(*(t.tighten(x, entries, slack / 2) for t in (self.first, self.second)))
+        value, changes = _added(
+            *(t.tighten(x, entries, slack / 2) for t in (self.first, self.second))
+        )
         return value, bool(changes)
 
     def settled(self, x: Array, entries: Array) -> Values:

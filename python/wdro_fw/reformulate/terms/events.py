@@ -35,15 +35,17 @@ def event_term(setting: Setting, tree: ExpressionTree, requirement: Requirement)
         deviations = (setting.samples @ slopes.T).std(axis=0)
         lengths = row_duals(form.norm, slopes) if form.norm else deviations
         # A row that cannot move counts as far from its boundary, which hardly tightens it.
-        still = np.where(deviations > 0, deviations, 1) * min(1e-3 * event.risk / (form.radius or 1e-3), 1)
+        still = np.where(deviations > 0, deviations, 1) * min(
+            1e-3 * event.risk / (form.radius or 1e-3), 1
+        )
         scales = np.where(lengths > 0, lengths, still)
         rows = rows * (np.linalg.norm(slopes, axis=1) / scales)
         is_shift = setting.norm is None or bool(lengths.all())
     if requirement.is_exact:
         if not is_shift or (setting.norm and form.order == 2):
             raise ValueError(
-                f"exact=True in {name} needs slopes in xi that are numbers, on coordinates that can "
-                "move, and an order of 1 or inf. Leave it out for the safe convex form."
+                f"exact=True in {name} needs slopes in xi that are numbers, on coordinates that "
+                "can move, and an order of 1 or inf. Leave it out for the safe convex form."
             )
         return _exact(setting, event, scales)
     if is_shift and not (form.divergence and form.radius):
@@ -66,7 +68,11 @@ def _safe(setting: Setting, tree: ExpressionTree, event: Event, rows: Affine) ->
 
 
 def _exact(setting: Setting, event: Event, scales: Array) -> Term:
-    form, risk, shifts = setting.form, sample_risk(setting, event.risk), _shifts_in_box(setting, event, scales)
+    form, risk, shifts = (
+        setting.form,
+        sample_risk(setting, event.risk),
+        _shifts_in_box(setting, event, scales),
+    )
     term = ExactTerm(setting, event, scales, risk, shifts)
     if shifts is not None or _is_idle(term, term.widest_margin if form.order == 1 else form.radius):
         return term
@@ -84,12 +90,14 @@ def _lies_along_axes(setting: Setting, slopes: Array) -> bool:
 
 
 def _shifts_in_box(setting: Setting, event: Event, scales: Array) -> Array | None:
-    """At order inf, what each sample's best move adds to each row, if a box lets that be known."""
+    """At order inf in a box, what each sample's best move adds to each row, if that is known."""
     form, norm, slopes = setting.form, setting.norm, event.fixed_slopes
     if norm is None or slopes is None or form.order < math.inf or not isinstance(form.support, Box):
         return None
     prices = axis_prices(norm, size := slopes.shape[1])
-    if prices is None or (lp_prices(norm, math.inf, size) is None and not _lies_along_axes(setting, slopes)):
+    if prices is None or (
+        lp_prices(norm, math.inf, size) is None and not _lies_along_axes(setting, slopes)
+    ):
         return None
     down, up = rooms_in(form.support, setting.samples, prices, form)
     slopes = slopes / prices / scales[:, None]
@@ -97,7 +105,7 @@ def _shifts_in_box(setting: Setting, event: Event, scales: Array) -> Array | Non
 
 
 def _is_idle(term: TailTerm, length: float) -> bool:
-    """Whether each sample in a row's tail can go this far towards its boundary within the support."""
+    """Whether the support lets each sample in a row's tail go this far towards its boundary."""
     setting = term.setting
     if setting.norm is None or setting.form.support is None:
         return True

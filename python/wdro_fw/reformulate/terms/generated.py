@@ -1,7 +1,7 @@
 """The exact worst means of a diagram's losses, from those pairs of a sample and a row that matter.
 
-Leaving out a row can only lower a loss. A node that has one row left for a sample needs no variable,
-so most samples drop out into sums. Pairs are added until the largest piece of every sample is there.
+Leaving out a row can only lower a loss. A node that has one row left for a sample needs no
+variable, so most samples merge into sums. Pairs are added until each sample has its largest piece.
 """
 
 from dataclasses import replace
@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from wdro_fw.cones.affine import Affine
+from wdro_fw.cones.factoring import substituted
 from wdro_fw.cones.program import Builder, Program
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.reformulate.divergences import worst_mean
-from wdro_fw.reformulate.expansion import substituted
 from wdro_fw.reformulate.terms.base import Term, Values
 from wdro_fw.reformulate.terms.valuation import Valuation
 from wdro_fw.reformulate.wasserstein.gains import mixed
@@ -22,7 +22,7 @@ from wdro_fw.reformulate.wasserstein.gains import mixed
 FEW_PAIRS, FEW_SAMPLES, FEW_PAIRS_WITH_INTEGERS = 8000, 150, 30_000
 MOST_PAIRS = 5_000_000
 ROUGH_STEPS, FINE_STEPS = 6, 35
-# A subsample of n^(2/3) misplaces about n^(-1/3) of the choices. This many times that are left open.
+# A subsample of n^(2/3) gets about n^(-1/3) of the choices wrong. This multiple of that stays open.
 NEAR = 3.0
 
 
@@ -32,7 +32,8 @@ class GeneratedTerm(Term):
     def __init__(self, valuation: Valuation) -> None:
         self.valuation, self.setting, self.diagram = valuation, valuation.setting, valuation.diagram
         self.n_pairs = len(self.setting.weight) * len(self.diagram.known)
-        few = FEW_PAIRS * (len(self.setting.weight) <= FEW_SAMPLES)
+        n_samples, n_terms = len(self.setting.weight), self.diagram.known.values.size
+        few = FEW_PAIRS * (n_samples <= FEW_SAMPLES or n_samples * n_terms <= FEW_PAIRS)
         few = FEW_PAIRS_WITH_INTEGERS if self.setting.has_integers else few
         has_no_choice = len(self.diagram.known) == self.diagram.cuts[-1]
         self.pairs: IndexArray = np.arange(self.n_pairs * (self.n_pairs <= few or has_no_choice))
@@ -45,10 +46,14 @@ class GeneratedTerm(Term):
     def start(self, entries: Array) -> None:
         if not self.is_partial:
             return
-        prices, n_samples = self.valuation.best_prices(entries, ROUGH_STEPS), len(self.setting.weight)
+        prices, n_samples = (
+            self.valuation.best_prices(entries, ROUGH_STEPS),
+            len(self.setting.weight),
+        )
         self._centre = entries, prices
-        in_use = self.valuation.near_pairs(entries, prices, 0).size
-        self._count = int(NEAR * (in_use - self.diagram.n_roots * n_samples) / n_samples ** (1 / 3)) + 20
+        self._count = (
+            int(NEAR * self.valuation.open_choices(entries, prices) / n_samples ** (1 / 3)) + 20
+        )
         self._per_row = self._count // len(self.diagram.known) + 10
         self._extend(self.valuation.near_pairs(entries, prices, self._count))
 
@@ -59,7 +64,7 @@ class GeneratedTerm(Term):
     def widen(self) -> bool:
         if not self.is_partial or 4 * self._count > MOST_PAIRS:
             return False
-        self._count *= 4
+        self._count *= 2
         return self._extend(self.valuation.near_pairs(*self._centre, self._count)) or self.widen()
 
     def add(self, builder: Builder) -> Affine:
@@ -72,20 +77,26 @@ class GeneratedTerm(Term):
         is_free, links = counts > 1, diagram.children[row].tocoo()
         slot = np.searchsorted(keys[first], sample[links.row] * diagram.cuts[-1] + links.col)
         onward, to_free = (
-            sparse.csr_array((links.data[own], (links.row[own], target[slot[own]])), (row.size, size))
+            sparse.csr_array(
+                (links.data[own], (links.row[own], target[slot[own]])), (row.size, size)
+            )
             for own, target, size in [
                 (~is_free[slot], first, row.size),
                 (is_free[slot], is_free.cumsum() - 1, is_free.sum()),
             ]
         )
-        # The program gets the losses and the rows of free slots, each with all that it surely holds.
+        # The program gets the losses and the free slots' rows, each with the pairs that it holds.
         tops, free = np.flatnonzero(row < n_roots), np.flatnonzero(is_free.repeat(counts))
         if ball.divergence:
-            n_losses, loss, mass = tops.size, row[tops] * ball.weight.size + sample[tops], 1.0
+            n_losses, loss, mass = (
+                tops.size,
+                row[tops] * ball.weight.size + sample[tops],
+                np.ones(tops.size),
+            )
         else:
             n_losses, loss, mass = n_roots, row[tops], ball.weight[sample[tops]]
         places = np.r_[loss, n_losses + np.arange(free.size)], np.r_[tops, free]
-        weights = np.r_[mass * np.ones(tops.size), np.ones(free.size)]
+        weights = np.r_[mass, np.ones(free.size)]
         held = step = sparse.csr_array((weights, places), (n_losses + free.size, row.size))
         while (step := step @ onward).nnz:
             held = held + step
@@ -106,11 +117,15 @@ class GeneratedTerm(Term):
     def _affine_parts(
         self, builder: Builder, held: sparse.coo_array, sample: IndexArray, row: IndexArray
     ) -> Affine:
-        """Of these sums of pairs, with their gains. The samples of one row in one sum are merged."""
+        """Of these sums of pairs, with their gains. The samples of one row in a sum are merged."""
         diagram, setting, size = self.diagram, self.setting, len(self.diagram.known)
-        groups, which = np.unique(held.row.astype(np.intp) * size + row[held.col], return_inverse=True)
+        groups, which = np.unique(
+            held.row.astype(np.intp) * size + row[held.col], return_inverse=True
+        )
         sums, rows = np.divmod(groups, size)
-        mix = sparse.csr_array((held.data, (which, sample[held.col])), (rows.size, len(setting.weight)))
+        mix = sparse.csr_array(
+            (held.data, (which, sample[held.col])), (rows.size, len(setting.weight))
+        )
         known, mass = diagram.known[rows], mix.sum(axis=1)
         entries, coordinates = np.divmod(known.cols, diagram.width)
         factors, is_slope = mass[known.rows], coordinates < diagram.width - 1
@@ -138,6 +153,8 @@ class GeneratedTerm(Term):
             return values, False
         prices = self.valuation.admissible(entries, self._prices(x))
         missed = self.valuation.missed_pairs(entries, prices, self.pairs, is_short, self._per_row)
+        if 0 < missed.size < 4 * self._count:  # the next decision will differ only a little
+            missed = np.r_[missed, self.valuation.near_pairs(entries, prices, self._count // 2)]
         self._per_row += self._per_row // 2 + 1
         return values, self._extend(missed)
 
@@ -146,4 +163,5 @@ class GeneratedTerm(Term):
         return replace(program, piece_rows=np.r_[self._choices].reshape(1, 1, -1))
 
     def settled(self, x: Array, entries: Array) -> Array:
-        return self.valuation.means(entries, self.valuation.best_prices(entries, FINE_STEPS))
+        steps = FINE_STEPS if self.setting.seconds_left() else ROUGH_STEPS
+        return self.valuation.means(entries, self.valuation.best_prices(entries, steps))

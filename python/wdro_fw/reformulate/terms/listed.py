@@ -36,8 +36,10 @@ def pieces_of(tree: ExpressionTree, root: Affine, form: DecisionRisk) -> Pieces 
     # Only one block lets samples be merged. Without that, several have fewer pieces in all.
     if few and (len(few[0]) <= 4 or n_rows > MERGED_ROWS):
         return listed
-    is_separable = form.norm is None or form.radius == 0 or (
-        lp_prices(form.norm, form.order, size) is not None and isinstance(support, Box | None)
+    is_separable = (
+        form.norm is None
+        or form.radius == 0
+        or (lp_prices(form.norm, form.order, size) is not None and isinstance(support, Box | None))
     )
     if size > 1 and is_separable and (split := by_coordinate(tree, root, MOST_PIECES)) is not None:
         return Pieces(split, size)
@@ -96,6 +98,9 @@ class ListedTerm(Term):
             for part in (terms, spreads)
         )
         return worst, float(telling_size(size, spread))
+
+    def settled(self, x: Array, entries: Array) -> float:
+        return self.relaxed(x, entries)[0]
 
 
 class SupportedTerm(Term):

@@ -46,9 +46,13 @@ class Search:
     def rises(self) -> Array:
         """The largest slope down and up each coordinate. It may be infinite."""
         size = self.stage.width - 1
-        found = self.stage.solve(self.entries, np.vstack([-np.eye(size, size + 1), np.eye(size, size + 1)]))
+        found = self.stage.solve(
+            self.entries, np.vstack([-np.eye(size, size + 1), np.eye(size, size + 1)])
+        )
         is_flat = np.abs(found.values) <= ROUNDING * np.nan_to_num(found.sizes, posinf=0)
-        return np.where(self.norm.immovable(size) | is_flat.reshape(2, size), 0, found.values.reshape(2, size))
+        return np.where(
+            self.norm.immovable(size) | is_flat.reshape(2, size), 0, found.values.reshape(2, size)
+        )
 
     def costs(self, moves: Array) -> Array:
         """What each move takes of the radius."""
@@ -100,7 +104,11 @@ class Search:
         """
         form, samples = self.setting.form, self.setting.samples
         prices, support = lp_prices(self.norm, form.order, samples.shape[1]), form.support
-        if prices is None or form.order == 2 or not isinstance(support := support or (Box() if form.order > 1 else None), Box):
+        if (
+            prices is None
+            or form.order == 2
+            or not isinstance(support := support or (Box() if form.order > 1 else None), Box)
+        ):
             return None
         ends = support.bounds(prices.size)
         if form.order == 1:
@@ -110,18 +118,20 @@ class Search:
 
     @cached_property
     def starts(self) -> Array:
-        """At order inf each coordinate is at a face: the upper one if the loss never falls with it."""
+        """At order inf a coordinate is at a face: the upper if the loss never falls with it."""
         if self.box is None or self.setting.form.order == 1:
             return self.setting.samples
         return np.where(self.rises[0] <= 0, self.box[0][1], self.box[0][0])
 
     def _may_move(self, price: float) -> Mask:
-        """By side and coordinate: whether the slope can pay for a move from the start to the face."""
+        """By side and coordinate, whether the slope can pay for a move to the face."""
         assert self.box is not None
         faces, prices = self.box
         if self.setting.form.order == math.inf:
             return np.array([[False], [True]]) & (self.rises > 0).all(axis=0)
-        return np.asarray((self.rises > price * np.nan_to_num(prices, posinf=0)) & np.isfinite(faces[:, 0]))
+        return np.asarray(
+            (self.rises > price * np.nan_to_num(prices, posinf=0)) & np.isfinite(faces[:, 0])
+        )
 
     def count_corners(self, price: float) -> float:
         return math.prod((1 + self._may_move(price).sum(axis=0)).tolist()) if self.box else math.inf
@@ -194,10 +204,15 @@ class Search:
                 return None
             found = [self._by_milp(k, price, may_move) for k in range(len(samples))]
             return np.array([point for point, _ in found]), np.array([gain for _, gain in found])
-        places, sides = np.array([samples, *faces]), np.vstack([np.ones(prices.size, bool), may_move])
+        places, sides = (
+            np.array([samples, *faces]),
+            np.vstack([np.ones(prices.size, bool), may_move]),
+        )
         best, top = samples.copy(), np.full(len(samples), -np.inf)
         every = np.array(list(product(*map(np.flatnonzero, sides.T))))
-        for some in np.array_split(every, min(len(every) * len(samples) // POINTS_AT_ONCE + 1, len(every))):
+        for some in np.array_split(
+            every, min(len(every) * len(samples) // POINTS_AT_ONCE + 1, len(every))
+        ):
             if self.setting.seconds_left() <= 0:
                 return None
             points = np.choose(some[:, None], places)
@@ -212,7 +227,12 @@ class Search:
     def _by_milp(self, row: int, price: float, may_move: Mask) -> tuple[Array, float]:
         """Over the stage's multipliers p, a binary z for each move, and w = z * its net slope."""
         assert self.box is not None
-        faces, prices, stage, sample = self.box[0][:, row], self.box[1], self.stage, self.starts[row]
+        faces, prices, stage, sample = (
+            self.box[0][:, row],
+            self.box[1],
+            self.stage,
+            self.starts[row],
+        )
         side, j = np.nonzero(may_move)
         signs, room = 2.0 * side - 1, np.abs(faces[side, j] - sample[j])
         high, low = (
@@ -238,11 +258,20 @@ class Search:
         builder.require(p[[0]] + 1.0, Cone.ZERO)
         builder.require(p[1 + np.flatnonzero(~stage.is_equation[1:])])
         slopes = Affine.of_matrix(net, -(price * prices[j] + low) / span)
-        limits = [z * (high / span) - w, slopes + z * (low / span) - w, w + (1 - low / span), w * -1.0 + 1.0]
+        limits = [
+            z * (high / span) - w,
+            slopes + z * (low / span) - w,
+            w + (1 - low / span),
+            w * -1.0 + 1.0,
+        ]
         builder.require(Affine.stacked(limits))
         unit = float((room * span).max() or 1) / 1e3
-        builder.pay(Affine.stacked([p * (matrix @ np.append(sample, 1)), w * (-room * span)]) * (1 / unit))
-        highs = run_highs(builder.program(), self.setting.seconds_left(), mip_rel_gap=1e-9, threads=1)
+        builder.pay(
+            Affine.stacked([p * (matrix @ np.append(sample, 1)), w * (-room * span)]) * (1 / unit)
+        )
+        highs = run_highs(
+            builder.program(), self.setting.seconds_left(), mip_rel_gap=1e-9, threads=1
+        )
         if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return sample, math.inf
         point, is_moved = sample.copy(), z(np.array(highs.getSolution().col_value)) > 0.5

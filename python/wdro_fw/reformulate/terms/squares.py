@@ -5,7 +5,7 @@ them. With the l2 norm, a sample gains g' (price I - A'A)^-1 g / 4, where g is t
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,9 +16,8 @@ from wdro_fw.cones.epigraphs import require_dual_norms, require_semidefinite
 from wdro_fw.cones.program import Builder, Cone, Cones
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.pieces import table
-from wdro_fw.reformulate.expressions.stage import with_ones
 from wdro_fw.reformulate.expressions.tree import MOST_DERIVED_NUMBERS, ExpressionTree, Kind
-from wdro_fw.reformulate.terms.base import Setting, Term, telling_size
+from wdro_fw.reformulate.terms.base import Setting, Term
 from wdro_fw.reformulate.terms.steepest import LARGEST_SIDE
 from wdro_fw.reformulate.wasserstein.pricing import least_over_prices, lp_prices
 
@@ -30,15 +29,25 @@ def squares_in(tree: ExpressionTree, root: Affine) -> tuple[Affine, Affine] | No
     for entry, weight in zip(entries[is_curve], root.values[is_curve], strict=True):
         if (factor := tree.curve_of(entry).factor) is None:
             return None
-        rows = Affine.of_matrix(factor * weight**0.5, np.zeros(factor.shape[0])).after(tree.rows_of(entry))
+        rows = Affine.of_matrix(factor * weight**0.5, np.zeros(factor.shape[0])).after(
+            tree.rows_of(entry)
+        )
         inner = tree.entries_of(rows)[:1]
-        if len(rows) == rows.values.size == 1 and not rows.constant[0] and tree.kinds[inner] == Kind.CURVE and tree.curve_of(inner[0]).p == 2:
+        if (
+            len(rows) == rows.values.size == 1
+            and not rows.constant[0]
+            and tree.kinds[inner] == Kind.CURVE
+            and tree.curve_of(inner[0]).p == 2
+        ):
             rows = tree.rows_of(inner[0]) * float(rows.values[0])
         parts.append(rows)
     if not parts:
         return None
     rows, rest = Affine.stacked(parts).tidied(), root.where(~is_curve)
-    if tree.kinds[tree.entries_of(rows)].any() or (tree.kinds[tree.entries_of(rest)] > Kind.CONVEX).any():
+    if (
+        tree.kinds[tree.entries_of(rows)].any()
+        or (tree.kinds[tree.entries_of(rest)] > Kind.CONVEX).any()
+    ):
         return None
     return _completed(rows, rest, tree.width) if len(rows) == 1 else (rows, rest)
 
@@ -65,9 +74,14 @@ class SquaresTerm(Term):
 
     @classmethod
     def of(cls, setting: Setting, tree: ExpressionTree, root: Affine) -> "SquaresTerm | None":
-        if setting.form.divergence and setting.form.radius or not (found := squares_in(tree, root)):
+        if (setting.form.divergence and setting.form.radius) or not (
+            found := squares_in(tree, root)
+        ):
             return None
-        term, (count, width) = cls(setting, *(table(tree, part) for part in found)), (len(found[0]), tree.width)
+        term, (count, width) = (
+            cls(setting, *(table(tree, part) for part in found)),
+            (len(found[0]), tree.width),
+        )
         if setting.norm is None:
             return term if term._is_fixed or count * width**2 <= MOST_DERIVED_NUMBERS else None
         if term._is_single:
@@ -86,7 +100,10 @@ class SquaresTerm(Term):
     @cached_property
     def _is_single(self) -> bool:
         """Then the worst mean is (the root mean square + radius * the slope's dual norm)^2."""
-        return len(self._places) == 1 and not self.rest.terms(np.ones(len(self.setting.outputs)))[:-1].any()
+        return (
+            len(self._places) == 1
+            and not self.rest.terms(np.ones(len(self.setting.outputs)))[:-1].any()
+        )
 
     @cached_property
     def _stretch(self) -> Array:
@@ -105,27 +122,38 @@ class SquaresTerm(Term):
 
     def _at_points(self, tables: Affine, points: Array) -> Affine:
         matrix = sparse.kron(sparse.eye_array(len(tables) // points.shape[1]), points)
-        return Affine.of_matrix(matrix, np.zeros(matrix.shape[0])).after(tables).after(self.setting.outputs).tidied()
+        return (
+            Affine.of_matrix(matrix, np.zeros(matrix.shape[0]))
+            .after(tables)
+            .after(self.setting.outputs)
+            .tidied()
+        )
 
     def add(self, builder: Builder) -> Affine:
         setting, points, total = self.setting, self._points, builder.variables(1)
         rest, one = self._at_points(self.rest, points[:1]), Affine.of_numbers([1])
         if self._is_fixed:
             spread = self.rows.constant[self._places] @ points[1:].T
-            values = Affine.stacked([self._at_points(self.rows, points[:1]), Affine.of_numbers(np.linalg.norm(spread))])
+            values = Affine.stacked(
+                [self._at_points(self.rows, points[:1]), Affine.of_numbers(np.linalg.norm(spread))]
+            )
         elif setting.norm and not self._is_single:
             return rest + self._by_schur(builder, total)
         else:
             values = self._at_points(self.rows, points)
         if setting.norm and self._is_single:
             root, steepness = builder.variables(1), builder.variables(1)
-            builder.require(Affine.stacked([root, values]), Cones.alike(Cone.SECOND_ORDER, 1, len(values) + 1))
+            builder.require(
+                Affine.stacked([root, values]), Cones.alike(Cone.SECOND_ORDER, 1, len(values) + 1)
+            )
             slope = self.rows[self._places[0, :-1]].after(setting.outputs).tidied()
             require_dual_norms(builder, setting.norm, slope, steepness)
             values = root + steepness * setting.form.radius
         elif setting.norm:
             rest += self._by_directions(builder, values, spread)
-        builder.require(Affine.stacked([total, one, values]), Cones.alike(Cone.POWER, 1, len(values) + 2))
+        builder.require(
+            Affine.stacked([total, one, values]), Cones.alike(Cone.POWER, 1, len(values) + 2)
+        )
         return total + rest
 
     def _by_directions(self, builder: Builder, at_mean: Affine, spread: Array) -> Affine:
@@ -133,32 +161,53 @@ class SquaresTerm(Term):
         slopes, size = self.rows.constant[self._places[:, :-1]] * self._stretch, self._stretch.size
         curvatures, ways = np.linalg.eigh(slopes.T @ slopes)
         pull, price, gains = 2 * (slopes @ ways).T, builder.variables(1), builder.variables(size)
-        gradient = Affine.of_matrix(sparse.coo_array(np.hstack([pull, ways.T * self._stretch])), np.zeros(size))
+        gradient = Affine.of_matrix(
+            sparse.coo_array(np.hstack([pull, ways.T * self._stretch])), np.zeros(size)
+        )
         linear = self.rest[np.arange(size)].after(self.setting.outputs)
         means = gradient.after(Affine.stacked([at_mean[np.arange(len(slopes))], linear]))
         scatter = Affine.of_numbers(np.linalg.norm(pull @ spread, axis=1))
-        parts = Affine.stacked([gains, (price[np.zeros(size, np.intp)] + -curvatures) * 4.0, means, scatter])
-        builder.require(parts[np.arange(4 * size).reshape(4, size).T], Cones.alike(Cone.POWER, size, 4))
+        parts = Affine.stacked(
+            [gains, (price[np.zeros(size, np.intp)] + -curvatures) * 4.0, means, scatter]
+        )
+        builder.require(
+            parts[np.arange(4 * size).reshape(4, size).T], Cones.alike(Cone.POWER, size, 4)
+        )
         return gains.total() + price * self.setting.form.radius**2
 
     def _by_schur(self, builder: Builder, price: Affine) -> Affine:
-        """For all moves v and mixtures u of the points, |A v + R u|^2 + u_0 c @ v - price |v|^2 <= u' Z u."""
+        """|A v + R u|^2 + u_0 c @ v - price |v|^2 <= u' Z u, for moves v and mixtures u."""
         count, size, n_points = len(self._places), self._stretch.size, len(self._points)
         upper = np.triu_indices(n_points)
         slopes = self.rows[self._places[:, :-1]] * np.tile(self._stretch, count)
-        linear, bounds = self.rest[np.arange(size)] * (-self._stretch / 2), builder.variables(upper[0].size)
+        linear, bounds = (
+            self.rest[np.arange(size)] * (-self._stretch / 2),
+            builder.variables(upper[0].size),
+        )
         given = [part.after(self.setting.outputs) for part in (slopes, linear)]
-        parts = [*given, self._at_points(self.rows, self._points), bounds, price, Affine.of_numbers([1])]
+        parts = [
+            *given,
+            self._at_points(self.rows, self._points),
+            bounds,
+            price,
+            Affine.of_numbers([1]),
+        ]
         at = np.split(np.arange(sum(map(len, parts))), np.cumsum([*map(len, parts)]))
         last = size + n_points
         places = np.diag(np.repeat([at[4][0], -1, at[5][0]], [size, n_points, count]) + 1) - 1
         places[:size, last:], places[:size, size] = at[0].reshape(count, size).T, at[1]
-        places[size:last, last:], places[size + upper[0], size + upper[1]] = at[2].reshape(count, -1).T, at[3]
+        places[size:last, last:], places[size + upper[0], size + upper[1]] = (
+            at[2].reshape(count, -1).T,
+            at[3],
+        )
         require_semidefinite(builder, Affine.stacked(parts), places)
-        return bounds[np.flatnonzero(upper[0] == upper[1])].total() + price * self.setting.form.radius**2
+        return (
+            bounds[np.flatnonzero(upper[0] == upper[1])].total()
+            + price * self.setting.form.radius**2
+        )
 
     def worst(self, entries: Array) -> tuple[float, float, Array, Array]:
-        """The plain mean, what the adversary adds, and the moves: lengths by sample, and their ways."""
+        """The plain mean, what the adversary adds, and two factors of the samples' moves."""
         setting, rows, rest = self.setting, self.rows(entries)[self._places], self.rest(entries)
         samples, weight, radius = setting.samples, setting.weight, setting.form.radius
         values = samples @ rows[:, :-1].T + rows[:, -1]
@@ -167,8 +216,16 @@ class SquaresTerm(Term):
         if setting.norm is None or not math.isfinite(mean):
             return mean, 0.0, 0 * values[:, :1], 0 * rows[:1, :-1]
         if self._is_single:
-            reach, lengths = radius * setting.norm.dual(rows[0, :-1]), values / square**0.5 if square else values + 1
-            return mean, reach * (2 * square**0.5 + reach), radius * lengths, setting.norm.steepest(rows[0, :-1])[None]
+            reach, lengths = (
+                radius * setting.norm.dual(rows[0, :-1]),
+                values / square**0.5 if square else values + 1,
+            )
+            return (
+                mean,
+                reach * (2 * square**0.5 + reach),
+                radius * lengths,
+                setting.norm.steepest(rows[0, :-1])[None],
+            )
         slopes = rows[:, :-1] * self._stretch
         curvatures, ways = np.linalg.eigh(slopes.T @ slopes)
         gradients = (2 * values @ slopes + rest[:-1] * self._stretch) @ ways
@@ -176,7 +233,9 @@ class SquaresTerm(Term):
 
         def gain(excess: float) -> tuple[float, float]:
             shares = pulls / (excess + gaps)
-            return radius**2 * (curvatures[-1] + excess) + shares.sum(), radius**2 - shares @ (1 / (excess + gaps))
+            return radius**2 * (curvatures[-1] + excess) + shares.sum(), radius**2 - shares @ (
+                1 / (excess + gaps)
+            )
 
         most = float(pulls.sum()) ** 0.5 / radius or 1e-100
         added, excess = least_over_prices(gain, 1e-16 * most, most)
@@ -185,7 +244,12 @@ class SquaresTerm(Term):
         others = weight @ np.square(lengths[:, :-1]).sum(axis=1)
         last = lengths[:, -1] if lengths[:, -1].any() else np.ones(len(weight))
         lengths[:, -1] = last * (max(radius**2 - others, 0) / (weight @ np.square(last))) ** 0.5
-        return mean, added, lengths * min(radius / (others**0.5 or radius), 1), ways.T * self._stretch
+        return (
+            mean,
+            added,
+            lengths * min(radius / (others**0.5 or radius), 1),
+            ways.T * self._stretch,
+        )
 
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:
         mean, added, *_ = self.worst(entries)

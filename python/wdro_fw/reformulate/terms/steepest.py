@@ -38,7 +38,9 @@ class SteepestTerm(Term):
         new = np.flatnonzero((steepness > prices[roots]) & ~self.is_stated)
         new = new[np.lexsort([-steepness[new], roots[new]])]
         rank = np.arange(new.size) - np.searchsorted(roots[new], roots[new])
-        self.is_stated[new[rank < SLOPES_AT_ONCE + np.bincount(roots, self.is_stated)[roots[new]]]] = True
+        self.is_stated[
+            new[rank < SLOPES_AT_ONCE + np.bincount(roots, self.is_stated)[roots[new]]]
+        ] = True
         return bool(new.size)
 
     def start(self, entries: Array) -> None:
@@ -71,7 +73,9 @@ class SpectralTerm(Term):
     have no coordinate in common, and their slopes then add as the entries of a vector do.
     """
 
-    def __init__(self, setting: Setting, slopes: Affine, weights: Array, matrices: list[Affine]) -> None:
+    def __init__(
+        self, setting: Setting, slopes: Affine, weights: Array, matrices: list[Affine]
+    ) -> None:
         self.setting, self.slopes, self.weights, self.matrices = setting, slopes, weights, matrices
 
     @classmethod
@@ -85,7 +89,9 @@ class SpectralTerm(Term):
         is_length = tree.kinds[entries] == Kind.CURVE
         lengths, which = np.unique(entries[is_length], return_inverse=True)
         places = pieces.rows[is_length], which
-        weights = sparse.coo_array((pieces.values[is_length], places), (len(pieces), lengths.size)).toarray()
+        weights = sparse.coo_array(
+            (pieces.values[is_length], places), (len(pieces), lengths.size)
+        ).toarray()
         parts = [tree.rows_of(entry) for entry in lengths]
         is_plain = all((tree.kinds[tree.entries_of(part)] == Kind.AFFINE).all() for part in parts)
         if not (is_plain and all(tree.curve_of(entry).p == 2 for entry in lengths)):
@@ -93,7 +99,9 @@ class SpectralTerm(Term):
         pieces = pieces.where(~is_length)
 
         def touched(part: Affine) -> Array:
-            return at_entries(part, tree.width, np.ones(tree.kinds.size), sizes=True).toarray()[:, :-1]
+            return at_entries(part, tree.width, np.ones(tree.kinds.size), sizes=True).toarray()[
+                :, :-1
+            ]
 
         def slopes(part: Affine, columns: IndexArray) -> Affine:
             chosen = np.arange(len(part))[:, None] * tree.width + columns
@@ -103,9 +111,14 @@ class SpectralTerm(Term):
         if ((weights > 0) @ (1 * uses) + (touched(pieces) > 0) > 1).any():
             return None
         term = cls(setting, slopes(pieces, np.arange(size)), weights, [])
-        term.matrices = [slopes(part, np.flatnonzero(own)) for part, own in zip(parts, uses, strict=True)]
+        term.matrices = [
+            slopes(part, np.flatnonzero(own)) for part, own in zip(parts, uses, strict=True)
+        ]
         term.shapes = [(len(part), int(own.sum())) for part, own in zip(parts, uses, strict=True)]
-        is_small = (sum(shape) <= LARGEST_SIDE or not matrix.values.size for matrix, shape in zip(term.matrices, term.shapes, strict=True))
+        is_small = (
+            sum(shape) <= LARGEST_SIDE or not matrix.values.size
+            for matrix, shape in zip(term.matrices, term.shapes, strict=True)
+        )
         return term if all(is_small) else None
 
     shapes: list[tuple[int, int]]
@@ -115,23 +128,33 @@ class SpectralTerm(Term):
             return Affine.of_numbers(_largest_singular_value(matrix.constant.reshape(shape)))
         value, places = builder.variables(1), np.eye(sum(shape), dtype=np.intp) - 1
         places[: shape[0], shape[0] :] = 1 + np.arange(math.prod(shape)).reshape(shape)
-        require_semidefinite(builder, Affine.stacked([value, matrix.after(self.setting.outputs)]), places)
+        require_semidefinite(
+            builder, Affine.stacked([value, matrix.after(self.setting.outputs)]), places
+        )
         return value
 
     def add(self, builder: Builder) -> Affine:
         pairs, (count, n_lengths) = zip(self.matrices, self.shapes, strict=True), self.weights.shape
-        values = Affine.stacked([Affine.of_numbers([]), *(self._singular_value(builder, *pair) for pair in pairs)])
+        values = Affine.stacked(
+            [Affine.of_numbers([]), *(self._singular_value(builder, *pair) for pair in pairs)]
+        )
         weighted = values[np.tile(np.arange(n_lengths), count)] * self.weights.ravel()
         both = Affine.stacked([self.slopes.after(self.setting.outputs), weighted])
-        places = np.hstack([part.reshape(count, -1) for part in np.split(np.arange(len(both)), [len(self.slopes)])])
+        places = np.hstack(
+            [part.reshape(count, -1) for part in np.split(np.arange(len(both)), [len(self.slopes)])]
+        )
         price = builder.variables(1)
         require_dual_norms(builder, Lp(2), both[places].tidied(), price[np.zeros(count, np.intp)])
         return price * self.setting.form.radius
 
     def settled(self, x: Array, entries: Array) -> float:
         pairs = zip(self.matrices, self.shapes, strict=True)
-        values = np.array([_largest_singular_value(matrix(entries).reshape(shape)) for matrix, shape in pairs])
-        vectors = np.hstack([self.slopes(entries).reshape(len(self.weights), -1), self.weights * values])
+        values = np.array(
+            [_largest_singular_value(matrix(entries).reshape(shape)) for matrix, shape in pairs]
+        )
+        vectors = np.hstack(
+            [self.slopes(entries).reshape(len(self.weights), -1), self.weights * values]
+        )
         return float(np.linalg.norm(vectors, axis=1).max()) * self.setting.form.radius
 
     def relaxed(self, x: Array, entries: Array) -> tuple[float, float]:

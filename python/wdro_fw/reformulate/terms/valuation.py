@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from wdro_fw.reformulate.expressions.tree import at_entries
 from wdro_fw.reformulate.terms.base import Setting, telling_size
 from wdro_fw.reformulate.wasserstein.gains import Gains
 
-SAMPLES_OF_LESSER_PIECES = 2
+# The pairs that one round adds for pieces that are missed, but are not the largest.
+MOST_LESSER_PAIRS = 800
 GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -94,6 +94,18 @@ class Valuation:
             inner, value = np.where(is_better, other, inner), np.minimum(tried, value)
         return inner
 
+    def open_choices(self, entries: Array, prices: Array) -> float:
+        """Counts each node's samples, by how evenly they choose among its rows."""
+        diagram = self.diagram
+        walks = self.walks(entries, prices)
+        counts = sum(
+            (diagram.flows(diagram.best_rows(*walk[1:])) > 0).sum(axis=1) for walk in walks
+        )
+        totals, squares = (
+            np.bincount(diagram.owners, part) for part in (counts, np.square(counts))
+        )
+        return float(np.sqrt(2 * (totals**2 - squares)).sum())
+
     def _leads(self, values: Array, tops: Array) -> tuple[Mask, Array]:
         """Which rows are their nodes' best, and how far the others trail. No two are tied."""
         is_best = self.diagram.best_rows(values, tops)
@@ -106,7 +118,7 @@ class Valuation:
     ) -> IndexArray:
         """Those of pieces that are larger than any of the `stated` pairs make, in the losses that
         are short. A row brings the samples that miss it most: about `count` whose largest piece
-        it is in, and a few others.
+        it is in, and a quarter as many others.
         """
         diagram, size, n_roots, found = self.diagram, len(self.diagram.known), is_short.size, []
 
@@ -128,7 +140,8 @@ class Valuation:
             shortfalls = np.where(own.values[:, samples] == -np.inf, -regrets, 0)
             most = count * values.shape[1] // len(self.setting.weight) + 1
             is_wanted = _largest(shortfalls * (diagram.flows(is_best) > 0), most)
-            is_wanted |= _largest(shortfalls, SAMPLES_OF_LESSER_PIECES)
+            lesser = shortfalls * _largest(shortfalls, most // 4 + 1)
+            is_wanted |= _largest(lesser.reshape(1, -1), MOST_LESSER_PAIRS).reshape(lesser.shape)
             is_wanted = diagram.completed(is_wanted, regrets, is_best)
             row, sample = np.nonzero(is_wanted)
             found.append((some.start + samples[sample]) * size + row)
@@ -139,15 +152,18 @@ class Valuation:
         diagram, found = self.diagram, []
         for some, values, tops in self.walks(entries, prices):
             is_best, leads = self._leads(values, tops)
+            # A regret counts by how far its node's rows usually lie apart.
+            spans = np.bincount(diagram.owners, leads.mean(axis=1)) / np.bincount(diagram.owners)
             regrets = diagram.regrets(leads)
-            if self.gains and diagram.n_roots > 1:
-                scales = np.bincount(diagram.roots, regrets.mean(axis=1))
-                scales /= np.bincount(diagram.roots)
-                regrets /= scales.clip(1e-200)[diagram.roots, None]
-            others = regrets[~is_best]
-            own = min(count * values.shape[1] // len(self.setting.weight), others.size)
-            limit = np.partition(others, own - 1)[own - 1] if own else 0
-            found.append(some.start * len(values) + np.flatnonzero((regrets <= limit).T))
+            distances = regrets[is_other := ~is_best] / spans[diagram.owners].repeat(
+                is_other.sum(axis=1)
+            )
+            own = min(count * values.shape[1] // len(self.setting.weight), distances.size)
+            is_wanted = regrets == 0
+            if own:
+                is_wanted[is_other] = distances <= np.partition(distances, own - 1)[own - 1]
+            pairs = np.flatnonzero(diagram.completed(is_wanted, regrets, is_best).T)
+            found.append(some.start * len(values) + pairs)
         return np.concatenate(found)
 
 

@@ -123,9 +123,9 @@ class Ball:
             face, costs = np.where(is_walled, face, 0), np.where(np.isfinite(costs), costs, 0)
             return least_over_prices(in_box, least, steepest)[0]
         if self.order == 2 and steepest > 0:
-            return least_over_prices(at_order_two, 1e-20 * steepest, steepest * math.sqrt(risk.blocks) / 2)[0]
+            return least_over_prices(
+                at_order_two, 1e-20 * steepest, steepest * math.sqrt(risk.blocks) / 2
+            )[0]
         if self.order == math.inf:
             return risk.worst_mean((values + radius * steepness[..., None]).max(axis=1).sum(axis=0))
         return risk.worst_mean(values.max(axis=1).sum(axis=0)) + radius * steepest
-
-

@@ -104,7 +104,10 @@ class TransportDual:
         which are exact in a box that the adversary can cross.
         """
         rows, faces = self.rows, self.space.faces
-        levels, slopes = rows.levels.at(x, entries), rows.slopes.at(x, entries).reshape(-1, self.space.size)
+        levels, slopes = (
+            rows.levels.at(x, entries),
+            rows.slopes.at(x, entries).reshape(-1, self.space.size),
+        )
         if not (np.isfinite(levels).all() and np.isfinite(slopes).all()):
             return
         found = [(levels, slopes)]

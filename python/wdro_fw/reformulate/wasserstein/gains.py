@@ -14,14 +14,15 @@ from scipy import sparse
 
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.epigraphs import row_duals
+from wdro_fw.cones.factoring import substituted
 from wdro_fw.cones.program import Builder
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.norms.lp import Lp
-from wdro_fw.reformulate.expansion import substituted
 from wdro_fw.reformulate.expressions.diagram import MOST_ROWS, Diagram, diagram_of
+from wdro_fw.reformulate.expressions.naming import distinct
 from wdro_fw.reformulate.expressions.pieces import table
 from wdro_fw.reformulate.expressions.tree import ExpressionTree
 from wdro_fw.reformulate.wasserstein.pricing import (
@@ -51,7 +52,9 @@ class Gains:
     prices: Array | None = None
 
     @classmethod
-    def of(cls, form: DecisionRisk, tree: ExpressionTree, roots: Affine, most_rows: int = MOST_ROWS) -> "Gains | None":
+    def of(
+        cls, form: DecisionRisk, tree: ExpressionTree, roots: Affine, most_rows: int = MOST_ROWS
+    ) -> "Gains | None":
         """None if the losses have no diagram, or if the support ties the coordinates together."""
         assert form.norm is not None
         size, support = tree.width - 1, form.support
@@ -137,11 +140,52 @@ class Gains:
         self._priced(builder, self._slopes_of(builder, vectors, outputs), prices, vectors)
         return prices
 
-    def _priced(self, builder: Builder, slopes: Affine, prices: Affine, vectors: IndexArray) -> Affine:
-        if not vectors.size:
+    def _priced(
+        self, builder: Builder, slopes: Affine, prices: Affine, vectors: IndexArray
+    ) -> Affine:
+        """The vectors' gains."""
+        form, roots, count = self.form, self.roots[vectors], vectors.size
+        if not count:
             return slopes
-        form, every, faced = self.form, np.ones(vectors.size, bool), (prices, self.roots[vectors])
-        return priced(builder, self.norm, form.order, form.radius, slopes, every, None, faced).gains
+        if (
+            form.order == 2 and not slopes.values.size
+        ):  # the gains are multiples of one for each loss
+            count = self.diagram.n_roots
+            steepness = row_duals(self.norm, slopes.constant.reshape(-1, self.size))
+            units = np.zeros(count)
+            np.maximum.at(units, roots, steepness)
+            faced = prices, np.arange(count)
+            gains = priced(
+                builder,
+                Lp(1),
+                2,
+                form.radius,
+                Affine.of_numbers(units),
+                np.ones(count, bool),
+                None,
+                faced,
+            ).gains
+            return gains[roots] * np.square(steepness / units[roots].clip(1e-300))
+        every = np.ones(count, bool)
+        return priced(
+            builder, self.norm, form.order, form.radius, slopes, every, None, (prices, roots)
+        ).gains
+
+    @cached_property
+    def _alike(self) -> IndexArray:
+        """For each vector, the first with the same loss, formula and open ways."""
+        slopes, labels = self.slopes, 4 * self.roots
+        if self.rooms is not None:
+            labels += np.array([1, 2]) @ np.isinf(self.rooms[:, self.columns, 0])
+        (vectors, places), size = np.divmod(np.r_[slopes.rows, : len(slopes)], self.size), self.size
+        columns, values = (
+            np.r_[slopes.cols, np.zeros(len(slopes), np.intp)],
+            np.r_[slopes.values, slopes.constant],
+        )
+        first, kind = distinct(
+            Affine(vectors, columns * size + places, values, np.zeros(labels.size)).tidied(), labels
+        )
+        return first[kind]
 
     def stated(
         self, builder: Builder, outputs: Affine, mix: sparse.csr_array, rows: IndexArray
@@ -162,9 +206,12 @@ class Gains:
             is_open = np.full(self.rows.size, form.order == 1)
             if self.rooms is not None:
                 is_open &= np.isinf(self.rooms[:, self.columns, 0]).any(axis=0)
-            chosen = np.union1d(vector, np.flatnonzero(is_open))
-            place = np.searchsorted(chosen, vector)
-        slopes, total = self._slopes_of(builder, chosen, outputs), Affine.of_numbers(np.zeros(group.size))
+            chosen = np.union1d(self._alike[vector], self._alike[is_open])
+            place = np.searchsorted(chosen, self._alike[vector])
+        slopes, total = (
+            self._slopes_of(builder, chosen, outputs),
+            Affine.of_numbers(np.zeros(group.size)),
+        )
         varies, fixed = slopes.counts() > 0, slopes.constant
         for sign, rooms in zip((-1, 1), () if self.rooms is None else self.rooms, strict=False):
             assert self.columns is not None
@@ -173,7 +220,9 @@ class Gains:
             builder.require(pushes := builder.variables(pushed.size))
             pushes, columns = pushes.summed(pushed, chosen.size), self.columns[vector]
             rooms = np.nan_to_num(rooms, posinf=0)
-            slack = mass * rooms[columns, each.col] if is_apart else mixed(mix, rooms.T, group, columns)
+            slack = (
+                mass * rooms[columns, each.col] if is_apart else mixed(mix, rooms.T, group, columns)
+            )
             slopes, total = slopes - pushes * sign, total + pushes[place] * slack
         gains = self._priced(builder, slopes, prices, chosen)
         return prices, (total + gains[place] * mass).summed(group, rows.size)
@@ -184,7 +233,7 @@ def _sides(slopes: Array) -> IndexArray:
 
 
 def rooms_in(box: Box, samples: Array, prices: Array, form: DecisionRisk) -> Array:
-    """By side, coordinate and sample, in the units of the cost. Order inf allows only the radius."""
+    """By side, coordinate and sample, in the units of the cost. Order inf has a limit too."""
     lower, upper = box.bounds(prices.size)
     rooms = np.array([(samples - lower).T, (upper - samples).T]).clip(0)
     rooms *= np.where(np.isfinite(prices), prices, 1)[:, None]
@@ -206,4 +255,5 @@ def mixed(mix: sparse.csr_array, data: Array, rows: IndexArray, columns: IndexAr
     if mix.shape[0] * data.shape[1] <= max(MOST_DENSE_SUMS, 2 * rows.size):
         return np.asarray((mix @ data)[rows, columns])
     terms = mix[rows].tocoo()
-    return np.bincount(terms.row, terms.data * data[terms.col, columns[terms.row]], rows.size)
+    products = terms.data * data[terms.col, columns[terms.row]]
+    return np.bincount(terms.row, products, rows.size).astype(float)

@@ -87,7 +87,9 @@ def axis_prices(norm: Norm, size: int) -> Array | None:
     return lp_prices(norm, inner.p if isinstance(inner, Lp) else 1, size)
 
 
-def least_over_prices(function: Callable[[float], tuple[float, float]], low: float, high: float) -> tuple[float, float]:
+def least_over_prices(
+    function: Callable[[float], tuple[float, float]], low: float, high: float
+) -> tuple[float, float]:
     """The minimum of a convex function that gives its value and slope, and its place.
 
     Each step goes to where the tangents at the two ends meet, which ends a piecewise-linear search.

@@ -16,6 +16,8 @@ from wdro_fw.cones.program import Cone, Program
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.threads import on_own_thread
 
+ROUGH = 1e-5
+
 
 def accuracy(settings: Settings) -> float:
     return min(1e-4 * settings.tol, 1e-10)
@@ -27,7 +29,9 @@ def failed(program: Program, algorithm: str) -> Answer:
     )
 
 
-def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) -> Answer:
+def by_clarabel(
+    program: Program, settings: Settings, step_share: float = 0.99, is_rough: bool = False
+) -> Answer:
     cones, made = program.cones, []
     for (kind, size, power), alike in groupby(
         zip(cones.kinds.tolist(), cones.sizes.tolist(), cones.powers.tolist(), strict=True)
@@ -49,7 +53,10 @@ def by_clarabel(program: Program, settings: Settings, step_share: float = 0.99) 
     options = clarabel.DefaultSettings()
     options.verbose, options.max_iter = False, min(settings.max_iter, 200)
     options.time_limit, options.max_step_fraction = max(settings.seconds_left(), 0), step_share
-    options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = accuracy(settings)
+    options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = (
+        ROUGH if is_rough else accuracy(settings)
+    )
+    options.iterative_refinement_enable = not is_rough
     options.max_threads = 1  # more would start a pool that never ends, and hangs a forked child
     stop, n = threading.Event(), program.size
 
@@ -78,7 +85,11 @@ def by_highs(program: Program, settings: Settings) -> Answer:
     tight = dict.fromkeys(["primal_feasibility_tolerance", "dual_feasibility_tolerance"], 1e-10)
     steps = min(100 * settings.max_iter, 2**31 - 1)
     highs = run_highs(
-        program, settings.seconds_left(), simplex_iteration_limit=steps, small_matrix_value=1e-12, **tight
+        program,
+        settings.seconds_left(),
+        simplex_iteration_limit=steps,
+        small_matrix_value=1e-12,
+        **tight,
     )
     found, status, rows = highs.getSolution(), highs.getModelStatus(), program.rows
     if status == highspy.HighsModelStatus.kInfeasible or not found.value_valid:

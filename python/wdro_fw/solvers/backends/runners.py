@@ -1,5 +1,6 @@
 """Which backends a cone program gets, and in which order. Each try is judged and recorded."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.judge import Answer, Backend, Evaluate, Judge, ask, refine
 from wdro_fw.cones.program import Cone, Program
 from wdro_fw.cones.risk import Risk
-from wdro_fw.cones.units import Units
+from wdro_fw.cones.units import Units, first_units
 from wdro_fw.contracts.solver import Attempt, Settings, Solution
 from wdro_fw.data.arrays import Array
 from wdro_fw.exceptions import Refusal, SolverError
@@ -44,6 +45,24 @@ class Runner(ABC):
     ) -> Judge:
         """The judge has this program's multipliers. It raises if there is no optimum or answer."""
 
+    def roughly(self, program: Program, purpose: str) -> Answer:
+        """A quick answer that only guides the making of a larger program, so it is not judged."""
+        started, backend = (
+            time.perf_counter(),
+            self._rough_backend(program := self._prepared(program)),
+        )
+        answer = ask(backend, program, first_units(program), self.settings)
+        seconds = time.perf_counter() - started
+        self.attempts.append(Attempt(answer.algorithm, purpose, "superseded", None, seconds))
+        return answer
+
+    @abstractmethod
+    def _prepared(self, program: Program) -> Program:
+        """In the form that its backends take."""
+
+    @abstractmethod
+    def _rough_backend(self, program: Program) -> Backend: ...
+
     def _judge(
         self, program: Program, evaluate: Evaluate, purpose: str, least_terms: float
     ) -> Judge:
@@ -65,13 +84,19 @@ class NativeRunner(Runner):
     is_sparse = False
     _last: dict[int, tuple[Array, Units]] = field(default_factory=dict)
 
+    def _prepared(self, program: Program) -> Program:
+        check_native(program, program.risk.width if program.risk else 0)
+        program = program if program.risk else _with_cost_as_risk(program)
+        return _with_two_pieces(program) if program.risk and program.risk.shape[1] == 1 else program
+
+    def _rough_backend(self, program: Program) -> Backend:
+        return InteriorPoints(self.n_threads)
+
     def run(
         self, program: Program, evaluate: Evaluate, purpose: str, least_terms: float = 0
     ) -> Judge:
-        check_native(program, program.risk.width if program.risk else 0)
-        program = program if program.risk else _with_cost_as_risk(program)
-        is_single = program.risk is not None and program.risk.shape[1] == 1
-        program = _with_two_pieces(program) if is_single else program
+        is_single = program.risk is None or program.risk.shape[1] == 1
+        program = self._prepared(program)
         judge = self._judge(program, evaluate, purpose, least_terms)
         x, units = self._last.get(program.size, (None, None))
         start = None if x is None or units is None else (x - units.origin) / units.scale
@@ -122,6 +147,12 @@ class ConicRunner(Runner):
 
     name: str | None = None
 
+    def _prepared(self, program: Program) -> Program:
+        return expanded(program) if program.risk else program
+
+    def _rough_backend(self, program: Program) -> Backend:
+        return self.backends(program)[0] if self.name else partial(by_clarabel, is_rough=True)
+
     def backends(self, program: Program) -> list[Backend]:
         from wdro_fw.solvers.backends.through_cvxpy import briefly_by_scs, through_cvxpy
 
@@ -155,7 +186,7 @@ class ConicRunner(Runner):
     def run(
         self, program: Program, evaluate: Evaluate, purpose: str, least_terms: float = 0
     ) -> Judge:
-        given, program = program, expanded(program) if program.risk else program
+        given, program = program, self._prepared(program)
         judge = self._judge(program, evaluate, purpose, least_terms)
         check_bounds(program)
         if program.integers.size == 0:

@@ -6,7 +6,6 @@ A relaxation's bound holds for the model. Its decision is then judged by the tru
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -53,6 +52,12 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
                 break
             judge.retract("the adversary found worse points")
             judge = _relaxation(model, runner, "it is the next relaxation")
+    if not final.is_satisfied() and settings.seconds_left() <= 0:
+        lower, upper, _ = model.compiled.certain.limits.bounds
+        for x in model.passed:
+            if verdict := model.late_verdict(np.clip(x[: lower.size], lower, upper)):
+                verdicts.append(verdict)
+                final.add_candidate(verdict.candidate)
     is_approximate = not final.is_satisfied() and any(term.is_approximate for term in model.terms)
     if is_approximate and settings.seconds_left() > 0:
         with suppress(InfeasibleError, SolverError):  # a safe form may ask for more than the model
@@ -67,7 +72,11 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
     solution = final.solution(decisions=model.compiled.certain.decisions(final.best.x, y))
     if is_approximate and solution.status == "inaccurate" and solution.violation <= settings.tol:
         solution = replace(solution, status="approximate")
-    prices = np.full(len(model.requirements), np.nan) if y is None or final.program.integers.size else y[rows]
+    prices = (
+        np.full(len(model.requirements), np.nan)
+        if y is None or final.program.integers.size
+        else y[rows]
+    )
     best = next(verdict for verdict in verdicts if verdict.candidate is final.best)
     return replace(solution, constraints=model.reports(best, prices, settings.tol))
 
