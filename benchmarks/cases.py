@@ -1,5 +1,6 @@
 """The comparisons. Unless its name says otherwise, a fit has standardize=False."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -21,12 +22,13 @@ from sklearn.linear_model import (
 )
 
 import peers
+import textbook
 import wdro_fw as wdro
 import workloads
 from backtest import backtest
 from corners import corners, sweep
 from flights import load_flights
-from measure import Fit, compare_memory, compare_times, extra_bytes, seconds
+from measure import Fit, compare_memory, compare_times, extra_bytes, seconds, show
 from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
 from wdro_fw.checks import base as checked
 from wdro_fw.checks.first_use import admit_loss, admit_norm
@@ -286,6 +288,37 @@ def chance() -> None:
     compare_times("The same, 100,000 x 50", solved(100_000)[0], "2,000 samples", ours, None)
 
 
+def textbook_models() -> None:
+    """At the usual size, and with ten times the samples. By hand that takes about ten minutes."""
+    for factor in 1, 10:
+        ratios = []
+        for make in textbook.MODELS:
+            n = factor * inspect.signature(make).parameters["n"].default
+            found: dict[str, Any] = {}
+            ours = seconds(partial(_kept, found, "ours", make, n))
+            try:
+                theirs = seconds(partial(_kept, found, "by_hand", make, n))
+            except cp.SolverError:
+                print(
+                    f"| {make.__name__}, {n:,} samples | {show(ours)} | | | by hand | fails | | |"
+                )
+                continue
+            if found["ours"].status != "optimal":
+                raise RuntimeError(f"{make.__name__} was not certified: {found['ours']}")
+            np.testing.assert_allclose(found["ours"].objective, found["by_hand"], 1e-5)
+            most = 2 + 0.1 / theirs if factor == 1 else None
+            compare_times(f"{make.__name__}, {n:,} samples", ours, "by hand", theirs, most)
+            ratios.append([ours, theirs])
+        ours, theirs = np.exp(np.log(ratios).mean(axis=0))
+        compare_times(
+            "Their geometric mean", ours, "by hand", theirs, 1 / 5 if factor > 1 else None
+        )
+
+
+def _kept(found: dict[str, Any], way: str, make: Callable[..., textbook.Model], n: int) -> None:
+    found[way] = getattr(make(n=n), way)()
+
+
 def items() -> None:
     """RSOME's newsvendor with 100 samples, written as an expression."""
 
@@ -456,6 +489,7 @@ CASES = [
     sweep,
     decisions,
     chance,
+    textbook_models,
     items,
     portfolio,
     backtest,

@@ -142,7 +142,7 @@ def appointments_at_order_2(seed: int = 0, n: int = 50, slots: int = 10) -> Mode
 
 
 def facilities(seed: int = 0, n: int = 50, sites: int = 10, towns: int = 20) -> Model:
-    """Two stages at order inf. The cost rises with demand, so each sample goes to its upper corner."""
+    """Two stages at order inf. Cost rises with demand, so each sample goes to its upper corner."""
     rng, radius, size = np.random.default_rng(seed), 2.0, 90 * towns / sites
     cost = 10 * np.linalg.norm(rng.random((sites, 1, 2)) - rng.random((towns, 2)), axis=2)
     demand, built = rng.gamma(4, 7, (n, towns)), cp.Variable(sites, bounds=[0, 1])
@@ -203,7 +203,7 @@ def lot_sizing(seed: int = 1, n: int = 20, stores: int = 10) -> Model:
 
 
 def ordering_rule(seed: int = 0, n: int = 50, periods: int = 8) -> Model:
-    """Each order is affine in the shocks so far, and must stay within its limits whatever they are."""
+    """Each order is affine in the shocks so far, and must keep to its limits for any of them."""
     shocks, radius = np.random.default_rng(seed).uniform(-10, 10, (n, periods)), 0.2
     backlog, before = np.r_[np.full(periods - 1, 0.4), 4], np.tril(np.ones((periods, periods)))
     carry = 0.25 * before + 0.75 * np.eye(periods)
@@ -250,7 +250,7 @@ def ordering_rule(seed: int = 0, n: int = 50, periods: int = 8) -> Model:
 
 
 def reserve(seed: int = 0, n: int = 50, items: int = 3) -> Model:
-    """A chance constraint in a box. The radius is so large that each item is covered up to the edge."""
+    """A chance constraint in a box. At this radius each item is covered up to the edge."""
     rng = np.random.default_rng(seed)
     top = rng.uniform(8, 12, items)
     need, x = top * rng.random((n, items)), cp.Variable(items)
@@ -388,7 +388,7 @@ def power_flow(seed: int = 0, n: int = 100) -> Model:
 def control_loop(seed: int = 0, n: int = 50, horizon: int = 20, steps: int = 20) -> Model:
     """Model predictive control: one problem, solved again for each value of a Parameter."""
     noise, radius = np.random.default_rng(seed).normal(0, 0.02, (n, horizon)), 0.002
-    powers = [np.linalg.matrix_power([[1, 0.2], [0, 1]], k) for k in range(horizon + 1)]
+    powers = [np.linalg.matrix_power(np.array([[1, 0.2], [0, 1]]), k) for k in range(horizon + 1)]
     drift = np.array([power[0] for power in powers[1:]])
     push = np.array(
         [

@@ -174,13 +174,12 @@ def test_the_radius_is_cross_validated_for_a_decision_and_for_a_prediction():
 @pytest.mark.parametrize(
     ("loss", "message"),
     [
-        (cp.sum(x) + cp.sum_squares(xi - x), r"quad_over_lin\(xi .* not piecewise linear"),
         (cp.sum(x) - cp.sum(cp.pos(xi - x)), r"maximum\(xi .* wrong sign"),
         (cp.sum(cp.minimum(xi, x)), r"minimum\(xi, .* wrong sign"),
         (xi @ xi, "xi @ xi is a product that is not affine"),
         (x @ cp.pos(xi), "is a product that is not affine"),
         (xi @ cp.square(x), "is a product that is not affine"),
-        (cp.sum(x / xi), "not piecewise linear"),
+        (cp.sum(x / xi), "not a convex function"),
         (xi[0] + x[0] * x[1], "neither convex nor concave"),
         (-wdro.cvar(xi @ x), "wrong sign"),
         (cp.pos(wdro.cvar(xi @ x)), "holds a mean or a CVaR"),

@@ -1,7 +1,9 @@
 """The worst case of a decision, at its variables' present values."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from wdro_fw.losses.of_samples import MinAffine
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
 from wdro_fw.reformulate.expressions.model import Model
 from wdro_fw.reformulate.expressions.pieces import Pieces
+from wdro_fw.reformulate.expressions.stage import Stage, with_ones
 from wdro_fw.reformulate.expressions.tree import Kind
 from wdro_fw.reformulate.terms.base import Setting
 from wdro_fw.reformulate.terms.choice import mean_term
@@ -36,7 +39,7 @@ def worst_case(form: DecisionRisk) -> WorstCase:
         rows = of_minimum(space, loss, unit)
         return worst_distribution(space, rows, unit, lambda atoms: atoms.case(space, loss.value))
     if not has_tree(form.task):
-        return _along_the_steepest_slope(form, space, float(growth_rate(form).value))
+        return _along_the_steepest_slope(form, space, loss.value, float(growth_rate(form).value))
     whole = compiled(form.task)
     model, entries = whole.model, whole.present_entries()
     if (pieces := pieces_of(model.tree, model.objective, form)) is not None:
@@ -46,12 +49,16 @@ def worst_case(form: DecisionRisk) -> WorstCase:
         if form.support is not None:
             raise ValueError("The worst case of a curved loss is known only with no support.")
         if form.order == 1:
-            rate = steepest_direction(form.task, space, math.inf, tries=30)[1]
-            return _along_the_steepest_slope(form, space, rate)
+            losses = partial(_losses, model.stage, entries)
+            return _along_the_steepest_slope(form, space, losses, math.inf)
     case = _of_tree(Setting.of(form, Affine.of_numbers(entries)), model, entries)
     expected = float(case.weights @ model.values(model.objective, entries, case.points)[0])
     origins = np.flatnonzero(form.task.weight)[case.origin]
     return replace(case, origin=origins, expected_loss=expected)
+
+
+def _losses(stage: Stage, entries: Array, points: Array) -> Array:
+    return stage.solve(entries, with_ones(points)).values
 
 
 def _of_tree(setting: Setting, model: Model, entries: Array) -> WorstCase:
@@ -110,16 +117,19 @@ def _rejoined(atoms: Atoms, space: Space) -> Atoms:
     return Atoms(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _along_the_steepest_slope(form: DecisionRisk, space: Space, rate: float) -> WorstCase:
-    task = form.task
-    rows, value = np.flatnonzero(task.weight), task.loss.value
+def _along_the_steepest_slope(
+    form: DecisionRisk, space: Space, value: Callable[[Array], Array], rate: float
+) -> WorstCase:
+    """`rate` is infinite if it is not known."""
+    task, rows = form.task, np.flatnonzero(form.task.weight)
     mass, still = task.weight[rows], np.zeros((rows.size, space.size))
     empirical = Atoms(rows, mass, still, 0 * mass).case(space, value)
     if form.radius * rate == 0:
         return empirical
-    direction, reached = steepest_direction(task, space, rate, tries=30)
-    if direction is None:
+    direction, reached = steepest_direction(value, space, rate, tries=30)
+    if rate < math.inf and abs(reached - rate) > 1e-5 * rate:
         raise rate_error(rate, reached)
+    rate = min(rate, reached)
     step = direction * space.radius
     gains = value(task.samples[rows] + step * space.stretch) - value(empirical.points)
     if (is_steep := gains >= (1 - SHORTFALL) * form.radius * rate).any():

@@ -146,8 +146,8 @@ class _Reader:
         found = flattened(tree, rows[np.flatnonzero(rows.constant > -np.inf)], MOST_EVENT_PIECES)
         if found is None:
             raise ValueError(
-                f"{quoted(chance)} holds a second stage, a curved atom, or a sum of maxima with over "
-                f"{MOST_EVENT_PIECES:,} pieces. Bound its cvar instead, which is safe."
+                f"{quoted(chance)} holds a second stage, a curved atom, or a sum of maxima with "
+                f"over {MOST_EVENT_PIECES:,} pieces. Bound its cvar instead, which is safe."
             )
         pieces, margin = found[0], self._read(chance.margin)
         whole = table(tree, pieces)

@@ -282,7 +282,12 @@ class Stage:
             unit = (np.abs(row).max(initial=0) or 1) / RIGHT_SIDE
             upper = np.where(self.is_equation[self.inner], -row / unit, np.inf)
             highs.changeRowsBounds(count, every, -row / unit, upper)
-            highs.run()
+            # A decision that only just leaves a solution may miss it by a solver's rounding.
+            for tolerance in 1e-7, 1e-8 * RIGHT_SIDE:
+                highs.setOptionValue("primal_feasibility_tolerance", tolerance)
+                highs.run()
+                if highs.getModelStatus() != highspy.HighsModelStatus.kInfeasible:
+                    break
             if (status := highs.getModelStatus()) == highspy.HighsModelStatus.kUnbounded:
                 raise UnboundedError(
                     "The cost of the second stage can be made as low as one likes."

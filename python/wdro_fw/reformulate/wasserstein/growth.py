@@ -1,11 +1,11 @@
 """At order 1 with no support, the worst mean of a convex loss adds radius * its steepest slope."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import DecisionRisk
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.of_samples import ConvexLoss
@@ -37,10 +37,10 @@ def check_growth_rate(form: DecisionRisk) -> None:
         space = Space.of_form(form)
         rate = float(growth_rate(form).value)
         with np.errstate(all="ignore"):
-            reached = steepest_direction(task, space, rate, tries=4)[1]
+            reached = steepest_direction(task.loss.value, space, rate, tries=4)[1]
             # The search may miss the steepest direction, so only a plugin is held to it.
             if reached < 0.9 * rate and not isinstance(task.loss, ConvexLoss):
-                reached = steepest_direction(task, space, rate, tries=30)[1]
+                reached = steepest_direction(task.loss.value, space, rate, tries=30)[1]
                 if reached < 0.9 * rate:
                     raise rate_error(rate, reached)
         if (
@@ -51,32 +51,35 @@ def check_growth_rate(form: DecisionRisk) -> None:
 
 
 def steepest_direction(
-    task: DecisionTask, space: Space, rate: float, tries: int
-) -> tuple[Array | None, float]:
-    """A direction with the slope `rate`, if any is found, and the steepest slope that was.
+    value: Callable[[Array], Array], space: Space, rate: float, tries: int
+) -> tuple[Array, float]:
+    """The steepest direction of a loss that is found, and its slope. The search stops at `rate`.
 
     It searches far from the data, where the loss is as good as linear in each direction.
     """
-    size, far, center = space.stretch.size, 1e8 * space.stretch, task.weight @ task.samples
-    nudges, base = 1e-5 * np.eye(size), task.loss.value(center[None])
+    size, far, center = space.stretch.size, 1e8 * space.stretch, space.weight @ space.points
+    nudges, base = 1e-5 * np.eye(size), value(center[None])
 
     def slopes(directions: Array) -> Array:
-        return np.asarray((task.loss.value(center + far * directions) - base) / (1e8 * space.unit))
+        return np.asarray((value(center + far * directions) - base) / (1e8 * space.unit))
 
     starts = np.vstack([np.eye(size), np.random.default_rng(0).standard_normal((200, size))])
     starts = np.vstack([starts, -starts]) * ~space.norm.immovable(size)
     starts = starts / np.maximum(space.norm.row_values(starts), 1e-100)[:, None]
-    reached = 0.0
+    best, reached = np.zeros(size), 0.0
     for direction in starts[np.argsort(-slopes(starts))[:tries]]:
+        before = -np.inf
         for _ in range(tries):
             gradient = slopes(direction + nudges) - slopes(direction - nudges)
             direction = space.norm.steepest(gradient)
-            reached = max(reached, slope := float(slopes(direction[None])[0]))
-            if abs(slope - rate) <= 1e-5 * slope and reached <= rate * (1 + 1e-5):
-                return np.asarray(direction), reached
-        if reached > rate:
+            if (slope := float(slopes(direction[None])[0])) > reached:
+                best, reached = direction, slope
+            if reached >= rate * (1 - 1e-5) or slope <= before + 1e-9 * abs(slope):
+                break
+            before = slope
+        if reached >= rate * (1 - 1e-5):
             break
-    return None, reached
+    return best, reached
 
 
 def rate_error(rate: float, reached: float) -> ValueError:

@@ -56,12 +56,13 @@ def _pressed(program: Program, y: Array, x: Array) -> Array:
     return np.where(np.isfinite(bound) & (np.abs(pull) > 1e-6 * terms), bound, x)
 
 
-def _straightened(program: Program, ray: Array) -> Array:
+def _straightened(program: Program, ray: Array, with_inequalities: bool) -> Array:
     """The ray after the least relative change that makes the rows that it nearly keeps constant."""
     rows = replace(program.rows, constant=np.zeros(len(program.rows)))
     terms = rows.terms(ray)
     kept = np.flatnonzero(
-        (np.abs(rows(ray)) < 1e-6 * terms) & (program.cones.row_kinds != Cone.NONNEGATIVE)
+        (np.abs(rows(ray)) < 1e-6 * terms)
+        & ((program.cones.row_kinds != Cone.NONNEGATIVE) | with_inequalities)
     )
     matrix = (rows[kept] * (1 / terms[kept])).matrix(ray.size) * ray
     for _ in range(2):
@@ -87,8 +88,9 @@ class RayCheck:
         program, judge = self.judge.program, self.judge
         base = np.append(base, np.zeros(program.size - base.size))
         ray = answer.x / (np.abs(answer.x / units.scale).max() or 1)
-        for noise in (1e-9, 1e-6):
-            step = _straightened(program, np.where(np.abs(ray) > noise * units.scale, ray, 0)) * FAR
+        for noise, is_on_faces in (1e-9, False), (1e-6, False), (1e-9, True):
+            step = np.where(np.abs(ray) > noise * units.scale, ray, 0)
+            step = _straightened(program, step, is_on_faces) * FAR
             for start in cleaned(program, base, units.scale, judge.settings.tol):
                 with np.errstate(all="ignore"):
                     objective, violation = judge.evaluate(
