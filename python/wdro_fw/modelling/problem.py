@@ -597,7 +597,7 @@ def _warn_unless_optimal(solution: Solution, radius: float, tol: float, advice: 
         message = (
             "The worst case has no exact form in this ball, so the objective "
             f"{solution.objective:.6g} is an upper bound. The lower bound is "
-            f"{solution.lower_bound}. The l1 norm with a Box as the support is exact."
+            f"{solution.lower_bound}. The manual's page on decisions says which balls are exact."
         )
     else:
         gap = "unknown" if solution.gap is None else f"{solution.gap:.2g}"
