@@ -1,4 +1,4 @@
-"""A prediction and a decision on real flights. It saves their figure as demo.png."""
+"""A decision and a prediction on real flights. It saves their figure as demo.png."""
 
 import time
 from typing import Any
@@ -12,7 +12,7 @@ import wdro_fw as wdro
 from flights import Flights, load_flights
 
 PICTURE = "demo.png"
-KNOWN_FLIGHTS, LATE_COST, RADII = 40, 5, [0, 2, 4, 6, 8]
+KNOWN_FLIGHTS, LATE_COST, TRAINING_SETS = 100, 5, 200
 
 
 def predict(flights: Flights, ax: Any) -> None:
@@ -28,6 +28,7 @@ def predict(flights: Flights, ax: Any) -> None:
 
     grouped = wdro.GWGLRegressor(groups)
     models = {"DRORegressor": wdro.DRORegressor(), "GWGLRegressor": grouped}
+    models["Radius 0"] = wdro.DRORegressor(radius=0)
     print(f"{'':15}{'held-out error':>16}{'fit time':>11}{'radius':>10}{'gap':>10}")
     for name, model in (models | {"Least squares": LinearRegression()}).items():
         start = time.perf_counter()
@@ -40,37 +41,45 @@ def predict(flights: Flights, ax: Any) -> None:
 
     dropped = sorted(set(groups) - set(grouped.groups_kept_))
     print("\nThe error is the mean absolute error. The gap bounds the distance from the optimum.")
+    print("The gain over least squares comes from the absolute loss, as radius 0 shows.")
     print(f"Groups kept by GWGL: {', '.join(grouped.groups_kept_)}")
     print(f"Groups dropped: {', '.join(dropped) or 'none'}")
     ax.set(title="Predicting from corrupted delays", ylabel="Held-out error (minutes)")
 
 
 def decide(delays: np.ndarray, ax: Any) -> None:
-    """How many minutes to add to a timetable, from a few flights."""
-    known, later = np.split(np.random.default_rng(0).permutation(delays), [KNOWN_FLIGHTS])
+    """How many minutes to add to a timetable, from a few flights, many times over."""
     padding, delay = cp.Variable(nonneg=True), wdro.Uncertain()
     cost = padding + LATE_COST * cp.pos(delay - padding)
-    problem = wdro.Problem(cost, known, ambiguity=wdro.Wasserstein(order=2), radius=0)
-
-    print(f"\nPadding a timetable from {KNOWN_FLIGHTS} flights.", end=" ")
+    sets = np.random.default_rng(0).choice(delays, (TRAINING_SETS, KNOWN_FLIGHTS))
+    print(f"Padding a timetable from {KNOWN_FLIGHTS} flights, with {TRAINING_SETS} such sets.")
     print(f"A minute added costs 1, and a minute late costs {LATE_COST}.\n")
-    print(f"{'radius':>6}{'padding':>13}{'promised cost':>16}{'on all other flights':>23}")
-    rows = []
-    for radius, solution in zip(RADII, problem.path(RADII).solutions, strict=True):
-        rows.append((solution.objective, problem.evaluate(solution, later).loss))
-        minutes = float(solution.value(padding))
-        print("{:6}{:9.1f} min{:16.1f}{:23.1f}".format(radius, minutes, *rows[-1]))
-    print("\nThe promise holds if the other flights lie within the radius of the known ones.")
-    ax.plot(RADII, rows, "o-", label=["promised", "on all other flights"])
-    ax.set(title="Padding a timetable", xlabel="Radius (minutes)", ylabel="Mean cost")
+    print(f"{'':16}{'promise kept':>13}{'promised cost':>15}{'cost on all flights':>21}")
+    ways: dict[str, Any] = {"radius 0": {"radius": 0}, "confidence 0.9": {"confidence": 0.9}}
+    for name, options in ways.items():
+        problem, rows = wdro.Problem(cost, sets[0], **options), []
+        for known in sets:
+            promised = problem.with_samples(known).solve().objective
+            late = np.maximum(delays - padding.value, 0).mean()
+            rows.append((promised, padding.value + LATE_COST * late))
+        promises, costs = np.transpose(rows)
+        print(
+            f"{name:16}{np.mean(costs <= promises):13.0%}{promises.mean():15.1f}{costs.mean():21.1f}"
+        )
+        ax.plot(promises, costs, "o", markersize=4, label=name)
+    print("\nThe radius makes the promise true, by raising it. Here it leaves the plan as it is.\n")
+    ax.axline(
+        (costs.min(), costs.min()), slope=1, color="black", linestyle=":", label="kept to the right"
+    )
+    ax.set(title="Padding a timetable", xlabel="Promised cost", ylabel="Cost on all flights")
     ax.legend()
 
 
 def main() -> None:
     flights, figure = load_flights(), Figure((10, 4), layout="constrained")
     left, right = figure.subplots(1, 2)
-    predict(flights, left)
-    decide(flights.y, right)
+    decide(flights.y, left)
+    predict(flights, right)
     figure.savefig(PICTURE)
     print(f"The figure is in {PICTURE}.")
 

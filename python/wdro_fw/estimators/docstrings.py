@@ -69,6 +69,11 @@ TEXTS = {
         The folds that choose the radius, unless it is a number. For rows in time, pass
         `TimeSeriesSplit`.
     """,
+    "confidence": """
+    confidence : float, optional
+        With it, the search takes the least radius at which `solution_.objective` bounds the true
+        mean loss with this probability. With `groups`, that is the loss of one new group.
+    """,
     "solving": """
     standardize : bool, default=True
         Measure the radius in standard deviations of each column and of a response, so that

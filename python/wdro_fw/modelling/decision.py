@@ -21,9 +21,10 @@ from wdro_fw.data.weights import check_shares
 from wdro_fw.exceptions import UnboundedError
 from wdro_fw.losses.of_samples import AffinePieces, Written
 from wdro_fw.modelling.chain import solve_forms
+from wdro_fw.modelling.confidence import Trial
 from wdro_fw.modelling.posed import PosedTask, Solve
-from wdro_fw.radius.search import Evaluation, Fold
-from wdro_fw.radius.splits import Split, splits_with_weight
+from wdro_fw.radius.search import Evaluation, Fold, RadiusSearch, with_a_fair_promise
+from wdro_fw.radius.splits import Split
 from wdro_fw.reformulate.expressions.matrices import VECTOR, MatrixPieces, needs_cvxpy
 
 GRID_SIZE = 16
@@ -88,14 +89,41 @@ class Decision(PosedTask):
         return self.assess(solution, *self.read(data, sample_weight))
 
     def assess(self, solution: Solution, samples: Array, weight: Array) -> Evaluation:
+        samples, weight = samples[weight > 0], weight[weight > 0]
+        return self.claims.evaluation(self.by_row(solution, samples, (samples, weight)) @ weight)
+
+    def by_row(self, solution: Solution, samples: Array, known: tuple[Array, Array]) -> Array:
+        """What an evaluation averages. A CVaR's threshold suits the `known` samples and weights."""
         loss, decisions = self.task.loss, solution.decisions or {}
         if isinstance(loss, MatrixPieces) and loss.variable is None:
-            return Evaluation(float(weight @ loss.value_at(decisions[VECTOR], samples)), [], [])
+            return loss.value_at(decisions[VECTOR], samples)[None]
         with self.task.deciding(decisions):
-            return Evaluation(float(weight @ loss.value(samples)), [], [])
+            return loss.value(samples)[None]
+
+    @property
+    def weight(self) -> Array:
+        return self.task.weight
 
     def splits(self, ambiguity: AmbiguitySet, cv: object, groups: object) -> list[Split]:
-        return splits_with_weight(cv, self.task.weight, groups)
+        return self.row_splits(cv, groups)
+
+    def settled(self, search: RadiusSearch) -> RadiusSearch:
+        return with_a_fair_promise(search)
+
+    def trial(
+        self,
+        ambiguity: AmbiguitySet,
+        solver: str | Solver,
+        settings: Settings,
+        radius: float,
+        split: Split,
+    ) -> Trial | None:
+        (train, test), samples, weight = split, self.task.samples, self.weight
+        fold = self._on(samples[train], weight[train] / weight[train].sum())
+        (solution,) = fold.fold_solutions(ambiguity, np.array([radius]), solver, settings)
+        if solution is None:
+            return None
+        return Trial(solution, self.by_row(solution, samples[test], (samples, weight)))
 
     def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
         return grid(GRID_SIZE)

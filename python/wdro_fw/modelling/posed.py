@@ -9,7 +9,9 @@ from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
-from wdro_fw.radius.search import Evaluation, Fold
+from wdro_fw.modelling.confidence import Claims, Trial
+from wdro_fw.radius.search import Evaluation, Fold, RadiusSearch
+from wdro_fw.radius.splits import Split, splits_with_weight
 
 # Solves the problem at a radius.
 Solve = Callable[[float], Solution]
@@ -27,9 +29,15 @@ class PosedTask(ABC):
     usual_in_folds = ("approximate",)
 
     @property
-    def risks(self) -> list[float]:
-        """The probability with which each chance constraint may fail."""
-        return []
+    def claims(self) -> Claims:
+        return Claims()
+
+    def check_claims(self, ambiguity: AmbiguitySet) -> None:  # noqa: B027
+        """Refuses those that no confidence can be had for."""
+
+    def settled(self, search: RadiusSearch) -> RadiusSearch:
+        """With any rule of its own for the best radius."""
+        return search
 
     def warn_of(self, ambiguity: AmbiguitySet, radius: float) -> None:  # noqa: B027
         """Whatever a user should know about this radius."""
@@ -54,6 +62,24 @@ class PosedTask(ABC):
         solver: str | Solver,
         settings: Settings,
     ) -> Fold: ...
+
+    @property
+    @abstractmethod
+    def weight(self) -> Array:
+        """Of the rows, which must be in memory."""
+
+    def row_splits(self, cv: object, groups: object) -> list[Split]:
+        return splits_with_weight(cv, self.weight, groups)
+
+    @abstractmethod
+    def trial(
+        self,
+        ambiguity: AmbiguitySet,
+        solver: str | Solver,
+        settings: Settings,
+        radius: float,
+        split: Split,
+    ) -> Trial | None: ...
 
     @abstractmethod
     def evaluate(self, solution: Solution, data: object, sample_weight: object) -> Evaluation: ...

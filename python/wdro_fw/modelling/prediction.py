@@ -30,13 +30,15 @@ from wdro_fw.data.rows import require_in_memory
 from wdro_fw.data.samples import in_columns
 from wdro_fw.exceptions import ConstantModelWarning, SolverError
 from wdro_fw.modelling.chain import solve_forms
+from wdro_fw.modelling.confidence import Trial
 from wdro_fw.modelling.empty_columns import Narrowed
 from wdro_fw.modelling.posed import PosedTask, Solve
 from wdro_fw.modelling.warm_fits import WarmFits
 from wdro_fw.radius import automatic
-from wdro_fw.radius.fits import mean_losses
+from wdro_fw.radius.fits import mean_losses, row_losses
 from wdro_fw.radius.folds import WeightedFold, weighted_folds
 from wdro_fw.radius.search import Evaluation, Fold
+from wdro_fw.radius.splits import Split, splits_with_weight
 
 GRID_SIZE = 30
 
@@ -127,6 +129,26 @@ class Prediction(PosedTask):
         pairs = zip(solutions, mean_losses(split.task, solutions, split.test), strict=True)
         return [(solution, Evaluation(loss, [], [])) for solution, loss in pairs]
 
+    @property
+    def weight(self) -> Array:
+        require_in_memory(self.task.data, "confidence needs")
+        return self.task.data.weight
+
+    def row_splits(self, cv: object, groups: object) -> list[Split]:
+        weight, labels = self.weight, None if self.classes is None else self.task.data.y
+        return splits_with_weight(cv, weight, groups, labels)
+
+    def trial(
+        self,
+        ambiguity: AmbiguitySet,
+        solver: str | Solver,
+        settings: Settings,
+        radius: float,
+        split: Split,
+    ) -> Trial:
+        solution, losses = held_out_losses(self.task, ambiguity, radius, split, solver, settings)
+        return Trial(solution, losses[None])
+
     def table_in(self, data: object) -> object:
         return _as_pair(data)[0]
 
@@ -211,6 +233,22 @@ class Prediction(PosedTask):
         solution, radius = solved()
         found = ambiguity.worst_case(self.task, radius, *solution.linear_model)
         return replace(found, classes=self.classes)
+
+
+def held_out_losses(
+    task: Task,
+    ambiguity: AmbiguitySet,
+    radius: float,
+    split: Split,
+    solver: str | Solver,
+    settings: Settings,
+) -> tuple[Solution, Array]:
+    """A rough fit to the training rows, and its loss on each of the others."""
+    narrow = Narrowed.of(WeightedFold.of(task, split).training_task(), ambiguity)
+    solution = narrow.widened(
+        WarmFits(narrow.ambiguity, solver, settings, narrow.task).trial(radius)
+    )
+    return solution, row_losses(task, solution)[split[1]]
 
 
 def _holds_no_rows(ambiguity: AmbiguitySet) -> bool:

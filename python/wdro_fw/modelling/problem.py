@@ -27,6 +27,7 @@ from wdro_fw.data.frames import column_names
 from wdro_fw.data.iterators import reusable
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.losses.of_samples import Written
+from wdro_fw.modelling.confidence import ConfidenceSearch
 from wdro_fw.modelling.cross_validation import cross_validate
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.posed import PosedTask
@@ -38,6 +39,7 @@ from wdro_fw.radius.parameter import (
     Radius,
     check_radii,
     check_radius,
+    confidence_in,
     given_radius,
     is_automatic,
     listed_radii,
@@ -109,6 +111,10 @@ class Problem:
         The folds that choose the radius, unless it is a number.
     groups : array-like of shape (n_rows,), optional
         Each row's label, such as its site. Whole groups are held out to choose the radius.
+    confidence : float, optional
+        With it, the search takes the least radius at which the objective bounds the true mean loss,
+        and the uncertain constraints hold, with this probability. With `groups`, that is for one
+        new group.
     fit_intercept : bool, default=True
         Whether a prediction has an intercept, which is never penalised.
     standardize : bool, default=False
@@ -149,6 +155,7 @@ class Problem:
         sample_weight: object = None,
         cv: object = 5,
         groups: object = None,
+        confidence: float | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
         n_threads: int | None = None,
@@ -157,7 +164,11 @@ class Problem:
         self.ambiguity: AmbiguitySet = registry().find(AmbiguitySet, ambiguity)
         radius, constraints = reusable("radius", radius), reusable("constraints", constraints)
         feature_names = reusable("feature_names", feature_names)
-        self._cv, self._is_searched = reusable("cv", cv), searches_radius(radius, groups)
+        self._confidence = confidence_in(radius, confidence)
+        self._cv, self._is_searched = (
+            reusable("cv", cv),
+            bool(confidence) or searches_radius(radius, groups),
+        )
         is_chosen = self._is_searched or is_automatic(radius)
         self._radius, self._listed = (
             None if is_chosen else given_radius(radius),
@@ -263,21 +274,34 @@ class Problem:
             The held-out results of each radius.
         """
         posed, settings = self._posed, check_settings(tol, max_iter, None)
-        splits = posed.splits(self.ambiguity, cv, groups)
         radii = self._listed if radii is None else radii
-        grid = (
-            posed.radii_to_try(partial(self.radii, solver=solver))
-            if radii is None
-            else check_radii(radii)
-        )
-        fold_of = partial(posed.fold, self.ambiguity, solver=solver, settings=settings)
-        search, folds = cross_validate(fold_of, grid, splits, n_jobs, posed.risks)
-        for fold in folds:
-            for radius, found in zip(search.radii, fold, strict=True):
-                if found and found[0] and found[0].status not in posed.usual_in_folds:
-                    _warn_unless_optimal(found[0], radius, tol, posed.advice)
+        if self._confidence:
+            posed.check_claims(self.ambiguity)
+            trial_of, splits = (
+                partial(posed.trial, self.ambiguity, solver, settings),
+                posed.row_splits(cv, groups),
+            )
+            search = ConfidenceSearch.of(
+                trial_of, posed.claims, self._confidence, posed.weight, (splits, cv, groups), n_jobs
+            ).run(self._grid(radii, solver), may_add=radii is None)
+        else:
+            splits = posed.splits(self.ambiguity, cv, groups)
+            fold_of = partial(posed.fold, self.ambiguity, solver=solver, settings=settings)
+            search, folds = cross_validate(
+                fold_of, self._grid(radii, solver), splits, n_jobs, posed.claims.risks
+            )
+            for fold in folds:
+                for radius, found in zip(search.radii, fold, strict=True):
+                    if found and found[0].status not in posed.usual_in_folds:
+                        _warn_unless_optimal(found[0], radius, tol, posed.advice)
+            search = posed.settled(search)
         self._search = search if self._is_searched else None
         return search
+
+    def _grid(self, radii: ArrayLike | None, solver: str | Solver) -> Array:
+        if radii is None:
+            return self._posed.radii_to_try(partial(self.radii, solver=solver))
+        return check_radii(radii)
 
     def with_samples(
         self, data: object, sample_weight: object = None, groups: object = None

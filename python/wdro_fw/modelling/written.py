@@ -18,10 +18,10 @@ from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.data.arrays import Array
 from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
 from wdro_fw.losses.expressions import Chance, MaxAffineNode, flat_list, nodes_in, quoted
+from wdro_fw.modelling.confidence import Claims
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.infeasibility import explained
 from wdro_fw.modelling.posed import Solve
-from wdro_fw.radius.search import Evaluation
 from wdro_fw.reformulate.expressions import admission
 from wdro_fw.reformulate.expressions.compilation import compiled
 from wdro_fw.reformulate.expressions.scope import check_scope
@@ -73,10 +73,20 @@ class WrittenDecision(Decision):
         compiled(self.task)
 
     @property
-    def risks(self) -> list[float]:
-        return [
-            given.risk for given in self.written.uncertain.values() if isinstance(given, Chance)
-        ]
+    def claims(self) -> Claims:
+        model = compiled(self.task).model
+        risks = [item.event.risk for item in model.requirements if item.event]
+        tails = [tails.share for tails in model.tree.tails]
+        has_loss = not model.tree.is_certain(model.objective)
+        return Claims(has_loss, risks, len(model.requirements) - len(risks), tails)
+
+    def check_claims(self, ambiguity: AmbiguitySet) -> None:
+        form = self._forms(ambiguity, np.ones(1))[0]
+        if 0 in self.claims.risks and not (form.norm and form.order < np.inf):
+            raise ValueError(
+                "No number of samples gives confidence in a probability of 1. A Wasserstein ball "
+                "of order 1 or 2 makes it hold on the whole support."
+            )
 
     def _forms(self, ambiguity: AmbiguitySet, radii: Array) -> list[Any]:
         forms = super()._forms(ambiguity, radii)
@@ -134,7 +144,9 @@ class WrittenDecision(Decision):
         order = getattr(self._forms(ambiguity, np.array([top]))[0], "order", 1)
         is_transport = getattr(ambiguity, "norm", None) is not None
         share = min(
-            TAIL_SPREADS * min(filter(None, self.risks), default=1) ** (is_transport / order), 1
+            TAIL_SPREADS
+            * min(filter(None, self.claims.risks), default=1) ** (is_transport / order),
+            1,
         )
         return top * share, bottom * share
 
@@ -179,15 +191,19 @@ class WrittenDecision(Decision):
         with self.task.deciding(solution.decisions or {}):
             return compiled(self.task).present_entries()
 
-    def assess(self, solution: Solution, samples: Array, weight: Array) -> Evaluation:
+    def by_row(self, solution: Solution, samples: Array, known: tuple[Array, Array]) -> Array:
         model, deviations = compiled(self.task).model, self.task.samples.std(axis=0)
-        entries = model.with_best_thresholds(self._entries(solution), samples, weight)
+        entries = model.with_best_thresholds(self._entries(solution), *known)
         events = [item.event for item in model.requirements if item.event]
         roots = [model.objective, *(item.root for item in model.requirements if not item.event)]
-        samples, weight = samples[weight > 0], weight[weight > 0]
-        loss, *excesses = (model.values(Affine.stacked(roots), entries, samples) @ weight).tolist()
-        rates = [float(weight @ failures(event, entries, samples, deviations)) for event in events]
-        return Evaluation(loss, rates, excesses)
+        losses, *excesses = model.values(Affine.stacked(roots), entries, samples)
+        return np.array(
+            [
+                losses,
+                *(failures(event, entries, samples, deviations) for event in events),
+                *excesses,
+            ]
+        )
 
     def second_stage(self, solution: Solution, samples: Array) -> dict[Any, Array]:
         model, entries, actions = compiled(self.task).model, self._entries(solution), {}

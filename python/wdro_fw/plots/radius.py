@@ -96,7 +96,10 @@ class CoefficientPathDisplay(Display):
 
 @dataclass(eq=False)
 class ValidationCurveDisplay(Display):
-    """The held-out loss of each fold against the radius, and their mean.
+    """The promise and the outcome at each radius: the objective, and the held-out loss.
+
+    Where the promise lies below the outcome, it flatters. With a `confidence`, the limit that it
+    must reach is drawn too.
 
     Parameters
     ----------
@@ -134,16 +137,46 @@ class ValidationCurveDisplay(Display):
             raise ValueError('A validation curve needs an estimator fitted with radius="cv".')
         return cls(estimator.radius_search_).plot(ax)
 
+    @classmethod
+    def from_problem(cls, problem: Any, *, ax: Any = None) -> Self:
+        """Draw the search by which a problem chooses its radius.
+
+        Parameters
+        ----------
+        problem : Problem
+            A prediction or a decision. If it has not searched for a radius, it does so.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a figure is made.
+
+        Returns
+        -------
+        ValidationCurveDisplay
+            The display, already drawn.
+        """
+        return cls(problem.radius_search or problem.search_radius()).plot(ax)
+
     def _draw(self, ax: Any) -> None:
-        is_shown, best = self.search.radii > 0, self.search.best_radius
-        radii, losses = self.search.radii[is_shown], self.search.losses[:, is_shown]
+        search, best = self.search, self.search.best_radius
+        radii, losses = search.radii, np.where(np.isfinite(search.losses), search.losses, np.nan)
         entries = [
-            (ax.plot(radii, losses.T, color=QUIET, linewidth=0.7)[0], "each fold"),
-            (ax.plot(radii, losses.mean(axis=0), color=MAIN, linewidth=2)[0], "mean"),
+            (ax.plot(radii, losses.T, color=QUIET, linewidth=0.7)[0], "held out, each fold"),
+            (ax.plot(radii, losses.mean(axis=0), color=MAIN, linewidth=2)[0], "held out, mean"),
             (ax.axvline(best, color=ACCENT, linestyle=":"), f"chosen: {best:.3g}"),
         ]
-        ax.set_xscale("log")
-        label_axes(ax, "Radius", "Held-out loss")
+        low, high = ax.get_ylim()
+        if search.limits is not None:
+            entries.append((ax.plot(radii, search.limits, "--", color=MAIN)[0], "confidence limit"))
+        if search.promises is not None:
+            entries.append(
+                (ax.plot(radii, search.promises, color=ACCENT, linewidth=2)[0], "promised")
+            )
+        # The promise of a large radius would flatten the rest.
+        ax.set_ylim(top=min(ax.get_ylim()[1], 2 * high - low))
+        if radii.all() or not radii.any():
+            ax.set_xscale("log" if radii.any() else "linear")
+        else:
+            ax.set_xscale("symlog", linthresh=radii[radii > 0].min(), linscale=0.3)
+        label_axes(ax, "Radius", "Mean loss")
         add_legend(ax, entries)
 
 

@@ -17,7 +17,13 @@ from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.radius.noise import class_sizes
-from wdro_fw.radius.splits import check_several_groups, check_splittable, fold_count, folds_of
+from wdro_fw.radius.splits import (
+    Split,
+    check_several_groups,
+    check_splittable,
+    fold_count,
+    folds_of,
+)
 
 # A larger X is never copied: its held-out rows stay in place, with the weight zero.
 MOST_COPIED_ENTRIES = 10_000_000
@@ -38,6 +44,10 @@ class WeightedFold(NamedTuple):
     train: Any
     test: Any
     is_copied: bool = False
+
+    @classmethod
+    def of(cls, task: Task, split: Split) -> "WeightedFold":
+        return cls(task, _weight_on(task.data, split[0]), _weight_on(task.data, split[1]))
 
     def training_task(self) -> Task:
         """Its units come from its own rows, or no held-out row could lie as far out as new ones."""

@@ -67,3 +67,17 @@ def check_radii(radii: ArrayLike) -> Array:
     if np.size(radii) == 0:
         raise ValueError("radii must not be empty.")
     return np.array([check_radius(radius) for radius in check_floats("radii", radii).tolist()])
+
+
+def check_confidence(confidence: object) -> float:
+    return check_number("confidence", confidence, 0.5, 1, "[)")
+
+
+def confidence_in(radius: Any, confidence: object) -> float | None:
+    if confidence is None:
+        return None
+    if not (is_automatic(radius) or searches_radius(radius)):
+        raise ValueError(
+            f'confidence chooses the radius, so that must be "cv" or a list; got {radius}.'
+        )
+    return check_confidence(confidence)

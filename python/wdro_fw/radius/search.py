@@ -1,7 +1,7 @@
 """The held-out results of the radii that cross-validation tried."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +28,8 @@ class Evaluation(NamedTuple):
     excesses: list[float]
 
 
-# For each radius, a fold's solution if it is kept, and its held-out evaluation; or None if there is
-# no optimum.
-Fold = Sequence[tuple[Solution | None, Evaluation] | None]
+# For each radius, a fold's solution and its held-out evaluation, or None if there is no optimum.
+Fold = Sequence[tuple[Solution, Evaluation] | None]
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,13 @@ class RadiusSearch:
         For each constraint on an expectation or a CVaR, its held-out left side less its right.
     risks : ndarray of shape (n_chance_constraints,) or None
         The failure rates that are allowed.
+    promises : ndarray of shape (n_radii,) or None
+        The objective at each radius: on all rows with a `confidence`, and otherwise the mean of the
+        folds'. None for a model from a file of format 1 or 2.
+    limits : ndarray of shape (n_radii,) or None
+        With a `confidence`, the upper confidence limit on the true mean loss.
+    chosen : float or None
+        The radius that was taken, if its promise had a part in that.
     """
 
     radii: Array
@@ -58,9 +64,12 @@ class RadiusSearch:
     failure_rates: Array | None = None
     excesses: Array | None = None
     risks: Array | None = None
+    promises: Array | None = None
+    limits: Array | None = None
+    chosen: float | None = None
 
     @classmethod
-    def of_folds(cls, radii: Array, folds: list[Fold], risks: list[float]) -> "RadiusSearch":
+    def of_folds(cls, radii: Array, folds: Sequence[Fold], risks: list[float]) -> "RadiusSearch":
         """Collect the results of the folds.
 
         Parameters
@@ -85,9 +94,12 @@ class RadiusSearch:
             for k, found in enumerate(fold):
                 own[k] = np.hstack(found[1]) if found else np.inf
         losses, rates, excesses = np.split(values, [1, 1 + counts[0]], axis=2)
+        promises = np.mean(
+            [[found[0].objective if found else np.nan for found in fold] for fold in folds], axis=0
+        )
         if not any(counts):
-            return cls(radii, losses[..., 0])
-        return cls(radii, losses[..., 0], rates, excesses, np.array(risks))
+            return cls(radii, losses[..., 0], promises=promises)
+        return cls(radii, losses[..., 0], rates, excesses, np.array(risks), promises)
 
     @property
     def is_reliable(self) -> Mask:
@@ -99,10 +111,12 @@ class RadiusSearch:
 
     @property
     def best_radius(self) -> float:
-        """The radius of least mean loss, and of ties the largest.
+        """The `chosen` radius if there is one, or else that of least mean loss.
 
         With uncertain constraints it is the least that is reliable, or else the largest feasible.
         """
+        if self.chosen is not None:
+            return self.chosen
         mean = self.losses.mean(axis=0)
         if self.failure_rates is None:
             return float(self.radii[mean <= mean.min() + 1e-9 * abs(mean.min())].max())
@@ -111,3 +125,30 @@ class RadiusSearch:
         assert self.excesses is not None
         is_feasible = np.isfinite(np.dstack([self.failure_rates, self.excesses])).all(axis=(0, 2))
         return float(self.radii[is_feasible].max(initial=0))
+
+
+def with_a_fair_promise(search: RadiusSearch) -> RadiusSearch:
+    """Of the radii that tie with the best, it takes the least promise that does not flatter.
+
+    A tie is a mean loss within one standard error of the folds' differences. If all flatter, it
+    takes the one that does so least.
+    """
+    is_solved = np.isfinite(search.losses).all(axis=0)
+    if search.failure_rates is not None or search.promises is None or not is_solved.any():
+        return search
+    losses, radii, promises = (
+        search.losses[:, is_solved],
+        search.radii[is_solved],
+        search.promises[is_solved],
+    )
+    means = losses.mean(axis=0)
+    errors = (losses - losses[:, [means.argmin()]]).std(axis=0) / max(len(losses) - 1, 1) ** 0.5
+    rounding = 1e-6 * np.abs(losses).max()
+    is_tied = means - means.min() <= errors + rounding
+    spare = promises[is_tied] - means[is_tied]
+    best = (
+        np.where(spare >= -rounding, spare, np.inf).argmin()
+        if spare.max() >= -rounding
+        else spare.argmax()
+    )
+    return replace(search, chosen=float(radii[is_tied][best]))

@@ -9,8 +9,9 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.data.labels import check_labels
+from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.rows import require_in_memory
+from wdro_fw.radius.limits import HeldOutRows
 
 Split = tuple[IndexArray, IndexArray]
 
@@ -55,9 +56,23 @@ def check_several_groups(n_groups: int) -> int:
     return n_groups
 
 
-def splits_with_weight(cv: Any, weight: Array, groups: Any) -> list[Split]:
-    """A decision's folds. One with no weight on either side tells nothing."""
-    splits = folds_of(cv, weight.size, None, groups)
+def splits_with_weight(cv: Any, weight: Array, groups: Any, labels: Any = None) -> list[Split]:
+    """One with no weight on either side tells nothing, nor one whose training rows lack a label."""
+    splits = folds_of(cv, weight.size, labels, groups)
+    if labels is not None:
+        present = np.unique(labels[weight > 0])
+        splits = [(a, b) for a, b in splits if np.isin(present, labels[a][weight[a] > 0]).all()]
     if splits := [(a, b) for a, b in splits if weight[a].any() and weight[b].any()]:
         return splits
     raise ValueError("cv gave no fold with training rows and held-out rows of any weight.")
+
+
+def held_out_rows(weight: Array, splits: list[Split], cv: Any, groups: Any) -> HeldOutRows:
+    """A splitter may have been chosen because the rows are in time."""
+    is_held_out = (
+        np.bincount(np.concatenate([test for _, test in splits]), minlength=weight.size) > 0
+    )
+    if groups is not None:
+        labels = check_labels(groups, weight.size, role="groups")
+        groups = sorted_labels(labels, "groups", return_inverse=True)[1]
+    return HeldOutRows(weight * is_held_out, groups, not isinstance(cv, Integral))

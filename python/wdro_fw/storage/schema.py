@@ -56,7 +56,7 @@ LINEAR = (
     *("smooth", "interactions", "monotonic"),
 )
 GROUPED = (*LINEAR, "groups", "group_weights", "n_groups")
-DECISION = ("radius", "ambiguity", "cv", "n_jobs", "solver", "tol", "n_threads")
+DECISION = ("radius", "ambiguity", "cv", "n_jobs", "solver", "tol", "n_threads", "confidence")
 
 ESTIMATORS = {
     "regressor": RecordType(_estimator("regressor_fit", *LINEAR, "ambiguity")),
@@ -273,7 +273,13 @@ PIECES = {
     ),
     "decision_solution": RecordType({"values": Floats("values"), **CERTIFICATE}),
     "radius_search": RecordType(
-        {"radii": Floats("radii", low=0), "losses": Floats("folds", "radii", finite=False)}
+        {
+            "radii": Floats("radii", low=0),
+            "losses": Floats("folds", "radii", finite=False),
+            "promises": Maybe(Floats("radii", finite=False)),
+            "limits": Maybe(Floats("radii", finite=False)),
+            "chosen": Maybe(AMOUNT),
+        }
     ),
     "encoding": RecordType(
         {"columns": ListOf("columns", One("number_column", "category_column"))}, rules.encoding

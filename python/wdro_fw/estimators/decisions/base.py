@@ -24,7 +24,7 @@ from wdro_fw.estimators.decisions.items import Items
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.plugins.registry import registry
-from wdro_fw.radius.parameter import SearchedRadius, listed_radii, searches_radius
+from wdro_fw.radius.parameter import SearchedRadius, confidence_in, listed_radii, searches_radius
 from wdro_fw.radius.search import RadiusSearch
 from wdro_fw.reformulate.expressions.matrices import VECTOR, MatrixPieces, needs_cvxpy
 
@@ -37,6 +37,7 @@ class DecisionEstimator(TabularEstimator, ABC):
     radius: SearchedRadius
     ambiguity: Any
     cv: Any
+    confidence: float | None
     solver: Any
     tol: float
     n_threads: int | None
@@ -69,7 +70,12 @@ class DecisionEstimator(TabularEstimator, ABC):
         return found
 
     def _problem(
-        self, task: DecisionTask, items: Items, radius: Any = 0, in_cvxpy: bool = False
+        self,
+        task: DecisionTask,
+        items: Items,
+        radius: Any = 0,
+        in_cvxpy: bool = False,
+        **options: Any,
     ) -> Problem:
         """A plugin's ambiguity set and a worst case need the loss in cvxpy."""
         ambiguity = self._ambiguity(task.samples)
@@ -85,6 +91,7 @@ class DecisionEstimator(TabularEstimator, ABC):
             sample_weight=task.weight,
             n_threads=self.n_threads,
             feature_names=items.names,
+            **options,
         )
 
     def _constrained(self, task: DecisionTask) -> DecisionTask:
@@ -117,6 +124,7 @@ class DecisionEstimator(TabularEstimator, ABC):
         items = Items(None if table is None else table.columns, np.where(sizes > 0, sizes, 1))
         task = self._constrained(DecisionTask(self._model(items), samples, weight))
         self._check_amounts(samples, items.names)
+        confidence_in(self.radius, self.confidence)
         if not searches_radius(self.radius, groups):
             check_number('radius, unless it is "cv" or a list,', self.radius)
         else:
@@ -130,8 +138,9 @@ class DecisionEstimator(TabularEstimator, ABC):
         return self
 
     def _search(self, samples: Array, weight: Array, items: Items, groups: Any) -> RadiusSearch:
-        problem = self._problem(DecisionTask(self._model(items), samples, weight), items)
-        if (radii := listed_radii(self.radius)) is None:
+        task = DecisionTask(self._model(items), samples, weight)
+        problem = self._problem(task, items, "cv", confidence=self.confidence)
+        if (radii := listed_radii(self.radius)) is None and self.confidence is None:
             radii = problem.radii(GRID_SIZE)
         return problem.search_radius(
             self.cv, groups, self.solver, radii=radii, tol=self.tol, n_jobs=self.n_jobs

@@ -46,10 +46,15 @@ class MeanCVaR:
         """Rows too few to have a tail of their own take its threshold from the training rows."""
         if self.tail * np.count_nonzero(weight) >= 1:
             return self.value(losses, weight)
-        is_tail = self.tail_shares(trained, train_weight) > 1e-9 * train_weight
-        threshold = np.where(is_tail, trained, np.inf).min(axis=1, keepdims=True)
-        cvar = threshold + np.maximum(losses - threshold, 0) / self.tail
-        return np.asarray((losses + self.aversion * cvar) @ weight)
+        return np.asarray(self.by_row(losses, trained, train_weight) @ weight)
+
+    def by_row(self, losses: Array, known: Array, known_weight: Array) -> Array:
+        """Each row's part in the criterion, with the threshold that suits the `known` losses."""
+        is_tail = self.tail_shares(known, known_weight) > 1e-9 * known_weight
+        threshold = np.where(is_tail, known, np.inf).min(axis=1, keepdims=True)
+        return np.asarray(
+            losses + self.aversion * (threshold + (losses - threshold).clip(0) / self.tail)
+        )
 
     def equalising_radius(self, samples: Array, weight: Array, order: float) -> float:
         """The radius of an l1 ball from which equal weights are optimal, limits and support aside.

@@ -47,6 +47,7 @@ class Newsvendor(DecisionEstimator):
     ambiguity : str or AmbiguitySet, optional
         By default the l1 Wasserstein ball, with no demand below 0.
     $cv
+    $confidence
     $decision_solver
     $n_threads
     $n_jobs
@@ -83,6 +84,7 @@ class Newsvendor(DecisionEstimator):
         capacity: float | None = None,
         ambiguity: AmbiguityLike | None = None,
         cv: Folds = 5,
+        confidence: float | None = None,
         solver: SolverLike = "auto",
         tol: float = 1e-6,
         n_threads: int | None = None,
@@ -96,6 +98,7 @@ class Newsvendor(DecisionEstimator):
         self.capacity = capacity
         self.ambiguity = ambiguity
         self.cv = cv
+        self.confidence = confidence
         self.solver = solver
         self.tol = tol
         self.n_threads = n_threads

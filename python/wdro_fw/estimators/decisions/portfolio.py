@@ -1,5 +1,6 @@
 """The mean-CVaR portfolio."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -12,8 +13,9 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder, Cone
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.forms import DecisionRisk
+from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.supports import Box
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_number
 from wdro_fw.estimators.decisions.base import GRID_SIZE, DecisionEstimator, vector_of
 from wdro_fw.estimators.decisions.constraints import check_functions, constraints_on, with_rows_of
@@ -30,12 +32,13 @@ from wdro_fw.estimators.parameters import (
     SolverLike,
 )
 from wdro_fw.exceptions import InfeasibleError
+from wdro_fw.modelling.confidence import Claims, ConfidenceSearch, Trial
 from wdro_fw.modelling.cross_validation import cross_validate
 from wdro_fw.modelling.decision import bounded_solutions
 from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.lp import Lp
 from wdro_fw.radius.parameter import SearchedRadius, listed_radii
-from wdro_fw.radius.search import Evaluation, Fold, RadiusSearch
+from wdro_fw.radius.search import Evaluation, Fold, RadiusSearch, with_a_fair_promise
 from wdro_fw.radius.splits import Split, splits_with_weight
 from wdro_fw.reformulate.expressions.matrices import MatrixPieces
 from wdro_fw.solvers.backends.simplex import VertexPath
@@ -44,6 +47,8 @@ CRASH_SHARE = 1e-4
 # The ends of the grid, over the radius that gives equal weights. There, others tie with them.
 GRID_ENDS = 1.1, 0.003
 LIMITS = ("min_group_weight", "max_group_weight", "max_turnover", "constraints")
+# From some radii and the training rows.
+FoldWeights = Callable[[Array, IndexArray], tuple[Array, Array]]
 
 
 @with_shared_text
@@ -87,6 +92,7 @@ class Portfolio(DecisionEstimator):
         By default the l1 Wasserstein ball, with no return below -1. If at most one return in 10,000
         is below that, as log returns can be, the lowest is the limit.
     $cv
+    $confidence
     $decision_solver
     $n_threads
     $n_jobs
@@ -138,6 +144,7 @@ class Portfolio(DecisionEstimator):
         holding_period: float = 1,
         ambiguity: AmbiguityLike | None = None,
         cv: Folds = 5,
+        confidence: float | None = None,
         solver: SolverLike = "auto",
         tol: float = 1e-6,
         n_threads: int | None = None,
@@ -158,6 +165,7 @@ class Portfolio(DecisionEstimator):
         self.holding_period = holding_period
         self.ambiguity = ambiguity
         self.cv = cv
+        self.confidence = confidence
         self.solver = solver
         self.tol = tol
         self.n_threads = n_threads
@@ -258,8 +266,8 @@ class Portfolio(DecisionEstimator):
         """The previous weights have seen the held-out rows, so the folds know nothing of them."""
         loss = self._model(items, trades=False)
         problem, path = self._problem(DecisionTask(loss, samples, weight), items), None
-        if (radii := listed_radii(self.radius)) is None:
-            radii = self._radii(problem, samples, weight)
+        listed = listed_radii(self.radius)
+        radii = self._radii(problem, samples, weight) if listed is None else listed
         if type(problem.ambiguity) is Wasserstein and self.solver in ("auto", "native"):
             assert isinstance(problem.task, DecisionTask)
             form = problem.ambiguity.decision_form(problem.task, radii[0])
@@ -267,9 +275,17 @@ class Portfolio(DecisionEstimator):
             if functions := check_functions(self.constraints):
                 loss = with_rows_of(functions, loss, samples.shape[1])
             path = VertexPath.of(loss, form, self._criterion().tail)
-        fold_of = partial(self._fold, path, samples, weight, items)
-        splits = splits_with_weight(self.cv, weight, groups)
-        return cross_validate(fold_of, radii, splits, self.n_jobs)[0]
+        solve = partial(self._fold_weights, path, samples, weight, items)
+        splits, criterion = splits_with_weight(self.cv, weight, groups), self._criterion()
+        if self.confidence is None:
+            fold_of = partial(_fold, solve, criterion, samples, weight)
+            return with_a_fair_promise(cross_validate(fold_of, radii, splits, self.n_jobs)[0])
+        trial_of = partial(_trial, solve, criterion, samples, weight)
+        claims = Claims(tails=[criterion.tail] if criterion.aversion else [])
+        search = ConfidenceSearch.of(
+            trial_of, claims, self.confidence, weight, (splits, self.cv, groups), self.n_jobs
+        )
+        return search.run(radii, may_add=listed is None)
 
     def _radii(self, problem: Problem, samples: Array, weight: Array) -> Array:
         ball = problem.ambiguity
@@ -281,31 +297,32 @@ class Portfolio(DecisionEstimator):
                 return np.append(top * np.geomspace(*GRID_ENDS, GRID_SIZE - 1), 0)
         return problem.radii(GRID_SIZE)
 
-    def _fold(
+    def _fold_weights(
         self,
         path: VertexPath | None,
         samples: Array,
         weight: Array,
         items: Items,
         radii: Array,
-        split: Split,
-    ) -> Fold:
-        train, test = split
-        rows, shares = samples[train], weight[train] / weight[train].sum()
-        count = samples.shape[1]
-        found = path.solve(rows, shares, radii) if path else np.full((radii.size, count), np.nan)
-        if (is_left := np.isnan(found[:, 0])).any():
+        train: IndexArray,
+    ) -> tuple[Array, Array]:
+        """The weights at each radius, and their objectives, or NaN if there is no optimum."""
+        rows, shares, count = samples[train], weight[train] / weight[train].sum(), samples.shape[1]
+        found, objectives = np.zeros((radii.size, count)), np.full(radii.size, np.nan)
+        if path:
+            found, objectives = path.solve(rows, shares, radii)
+        if (is_left := np.isnan(objectives)).any():
             task = DecisionTask(self._model(items, trades=False), rows, shares)
             problem = self._problem(self._constrained(task), items)
             path_of = partial(problem.path, solver=self.solver, tol=self.tol)
             solutions = bounded_solutions(lambda some: path_of(some).solutions, radii[is_left])
             for k, solution in zip(np.flatnonzero(is_left), solutions, strict=True):
-                found[k, :count] = vector_of(problem, solution)[:count] if solution else np.nan
-        losses = -np.nan_to_num(found[:, :count]) @ samples.T
-        held_out = weight[test] / weight[test].sum()
-        values = self._criterion().held_out(losses[:, test], held_out, losses[:, train], shares)
-        pairs = zip(np.isnan(found[:, 0]), values, strict=True)
-        return [None if has_none else (None, Evaluation(loss, [], [])) for has_none, loss in pairs]
+                if solution:
+                    found[k, :count], objectives[k] = (
+                        vector_of(problem, solution)[:count],
+                        solution.objective,
+                    )
+        return np.nan_to_num(found[:, :count]), objectives
 
     def _publish(self, decision: Array) -> Array:
         count, trading = self.items_.sizes.size, self._trading(self.items_)
@@ -358,6 +375,41 @@ class Portfolio(DecisionEstimator):
         return -float(
             self._criterion().value(losses[None], np.full(losses.size, 1 / losses.size))[0]
         )
+
+
+def _fold(
+    solve: FoldWeights,
+    criterion: MeanCVaR,
+    samples: Array,
+    weight: Array,
+    radii: Array,
+    split: Split,
+) -> Fold:
+    (train, test), (found, objectives) = split, solve(radii, split[0])
+    losses, shares = -found @ samples.T, [weight[rows] / weight[rows].sum() for rows in split]
+    values = criterion.held_out(losses[:, test], shares[1], losses[:, train], shares[0])
+    pairs = zip(objectives.tolist(), values.tolist(), strict=True)
+    return [
+        None if np.isnan(own) else (_promising(own), Evaluation(loss, [], []))
+        for own, loss in pairs
+    ]
+
+
+def _trial(
+    solve: FoldWeights,
+    criterion: MeanCVaR,
+    samples: Array,
+    weight: Array,
+    radius: float,
+    split: Split,
+) -> Trial | None:
+    found, (objective,) = solve(np.array([radius]), split[0])
+    by_row = criterion.by_row((losses := -found @ samples.T)[:, split[1]], losses, weight)
+    return None if np.isnan(objective) else Trial(_promising(float(objective)), by_row)
+
+
+def _promising(objective: float) -> Solution:
+    return Solution(None, None, objective, None, "uncertified", 0)
 
 
 def _or_else(limits: Any, default: float) -> Any:

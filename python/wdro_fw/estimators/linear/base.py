@@ -10,6 +10,7 @@ from wdro_fw.data.features import Features
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.linear.additive.layout import Layout
 from wdro_fw.estimators.linear.additive.terms import Terms
+from wdro_fw.estimators.linear.bounds import BoundMixin
 from wdro_fw.estimators.linear.export.mixin import ExportMixin
 from wdro_fw.estimators.linear.inference.mixin import InferenceMixin
 from wdro_fw.estimators.linear.units import share_units_of_levels
@@ -23,7 +24,7 @@ from wdro_fw.radius.parameter import (
 )
 
 
-class LinearDRO(InferenceMixin, ExportMixin, ABC):
+class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
     loss: Any
     radius: Radius
     smooth: Any

@@ -93,6 +93,9 @@ class Summary(Report):
         lines.append(
             f"Worst-case expected loss {solution.objective:.6g} at radius {self.radius:.3g}"
         )
+        lines.append(
+            "It covers shifts within that radius, and is no confidence bound: see loss_bound"
+        )
         lines.append(f"Status {solution.status}, {gap}, {solution.solver} solver")
         return Page(above, ["", *(str(head) or " " for head in heads)], rows, lines)
 

@@ -89,6 +89,13 @@ class ExpressionTree:
     def curve_of(self, entry: int) -> "Curve":
         return next(curve for curve in self.curves if curve.entries[-1] >= entry)
 
+    def is_affine(self, value: Affine) -> bool:
+        """In xi."""
+        return bool((self.kinds[self.entries_of(value)] <= Kind.CONVEX).all())
+
+    def is_certain(self, value: Affine) -> bool:
+        return self.is_affine(value) and not ((value.cols + 1) % self.width).any()
+
     def has(self, kind: Kind, value: Affine) -> bool:
         is_kind = self.kinds == kind
         return bool(is_kind.any() and self.needed_by(value)[is_kind].any())

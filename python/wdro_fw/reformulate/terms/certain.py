@@ -8,7 +8,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Builder
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.model import best_thresholds, values_at
-from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind, at_entries
+from wdro_fw.reformulate.expressions.tree import ExpressionTree, at_entries
 from wdro_fw.reformulate.terms.base import Setting, Term, telling_size
 
 
@@ -39,10 +39,6 @@ class CertainTerm(Term):
         return self._means(entries)
 
 
-def is_affine(tree: ExpressionTree, roots: Affine) -> bool:
-    return bool((tree.kinds[tree.entries_of(roots)] <= Kind.CONVEX).all())
-
-
 def with_known_tails(setting: Setting, tree: ExpressionTree, roots: Affine) -> Affine | None:
     """For a plain mean: the roots with a number for each CVaR that no decision has a part in.
 
@@ -54,7 +50,7 @@ def with_known_tails(setting: Setting, tree: ExpressionTree, roots: Affine) -> A
     ]
     for tails in fixed:
         numbers[tails.thresholds] = numbers[tails.excesses] = 0
-    if not is_affine(tree, rest := roots.where(np.isnan(numbers[entries]))):
+    if not tree.is_affine(rest := roots.where(np.isnan(numbers[entries]))):
         return None
     for tails in fixed:
         losses = values_at(tree, tails.losses, np.eye(1, numbers.size)[0], setting.samples)

@@ -10,7 +10,7 @@ from wdro_fw.reformulate.expressions.diagram import diagram_of
 from wdro_fw.reformulate.expressions.far_out import far_out
 from wdro_fw.reformulate.expressions.tree import ExpressionTree, Kind
 from wdro_fw.reformulate.terms.base import Setting, Term
-from wdro_fw.reformulate.terms.certain import CertainTerm, is_affine, with_known_tails
+from wdro_fw.reformulate.terms.certain import CertainTerm, with_known_tails
 from wdro_fw.reformulate.terms.combined import BoundedTerm, SumTerm
 from wdro_fw.reformulate.terms.generated import GeneratedTerm
 from wdro_fw.reformulate.terms.listed import (
@@ -61,7 +61,7 @@ def by_diagram(setting: Setting, tree: ExpressionTree, roots: Affine) -> Term | 
 
 def mean_term(setting: Setting, tree: ExpressionTree, root: Affine, may_list: bool = False) -> Term:
     form = setting.form
-    if is_affine(tree, root) and not ((root.cols + 1) % tree.width).any():
+    if tree.is_certain(root):
         return CertainTerm(setting, root)
     if may_list and not needs_pushes(form) and (pieces := pieces_of(tree, root, form)):
         return ListedTerm(setting, pieces)

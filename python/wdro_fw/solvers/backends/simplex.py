@@ -73,8 +73,8 @@ class VertexPath:
         limits = np.vstack([-slack, slack[program.cones.row_kinds == Cone.ZERO]])
         return cls(limits, first, second - first, program.cost, largest_radius)
 
-    def solve(self, samples: Array, weight: Array, radii: Array) -> Array:
-        """The variables, one row for each radius. It is NaN where another method is needed."""
+    def solve(self, samples: Array, weight: Array, radii: Array) -> tuple[Array, Array]:
+        """For each radius, the variables and the objective. NaN where another method is needed."""
         shares = weight / weight.sum()
         rows = np.vstack([samples @ self.excess[:-1] + self.excess[-1], self.limits])
         sizes = np.abs(rows[:, :-1]).max(axis=1)
@@ -84,4 +84,8 @@ class VertexPath:
         found, is_taken = np.full((radii.size, mean.size), np.nan), radii <= self.largest_radius
         costs = mean[:, None] + np.outer(self.cost_per_radius, radii[is_taken])
         found[is_taken] = core.walk_vertices(rows[:, :-1], rows[:, -1], weights, costs).T
-        return found
+        points = np.column_stack([found, np.ones(radii.size)])
+        excess = (points @ rows[: shares.size].T).clip(0) @ weights[: shares.size]
+        return found, points @ (np.append(shares @ samples, 1) @ self.first) + radii * (
+            found @ self.cost_per_radius
+        ) + excess
