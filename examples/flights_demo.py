@@ -63,9 +63,8 @@ def decide(delays: np.ndarray, ax: Any) -> None:
             late = np.maximum(delays - padding.value, 0).mean()
             rows.append((promised, padding.value + LATE_COST * late))
         promises, costs = np.transpose(rows)
-        print(
-            f"{name:16}{np.mean(costs <= promises):13.0%}{promises.mean():15.1f}{costs.mean():21.1f}"
-        )
+        kept = np.mean(costs <= promises)
+        print(f"{name:16}{kept:13.0%}{promises.mean():15.1f}{costs.mean():21.1f}")
         ax.plot(promises, costs, "o", markersize=4, label=name)
     print("\nThe radius makes the promise true, by raising it. Here it leaves the plan as it is.\n")
     ax.axline(

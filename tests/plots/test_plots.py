@@ -50,7 +50,7 @@ def test_a_few_empty_cells_do_not_take_the_labels_of_the_path():
 def test_the_validation_curve_marks_the_chosen_radius():
     model = wdro.DRORegressor(radius="cv").fit(X, Y)
     display = plots.ValidationCurveDisplay.from_estimator(model, ax=Figure().subplots())
-    *_, mean, chosen = display.ax_.lines
+    *_, mean, chosen, _ = display.ax_.lines
     assert chosen.get_xdata()[0] == mean.get_xdata()[mean.get_ydata().argmin()] == model.radius_
     with pytest.raises(ValueError, match='radius="cv"'):
         plots.ValidationCurveDisplay.from_estimator(wdro.DRORegressor().fit(X, Y))

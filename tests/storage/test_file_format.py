@@ -81,7 +81,7 @@ def test_a_detector_saved_before_its_band_had_ranges_gives_the_same_table(tmp_pa
 
 def test_a_decision_saved_without_a_solver_gets_the_default(tmp_path):
     document, members = unpack(file := SAVED / "version_3/newsvendor.wdro")
-    for name in ("solver", "tol", "n_threads"):
+    for name in ("solver", "tol", "n_threads", "confidence"):
         del document["model"]["fields"][name]
     assert repr(wdro.load(pack(tmp_path / "m", document, members))) == repr(wdro.load(file))
 

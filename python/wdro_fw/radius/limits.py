@@ -42,9 +42,8 @@ class HeldOutRows:
             subject = f" in a claim about the worst {100 * rare:g}%" * (
                 rare < 1 and self.groups is None
             )
-            uneven = ", counting their uneven weights" * bool(
-                self.count % 1 > 1e-6 and self.count % 1 < 1 - 1e-6
-            )
+            is_uneven = self.groups is None and self.count < np.count_nonzero(self.weight) - 0.5
+            uneven = ", counting their uneven weights" * bool(is_uneven)
             raise ValueError(
                 f"The confidence {confidence:g}{subject} takes at least {needed:,} held-out "
                 f"{name}, and there are {math.floor(self.count + 1e-6):,}{uneven}. Lower it, "
