@@ -67,12 +67,25 @@ def peer_month(solve: Any, past: pd.DataFrame, held: np.ndarray) -> tuple[Any, .
     R = past.to_numpy()
     gradient = -R.mean(axis=0) - AVERSION * R[tail_of(-R.mean(axis=1))].mean(axis=0)
     top = (gradient.max() - gradient).sum() / STEEPNESS
-    radii, scores = np.append(top * np.geomspace(1.1, 0.003, 11), 0), np.zeros(12)
-    for train, test in KFold(5, shuffle=True, random_state=0).split(R):
+    radii, (held_out, promised) = (
+        np.append(top * np.geomspace(1.1, 0.003, 11), 0),
+        np.zeros((2, 5, 12)),
+    )
+    for fold, (train, test) in enumerate(KFold(5, shuffle=True, random_state=0).split(R)):
         for k, radius in enumerate(radii):
-            losses = -R[test] @ solve(R[train], radius)[0]
-            scores[k] += (losses.mean() + AVERSION * losses[tail_of(losses)].mean()) / 5
-    radius = radii[scores <= scores.min() + 1e-9 * abs(scores.min())].max()
+            weights, promised[fold, k] = solve(R[train], radius)
+            losses = -R[test] @ weights
+            held_out[fold, k] = losses.mean() + AVERSION * losses[tail_of(losses)].mean()
+    scores, rounding = held_out.mean(axis=0), 1e-6 * np.abs(held_out).max()
+    behind = held_out - held_out[:, [scores.argmin()]]
+    is_tied = behind.mean(axis=0) <= behind.std(axis=0) / 4 + rounding
+    spare = promised.mean(axis=0) - scores
+    is_fair = is_tied & (spare >= -rounding)
+    radius = radii[
+        np.where(is_fair, spare, np.inf).argmin()
+        if is_fair.any()
+        else np.where(is_tied, spare, -np.inf).argmax()
+    ]
     return radii, scores, radius, *solve(R, radius, held)
 
 

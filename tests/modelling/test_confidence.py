@@ -71,7 +71,9 @@ def test_with_groups_the_objective_covers_a_new_group():
 
 def test_forward_folds_pay_for_a_trend():
     falling = DEMAND - np.linspace(0, 25, 60)
-    shuffled, forward = (ordering(falling, confidence=0.9, cv=cv).solve().objective for cv in (5, TimeSeriesSplit()))
+    shuffled, forward = (
+        ordering(falling, confidence=0.9, cv=cv).solve().objective for cv in (5, TimeSeriesSplit())
+    )
     losses = held_out_losses(TimeSeriesSplit().split(falling), falling)
     assert shuffled < forward
     assert np.nanmean(losses) < forward
@@ -95,7 +97,10 @@ def test_the_promise_holds_about_as_often_as_asked(solve, monkeypatch):
 
 def stocking(count, level, **options):
     stock = cp.Variable(2)
-    rows = [wdro.probability(wdro.Uncertain(2) <= stock) >= level, stock <= options.pop("cap", np.inf)]
+    rows = [
+        wdro.probability(wdro.Uncertain(2) <= stock) >= level,
+        stock <= options.pop("cap", np.inf),
+    ]
     demand = np.random.default_rng(0).gamma(8, 5, (count, 2))
     return wdro.Problem(cp.sum(stock), demand, confidence=0.9, constraints=rows, **options)
 
@@ -111,7 +116,10 @@ def test_a_chance_constraint_may_fail_on_no_more_samples_than_the_binomial_allow
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: stocking(44, 0.95), "worst 5% takes at least 45 held-out samples, and there are 44"),
+        (
+            lambda: stocking(44, 0.95),
+            "worst 5% takes at least 45 held-out samples, and there are 44",
+        ),
         (lambda: stocking(45, 0.95, cap=60), "No radius up to .* looser constraints"),
         (lambda: stocking(45, 1, ambiguity="kl"), "probability of 1"),
         (lambda: ordering(confidence=0.99), "at least 99 held-out samples, and there are 60"),
@@ -133,13 +141,25 @@ def test_the_probability_1_takes_a_positive_radius():
 
 @pytest.mark.parametrize("solver", ["auto", "cvxpy"])
 def test_the_estimators_agree_with_their_expressions(solver, tmp_path):
-    returns, x = confidence.returns(np.random.default_rng(0), 60, 4, False), cp.Variable(4, nonneg=True)
+    returns, x = (
+        confidence.returns(np.random.default_rng(0), 60, 4, False),
+        cp.Variable(4, nonneg=True),
+    )
     loss, radii = -wdro.Uncertain(4) @ x, [*np.geomspace(1e-3, 0.1, 9)]
     model = wdro.Portfolio(radii, confidence=0.9, solver=solver).fit(returns)
     ball = wdro.Wasserstein("l1", support=wdro.Box(-1))
-    problem = wdro.Problem(loss + 10 * wdro.cvar(loss, 0.2), returns, ambiguity=ball, radius=radii, confidence=0.9, constraints=cp.sum(x) == 1)
+    problem = wdro.Problem(
+        loss + 10 * wdro.cvar(loss, 0.2),
+        returns,
+        ambiguity=ball,
+        radius=radii,
+        confidence=0.9,
+        constraints=cp.sum(x) == 1,
+    )
     assert model.radius_ == problem.radius > radii[0]
-    assert model.radius_search_.promises == pytest.approx(problem.radius_search.promises, rel=1e-5, abs=1e-6)
+    assert model.radius_search_.promises == pytest.approx(
+        problem.radius_search.promises, rel=1e-5, abs=1e-6
+    )
     wdro.save(model, tmp_path / "model")
     loaded = wdro.load(tmp_path / "model")
     assert (loaded.confidence, loaded.radius_search_.best_radius) == (0.9, model.radius_)

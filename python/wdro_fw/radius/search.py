@@ -130,7 +130,7 @@ class RadiusSearch:
 def with_a_fair_promise(search: RadiusSearch) -> RadiusSearch:
     """Of the radii that tie with the best, it takes the least promise that does not flatter.
 
-    A tie is a mean loss within one standard error of the folds' differences. If all flatter, it
+    A tie is a mean loss within half a standard error of the folds' differences. If all flatter, it
     takes the one that does so least.
     """
     is_solved = np.isfinite(search.losses).all(axis=0)
@@ -144,7 +144,7 @@ def with_a_fair_promise(search: RadiusSearch) -> RadiusSearch:
     means = losses.mean(axis=0)
     errors = (losses - losses[:, [means.argmin()]]).std(axis=0) / max(len(losses) - 1, 1) ** 0.5
     rounding = 1e-6 * np.abs(losses).max()
-    is_tied = means - means.min() <= errors + rounding
+    is_tied = means - means.min() <= errors / 2 + rounding
     spare = promises[is_tied] - means[is_tied]
     best = (
         np.where(spare >= -rounding, spare, np.inf).argmin()

@@ -85,44 +85,24 @@ class AtomRules:
 
     def _curved(self, node: Any, args: list[Affine]) -> Affine:
         """Each entry of the atom becomes a curve of its own inputs."""
-        sign = 1.0 if node.is_atom_convex() else -1.0
-        axis, runs = getattr(node, "axis", None), []
-        shapes: list[tuple[int, ...] | None] = []
-        is_reduction = (
-            axis is not None and node.size * node.args[0].shape[axis] == node.args[0].size
-        )
-        if (
-            not (node.is_atom_convex() or node.is_atom_concave())
-            or isinstance(node, AffAtom)
-            or not (isinstance(node, Elementwise) or node.size == 1 or is_reduction)
-        ):
+        is_curve = node.is_atom_convex() != node.is_atom_concave() and not isinstance(node, AffAtom)
+        if not is_curve or (layout := _inputs_by_entry(node, args)) is None:
             raise ValueError(
                 f"{quoted(node)} is not a convex function of parts that are affine in the "
                 "uncertain vector. Combine those by maximum, abs, sums and multiples, or by "
                 "cvxpy's convex atoms. For another convex loss, see ConvexLoss."
             )
-        for k, (value, given) in enumerate(zip(args, node.args, strict=True)):
-            for direction, is_monotone in ((1, node.is_decr(k)), (-1, node.is_incr(k))):
-                if not is_monotone:
-                    self.convex(value * (sign * direction), node)
-            shape, places = given.shape, _places(given).reshape(1, -1)
-            if isinstance(node, Elementwise):
-                shape, places = (), np.broadcast_to(_places(given), node.shape).reshape(-1, 1)
-            elif is_reduction and k == 0:
-                shape = tuple(n if j == axis % given.ndim else 1 for j, n in enumerate(given.shape))
-                places = np.argsort(_along_axis(node), kind="stable").reshape(node.size, -1)
-            elif not value.values.size and k > 0:
-                shapes.append(None)
-                continue
-            shapes.append(shape)
-            runs.append(
-                sum(map(len, args[:k])) + np.broadcast_to(places, (node.size, places.shape[1]))
-            )
+        sign, (shapes, places) = 1.0 if node.is_atom_convex() else -1.0, layout
+        for k, value in enumerate(args):  # the rules of composition
+            if not node.is_decr(k):
+                self.convex(value * sign, node)
+            if not node.is_incr(k):
+                self.convex(value * -sign, node)
         asymptote = None
         if found := asymptote_of(node):
             zero = Affine.of_numbers([0])
             asymptote = self.read(found[0], [*args, zero][: len(found[0].args)]) * found[1]
-        value = self.curve(node, Affine.stacked(args)[np.hstack(runs)])
+        value = self.curve(node, Affine.stacked(args)[places])
         self.tree.curves.append(Curve(node, sign, shapes, self.tree.entries_of(value), asymptote))
         return value * sign
 
@@ -184,6 +164,29 @@ class AtomRules:
             best = [best[0], *larger, *added[len(larger) :]]
         whole, part = divmod(count, 1)
         return best[int(whole)] * (1 - part) + best[-1] * part
+
+
+def _inputs_by_entry(
+    node: Any, args: list[Affine]
+) -> tuple[list[tuple[int, ...] | None], IndexArray] | None:
+    """The shapes of one entry's arguments, as in `Curve`, and each entry's places in all `args`."""
+    axis, shapes, runs, start = getattr(node, "axis", None), [], [], 0
+    is_reduction = axis is not None and node.size * node.args[0].shape[axis] == node.args[0].size
+    if not (isinstance(node, Elementwise) or node.size == 1 or is_reduction):
+        return None
+    for k, (value, given) in enumerate(zip(args, node.args, strict=True)):
+        shape, places = given.shape, np.broadcast_to(np.arange(given.size), (node.size, given.size))
+        if isinstance(node, Elementwise):
+            shape, places = (), np.broadcast_to(_places(given), node.shape).reshape(-1, 1)
+        elif is_reduction and k == 0:
+            shape = tuple(n if j == axis % given.ndim else 1 for j, n in enumerate(given.shape))
+            places = np.argsort(_along_axis(node), kind="stable").reshape(node.size, -1)
+        elif k > 0 and not value.values.size:
+            shape, places = None, places[:, :0]
+        shapes.append(shape)
+        runs.append(start + places)
+        start += len(value)
+    return shapes, np.hstack(runs)
 
 
 def _places(node: Any) -> IndexArray:

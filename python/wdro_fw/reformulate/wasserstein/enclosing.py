@@ -1,7 +1,6 @@
-"""Larger balls, in which the worst point of a sample is a corner of a box."""
+"""A larger ball, in which the worst point of a sample is a corner of a box."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,17 +13,18 @@ from wdro_fw.norms.weighted import Weighted
 from wdro_fw.reformulate.wasserstein.pricing import lp_prices
 
 
-def enclosing(form: DecisionRisk) -> Iterator[DecisionRisk]:
+def enclosing(form: DecisionRisk) -> DecisionRisk | None:
     """At order inf, a box about each sample. At a finite order, all of a bounded box."""
     box, size = form.support if isinstance(form.support, Box) else None, form.task.samples.shape[1]
     if form.norm is None:
-        return
+        return None
     reach = row_duals(form.norm, np.eye(size))  # of a move of length one along each coordinate
     norm = Weighted(np.where(reach > 0, 1 / reach.clip(1e-300), np.inf), Lp(math.inf))
     if form.order == math.inf:
         if lp_prices(form.norm, math.inf, size) is None or box is not form.support:
-            yield replace(form, norm=norm, support=box)
+            return replace(form, norm=norm, support=box)
     elif box is not None:
         widths = np.diff(box.bounds(size), axis=0)[0][reach > 0] / reach[reach > 0]
         if np.isfinite(widths).all():
-            yield replace(form, norm=norm, order=math.inf, radius=float(widths.max()))
+            return replace(form, norm=norm, order=math.inf, radius=float(widths.max()))
+    return None

@@ -10,7 +10,7 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.exceptions import InfeasibleError, SolverError
 from wdro_fw.reformulate.assembly import Assembly
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
-from wdro_fw.reformulate.expressions.model import Compiled
+from wdro_fw.reformulate.expressions.model import Compiled, Model
 from wdro_fw.reformulate.terms.listed import needs_pushes, pieces_of
 from wdro_fw.reformulate.wasserstein.enclosing import enclosing
 from wdro_fw.reformulate.wasserstein.gains import Gains
@@ -29,18 +29,14 @@ def solve_decisions(forms: Sequence[DecisionRisk], runner: Runner) -> Iterator[S
         route = SampleLossRoute(forms[0])
         yield from (runner.with_attempts(route.solve(form, runner)) for form in forms)
         return
-    whole, listed = compiled(task), None
+    whole, listed, widest = compiled(task), None, max(forms, key=lambda form: form.radius)
     model = whole.model
-    if not model.requirements and (pieces := pieces_of(model.tree, model.objective, forms[0])):
+    if not model.requirements and (pieces := pieces_of(model.tree, model.objective, widest)):
         listed = ListedRoute.of(whole, pieces, task)
     for form in forms:
-        # A general solver gains nothing by leaving out a box that the adversary's gains can take.
-        is_boxed = (
-            runner.is_sparse and needs_pushes(form) and Gains.of(form, model.tree, model.objective)
-        )
-        solution, is_exact = (
-            listed.solve(form, runner) if listed and not is_boxed else (None, False)
-        )
+        solution, is_exact = None, False
+        if listed and not (runner.is_sparse and _has_gains_in_box(model, form)):
+            solution, is_exact = listed.solve(form, runner)
         if solution is None or (runner.is_sparse and not is_exact):
             solution = _assembled(whole, form, runner)
         elif not is_exact:
@@ -48,27 +44,33 @@ def solve_decisions(forms: Sequence[DecisionRisk], runner: Runner) -> Iterator[S
         yield runner.with_attempts(solution)
 
 
+def _has_gains_in_box(model: Model, form: DecisionRisk) -> bool:
+    """A general solver then saves nothing by leaving the box out at first."""
+    return needs_pushes(form) and Gains.of(form, model.tree, model.objective) is not None
+
+
 def _assembled(whole: Compiled, form: DecisionRisk, runner: Runner) -> Solution:
     """Where there are only bounds, a larger ball that has an exact form may give the better one."""
-    deadline, solution = runner.settings.deadline, None
-    try:
-        solution = by_relaxations(Assembly(whole, form, deadline, not runner.is_sparse), runner)
-        if solution.status != "approximate" or form.order < math.inf:
-            return solution
-    except NoSafeDecision as error:
-        failure = error
-    for larger in enclosing(form):
+
+    def solved(own: DecisionRisk) -> Solution:
+        model = Assembly(whole, own, runner.settings.deadline, merges=not runner.is_sparse)
+        return by_relaxations(model, runner)
+
+    def in_a_larger_ball(bound: float | None, best: float) -> Solution | None:
         with suppress(InfeasibleError, SolverError):
-            other = by_relaxations(Assembly(whole, larger, deadline, not runner.is_sparse), runner)
-            if other.violation <= runner.settings.tol and not (
-                solution and solution.objective <= other.objective
-            ):
-                bound = solution.lower_bound if solution else failure.bound
-                other = replace(
-                    other, lower_bound=None if bound is None else min(bound, other.objective)
-                )
-                is_close = other.gap is not None and other.gap <= runner.settings.tol
-                return replace(other, status="optimal" if is_close else "approximate")
-    if solution is None:
-        raise failure
+            found = solved(larger) if (larger := enclosing(form)) else None
+            if found and found.violation <= runner.settings.tol and found.objective < best:
+                found = replace(found, lower_bound=bound and min(bound, found.objective))
+                is_close = found.gap is not None and found.gap <= runner.settings.tol
+                return replace(found, status="optimal" if is_close else "approximate")
+        return None
+
+    try:
+        solution = solved(form)
+    except NoSafeDecision as error:
+        if safe := in_a_larger_ball(error.bound, math.inf):
+            return safe
+        raise
+    if solution.status == "approximate" and form.order == math.inf:
+        return in_a_larger_ball(solution.lower_bound, solution.objective) or solution
     return solution
