@@ -147,3 +147,13 @@ def test_a_named_vector_follows_its_own_order():
 def test_a_wrong_name_or_shape_is_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_labelled_weights_follow_the_names_of_the_vector():
+    ball = wdro.Wasserstein(wdro.Weighted(pd.Series({"d": 0.1, "a": 1, "c": 1, "b": 1})))
+    for names in NAMES, pd.Index(NAMES):
+        solution = wdro.Problem(
+            wdro.Uncertain(names)["d"], DEMAND, ambiguity=ball, radius=1
+        ).solve()
+        assert solution.objective == pytest.approx(DEMAND[:, 3].mean() + 10)
+    assert wdro.Uncertain(pd.DataFrame(DEMAND).columns).shape == (4,)

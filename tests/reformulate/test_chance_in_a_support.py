@@ -78,3 +78,12 @@ def test_the_probability_1_holds_at_the_vertices_of_a_polyhedron():
 def test_the_probability_1_needs_a_support():
     with pytest.raises(ValueError, match=r"constraints\[0\] cannot hold .* bounded support"):
         covered(1, "wasserstein")
+
+
+@pytest.mark.parametrize("cap", [11, 99])
+def test_the_exact_form_is_never_worse_than_the_safe_one(cap):
+    cube = wdro.Polyhedron(np.vstack([np.eye(3), -np.eye(3)]), [10] * 3 + [0] * 3)
+    with pytest.warns(ConvergenceWarning, match="no exact form"):
+        x, solution = covered(0.9, wdro.Wasserstein("l1", support=cube), 1, True, cap)
+    assert x.value == pytest.approx([10] * 3)
+    assert solution.constraints[0].probability >= 0.9

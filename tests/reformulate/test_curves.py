@@ -116,8 +116,46 @@ def test_with_a_support_a_square_is_bounded_from_both_sides():
     with pytest.warns(ConvergenceWarning, match="no exact form"):
         solution = wdro.Problem(loss, SAMPLES, ambiguity=ball, radius=0.3).solve()
     variance = SAMPLES.var(axis=0).sum()
-    assert solution.lower_bound == pytest.approx(variance, rel=1e-6)
+    assert variance < solution.lower_bound < solution.objective
     assert solution.objective == pytest.approx((variance**0.5 + 0.3) ** 2, rel=1e-6)
+
+
+def test_a_support_that_the_adversary_does_not_reach_leaves_a_square_exact():
+    x, xi = cp.Variable(4, nonneg=True), wdro.Uncertain(4)
+    problems = [
+        wdro.Problem(
+            cp.square(xi @ x - 1),
+            SAMPLES,
+            ambiguity=wdro.Wasserstein(order=2, support=box),
+            radius=0.1,
+            constraints=cp.sum(x) == 1,
+        )
+        for box in (None, wdro.Box(0))
+    ]
+    free, boxed = (problem.solve() for problem in problems)
+    assert boxed.status == "optimal"
+    assert boxed.objective == pytest.approx(free.objective, rel=1e-6)
+    assert problems[1].worst_case(boxed).expected_loss == pytest.approx(free.objective, rel=1e-6)
+
+
+def test_a_decision_that_no_upper_bound_allows_is_not_returned():
+    limit = wdro.expectation(cp.sum_squares(wdro.Uncertain(4) - cp.Variable(4))) <= 5
+    ball = wdro.Wasserstein(order=2, support=wdro.Box(0, 2))
+    with pytest.raises(wdro.SolverError, match="surely meets"):
+        wdro.Problem(0, SAMPLES, ambiguity=ball, radius=3, constraints=limit).solve()
+
+
+def test_a_sample_with_no_weight_may_lie_outside_the_domain():
+    x, samples = cp.Variable(4, nonneg=True), np.vstack([SAMPLES, [-9] * 4])
+    problem = wdro.Problem(
+        -cp.log(wdro.Uncertain(4) @ x),
+        samples,
+        ambiguity="kl",
+        radius=0.1,
+        sample_weight=[1] * 9 + [0],
+        constraints=cp.sum(x) == 1,
+    )
+    assert problem.worst_case().expected_loss == pytest.approx(problem.solve().objective)
 
 
 x, y, xi = cp.Variable(4), cp.Variable(), wdro.Uncertain(4)

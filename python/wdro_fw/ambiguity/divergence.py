@@ -180,6 +180,7 @@ class Divergence(AmbiguitySet):
 
     def _case(self, points: Array, weight: Array, losses: Array, radius: float) -> WorstCase:
         """It keeps every row, so that `weights` lines up with the data."""
+        losses = np.where(weight > 0, losses, losses[weight.argmax()])  # one may be infinite
         worst = self.worst_weights(losses, weight, radius)
         return WorstCase(points, worst, np.arange(weight.size), float(worst @ losses), True)
 

@@ -106,7 +106,7 @@ class Uncertain(Node):
 
     def __init__(self, size: Any = None, name: str = "xi") -> None:
         given = [] if size is None else [*size] if np.iterable(size) else [size]
-        is_named = np.iterable(size) and _are_names(given) and not isinstance(size, str)
+        is_named = _are_names(given) or hasattr(size, "get_loc")  # or else a pandas Index
         self.names = given if is_named else None
         if self.names and len(set(given)) < len(given):
             raise ValueError(f"The names of an Uncertain must differ; got {given}.")

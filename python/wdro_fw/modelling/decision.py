@@ -46,7 +46,7 @@ class Decision(PosedTask):
         n_threads: int | None,
     ) -> Self:
         samples, shares = _read(data, sample_weight, loss)
-        columns = column_names(data)
+        columns = column_names(data) or getattr(_xi_in(loss), "names", None)
         if isinstance(loss, AffinePieces):
             loss = loss.in_column_order(columns)
         task = DecisionTask(loss, samples, shares, tuple(constraints), thread_count(n_threads))
@@ -67,11 +67,7 @@ class Decision(PosedTask):
 
     def read(self, data: object, sample_weight: object) -> tuple[Array, Array]:
         """Other samples, and their weights."""
-        samples, weight = _read(
-            in_columns(data, self.columns or getattr(_xi_in(self.task.loss), "names", None)),
-            sample_weight,
-            self.task.loss,
-        )
+        samples, weight = _read(in_columns(data, self.columns), sample_weight, self.task.loss)
         if samples.shape[1] != (size := self.task.samples.shape[1]):
             raise ValueError(
                 f"The samples have {samples.shape[1]} columns, but the problem has {size}. Give a "

@@ -21,6 +21,8 @@ class PosedTask(ABC):
     """A task as the user posed it, with the steps that differ between the kinds of task."""
 
     task: Task | DecisionTask
+    #: The labels of the columns, if they have any.
+    columns: list[Any] | None
     #: The sorted labels, for a classification loss.
     classes: LabelArray | None = None
     #: What to try when a solver ends as "inaccurate".

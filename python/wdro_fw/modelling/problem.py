@@ -190,7 +190,7 @@ class Problem:
             self._posed = Prediction.of(found, data, sample_weight, given, *options)
         table = self._posed.table_in(data)
         self._note_rows(table, groups)
-        columns = column_names(table) if feature_names is None else feature_names
+        columns = self._posed.columns if feature_names is None else feature_names
         self.ambiguity = in_column_order(self.ambiguity, columns)
 
     def _note_rows(self, table: object, groups: object) -> None:

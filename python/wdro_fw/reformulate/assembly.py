@@ -69,6 +69,11 @@ class Assembly:
     def widen(self) -> bool:
         return any([term.widen() for term in self.terms])  # noqa: C419
 
+    def learn_from(self, x: Array) -> bool:
+        """Whether the worst cases of this safe decision have improved a relaxation."""
+        entries = self.compiled.read(x)[0]
+        return any([term.learn_from(entries) for term in self.terms])  # noqa: C419
+
     def _constrained(self, is_safe: bool, is_elastic: bool = False) -> Builder:
         compiled, builder = self.compiled, Builder(self.compiled.certain.limits)
         builder.require(compiled.model.hard.after(compiled.outputs) * -1.0)

@@ -14,6 +14,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.risk import piece_values
 from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.forms import DecisionRisk
+from wdro_fw.contracts.supports import Region, faces_and_slack
 from wdro_fw.data.arrays import Array
 from wdro_fw.losses.of_samples import MinAffine
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
@@ -47,7 +48,7 @@ def worst_case(form: DecisionRisk) -> WorstCase:
         return _of_maximum(space, pieces.table(entries).reshape(pieces.blocks, -1, width))
     if form.radius and model.tree.has(Kind.CURVE, model.objective):
         if form.support is not None:
-            raise ValueError("The worst case of a curved loss is known only with no support.")
+            return _within(form.support, worst_case(replace(form, support=None)))
         if form.order == 1:
             losses = partial(_losses, model.stage, entries)
             return _along_the_steepest_slope(form, space, losses, math.inf)
@@ -55,6 +56,12 @@ def worst_case(form: DecisionRisk) -> WorstCase:
     expected = float(case.weights @ model.values(model.objective, entries, case.points)[0])
     origins = np.flatnonzero(form.task.weight)[case.origin]
     return replace(case, origin=origins, expected_loss=expected)
+
+
+def _within(support: Region, case: WorstCase) -> WorstCase:
+    if (faces_and_slack(support, case.points)[1] < 0).any():
+        raise ValueError("The worst case of a curved loss is not known where the support binds.")
+    return case
 
 
 def _losses(stage: Stage, entries: Array, points: Array) -> Array:

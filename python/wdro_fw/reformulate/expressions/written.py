@@ -39,6 +39,7 @@ class WrittenLoss(Written):
 
     def __post_init__(self) -> None:
         self.xi = next((item for item in self.walk() if isinstance(item, Uncertain)), None)
+        self.columns = self.columns or getattr(self.xi, "names", None)
 
     def walk(self) -> list[Any]:
         """Everything in it, also inside the nodes."""

@@ -143,6 +143,10 @@ class Term(ABC):
         """Whether `add_safe` is needed, because the relaxations never prove an upper bound."""
         return False
 
+    def learn_from(self, entries: Array) -> bool:
+        """Whether the worst case of this safe decision has improved the relaxation."""
+        return False
+
     def add_safe(self, builder: Builder) -> Affine:
         """Rows that are never below the worst cases."""
         return self.add(builder)

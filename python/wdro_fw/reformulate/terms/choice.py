@@ -22,7 +22,7 @@ from wdro_fw.reformulate.terms.listed import (
 )
 from wdro_fw.reformulate.terms.scenarios import ScenarioTerm
 from wdro_fw.reformulate.terms.search import Search
-from wdro_fw.reformulate.terms.squares import SquaresTerm
+from wdro_fw.reformulate.terms.squares import SquaresInSupport, SquaresTerm
 from wdro_fw.reformulate.terms.steepest import SpectralTerm, SteepestTerm
 from wdro_fw.reformulate.terms.valuation import Valuation
 from wdro_fw.reformulate.wasserstein.gains import Gains
@@ -96,10 +96,10 @@ def _curved(setting: Setting, tree: ExpressionTree, root: Affine) -> Term:
         return SquaresTerm.of(setting, tree, root) or ScenarioTerm(
             setting, setting.stage(tree, root)
         )
+    if form.order == 2 and (term := SquaresTerm.of(setting.with_form(support=None), tree, root)):
+        return term if form.support is None else SquaresInSupport(term, form.support)
     if form.support is not None:
         return between_free_and_still(setting, tree, root)
-    if form.order == 2 and (term := SquaresTerm.of(setting, tree, root)):
-        return term
     curve = tree.curve_of(int((tree.needed_by(root) & (tree.kinds == Kind.CURVE)).argmax()))
     raise ValueError(
         f"{curve} has no exact form in this ball of order {form.order:g}. Order 1 takes norms, "

@@ -20,6 +20,8 @@ from wdro_fw.reformulate.wasserstein.gains import mixed
 
 # This many pairs of this many samples are all stated. With integers each round is a search.
 FEW_PAIRS, FEW_SAMPLES, FEW_PAIRS_WITH_INTEGERS = 8000, 150, 30_000
+# No sample merges in exponential cones, and each round with them may stall.
+FEW_PAIRS_WITH_EXPONENTIALS = 500_000
 MOST_PAIRS = 5_000_000
 ROUGH_STEPS, FINE_STEPS = 6, 35
 # A subsample of n^(2/3) gets about n^(-1/3) of the choices wrong. This multiple of that stays open.
@@ -35,6 +37,8 @@ class GeneratedTerm(Term):
         n_samples, n_terms = len(self.setting.weight), self.diagram.known.values.size
         few = FEW_PAIRS * (n_samples <= FEW_SAMPLES or n_samples * n_terms <= FEW_PAIRS)
         few = FEW_PAIRS_WITH_INTEGERS if self.setting.has_integers else few
+        if valuation.ball.divergence == "kullback_leibler":
+            few = FEW_PAIRS_WITH_EXPONENTIALS
         has_no_choice = len(self.diagram.known) == self.diagram.cuts[-1]
         self.pairs: IndexArray = np.arange(self.n_pairs * (self.n_pairs <= few or has_no_choice))
         self._valued: tuple[bytes, tuple[Array, Array]] | None = None
@@ -103,14 +107,19 @@ class GeneratedTerm(Term):
 
         nodes = builder.variables(int(is_free.sum()))
         rows = self._affine_parts(builder, held.tocoo(), sample, row)
-        rows += Affine.of_matrix(held @ to_free, np.zeros(len(rows))).after(nodes)
+        rows += Affine.of_matrix(frees := held @ to_free, np.zeros(len(rows))).after(nodes)
         own = nodes[np.repeat(np.arange(len(nodes)), counts[is_free])]
         self._choices = builder.require(own - rows[n_losses + np.arange(free.size)])
         losses = rows[np.arange(n_losses)]
         if ball.divergence:
-            builder.require((raised := builder.variables(n_losses)) - losses)
+            # The dual needs losses that it can raise, as it can those with a free slot.
+            is_rigid = (np.diff(frees.indptr)[:n_losses] == 0) & (
+                ball.divergence != "kullback_leibler"
+            )
+            builder.require(extra := builder.variables(int(is_rigid.sum())))
+            losses += extra.summed(np.flatnonzero(is_rigid), n_losses)
             by_root = np.arange(n_losses).reshape(n_roots, -1)
-            losses = Affine.stacked([worst_mean(builder, ball, raised[own]) for own in by_root])
+            losses = Affine.stacked([worst_mean(builder, ball, losses[own]) for own in by_root])
         self._stated = losses + self._prices * self.setting.form.radius
         return self._stated
 

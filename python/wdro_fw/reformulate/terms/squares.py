@@ -5,7 +5,7 @@ them. With the l2 norm, a sample gains g' (price I - A'A)^-1 g / 4, where g is t
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,12 @@ from scipy import sparse
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.epigraphs import require_dual_norms, require_semidefinite
 from wdro_fw.cones.program import Builder, Cone, Cones
+from wdro_fw.contracts.supports import Region, faces_and_slack
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.pieces import table
 from wdro_fw.reformulate.expressions.tree import MOST_DERIVED_NUMBERS, ExpressionTree, Kind
 from wdro_fw.reformulate.terms.base import Setting, Term
+from wdro_fw.reformulate.terms.combined import BoundedTerm
 from wdro_fw.reformulate.terms.steepest import LARGEST_SIDE
 from wdro_fw.reformulate.wasserstein.pricing import least_over_prices, lp_prices
 
@@ -259,3 +261,23 @@ class SquaresTerm(Term):
 
     def settled(self, x: Array, entries: Array) -> float:
         return self.relaxed(x, entries)[0]
+
+
+class SquaresInSupport(BoundedTerm):
+    """The free adversary's moves, cut short at the support, give a distribution in the true ball.
+
+    Its mean bounds the worst case from below, and meets the upper bound if no move was cut.
+    """
+
+    def __init__(self, free: SquaresTerm, support: Region) -> None:
+        super().__init__(replace(free, setting=free.setting.with_form(radius=0.0)), free)
+        self._free, self._support = free, support
+
+    def learn_from(self, entries: Array) -> bool:
+        setting, (_, _, lengths, ways) = self._free.setting, self._free.worst(entries)
+        moves, (faces, slack) = lengths @ ways, faces_and_slack(self._support, setting.samples)
+        rates = moves @ faces.T
+        shares = np.where(rates > slack, slack / rates.clip(1e-300), 1).min(axis=1, initial=1)
+        task = replace(setting.form.task, samples=setting.samples + shares[:, None] * moves)
+        self.first = replace(self._free, setting=setting.with_form(radius=0.0, task=task))
+        return True

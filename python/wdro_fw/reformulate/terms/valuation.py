@@ -64,14 +64,19 @@ class Valuation:
         return self._means(tops, prices), telling_size(*sizes)
 
     def admissible(self, entries: Array, prices: Array) -> Array:
-        if not (self.gains and self.setting.form.order == 1):
-            return prices.clip(0)
+        """Prices at which no move along an open way gains without end."""
+        if not self.gains or self.setting.form.order == math.inf:
+            return prices
         steepness, is_open = self.gains.steepness(entries)
-        return np.maximum(prices, self.gains.largest(steepness * is_open))
+        steepest = self.gains.largest(steepness * is_open)
+        if self.setting.form.order == 1:
+            return np.maximum(prices, steepest)
+        return np.where(prices > 0, prices, steepest / 2)
 
     def price_range(self, entries: Array) -> tuple[Array, Array]:
         """The best prices lie between these."""
-        least, form = self.admissible(entries, np.zeros(self.diagram.n_roots)), self.setting.form
+        least, form = np.zeros(self.diagram.n_roots), self.setting.form
+        least = self.admissible(entries, least) if form.order == 1 else least
         if not self.gains or form.order == math.inf:
             return least, least
         steepness = self.gains.steepness(entries)[0]

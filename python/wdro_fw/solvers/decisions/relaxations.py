@@ -20,12 +20,13 @@ MOST_ROUNDS = 100
 
 
 class NoSafeDecision(SolverError):
-    """No upper bound on the worst case was finite. `bound` is the lower one."""
+    """No decision met the upper bounds on the worst cases. `bound` is the lower one."""
 
     def __init__(self, bound: float | None = None) -> None:
         super().__init__(
-            "No decision was found whose second stage surely has a solution throughout the ball. "
-            "Give it a slack at a price, such as unmet demand, or use the l1 norm in a Box."
+            "No decision was found that surely meets the constraints throughout the ball, where "
+            "this worst case has no exact form. Give a second stage a slack at a price, such as "
+            "unmet demand, loosen the constraints, or take a ball that is exact."
         )
         self.bound = bound
 
@@ -54,7 +55,7 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
             judge = _relaxation(model, runner, "it is the next relaxation")
     if not final.is_satisfied() and settings.seconds_left() <= 0:
         lower, upper, _ = model.compiled.certain.limits.bounds
-        for x in model.passed:
+        for x in [*model.passed, *(verdict.candidate.x for verdict in verdicts[-1:])]:
             if verdict := model.late_verdict(np.clip(x[: lower.size], lower, upper)):
                 verdicts.append(verdict)
                 final.add_candidate(verdict.candidate)
@@ -63,10 +64,18 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
         with suppress(InfeasibleError, SolverError):  # a safe form may ask for more than the model
             purpose = "the worst case has no exact form, and this bounds it from above"
             hear(generation.judged(model, runner, True, purpose), True)
-    if all(candidate.violation > settings.tol for candidate in final.candidates):
+            if model.learn_from(verdicts[-1].candidate.x):
+                purpose = "the worst case of that decision bounds the optimum from below"
+                final.add_bound(_relaxation(model, runner, purpose).bound)
+    if is_unmet := all(candidate.violation > settings.tol for candidate in final.candidates):
         _check_feasible(model, runner)
 
-    if verdicts and not final.candidates and settings.seconds_left() > 0:
+    if (
+        verdicts
+        and is_unmet
+        and (is_approximate or not final.candidates)
+        and settings.seconds_left() > 0
+    ):
         raise NoSafeDecision(final.bound if final.bound > -math.inf else None)
     final.require_answer()
     solution = final.solution(decisions=model.compiled.certain.decisions(final.best.x, y))

@@ -11,6 +11,7 @@ from wdro_fw.exceptions import InfeasibleError, SolverError
 from wdro_fw.reformulate.assembly import Assembly
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
 from wdro_fw.reformulate.expressions.model import Compiled, Model
+from wdro_fw.reformulate.expressions.tree import Kind
 from wdro_fw.reformulate.terms.listed import needs_pushes, pieces_of
 from wdro_fw.reformulate.wasserstein.enclosing import enclosing
 from wdro_fw.reformulate.wasserstein.gains import Gains
@@ -50,27 +51,43 @@ def _has_gains_in_box(model: Model, form: DecisionRisk) -> bool:
 
 
 def _assembled(whole: Compiled, form: DecisionRisk, runner: Runner) -> Solution:
-    """Where there are only bounds, a larger ball that has an exact form may give the better one."""
+    """Where there are only bounds, a stricter problem with an exact form may give a better one."""
 
-    def solved(own: DecisionRisk) -> Solution:
-        model = Assembly(whole, own, runner.settings.deadline, merges=not runner.is_sparse)
+    def solved(own: Compiled, ball: DecisionRisk) -> Solution:
+        model = Assembly(own, ball, runner.settings.deadline, merges=not runner.is_sparse)
         return by_relaxations(model, runner)
 
-    def in_a_larger_ball(bound: float | None, best: float) -> Solution | None:
-        with suppress(InfeasibleError, SolverError):
-            found = solved(larger) if (larger := enclosing(form)) else None
-            if found and found.violation <= runner.settings.tol and found.objective < best:
-                found = replace(found, lower_bound=bound and min(bound, found.objective))
-                is_close = found.gap is not None and found.gap <= runner.settings.tol
-                return replace(found, status="optimal" if is_close else "approximate")
-        return None
+    def improved(best: Solution | None, bound: float | None) -> Solution | None:
+        for own, ball in _stricter(whole, form, is_last_resort=best is None):
+            with suppress(InfeasibleError, SolverError):
+                found, tol = solved(own, ball), runner.settings.tol
+                if found.violation <= tol and (best is None or found.objective < best.objective):
+                    best = replace(found, lower_bound=bound and min(bound, found.objective))
+                    is_close = best.gap is not None and best.gap <= tol
+                    best = replace(best, status="optimal" if is_close else "approximate")
+        return best
 
     try:
-        solution = solved(form)
+        solution = solved(whole, form)
     except NoSafeDecision as error:
-        if safe := in_a_larger_ball(error.bound, math.inf):
+        if safe := improved(None, error.bound):
             return safe
         raise
-    if solution.status == "approximate" and form.order == math.inf:
-        return in_a_larger_ball(solution.lower_bound, solution.objective) or solution
-    return solution
+    is_bounded = solution.status == "approximate"
+    return (is_bounded and improved(solution, solution.lower_bound)) or solution
+
+
+def _stricter(
+    whole: Compiled, form: DecisionRisk, is_last_resort: bool
+) -> Iterator[tuple[Compiled, DecisionRisk]]:
+    """The safe forms of exact chance constraints, and a larger ball."""
+    if any(item.is_exact for item in whole.model.requirements):
+        safe = [replace(item, is_exact=False) for item in whole.model.requirements]
+        yield replace(whole, model=replace(whole.model, requirements=safe)), form
+    has_curves = (whole.model.tree.kinds == Kind.CURVE).any()
+    if (
+        (is_last_resort or form.order == math.inf)
+        and not has_curves
+        and (larger := enclosing(form))
+    ):
+        yield whole, larger
