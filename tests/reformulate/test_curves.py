@@ -133,7 +133,7 @@ def test_a_support_that_the_adversary_does_not_reach_leaves_a_square_exact():
         for box in (None, wdro.Box(0))
     ]
     free, boxed = (problem.solve() for problem in problems)
-    assert boxed.status == "optimal"
+    assert (boxed.status, boxed.solver) == ("optimal", "native")
     assert boxed.objective == pytest.approx(free.objective, rel=1e-6)
     assert problems[1].worst_case(boxed).expected_loss == pytest.approx(free.objective, rel=1e-6)
 

@@ -6,6 +6,7 @@ from itertools import product
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
 
 import model_oracle as oracle
 import model_soak
@@ -174,3 +175,17 @@ def test_a_time_limit_keeps_the_best_answer_of_an_earlier_round(monkeypatch):
     with pytest.warns(Warning, match="time_limit"):
         solution = model.ours()
     assert best <= solution.objective < 1.2 * best
+
+
+def test_a_kullback_leibler_constraint_on_many_samples_needs_no_exponential_cones():
+    demand, stock = np.random.default_rng(1).gamma(4, 1, (1000, 3)), cp.Variable(3)
+    limit = wdro.expectation(cp.pos(wdro.Uncertain(3) - stock)) <= 0.3
+    solution = wdro.Problem(
+        cp.sum(stock), demand, ambiguity="kl", radius=0.02, constraints=limit
+    ).solve()
+    assert solution.status == "optimal"
+    for short in (demand - stock.value).clip(0).T:
+        dual = minimize_scalar(
+            lambda t, own=short: t * (0.02 + np.log(np.exp(own / t).mean())), bounds=(0.5, 50)
+        )
+        assert dual.fun == pytest.approx(0.3, rel=1e-5)

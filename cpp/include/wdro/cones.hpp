@@ -32,7 +32,8 @@ struct Pairs {
   }
   Lengths room() const {
     if (s.size() == 0) return {};
-    return {1 / std::max((-ds / s).maxCoeff(), 0.0), 1 / std::max((-dz / z).maxCoeff(), 0.0)};
+    // Zero comes first, or a step of nothing would divide by minus zero.
+    return {1 / std::max(0.0, (-ds / s).maxCoeff()), 1 / std::max(0.0, (-dz / z).maxCoeff())};
   }
   void advance(Lengths step) {
     s += step.primal * ds;

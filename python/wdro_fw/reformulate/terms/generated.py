@@ -12,16 +12,14 @@ from scipy import sparse
 from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.factoring import substituted
 from wdro_fw.cones.program import Builder, Program
-from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.reformulate.divergences import worst_mean
+from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.reformulate.divergences import WorstMeans
 from wdro_fw.reformulate.terms.base import Term, Values
 from wdro_fw.reformulate.terms.valuation import Valuation
 from wdro_fw.reformulate.wasserstein.gains import mixed
 
 # This many pairs of this many samples are all stated. With integers each round is a search.
 FEW_PAIRS, FEW_SAMPLES, FEW_PAIRS_WITH_INTEGERS = 8000, 150, 30_000
-# No sample merges in exponential cones, and each round with them may stall.
-FEW_PAIRS_WITH_EXPONENTIALS = 500_000
 MOST_PAIRS = 5_000_000
 ROUGH_STEPS, FINE_STEPS = 6, 35
 # A subsample of n^(2/3) gets about n^(-1/3) of the choices wrong. This multiple of that stays open.
@@ -37,18 +35,34 @@ class GeneratedTerm(Term):
         n_samples, n_terms = len(self.setting.weight), self.diagram.known.values.size
         few = FEW_PAIRS * (n_samples <= FEW_SAMPLES or n_samples * n_terms <= FEW_PAIRS)
         few = FEW_PAIRS_WITH_INTEGERS if self.setting.has_integers else few
-        if valuation.ball.divergence == "kullback_leibler":
-            few = FEW_PAIRS_WITH_EXPONENTIALS
         has_no_choice = len(self.diagram.known) == self.diagram.cuts[-1]
         self.pairs: IndexArray = np.arange(self.n_pairs * (self.n_pairs <= few or has_no_choice))
         self._valued: tuple[bytes, tuple[Array, Array]] | None = None
+        self._means = WorstMeans(
+            valuation.ball, self.diagram.n_roots, not self.setting.has_integers
+        )
+
+    @property
+    def _lacks_pairs(self) -> bool:
+        return self.pairs.size < self.n_pairs
 
     @property
     def is_partial(self) -> bool:
-        return self.pairs.size < self.n_pairs
+        return self._lacks_pairs or self._means.is_partial
+
+    def _cut(self, entries: Array, is_short: Mask) -> bool:
+        if not (
+            self._means.is_partial and self._means.cut(self.valuation.losses(entries), is_short)
+        ):
+            return False
+        # No sample merges in exponential cones, and each round with them may stall.
+        if not self._means.is_partial and self.n_pairs <= MOST_PAIRS // 10:
+            self.pairs = np.arange(self.n_pairs)
+        return True
 
     def start(self, entries: Array) -> None:
-        if not self.is_partial:
+        self._cut(entries, np.ones(self.diagram.n_roots, bool))
+        if not self._lacks_pairs:
             return
         prices, n_samples = (
             self.valuation.best_prices(entries, ROUGH_STEPS),
@@ -66,7 +80,7 @@ class GeneratedTerm(Term):
         return self.pairs.size > before
 
     def widen(self) -> bool:
-        if not self.is_partial or 4 * self._count > MOST_PAIRS:
+        if not self._lacks_pairs or 4 * self._count > MOST_PAIRS:
             return False
         self._count *= 2
         return self._extend(self.valuation.near_pairs(*self._centre, self._count)) or self.widen()
@@ -118,8 +132,7 @@ class GeneratedTerm(Term):
             )
             builder.require(extra := builder.variables(int(is_rigid.sum())))
             losses += extra.summed(np.flatnonzero(is_rigid), n_losses)
-            by_root = np.arange(n_losses).reshape(n_roots, -1)
-            losses = Affine.stacked([worst_mean(builder, ball, losses[own]) for own in by_root])
+            losses = self._means.stated(builder, losses)
         self._stated = losses + self._prices * self.setting.form.radius
         return self._stated
 
@@ -158,14 +171,17 @@ class GeneratedTerm(Term):
 
     def tighten(self, x: Array, entries: Array, slack: Values) -> tuple[Array, bool]:
         values = self.relaxed(x, entries)[0]
-        if not (self.is_partial and (is_short := values > self._stated(x) + slack).any()):
+        if not (is_short := values > self._stated(x) + slack).any():
             return values, False
+        is_cut = self._cut(entries, is_short)
+        if not self._lacks_pairs:
+            return values, is_cut
         prices = self.valuation.admissible(entries, self._prices(x))
         missed = self.valuation.missed_pairs(entries, prices, self.pairs, is_short, self._per_row)
         if 0 < missed.size < 4 * self._count:  # the next decision will differ only a little
             missed = np.r_[missed, self.valuation.near_pairs(entries, prices, self._count // 2)]
         self._per_row += self._per_row // 2 + 1
-        return values, self._extend(missed)
+        return values, self._extend(missed) or is_cut
 
     def as_objective(self, program: Program) -> Program:
         """The judge measures an objective that cancels to zero by the terms of its pieces."""

@@ -36,6 +36,11 @@ class Valuation:
         gains = partial(self.gains.at, entries, prices) if self.gains else None
         return self.diagram.walks(entries, self.setting.samples, gains)
 
+    def losses(self, entries: Array) -> Array:
+        """By loss and sample, with no moves."""
+        walks = self.diagram.walks(entries, self.setting.samples)
+        return np.hstack([walk.tops[: self.diagram.n_roots] for walk in walks])
+
     def _means(self, tops: list[Array], prices: Array) -> Array:
         losses, ball = np.hstack(tops), self.ball
         means = [*map(ball.worst_mean, losses)] if ball.divergence else losses @ ball.weight
