@@ -67,7 +67,7 @@ def second_stage(samples: np.ndarray, new: np.ndarray, **options: Any) -> Outcom
 
 
 def chance(samples: np.ndarray, new: np.ndarray, **options: Any) -> Outcome:
-    """All of ten stocks must last together, on 90% of the days."""
+    """All of fifty stocks must last together, on 90% of the days."""
     stock = cp.Variable(samples.shape[1])
     lasts = wdro.probability(wdro.Uncertain(stock.size) <= stock) >= 0.9
     cost = wdro.Problem(cp.sum(stock), samples, constraints=lasts, **options).solve().objective
@@ -78,7 +78,7 @@ DECISIONS: dict[Callable[..., Outcome], tuple[Callable[..., np.ndarray], int]] =
     newsvendor: (demands, 1),
     portfolio: (returns, 10),
     second_stage: (demands, 2),
-    chance: (demands, 10),
+    chance: (demands, 50),
 }
 
 

@@ -32,12 +32,12 @@ def held_out_losses(splits, samples=DEMAND):
     return losses
 
 
-def test_the_limit_of_symmetric_values_is_students_and_of_a_rate_the_exact_one():
+def test_the_limit_of_symmetric_values_is_students_and_of_a_rate_jeffreyss():
     values, rows = np.r_[DEMAND, -DEMAND], HeldOutRows(np.ones(120))
     interval = stats.ttest_1samp(values, 0, alternative="less").confidence_interval(0.9)
     assert rows.limit(values, 0.9) == pytest.approx(interval.high)
-    interval = stats.binomtest(7, 120, alternative="less").proportion_ci(0.9)
-    assert rows.limit(1.0 * (np.arange(120) < 7), 0.9, True) == pytest.approx(interval.high)
+    limit = rows.limit(1.0 * (np.arange(120) < 7), 0.9, True)
+    assert stats.beta(7.5, 113.5).cdf(limit) == pytest.approx(0.9)
 
 
 def test_the_limit_allows_for_a_long_tail_and_for_neighbours_that_are_alike():

@@ -24,6 +24,8 @@ from wdro_fw.data.arrays import Array, Mask
 # A sum cannot be made exactly zero. Within this share of its terms, an entry of r is charged over
 # the variable's own size alone, as if the data differed by that much.
 ALLOWANCE = 1e-11
+# A variable is as good as at its bound if all its terms, over that distance, are worth this share.
+NEGLIGIBLE = 1e-7
 MOST_REPAIRS, MOST_CHAIN_LINKS = 5, 20
 # In turn, multipliers are dropped if they are worth less than these shares of the largest term.
 IDLE_SHARES = 0, 1e-10, 1e-8, 1e-6
@@ -79,7 +81,10 @@ class Lagrangian:
 
     def loose(self, program: Program, x: Array, sizes: Array) -> Mask:
         """The variables that are not pressed against a bound, whose leftover must vanish."""
-        return (self.room(program, x) > self.shares * sizes) & (self.terms > 0)
+        room = self.room(program, x)
+        with np.errstate(invalid="ignore"):
+            is_cheap = room * self.terms <= NEGLIGIBLE * abs(self.value)
+        return (room > self.shares * sizes) & (self.terms > 0) & ~is_cheap
 
     def least(self, program: Program, x: Array, sizes: Array) -> float:
         steep, room = np.abs(self.leftover), self.room(program, x)

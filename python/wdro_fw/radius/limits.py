@@ -69,8 +69,8 @@ class HeldOutRows:
             count = max(
                 min(count, variance / max(float(sums @ sums) * runs / (runs - 1), 1e-300)), 2
             )
-        if is_rate:  # Clopper and Pearson
-            return float(betaincinv(count * mean + 1, count * (1 - mean), level)) if mean < 1 else 1
+        if is_rate:  # Jeffreys's limit
+            return float(betaincinv(count * mean + 0.5, count * (1 - mean) + 0.5, level))
         skew = float(weight @ ((values - mean) / variance**0.5) ** 3)
         return mean + _deviations(count, skew, level) * math.sqrt(variance * count / (count - 1))
 

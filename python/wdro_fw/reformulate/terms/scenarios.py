@@ -54,6 +54,8 @@ class ScenarioTerm(Term):
         return self.stage.losses(builder, self.setting.outputs, points)
 
     def add(self, builder: Builder) -> Affine:
+        if self.setting.norm is None and self.stage.entries.size:  # its y can raise each loss
+            return worst_mean(builder, self.ball, self._losses(builder, with_ones(self.points)))
         tops = builder.variables(len(self.setting.weight))
         spare = tops[self.origins] - self._losses(builder, with_ones(self.points))
         if not self.has_price:

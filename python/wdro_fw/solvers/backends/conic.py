@@ -57,6 +57,8 @@ def by_clarabel(
         ROUGH if is_rough else accuracy(settings)
     )
     options.iterative_refinement_enable = not is_rough
+    # On top of our units, its own scaling makes exponential cones stall more often.
+    options.equilibrate_enable = step_share < 0.99 or not (cones.kinds == Cone.EXPONENTIAL).any()
     options.max_threads = 1  # more would start a pool that never ends, and hangs a forked child
     stop, n = threading.Event(), program.size
 
