@@ -215,9 +215,9 @@ def is_free(path):
     keys = set(path)
     is_parameter = not keys & {"fit", "fitted"} or path[-3] in ("regressor", "model")
     is_part = keys & {"ambiguity", "ambiguity_"}
-    return (
-        is_parameter or is_part or keys & {"losses", "classes", "classes_", "actions", "actions_"}
-    )
+    may_be_unsolved = keys & {"losses", "promises"}
+    is_label = keys & {"classes", "classes_", "actions", "actions_"}
+    return is_parameter or is_part or may_be_unsolved or is_label
 
 
 @pytest.mark.slow
