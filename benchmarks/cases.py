@@ -351,6 +351,18 @@ def divergences() -> None:
             Fit(f"dose, {name}, radius {radius:g}", model, X, y).compare("dose", base, 6)
 
 
+def worst_rows() -> None:
+    X, y, *_ = workloads.dose()
+    base = Fit("dose", regressor(), X, y).seconds
+    for radius in (0.1, 0.5, 0.8):
+        model = wdro.DRORegressor(ambiguity="cvar", radius=radius, standardize=False)
+        Fit(f"dose, cvar, radius {radius:g}", model, X, y).compare("dose", base, 5)
+    model = wdro.DRORegressor(ambiguity="worst_group", radius=1e-3, standardize=False)
+    for count, most in (3, None), (50, 10), (5000, None):
+        sites = np.random.default_rng(0).integers(count, size=y.size)
+        Fit(f"dose, {count:,} groups", model, X, y, groups=sites).compare("dose", base, most)
+
+
 def own_divergence() -> None:
     X, y, *_ = workloads.dose()
     for radius in (1e-3, 0.1):
@@ -482,6 +494,7 @@ CASES = [
     knn,
     prescription,
     divergences,
+    worst_rows,
     own_divergence,
     poisson,
     embedding,

@@ -48,8 +48,8 @@ def show(duration: float) -> str:
 class Fit:
     """The timed `fit` call of one model. One read of X is the time of `X @ vector`."""
 
-    def __init__(self, name: str, model: Any, X: Any, y: np.ndarray) -> None:
-        self.name, self.seconds = name, seconds(lambda: model.fit(X, y))
+    def __init__(self, name: str, model: Any, X: Any, y: np.ndarray, **options: Any) -> None:
+        self.name, self.seconds = name, seconds(lambda: model.fit(X, y, **options))
         self.solution = model.solution_
         if (self.solution.solver, self.solution.status) != ("native", "optimal"):
             raise RuntimeError(f"{name} did not converge natively: {self.solution}")

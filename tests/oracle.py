@@ -105,8 +105,13 @@ def sample(kind, n=40, p=P, seed=0):
     return X, np.sign(score) if kind == "margin" else np.digitize(score, [-0.7, 0.7])
 
 
-def optimum(loss, norm, X, y, radius, order=1, cost=INF, weight=None, at=None, intercept=True):
-    """The least worst-case loss or, with `at` = (coef, intercept), that of one model."""
+def optimum(
+    loss, norm, X, y, radius, order=1, cost=INF, weight=None, at=None, intercept=True, groups=None
+):
+    """The least worst-case loss or, with `at` = (coef, intercept), that of one model.
+
+    With `groups` it is that of the worst group.
+    """
     n, p = X.shape
     weight = np.full(n, 1 / n) if weight is None else weight / weight.sum()
     outputs = 3 if loss.kind == "multiclass" else 1
@@ -122,19 +127,27 @@ def optimum(loss, norm, X, y, radius, order=1, cost=INF, weight=None, at=None, i
     a = y - scores[:, 0] if loss.kind == "residual" else cp.multiply(y, scores[:, 0])
 
     is_root = order == 2 and loss.of is cp.square
-    if outputs > 1:
-        own = cp.sum(cp.multiply(np.eye(3)[y], scores), axis=1)
-        objective = weight @ (cp.log_sum_exp(scores, axis=1) - own) + radius * bound
-    elif is_root:
-        objective = cp.norm2(cp.multiply(np.sqrt(weight), a)) + radius * bound
-    elif order == INF and loss.kind == "margin":
-        objective = weight @ loss.of(a - radius * bound)
-    elif order == INF:
-        objective = weight @ cp.maximum(loss.of(a - radius * bound), loss.of(a + radius * bound))
-    elif loss.kind == "margin" and cost < INF:
-        objective = radius * bound + weight @ cp.maximum(loss.of(a), loss.of(-a) - cost * bound)
+
+    def worst(weight):
+        if outputs > 1:
+            own = cp.sum(cp.multiply(np.eye(3)[y], scores), axis=1)
+            return weight @ (cp.log_sum_exp(scores, axis=1) - own) + radius * bound
+        if is_root:
+            return cp.norm2(cp.multiply(np.sqrt(weight), a)) + radius * bound
+        if order == INF and loss.kind == "margin":
+            return weight @ loss.of(a - radius * bound)
+        if order == INF:
+            return weight @ cp.maximum(loss.of(a - radius * bound), loss.of(a + radius * bound))
+        if loss.kind == "margin" and cost < INF:
+            price = bound if groups is None else bound + cp.Variable(nonneg=True)
+            return radius * price + weight @ cp.maximum(loss.of(a), loss.of(-a) - cost * price)
+        return weight @ loss.of(a) + radius * loss.lipschitz * bound
+
+    if groups is None:
+        objective = worst(weight)
     else:
-        objective = weight @ loss.of(a) + radius * loss.lipschitz * bound
+        parts = [weight * (groups == label) for label in np.unique(groups)]
+        objective = cp.max(cp.hstack([worst(part / part.sum()) for part in parts]))
     return solve(objective, constraints) ** (2 if is_root else 1)
 
 

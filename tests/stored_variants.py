@@ -150,7 +150,12 @@ SINCE_2 = {
     ),
     "policy_tree": (wdro.PolicyTree("minimize", costs={"new": 1}), RECORDS, STAY, ARMS[:150]),
 }
-VARIANTS |= SINCE_2
+# What format 2 could not hold. The last entry of the first is the groups.
+SINCE_3 = {
+    "worst_group": (GWGLRegressor(ambiguity=wdro.WorstGroup(min_rows=12)), TABLE, Y, None, THREE),
+    "cvar": (DROClassifier(ambiguity="cvar", radius=0.3), NUMBERS, TWO),
+}
+VARIANTS |= SINCE_2 | SINCE_3
 
 DAYS = pd.date_range("2024-03-30", periods=3, unit="ns") + pd.Timedelta(1, "ns")
 BERLIN, EAST = ZoneInfo("Europe/Berlin"), dt.timezone(dt.timedelta(hours=5.5))
@@ -189,8 +194,12 @@ LABELS = {
 
 
 def fit(name):
-    template, *data = VARIANTS[name]
-    return clone(template).fit(*data)
+    return refit(name, clone(VARIANTS[name][0]))
+
+
+def refit(name, model):
+    _, *data = VARIANTS[name]
+    return model.fit(*data[:-1], groups=data[-1]) if name == "worst_group" else model.fit(*data)
 
 
 def predictions(name, model):

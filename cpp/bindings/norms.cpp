@@ -1,5 +1,6 @@
 #include "bindings.hpp"
 #include "wdro/norms/builtin.hpp"
+#include "wdro/tempering.hpp"
 
 namespace wdro::bindings {
 namespace {
@@ -12,16 +13,40 @@ class CallbackNorm final : public Norm {
 
   Vector project(const Vector& x, Jacobian* jacobian) const override {
     const py::gil_scoped_acquire gil;
-    if (jacobian) {
-      jacobian->reset(0, 0);
-      jacobian->dense = adapter_.attr("jacobian")(x).cast<Matrix>();
-      require(jacobian->dense.rows() == x.size() && jacobian->dense.cols() == x.size(),
-              "a plugin returned a Jacobian of the wrong shape");
-    }
+    if (jacobian) read(adapter_.attr("jacobian")(x), x.size(), *jacobian);
     return checked_vector(adapter_.attr("project")(x), x.size());
   }
 
+  // Each block is tempered as one entry of a box would be, along its own direction.
+  void temper(const Vector& x, const Vector& predicted, Jacobian& jacobian) const override {
+    if (jacobian.removed.empty()) return;
+    const Vector projection = project(x, nullptr);
+    for (SparseVector& q : jacobian.removed) {
+      const double sign = q.dot(x) < 0 ? -1 : 1, edge = sign * q.dot(projection);
+      if (!(edge > 0)) continue;
+      q.values *= std::sqrt(1 - tempered_clamp_slope(sign * q.dot(x) + edge, 2 * edge,
+                                                     sign * q.dot(predicted) + edge));
+    }
+  }
+
  private:
+  // A matrix, or a list of the vectors that are removed from the identity.
+  static void read(const py::object& given, Index size, Jacobian& jacobian) {
+    if (py::isinstance<py::list>(given)) {
+      jacobian.reset(size, 1);
+      for (const auto& [support, values] : given.cast<std::vector<std::pair<Indices, Vector>>>()) {
+        require(length(support) == values.size() && values.allFinite(),
+                "a plugin's projection has no finite Jacobian");
+        jacobian.removed.push_back({support, values});
+      }
+      return;
+    }
+    jacobian.reset(0, 0);
+    jacobian.dense = given.cast<Matrix>();
+    require(jacobian.dense.rows() == size && jacobian.dense.cols() == size,
+            "a plugin returned a Jacobian of the wrong shape");
+  }
+
   double scalar(const char* method, const Vector& x) const {
     const py::gil_scoped_acquire gil;
     const double value = adapter_.attr(method)(x).cast<double>();

@@ -13,10 +13,30 @@ bool all_below(const Indices& indices, Index end) {
   return std::all_of(indices.begin(), indices.end(), [&](Index j) { return j >= 0 && j < end; });
 }
 
+// pybind11 would turn a bare vector into a list.
+struct BoundGroups {
+  std::shared_ptr<const RowGroups> groups;
+};
+
+using Positions = Eigen::Matrix<Index, Eigen::Dynamic, 1>;
+
+// From the rows of a CSR matrix.
+BoundGroups make_groups(const Positions& starts, const Positions& rows, const Vector& weight) {
+  require(starts.size() > 1 && starts[0] == 0 && rows.size() == weight.size(), "no groups");
+  RowGroups groups;
+  for (Index g = 0; g + 1 < starts.size(); ++g) {
+    const Index first = starts[g], n = starts[g + 1] - first;
+    require(n > 0 && first + n <= rows.size(), "a group needs a row");
+    groups.push_back({Indices(&rows[first], &rows[first] + n), weight.segment(first, n)});
+  }
+  return {std::make_shared<const RowGroups>(std::move(groups))};
+}
+
 Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lipschitz,
                      double loss_floor, std::shared_ptr<Norm> norm, Indices penalised,
                      Vector multiplier, double fixed, double weight, double flip_price, bool strict,
-                     double typical_slope, bool has_new_loss, Ball ball) {
+                     double typical_slope, bool has_new_loss, Ball ball,
+                     std::shared_ptr<BoundGroups> groups) {
   require(length(penalised) == multiplier.size(), "one multiplier per penalised feature needed");
   const bool has_own_loss = objective == Objective::kRootMean || objective == Objective::kSoftmax;
   require(norm && has_own_loss == !loss, "the loss or the norm does not suit the objective");
@@ -30,7 +50,8 @@ Program make_program(Objective objective, std::shared_ptr<Loss> loss, double lip
           ball,
           1,
           typical_slope,
-          has_new_loss};
+          has_new_loss,
+          groups ? groups->groups : nullptr};
 }
 
 Data make_data(std::shared_ptr<Rows> rows, Vector mean, Vector variance, Indices features,
@@ -74,8 +95,10 @@ Data take(Data& data) {
   return std::move(data);
 }
 
-void check_fits(const Program& program, Index features) {
+void check_fits(const Program& program, Index features, Index rows) {
   require(all_below(program.penalised.unknown, features), "no such feature to penalise");
+  if (!program.groups) return;
+  for (const RowGroup& group : *program.groups) require(all_below(group.rows, rows), "no such row");
 }
 
 using Ask = std::function<std::optional<RowMatrix>(Request, Index most)>;
@@ -86,7 +109,9 @@ class BoundSolver {
   // `remote` has the number of rows in the partitions, and the most that may be gathered.
   BoundSolver(Data& data, int threads, const std::optional<std::pair<Index, Index>>& remote,
               const std::optional<Polyhedron>& constraints)
-      : features_(length(data.features)), workers_(threads, poll_signals) {
+      : features_(length(data.features)),
+        rows_(remote ? 0 : data.weight.size()),
+        workers_(threads, poll_signals) {
     Data own = take(data);
     require(!constraints || all_below(constraints->columns, features_ * frame_of(own).classes),
             "no such coefficient to constrain");
@@ -109,7 +134,7 @@ class BoundSolver {
                const Ask& ask) {
     const Deadline deadline = Deadline::clock::now() + Deadline::duration(seconds);
     require(is_feasible(), "no coefficients meet the constraints");
-    check_fits(program, features_);
+    check_fits(program, features_, rows_);
     // The solver lets go of the last program during this call, and a plugin needs the GIL for that.
     const Program last = std::exchange(program_, program);
     ask_ = &ask;
@@ -119,7 +144,7 @@ class BoundSolver {
   }
 
  private:
-  Index features_;
+  Index features_, rows_;  // the rows that a group may name
   Workers workers_;
   std::optional<Solver> solver_;
   Program program_;
@@ -137,7 +162,7 @@ RowMatrix answer_fields(const RequestFields& fields, Data& data, const Program& 
   const auto& [kind, classes, center, typical, points, sizes, row_length] = fields;
   const Request request{Request::Kind(kind), {classes, center, typical}, points, sizes, row_length};
   Data own = take(data);
-  check_fits(program, length(own.features));
+  check_fits(program, length(own.features), 0);
   const py::gil_scoped_release release;
   Workers workers(1, poll_signals);
   return answer(request, std::move(own), program, workers);
@@ -188,7 +213,8 @@ void bind_solver(py::module_& module) {
   py::enum_<Divergence>(module, "Divergence", py::module_local())
       .value("kullback_leibler", Divergence::kKullbackLeibler)
       .value("chi_square", Divergence::kChiSquare)
-      .value("total_variation", Divergence::kTotalVariation);
+      .value("total_variation", Divergence::kTotalVariation)
+      .value("cvar", Divergence::kCvar);
   py::class_<Ball>(module, "Ball", py::module_local())
       .def(py::init<Divergence, double>(), "divergence"_a, "radius"_a)
       .def("worst_weights", worst_of, "loss"_a, "weight"_a)
@@ -202,10 +228,13 @@ void bind_solver(py::module_& module) {
             return Ball{Divergence::kTabulated, radius, table};
           },
           "radius"_a);
+  py::class_<BoundGroups, std::shared_ptr<BoundGroups>>(module, "RowGroups", py::module_local())
+      .def(py::init(&make_groups), "starts"_a, "rows"_a, "weight"_a);
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init(&make_program), "objective"_a, "loss"_a, "lipschitz"_a, "loss_floor"_a,
            "norm"_a, "penalised"_a, "multiplier"_a, "fixed"_a, "weight"_a, "flip_price"_a,
-           "strict"_a, "typical_slope"_a, "has_new_loss"_a, "ball"_a = Ball());
+           "strict"_a, "typical_slope"_a, "has_new_loss"_a, "ball"_a = Ball(),
+           "groups"_a = py::none());
   py::class_<Polyhedron>(module, "Polyhedron", py::module_local())
       .def(py::init(&make_polyhedron), "starts"_a, "columns"_a, "values"_a, "constant"_a,
            "equations"_a);
@@ -228,6 +257,7 @@ void bind_solver(py::module_& module) {
       .def_readonly("highest_bound", &Result::highest_bound)
       .def_readonly("close_fit", &Result::close_fit)
       .def_readonly("tries", &Result::tries)
+      .def_readonly("mixture", &Result::mixture)
       .def_readonly("steps", &Result::steps)
       .def_readonly("has_minimiser", &Result::has_minimiser);
   py::class_<Data>(module, "Data", py::module_local())

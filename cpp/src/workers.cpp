@@ -63,9 +63,9 @@ void Workers::dismiss() {
 }
 
 void Workers::run(Index tasks, const std::function<void(Index)>& task) {
-  if (tasks <= 1 || threads_ <= 1) {
+  if (tasks <= 1 || threads_ <= 1 || is_busy_) {
     for (Index i = 0; i < tasks; ++i) {
-      poll_if_due();
+      if (!is_busy_) poll_if_due();
       task(i);
     }
     return;
@@ -79,11 +79,13 @@ void Workers::run(Index tasks, const std::function<void(Index)>& task) {
   {
     const std::lock_guard lock(mutex_);
     job_ = job;
+    is_busy_ = true;
     ++generation_;
   }
   wake_.notify_all();
   work_on(*job, true);
   while (job->finished < tasks) std::this_thread::yield();
+  is_busy_ = false;
   if (job->error) std::rethrow_exception(job->error);
 }
 

@@ -2,6 +2,7 @@
 #include "wdro/terms/constraint_term.hpp"
 #include "wdro/terms/mean_risk.hpp"
 #include "wdro/terms/penalty.hpp"
+#include "wdro/terms/worst_group_risk.hpp"
 
 namespace wdro::test {
 namespace {
@@ -66,8 +67,8 @@ TEST_CASE_FIXTURE(Table, "risks of a scalar loss have the right derivatives and 
     check_risk(mean, kWidth, random);
     check_risk(*worst_move_risk(rows, *loss, {1, 0, 0}, {-1, 0, 0.7}, 1), kWidth + 1, random);
     check_risk(*worst_move_risk(rows, *loss, {1, -0.4, 0}, {1, 0.4, 0}, 1), kWidth + 1, random);
-    for (const auto divergence :
-         {Divergence::kKullbackLeibler, Divergence::kChiSquare, Divergence::kTotalVariation}) {
+    for (const auto divergence : {Divergence::kKullbackLeibler, Divergence::kChiSquare,
+                                  Divergence::kTotalVariation, Divergence::kCvar}) {
       CAPTURE(int(divergence));
       check_risk(*reweighted_risk(rows, *loss, {divergence, 0.1}, 1), kWidth, random);
     }
@@ -106,10 +107,33 @@ TEST_CASE_FIXTURE(Table, "the multiclass log-loss has the right derivatives and 
   const auto risk = softmax_risk(rows, 3);
   CHECK(std::abs(risk->value_at(Vector::Zero(3 * kWidth)) - std::log(3)) < 1e-14);
   check_risk(*risk, 3 * kWidth, random);
-  for (const auto divergence :
-       {Divergence::kKullbackLeibler, Divergence::kChiSquare, Divergence::kTotalVariation}) {
+  for (const auto divergence : {Divergence::kKullbackLeibler, Divergence::kChiSquare,
+                                Divergence::kTotalVariation, Divergence::kCvar}) {
     check_risk(*softmax_risk(rows, 3, {divergence, 0.1}), 3 * kWidth, random);
   }
+}
+
+TEST_CASE_FIXTURE(Table, "the worst group has the right derivatives and minorant") {
+  Vector classes(kRows);
+  for (Index i = 0; i < kRows; ++i) classes[i] = double(i % 3);
+  const Sample rows = sample(classes);
+  const auto groups = std::make_shared<RowGroups>(4);
+  for (Index i = 0; i < kRows; ++i) (*groups)[i % 4].rows.push_back(i);
+  for (RowGroup& own : *groups) own.weight = weight(own.rows) / weight(own.rows).sum();
+  const auto check = [&](Index outputs, Index size, const WorstGroupRisk::MakeRisk& make) {
+    WorstGroupRisk risk(rows, groups, make, outputs, 3, true);
+    check_risk(risk, size, random);
+  };
+  const auto loss = absolute_loss();
+  check(1, kWidth, [&](const Sample& own) { return std::make_unique<MeanRisk>(own, *loss, 0); });
+  check(1, kWidth, root_mean_square_risk);
+  check(1, kWidth + 1, [&](const Sample& own) {
+    return worst_move_risk(own, *loss, {1, -0.4, 0}, {1, 0.4, 0}, 1);
+  });
+  check(1, kWidth, [&](const Sample& own) {
+    return reweighted_risk(own, *loss, {Divergence::kCvar, 0.5}, 1);
+  });
+  check(3, 3 * kWidth, [](const Sample& own) { return softmax_risk(own, 3); });
 }
 
 TEST_CASE("penalties have the right derivatives") {

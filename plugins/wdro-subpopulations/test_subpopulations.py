@@ -10,6 +10,7 @@ rng = np.random.default_rng(0)
 SITES = rng.choice(["north", "south", "east"], 150, p=[0.7, 0.2, 0.1])
 X = rng.standard_normal((150, 4))
 Y = X @ [1, 2, 0, -1] + (SITES == "east") * 2 * X[:, 2] + rng.standard_normal(150)
+SEXES = np.where(X[:, 0] + Y > 2, "female", "male")
 
 
 @pytest.mark.parametrize(("solver", "used"), [("auto", "sites"), ("cvxpy", "cvxpy")])
@@ -21,12 +22,11 @@ def test_optimum_matches_cvxpy(solver, used, loss):
     else:
         y, vector = np.sign(Y), coef
         losses = cp.logistic(-cp.multiply(y, X @ coef + intercept))
-    worst = cp.maximum(*[cp.mean(losses[site == SITES]) for site in set(SITES)])
+    worst = cp.maximum(*[cp.mean(losses[own == k]) for own in (SITES, SEXES) for k in set(own)])
     expected = cp.Problem(cp.Minimize(worst + 0.05 * cp.norm2(vector))).solve(cp.CLARABEL)
 
-    solution = wdro.Problem(loss, (X, y), ambiguity=Subpopulations(SITES), radius=0.05).solve(
-        solver
-    )
+    both = Subpopulations(np.column_stack([SITES, SEXES]))
+    solution = wdro.Problem(loss, (X, y), ambiguity=both, radius=0.05).solve(solver)
     assert (solution.solver, solution.status) == (used, "optimal")
     assert solution.objective == pytest.approx(expected, rel=1e-6)
     assert solution.lower_bound <= expected * (1 + 1e-7)
@@ -47,7 +47,7 @@ def test_by_name_it_protects_the_rare_class():
 
 
 def test_sites_must_match_the_rows():
-    with pytest.raises(ValueError, match="one label for each of the 150 rows"):
+    with pytest.raises(ValueError, match="labels for each of the 150 rows"):
         wdro.DRORegressor(ambiguity=Subpopulations(SITES[:9])).fit(X, Y)
 
 

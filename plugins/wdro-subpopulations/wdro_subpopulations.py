@@ -1,4 +1,6 @@
-"""The worst of known subpopulations, such as hospital sites, each with its own Wasserstein ball.
+"""The worst of subpopulations that overlap, such as each sex and each age band.
+
+`WorstGroup` puts each row in one group. Here a row belongs to one for each of its labels.
 
 The set states its problem twice: as a conic program for cvxpy, and as plain data for the solver
 below, which needs only weighted fits by the native solver.
@@ -33,9 +35,10 @@ class WorstSiteRisk(wdro.ConicProgram):
 
 @dataclass(eq=False)
 class Subpopulations(wdro.AmbiguitySet):
-    """Every mixture of the sites, each moved by up to the radius.
+    """Every mixture of the subpopulations, each moved by up to the radius.
 
-    `sites` holds one label per row. For a classifier, None takes the classes as the sites.
+    `sites` has a column of labels for each way to divide the rows, and each label is a
+    subpopulation. For a classifier, None takes the classes.
     """
 
     sites: Any = None
@@ -55,10 +58,11 @@ class Subpopulations(wdro.AmbiguitySet):
         if not isinstance(pooled, wdro.RegularisedRisk):
             raise ValueError("Subpopulations needs a Lipschitz loss, order 1 and fixed labels.")
         sites = data.y if self.sites is None and task.loss.kind != "residual" else self.sites
-        if np.shape(sites) != (data.n_rows,):
-            raise ValueError(f"sites must hold one label for each of the {data.n_rows} rows.")
-        codes = np.unique(sites, return_inverse=True)[1]
-        shares = (np.unique(codes[data.weight > 0])[:, None] == codes) * data.weight
+        if np.shape(sites)[:1] != (data.n_rows,):
+            raise ValueError(f"sites must hold labels for each of the {data.n_rows} rows.")
+        columns = np.reshape(sites, (data.n_rows, -1)).T
+        members = [np.unique(own[data.weight > 0])[:, None] == own for own in columns]
+        shares = np.vstack(members) * data.weight
         shares /= shares.sum(axis=1, keepdims=True)
 
         def build(model: wdro.ConicModel) -> Any:

@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, Divergence, TotalVariation
+from wdro_fw.ambiguity.reweighting import CVaRBall
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import WorstGroup
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.forms import (
@@ -21,7 +23,14 @@ from wdro_fw.contracts.forms import (
 from wdro_fw.contracts.hooks import hookimpl
 from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.contracts.solver import Attempt, ConstraintReport, Settings, Solution, Solver
+from wdro_fw.contracts.solver import (
+    Attempt,
+    ConstraintReport,
+    GroupReport,
+    Settings,
+    Solution,
+    Solver,
+)
 from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.dataset import Dataset
@@ -116,6 +125,7 @@ __all__ = [
     "AmbiguitySet",
     "Attempt",
     "Box",
+    "CVaRBall",
     "ChiSquare",
     "ConicModel",
     "ConicProgram",
@@ -137,6 +147,7 @@ __all__ = [
     "GWGLClassifier",
     "GWGLRegressor",
     "GroupNorm",
+    "GroupReport",
     "Hinge",
     "Huber",
     "InfeasibleError",
@@ -196,6 +207,7 @@ __all__ = [
     "Wasserstein",
     "Weighted",
     "WorstCase",
+    "WorstGroup",
     "cvar",
     "evaluate_policy",
     "event_probability",

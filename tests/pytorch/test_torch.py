@@ -90,6 +90,9 @@ def test_training_with_the_defaults_reaches_the_exact_optimum(features, scale):
         ("squared", {"norm": wdro.Lp(3)}),
         ("absolute", {"norm": "l1", "order": 1}),
         ("absolute", {"norm": "linf", "order": 4}),
+        ("squared", {"order": math.inf}),
+        ("squared", {"norm": "linf", "order": math.inf}),
+        ("absolute", {"norm": "l1", "order": math.inf}),
     ],
     ids=str,
 )
@@ -227,7 +230,7 @@ def test_it_follows_the_device_and_dtype(dtype, device):
     [
         (lambda m, x, y: wdro.torch.SinkhornLoss(m, nn.MSELoss, 1), r"nn.MSELoss\(\)"),
         (lambda m, x, y: wdro.torch.SinkhornLoss(m, nn.MSELoss(), -1), "radius"),
-        (lambda m, x, y: wdro.torch.SinkhornLoss(m, nn.MSELoss(), 1, order=math.inf), "order"),
+        (lambda m, x, y: wdro.torch.SinkhornLoss(m, nn.MSELoss(), 1, order=0.5), "order"),
         (
             lambda m, x, y: wdro.torch.SinkhornLoss(m, lambda a, b: (a - b).sum(), 1)(x, y),
             "each of",

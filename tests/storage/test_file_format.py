@@ -149,6 +149,7 @@ def test_a_renamed_class_or_field_changes_only_the_catalogue(monkeypatch, tmp_pa
         for folder in sorted(SAVED.glob("*/variants"))
         for name in VARIANTS
         if folder.parent.name != "version_1" or name not in stored_variants.SINCE_2
+        if folder.parent.name == "version_3" or name not in stored_variants.SINCE_3
     ],
 )
 def test_stored_variants_keep_their_predictions_also_when_saved_again(folder, name, again):
@@ -160,7 +161,7 @@ def test_stored_variants_keep_their_predictions_also_when_saved_again(folder, na
     unfitted = again(wdro.load(folder / f"{name}.unfitted.wdro"))
     assert vars(unfitted).keys() == unfitted.get_params(deep=False).keys()
     assert_allclose(
-        predictions(name, unfitted.fit(*VARIANTS[name][1:])),
+        predictions(name, stored_variants.refit(name, unfitted)),
         predictions(name, stored_variants.fit(name)),
         atol=1e-9,
     )

@@ -182,8 +182,8 @@ struct Tuning {
     double same_slope = 1e-7;  // of the Lipschitz constant: above the rounding of a plugin's prox
   } screening;
 
-  // Screening for total variation. A thinned stage errs by its reach times its noise, which is
-  // sqrt(unknowns / rows drawn).
+  // Screening for total variation and the CVaR. A thinned stage errs by its reach times its noise,
+  // which is sqrt(unknowns / rows drawn).
   struct {
     Index peaks_per_unknown = 10;  // from each pass. At most one per unknown ties for the top.
     double reach_per_noise = 3.5;  // the next band then holds nearly every row that will cross
@@ -195,6 +195,13 @@ struct Tuning {
     double sharpness = 5;        // at the start of a stage, in units of slope / reach
     int stages = 14;             // five are usual
   } variation;
+
+  struct {
+    // Below these, a step on all groups costs less than the rounds that waking them late would add.
+    double least_entries = 2e5;
+    Index most_all_awake = 100;
+    Index first_awake = 8;
+  } groups;
 
   struct {
     // A vertex solution has no more nonzeros than rows. With this many columns most stay at zero.

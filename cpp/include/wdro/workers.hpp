@@ -32,6 +32,7 @@ class Workers {
   // Joins the threads. The next job starts new ones.
   void dismiss();
 
+  // A call from within a task stays on that task's thread.
   void run(Index tasks, const std::function<void(Index)>& task);
 
   // Adds up part(begin, extent) over the chunks.
@@ -62,6 +63,7 @@ class Workers {
   std::condition_variable wake_;
   std::shared_ptr<Job> job_;
   std::atomic<long> generation_{0};
+  std::atomic<bool> is_busy_{false};
   bool closing_ = false;
 };
 

@@ -105,12 +105,48 @@ class VariationAdversary final : public Adversary {
   Array series_, apart_;
 };
 
+// The worst mean is the least of low + mean (T - low) / (1 - radius), with T >= low. The pairs are
+// T - low with what each row's weight lacks of its cap. The second unknown is idle.
+class TailAdversary final : public Adversary {
+ public:
+  TailAdversary(double radius, const Vector& weight, const Array& loss, double mu)
+      : spare_(radius / (1 - radius)) {
+    const double margin = loss.maxCoeff() - loss.minCoeff() + mu * double(weight.size()) / spare_;
+    unknowns << loss.minCoeff() - margin, 0;
+    pairs.s = loss - unknowns[0];
+    pairs.z = spare_ * weight;
+    loading.setZero(weight.size(), 2);
+    loading.col(0).setOnes();
+    stiffness << 0, 0, 0, 1;
+  }
+
+  void move_to(const Array&, const Array&) override { rate = pairs.z / pairs.s; }
+
+  void aim() override {
+    drift = -pairs.deficit / pairs.s;
+    imbalance << spare_ - pairs.z.sum(), 0;
+  }
+
+  void follow(const Array& loss_step, const Array& q_step, const Eigen::Vector2d& step) override {
+    pairs.ds = loss_step - step[0];
+    pairs.dz = -q_step;
+  }
+
+  double priced_residual() const override { return 0; }
+
+ private:
+  double spare_;
+};
+
 }  // namespace
 
 std::unique_ptr<Adversary> make_adversary(Ball ball, const Vector& weight, const Array& loss,
                                           double mu) {
   if (ball.divergence == Divergence::kTotalVariation) {
     return std::make_unique<VariationAdversary>(ball.radius, weight, loss, mu);
+  }
+  if (ball.divergence == Divergence::kCvar) {
+    return std::make_unique<TailAdversary>(ball.radius, weight, loss, mu);
   }
   return std::make_unique<SmoothAdversary>(ball, weight, loss, mu);
 }

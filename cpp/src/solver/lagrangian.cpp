@@ -271,13 +271,7 @@ bool Lagrangian::falls_for_ever() {
 
 double Lagrangian::largest_move(const Vector& direction) {
   risk_.aim(direction);
-  const auto range = [](const auto& scores) -> Eigen::ArrayXd {
-    if (scores.cols() == 1) return scores.col(0).cwiseAbs();
-    return scores.rowwise().maxCoeff() - scores.rowwise().minCoeff();
-  };
-  const Eigen::ArrayXd moves =
-      range(risk_.change()) / (range(risk_.argument()) / kTuning.finish.far_margin).max(1.0);
-  return (risk_.sample().weight().array() > 0).select(moves, 0).maxCoeff();
+  return risk_.largest_move();
 }
 
 }  // namespace wdro

@@ -42,6 +42,11 @@ double Program::middle_slope(const Scales& scales) const {
 }
 
 std::unique_ptr<Risk> Program::risk(const Sample& sample, const Scales& scales) const {
+  if (groups) {
+    return std::make_unique<WorstGroupRisk>(
+        sample, groups, [&](const Sample& own) { return pooled().risk(own, scales); }, classes,
+        scales.slope, !loss || loss->is_native());
+  }
   const double unit = bound_unit(*this, scales);
   switch (objective) {
     case Objective::kRootMean:

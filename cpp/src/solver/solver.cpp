@@ -82,6 +82,7 @@ Result Solver::solve(Program program, const Settings& settings) {
   result.lower_bound = bounds.best_lower(scales);
   result.close_fit = scales.close_fit();
   result.steps = effort.steps;
+  if (program.groups) result.mixture = static_cast<const WorstGroupRisk&>(*risk_).mixture();
   return result;
 }
 
@@ -105,7 +106,7 @@ Start Solver::first_estimate(const Program& program, const Scales& scales, Penal
     drawn = sample_.subsample(draw.rows, draw.weight);
   }
   const Sample& subsample = drawn ? *drawn : sample_;
-  const auto risk = program.risk(subsample, scales);
+  const auto risk = program.pooled().risk(subsample, scales);
   const auto* mean = dynamic_cast<const MeanRisk*>(risk.get());
   Lagrangian method(*risk, penalty, constraints_, scales, effort);
   const auto& tuning = kTuning.subsample;
@@ -123,6 +124,7 @@ Start Solver::first_estimate(const Program& program, const Scales& scales, Penal
     method.next_penalty_round();
     method.minimise(tuning.round_tolerance, tuning.steps_per_round);
   }
+  if (program.groups) return {method.x(), start.sharpness};
   if (!may_screen(program)) return {method.x(), method.sharpness()};
   const double share = double(mean->curved_rows()) / double(subsample.size());
   return {method.x(), screening_sharpness(share, method.sharpness(), rows_, sample_.width())};
@@ -152,27 +154,27 @@ PieceFinder Solver::piece_finder(const Scales& scales) const {
 }
 
 bool Solver::may_screen_variation(const Program& program) const {
-  return program.objective == Objective::kReweighted &&
-         program.ball.divergence == Divergence::kTotalVariation && program.loss->has_kinks() &&
-         std::isfinite(program.lipschitz) && row_lengths_.size() > 0;
+  return program.objective == Objective::kReweighted && program.ball.is_polyhedral() &&
+         !program.groups && program.loss->has_kinks() && std::isfinite(program.lipschitz) &&
+         row_lengths_.size() > 0;
 }
 
 bool Solver::may_screen(const Program& program) const {
-  return program.objective == Objective::kMean && program.loss->has_kinks() &&
+  return program.objective == Objective::kMean && !program.groups && program.loss->has_kinks() &&
          (partitions_ || row_lengths_.size() > 0);
 }
 
 std::optional<Algorithm> Solver::algorithm_apart() const {
   if (may_screen_variation(program_)) return Algorithm::kVariationScreening;
   if (!partitions_ && constraints_.is_empty() && program_.objective == Objective::kMean &&
-      suits_interior_point(sample_, *program_.loss, penalty_->penalised())) {
+      !program_.groups && suits_interior_point(sample_, *program_.loss, penalty_->penalised())) {
     return Algorithm::kInteriorPoint;
   }
   return std::nullopt;
 }
 
 std::optional<Algorithm> Solver::shortcut() const {
-  if (!program_.has_bound() && constraints_.is_empty() &&
+  if (!program_.has_bound() && !program_.groups && constraints_.is_empty() &&
       suits_working_set(sample_, penalty_->penalised())) {
     return Algorithm::kWorkingSets;
   }

@@ -38,7 +38,7 @@ Survey Strata::survey(const Vector& x) {
     found.level = std::min(found.level, worst[i] > 0 ? losses[i] : kInfinity);
   }
   found.spread = spread_of(found.argument);
-  found.missed = add_peaks(losses);
+  if (ball_.divergence == Divergence::kTotalVariation) found.missed = add_peaks(losses);
   return found;
 }
 

@@ -81,7 +81,9 @@ bool solve_by_variation_screening(const Lagrangian& whole, const Program& progra
     } else if (move > tuning.safe_move * reach) {
       reach *= kTuning.screening.reach_growth, budget *= tuning.growth;
     } else if (stage.is_thinned) {
-      reach = narrower, wider_share = stage.band_share;
+      // The first band may hold most rows with no ties, if the level lies where they are dense.
+      if (reach < kInfinity) wider_share = stage.band_share;
+      reach = narrower;
     } else {
       reach *= tuning.growth;
     }

@@ -58,6 +58,19 @@ double MeanRisk::slope(double step) {
   });
 }
 
+Risk::Trial MeanRisk::trial(double step) {
+  const Eigen::Array2d sums = sum_blocks(loss_.is_native(), [&](Index first, Index n) {
+    const auto weight = sample_.weight().segment(first, n);
+    Vector slope(n), value(n);
+    loss_.smooth(arguments_at(step, first, n), anchor_.segment(first, n), sharpness_,
+                 {slope.data(), nullptr, value.data(), nullptr, nullptr, responses(first)});
+    if (step == 0) return Eigen::Array2d(weight.dot(value), 0);
+    const auto change = change_.col(0).segment(first, n);
+    return Eigen::Array2d(weight.dot(value), weight.dot(slope.cwiseProduct(change)));
+  });
+  return {sums[0], sums[1]};
+}
+
 void MeanRisk::advance(double step) {
   Risk::advance(step);
   predicted_.resize(0);

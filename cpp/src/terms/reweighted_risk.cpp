@@ -16,7 +16,7 @@ class ReweightedRisk final : public Risk {
       : Risk(sample, 1, 6),
         loss_(loss),
         typical_slope_(typical_slope),
-        may_lag_(loss.has_kinks() && ball.divergence != Divergence::kTotalVariation &&
+        may_lag_(loss.has_kinks() && !ball.is_polyhedral() &&
                  sample.size() > kTuning.running_sums.lag_rows_per_unknown * sample.width()),
         tilts_(ball, sample.weight(), sample.width(), sample.workers()),
         anchor_(slab_.take_vector()),
@@ -51,6 +51,12 @@ class ReweightedRisk final : public Risk {
   double slope(double step) override {
     smooth(step, true);
     return tilts_.slope(value_, tilt_sharpness(), slope_);
+  }
+
+  Trial trial(double step) override {
+    smooth(step, step != 0);
+    const double along = tilts_.slope(value_, tilt_sharpness(), slope_);
+    return {tilts_.smoothed_mean(value_, tilt_sharpness()), along};
   }
 
   Vector gradient() override {
@@ -120,9 +126,7 @@ class ReweightedRisk final : public Risk {
   // For a trial step, `slope_` is along the direction.
   void smooth(double step, bool is_trial) {
     sum_blocks(loss_.is_native(), [&](Index first, Index n) {
-      Vector trial = argument_.col(0).segment(first, n);
-      if (step != 0) trial += step * change_.col(0).segment(first, n);
-      loss_.smooth(trial, anchor_.segment(first, n), sharpness_,
+      loss_.smooth(arguments_at(step, first, n), anchor_.segment(first, n), sharpness_,
                    {&slope_[first], is_trial ? nullptr : &curvature_[first], &value_[first],
                     nullptr, nullptr, responses(first)});
       if (is_trial) slope_.segment(first, n).array() *= change_.col(0).segment(first, n).array();

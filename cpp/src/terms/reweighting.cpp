@@ -164,33 +164,39 @@ class LinearTilt final : public EuclideanTilt {
 
 // Total variation takes the mass `radius` from the smallest losses and puts it on the largest. What
 // stays has the density clamp(sharpness (score - level), 0, 1), at the level that gives its total.
+// The CVaR only scales that up again.
 class LevelTilt final : public EuclideanTilt {
  public:
-  LevelTilt(const Vector& weight, double total, Workers& workers)
-      : EuclideanTilt(weight, total, workers), total_(total) {}
+  LevelTilt(const Vector& weight, double total, double scale, Workers& workers)
+      : EuclideanTilt(weight, total, workers), total_(total), scale_(scale) {}
 
   void respond(ConstSpan loss, double sharpness, bool /*with_curvature*/) override {
     set_score(loss, sharpness, false);
     const auto shortfall = [&](double trial) -> ValueAndSlope {
       const Eigen::Array3d sums = sum([&](Index first, Index n) {
         const double *z = &score_[first], *w = &weight_[first], rate = sharpness, level = trial;
+        const double steepness = scale_ * sharpness;
         double* __restrict density = &density_[first], * __restrict bend = &curvature[first];
         for (Index i = 0; i < n; ++i) {
-          const double height = rate * (z[i] - level), slope = rate * w[i];
+          const double height = rate * (z[i] - level), slope = steepness * w[i];
           density[i] = std::min(std::max(height, 0.0), 1.0);
           const bool is_free = (height > 0) & (height < 1);
           bend[i] = is_free ? slope : 0;
         }
-        mass.segment(first, n) = weight_.cwiseProduct(density_).segment(first, n);
+        mass.segment(first, n) = scale_ * weight_.cwiseProduct(density_).segment(first, n);
         return Eigen::Array3d(mass.segment(first, n).sum(), curvature.segment(first, n).sum(), 0);
       });
-      return {total_ - sums[0], sums[1]};
+      return {total_ - sums[0] / scale_, sums[1] / scale_};
     };
     root_ = newton_root(shortfall, root_, bottom_ - 1 / sharpness, top_, 1e-14 * total_);
   }
 
+  double movement(double sharpness) const override {
+    return scale_ * EuclideanTilt::movement(sharpness);
+  }
+
  private:
-  double total_;
+  double total_, scale_;
 };
 
 // What is moved has the density sharpness (score - level)+, which sums to `ties`. Here every row
@@ -246,11 +252,14 @@ std::vector<std::unique_ptr<Tilt>> make_tilts(Ball ball, const Vector& weight, I
     tilts.push_back(std::make_unique<LinearTilt>(ball.radius, weight, workers));
   } else if (ball.divergence == Divergence::kTabulated) {
     tilts.push_back(std::make_unique<TableTilt>(*ball.table, ball.radius, weight, workers));
+  } else if (ball.divergence == Divergence::kCvar) {
+    const double tail = 1 - ball.radius;
+    tilts.push_back(std::make_unique<LevelTilt>(weight, tail, 1 / tail, workers));
   } else {
     tilts.push_back(
         std::make_unique<PeakTilt>(weight, std::min(ball.radius, 1.0), unknowns, workers));
     if (ball.radius < 1) {
-      tilts.push_back(std::make_unique<LevelTilt>(weight, 1 - ball.radius, workers));
+      tilts.push_back(std::make_unique<LevelTilt>(weight, 1 - ball.radius, 1, workers));
     }
   }
   return tilts;

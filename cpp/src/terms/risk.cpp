@@ -1,5 +1,6 @@
 #include "wdro/terms/risk.hpp"
 
+#include <stdexcept>
 #include <utility>
 
 #include "wdro/tuning.hpp"
@@ -23,6 +24,23 @@ Matrix Risk::arguments(const Vector& x, bool add_offset) const {
   Matrix out(sample_.size(), outputs_);
   multiply(x, add_offset, out);
   return out;
+}
+
+Vector Risk::arguments_at(double step, Index first, Index n) const {
+  const auto here = argument_.col(0).segment(first, n);
+  return step == 0 ? Vector(here) : Vector(here + step * change_.col(0).segment(first, n));
+}
+
+Risk::Trial Risk::trial(double) { throw std::logic_error("this risk cannot be that of a group"); }
+
+double Risk::largest_move() const {
+  const auto range = [](const auto& scores) -> Eigen::ArrayXd {
+    if (scores.cols() == 1) return scores.col(0).cwiseAbs();
+    return scores.rowwise().maxCoeff() - scores.rowwise().minCoeff();
+  };
+  const Eigen::ArrayXd moves =
+      range(change_) / (range(argument_) / kTuning.finish.far_margin).max(1.0);
+  return (sample_.weight().array() > 0).select(moves, 0).maxCoeff();
 }
 
 void Risk::move_to(const Vector& x) {

@@ -27,6 +27,14 @@ class RootMeanSquareRisk final : public Risk {
     return inner(shifted, change_.col(0)) / std::max(1.0, size(shifted));
   }
 
+  Trial trial(double step) override {
+    const Vector argument = arguments_at(step, 0, sample_.size());
+    Vector u = anchor_ + sharpness_ * argument;
+    u /= std::max(1.0, size(u));
+    return {inner(u, argument) - inner(u - anchor_, u - anchor_) / (2 * sharpness_),
+            step == 0 ? 0 : inner(u, change_.col(0))};
+  }
+
   Vector gradient() override {
     multiplier_ = anchor_ + sharpness_ * argument_.col(0);
     const double reach = std::max(1.0, size(multiplier_));

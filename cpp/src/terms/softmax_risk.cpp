@@ -49,6 +49,14 @@ class SoftmaxRisk final : public Risk {
     return tilts_->slope(losses(argument_ + step * change_), sharpness_, slopes);
   }
 
+  Trial trial(double step) override {
+    const Vector values = step == 0 ? losses(argument_) : losses(argument_ + step * change_);
+    const double along = step == 0 ? 0 : slope(step);
+    if (!tilts_) return {values.dot(mass()), along};
+    if (step == 0) tilts_->slope(values, sharpness_, values);
+    return {tilts_->smoothed_mean(values, sharpness_), along};
+  }
+
   Vector gradient() override {
     sum_blocks(true, [&](Index first, Index n) {
       probability_.middleRows(first, n) = softmax(argument_.middleRows(first, n));

@@ -13,6 +13,12 @@ double Tilts::slope(ConstSpan loss, double sharpness, ConstSpan change) {
   return total;
 }
 
+double Tilts::smoothed_mean(ConstSpan loss, double sharpness) const {
+  double total = -movement(sharpness) / 2;
+  for (const auto& tilt : tilts_) total += tilt->mass.dot(loss);
+  return total;
+}
+
 void Tilts::respond(ConstSpan loss, double sharpness) {
   for (const auto& tilt : tilts_) tilt->respond(loss, sharpness, true);
   workers_.each(row_chunks(weight_), [&](Index first, Index n) {

@@ -73,16 +73,28 @@ class WorstMoveRisk final : public Risk {
     return {sums[0], sums[1], std::sqrt(sums[2])};
   }
 
-  double slope(double step) override {
-    return sum_blocks(loss_.is_native(), [&](Index first, Index n) {
-      const auto change = change_.col(0).segment(first, n);
-      const Block b = smooth(first, argument_.col(0).segment(first, n) + step * change,
-                             bound_ + step * bound_change_, Want::kSlope);
+  void forget_passes() override {
+    Risk::forget_passes();
+    gradient_.forget();
+    gram_.forget();
+  }
+
+  double slope(double step) override { return trial(step).slope; }
+
+  Trial trial(double step) override {
+    const double bound = bound_ + step * bound_change_;
+    const Eigen::Array2d sums = sum_blocks(loss_.is_native(), [&](Index first, Index n) {
+      const Block b = smooth(first, arguments_at(step, first, n), bound, Want::kSlope);
       const auto along = [&](int k) -> Array {
-        return by_argument(b, k) * change.array() + by_bound(b, k) * bound_change_;
+        return by_argument(b, k) * change_.col(0).segment(first, n).array() +
+               by_bound(b, k) * bound_change_;
       };
-      return weigh(first, b.mix(along(0), along(1)));
+      const auto moved = b.share - anchor_.col(2).segment(first, n).array();
+      return Eigen::Array2d(
+          weigh(first, b.mix(b.value[0], b.value[1]) - moved.square() / (2 * share_sharpness())),
+          step == 0 ? 0 : weigh(first, b.mix(along(0), along(1))));
     });
+    return {sums[0], sums[1]};
   }
 
   Vector gradient() override {
@@ -158,7 +170,7 @@ class WorstMoveRisk final : public Risk {
   enum class Want { kSlope, kCurvature, kTangent };
 
   struct Block {
-    Array slope[2], extra[2];  // `extra` is the curvature or the tangent, as wanted
+    Array value[2], slope[2], extra[2];  // `extra` is the curvature or the tangent, as wanted
     Array share, unclamped;
 
     template <class A, class B>
@@ -180,18 +192,18 @@ class WorstMoveRisk final : public Risk {
   Block smooth(Index first, ConstSpan argument, double bound, Want want) const {
     const Index n = argument.size();
     Block b;
-    Array value[2];
     for (int k = 0; k < 2; ++k) {
       b.slope[k].resize(n);
-      value[k].resize(n);
+      b.value[k].resize(n);
       if (want != Want::kSlope) b.extra[k].resize(n);
       const Vector moved = moves_[k].sign * argument.array() + shift(k) * bound;
       loss_.smooth(moved, anchor_.col(k).segment(first, n), sharpness_,
                    {b.slope[k].data(), want == Want::kCurvature ? b.extra[k].data() : nullptr,
-                    value[k].data(), want == Want::kTangent ? b.extra[k].data() : nullptr,
+                    b.value[k].data(), want == Want::kTangent ? b.extra[k].data() : nullptr,
                     predicted_.size() > 0 ? &predicted_(first, k) : nullptr, responses(first)});
+      b.value[k] -= moves_[k].price * bound;
     }
-    const auto advantage = value[1] - value[0] - (moves_[1].price - moves_[0].price) * bound;
+    const auto advantage = b.value[1] - b.value[0];
     b.unclamped = anchor_.col(2).segment(first, n).array() + share_sharpness() * advantage;
     b.share = b.unclamped.max(0.0).min(1.0);
     return b;

@@ -69,12 +69,25 @@ Vector without_smallest(const Vector& loss, const Vector& own, double amount, Ra
   return weight;
 }
 
+// Scales q, cuts it to `most` times the weights, and spreads what it then lacks over the room left.
+void pull_under_cap(double most, const Vector& weight, double scale, Vector& q, Workers& workers) {
+  const double total = workers.sum(row_chunks(weight), [&](Index first, Index n) {
+    auto part = q.segment(first, n);
+    return (part = (scale * part).cwiseMin(most * weight.segment(first, n))).sum();
+  });
+  if (1 - total > 1e-14) q += (1 - total) / (most - total) * (most * weight - q);
+}
+
 }  // namespace
 
 void pull_into_ball(Ball ball, const Vector& weight, Vector& q, Workers& workers) {
   const Chunks chunks = row_chunks(weight);
   const double total =
       workers.sum(chunks, [&](Index first, Index n) { return q.segment(first, n).sum(); });
+  if (ball.divergence == Divergence::kCvar) {
+    if (!(total > 0)) q = weight;
+    return pull_under_cap(1 / (1 - ball.radius), weight, total > 0 ? 1 / total : 1, q, workers);
+  }
   const double used = workers.sum(chunks, [&](Index first, Index n) {
     auto part = q.segment(first, n);
     const auto own = weight.segment(first, n);
@@ -90,6 +103,11 @@ void pull_into_ball(Ball ball, const Vector& weight, Vector& q, Workers& workers
 Vector worst_weights(Ball ball, const Vector& loss, const Vector& weight, Workers& workers,
                      Tilt* warm) {
   if (ball.radius == 0) return weight;
+  if (ball.divergence == Divergence::kCvar) {
+    const Vector tail =
+        without_smallest(loss, weight, ball.radius, likely_levels(loss, ball.radius));
+    return tail / tail.sum();
+  }
   Indices peak;
   double top = -kInfinity, on_peak = 0;
   for (Index i = 0; i < loss.size(); ++i) {

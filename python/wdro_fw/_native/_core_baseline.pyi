@@ -79,6 +79,7 @@ class Divergence(_Enum):
     kullback_leibler: ClassVar[Divergence]
     chi_square: ClassVar[Divergence]
     total_variation: ClassVar[Divergence]
+    cvar: ClassVar[Divergence]
 
 class Ball(_Bound):
     def __init__(self, divergence: Divergence, radius: float) -> None: ...
@@ -88,6 +89,9 @@ class Ball(_Bound):
 class DivergenceTable(_Bound):
     def __init__(self, score: _Array, density: _Array, phi: _Array, conjugate: _Array) -> None: ...
     def ball(self, radius: float) -> Ball: ...
+
+class RowGroups(_Bound):
+    def __init__(self, starts: _Indices, rows: _Indices, weight: _Array) -> None: ...
 
 class Program(_Bound):
     def __init__(
@@ -106,6 +110,7 @@ class Program(_Bound):
         typical_slope: float,
         has_new_loss: bool,
         ball: Ball = ...,
+        groups: RowGroups | None = None,
     ) -> None: ...
 
 class Polyhedron(_Bound):
@@ -170,6 +175,8 @@ class Result(_Bound):
     def highest_bound(self) -> float: ...
     @property
     def close_fit(self) -> float: ...
+    @property
+    def mixture(self) -> _Array: ...
     @property
     def steps(self) -> int: ...
     @property

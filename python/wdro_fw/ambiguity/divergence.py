@@ -1,7 +1,6 @@
 """Balls of reweightings q of the rows: sum_i w_i phi(q_i / w_i) <= radius, for their weights w."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,33 +8,24 @@ import numpy as np
 from scipy.special import kl_div
 
 from wdro_fw._native import core
-from wdro_fw.ambiguity.tabulation import tabulate
+from wdro_fw.ambiguity.reweighting import CONFIDENCE, ReweightingBall
+from wdro_fw.ambiguity.tabulation import Table, tabulate
 from wdro_fw.checks.base import once
-from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask
-from wdro_fw.contracts.divergences import Compiled, compiled_ball
+from wdro_fw.contracts.divergences import Compiled, Phi
 from wdro_fw.contracts.forms import (
     DecisionRisk,
     Form,
-    RegularisedRisk,
-    ReweightedRisk,
     StagedProgram,
     Statement,
 )
 from wdro_fw.contracts.part import Builtin, optional
-from wdro_fw.contracts.solver import Solution
-from wdro_fw.contracts.supports import Region, slack_of
-from wdro_fw.contracts.task import Penalty, Task
+from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
-from wdro_fw.data.matrix import as_dense
-from wdro_fw.norms.lp import Lp
 from wdro_fw.radius.noise import equivalent_rows
 
-# The 95% point of chi-square with one degree of freedom.
-CONFIDENCE = 3.841458820694124
 
-
-class Divergence(AmbiguitySet):
+class Divergence(ReweightingBall):
     """A ball that reweights the rows, and leaves them where they are.
 
     It holds the weights q with `sum_i w_i phi(q_i / w_i) <= radius`, for the rows' own weights w.
@@ -100,6 +90,12 @@ class Divergence(AmbiguitySet):
         """
         raise NotImplementedError
 
+    def _table(self) -> Table:
+        def probe() -> object:
+            return self.phi(np.array([0.3, 1.7, 20])), self.conjugate(np.array([-3, -0.01, 0.01]))
+
+        return once(tabulate, self, probe)
+
     def ball(self, radius: float) -> core.Ball:
         """Make the form for the native solver, from a table that is checked and built once.
 
@@ -113,7 +109,7 @@ class Divergence(AmbiguitySet):
         object
             The compiled ball.
         """
-        table = once(tabulate, self)
+        table = self._table()
         return table.nodes.ball(radius / table.unit)
 
     @property
@@ -123,13 +119,11 @@ class Divergence(AmbiguitySet):
         For N rows, the worst mean is the 95% confidence bound at the radius `confidence_factor *
         3.84 / N`.
         """
-        once(tabulate, self)
+        self._table()
         return float(self.phi(np.array([1 - 1e-3, 1 + 1e-3])).sum() / 2e-6)
 
-    def form(self, task: Task, radius: float) -> Form:
-        if radius == 0:
-            return RegularisedRisk(task, Penalty(Lp(2), np.ones(task.data.n_features)), 0.0)
-        return ReweightedRisk(task, self.compiled or self, radius)
+    def _divergence(self, radius: float) -> Compiled | Phi:
+        return self.compiled or self
 
     def decision_form(self, task: DecisionTask, radius: float) -> Form:
         if self.compiled or radius == 0:
@@ -152,66 +146,6 @@ class Divergence(AmbiguitySet):
 
     def auto_radius(self, task: Task) -> float:
         return min(self.confidence_factor * CONFIDENCE / equivalent_rows(task), 1)
-
-    def path_ends(self, task: Task, solve: Callable[[float], Solution]) -> tuple[float, float]:
-        return 1.0, 0.01 / equivalent_rows(task)
-
-    def decision_path_ends(self, task: DecisionTask) -> tuple[float, float]:
-        return 1.0, 0.01 / len(task.samples)
-
-    def worst_weights(self, losses: Array, weight: Array, radius: float) -> Array:
-        """Find the weights in the ball that give these losses the largest mean.
-
-        Parameters
-        ----------
-        losses : ndarray of shape (n_rows,)
-            The loss of each row.
-        weight : ndarray of shape (n_rows,)
-            The weights at the centre of the ball, which sum to one.
-        radius : float
-            The size of the ball.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            The adversary's weights.
-        """
-        return compiled_ball(self.compiled or self, radius).worst_weights(losses, weight)
-
-    def _case(self, points: Array, weight: Array, losses: Array, radius: float) -> WorstCase:
-        """It keeps every row, so that `weights` lines up with the data."""
-        losses = np.where(weight > 0, losses, losses[weight.argmax()])  # one may be infinite
-        worst = self.worst_weights(losses, weight, radius)
-        return WorstCase(points, worst, np.arange(weight.size), float(worst @ losses), True)
-
-    def worst_case(
-        self, task: Task, radius: float, coef: Array, intercept: Array | float
-    ) -> WorstCase:
-        losses, data = task.loss_unit * task.losses(task.arguments(coef, intercept)), task.data
-        return self._case(np.column_stack([as_dense(data.X), data.y]), data.weight, losses, radius)
-
-    def decision_worst_case(self, task: DecisionTask, radius: float) -> WorstCase:
-        return self._case(task.samples.copy(), task.weight, task.loss.value(task.samples), radius)
-
-    def _extremes(self, points: Array, weight: Array, is_hit: Any, radius: float) -> Any:
-        least = self._case(points, weight, 1.0 - is_hit, radius)
-        least = WorstCase(points, least.weights, least.origin, float(least.weights @ is_hit), True)
-        return least, self._case(points, weight, 1.0 * is_hit, radius)
-
-    def event_cases(
-        self, samples: Array, weight: Array, event: Region, radius: float
-    ) -> tuple[WorstCase, WorstCase]:
-        is_inside = np.all(slack_of(*event.faces(samples.shape[1]), samples) >= 0, axis=1)
-        least, most = self._extremes(samples.copy(), weight, is_inside, radius)
-        return least, most
-
-    def error_bounds(
-        self, task: Task, radius: float, coef: Array, intercept: Array | float
-    ) -> tuple[float, float]:
-        a, y = task.arguments(coef, intercept), task.data.y
-        is_wrong = (a * y > 0) != (y > 0) if a.ndim == 1 else a.argmax(axis=1) != y
-        least, most = self._extremes(a, task.data.weight, is_wrong, radius)
-        return least.expected_loss, most.expected_loss
 
 
 @dataclass

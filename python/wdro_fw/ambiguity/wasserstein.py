@@ -47,7 +47,7 @@ class Wasserstein(Builtin, AmbiguitySet):
         object. The penalty on the coefficients is its dual.
     order : {1, 2, inf, "auto"}, default="auto"
         The radius bounds the mean length of the moves at 1, their root mean square at 2, and the
-        longest at inf. "auto" is 2 for the squared loss, inf for one with a link, and otherwise 1.
+        longest at inf. "auto" is 1 for a Lipschitz loss, 2 for the squared loss, and otherwise inf.
     target_cost : float, optional
         The price of moving y. For regression the cost of a move is `norm((dx, target_cost * dy))`.
         For labels it is `norm(dx)`, plus `target_cost` for a flip. By default it is 1 for
@@ -76,7 +76,9 @@ class Wasserstein(Builtin, AmbiguitySet):
     def _order(self, loss: Loss) -> float:
         if self.order != "auto":
             return float(self.order)
-        return math.inf if isinstance(loss, LinkedLoss) else float(loss.power or 1)
+        if isinstance(loss, LinkedLoss):
+            return math.inf
+        return float(loss.power or (1 if math.isfinite(loss.lipschitz) else math.inf))
 
     def _flip_cost(self, loss: Loss) -> float:
         return (self.target_cost or math.inf) if target_of(loss).has_labels else math.inf

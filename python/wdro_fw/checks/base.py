@@ -48,14 +48,25 @@ def is_slope(function: Callable[[Array], Array], x: Array, slope: Array, slack: 
 _remembered: dict[Hashable, tuple[object, Any]] = {}
 
 
-def once(work: Callable[..., Result], part: object, *arguments: Hashable) -> Result:
+def once(
+    work: Callable[..., Result], part: object, probe: Callable[[], object], *arguments: Hashable
+) -> Result:
     """`work(part, *arguments)`, remembered for this class with these attributes.
 
-    A `ContractError` gets the part's name in front.
+    The part may also read a global, so `probe` must give the same few values as it did then. A
+    `ContractError` gets the part's name in front.
     """
+    with np.errstate(all="ignore"):
+        values = _frozen(probe())
     constants = [getattr(part, name, None) for name in ("lipschitz", "lower_bound", "power")]
     state = [*getattr(part, "__dict__", {}).items(), *enumerate(constants)]
-    key = work, type(part), arguments, *((name, _frozen(value)) for name, value in state)
+    key: Any = (
+        work,
+        type(part),
+        arguments,
+        values,
+        *((name, _frozen(value)) for name, value in state),
+    )
     if (known := _remembered.get(key)) is None:
         try:
             with np.errstate(all="ignore"):

@@ -1,5 +1,6 @@
 """The contract of an ambiguity set."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -57,7 +58,18 @@ class AmbiguitySet(Part, ABC):
     """A family of distributions around the data. It states a form and never picks a solver.
 
     A subclass must give `form`. Each other method is optional, and enables one more feature.
+
+    Attributes
+    ----------
+    takes_groups : bool, default=False
+        Whether it reads `task.groups`. A number of folds then splits the rows of each group, and
+        does not hold out whole groups.
+    largest_radius : float, default=inf
+        No search for the radius goes beyond it.
     """
+
+    takes_groups: bool = False
+    largest_radius: float = math.inf
 
     @abstractmethod
     def form(self, task: Task, radius: float) -> Form:

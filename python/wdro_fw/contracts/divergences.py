@@ -6,7 +6,7 @@ from wdro_fw._native import core
 from wdro_fw.data.arrays import Array
 
 #: Those with a kernel of their own, for predictions and decisions.
-Compiled = Literal["kullback_leibler", "chi_square", "total_variation"]
+Compiled = Literal["kullback_leibler", "chi_square", "total_variation", "cvar"]
 
 
 class Phi(Protocol):

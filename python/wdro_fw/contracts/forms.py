@@ -4,18 +4,20 @@ Below, a is the residual or margin of a row and P is the penalty.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from wdro_fw.contracts.decision import DecisionTask
 from wdro_fw.contracts.divergences import Compiled, Phi, compiled_ball
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.supports import Region
 from wdro_fw.contracts.task import Penalty, Task
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,30 @@ class ReweightedRisk(Form):
         task, ball = self.task, compiled_ball(self.divergence, self.radius)
         losses = task.losses(task.arguments(coef, intercept))
         return task.loss_unit * float(ball.worst_weights(losses, task.data.weight) @ losses)
+
+
+@dataclass(frozen=True)
+class WorstGroupRisk(Form):
+    """The largest of the form `pooled` on any distribution that is a row of `shares`."""
+
+    task: Task
+    pooled: PenalisedForm | ReweightedRisk
+    shares: sparse.csr_array
+
+    def parts(self) -> Iterator[tuple[IndexArray, PenalisedForm | ReweightedRisk]]:
+        """Each group's rows, and the form on those."""
+        for start, end in pairwise(self.shares.indptr):
+            rows = self.shares.indices[start:end].astype(np.intp)
+            data = self.task.data.at_rows(rows, self.shares.data[start:end])
+            yield rows, replace(self.pooled, task=replace(self.task, data=data))
+
+    def objective(self, coef: Array, intercept: Array | float) -> float:
+        return max(form.objective(coef, intercept) for _, form in self.parts())
+
+
+def pooled(form: Form) -> Form:
+    """The form of all rows together."""
+    return form.pooled if isinstance(form, WorstGroupRisk) else form
 
 
 @dataclass(frozen=True)

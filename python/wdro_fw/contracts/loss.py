@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,11 @@ from wdro_fw.contracts.part import Part, optional
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.checks import check_choice
 from wdro_fw.data.targets import TARGETS, LinkedResponses, Target
+
+
+def _by_kind(method: Callable[..., Array]) -> Callable[..., Array]:
+    """Tells type checkers that the arguments depend on the kind of loss."""
+    return method
 
 
 class Loss(Part, ABC):
@@ -41,6 +47,7 @@ class Loss(Part, ABC):
     degree: int = 1
     power: int | None = None
 
+    @_by_kind
     @abstractmethod
     def value(self, x: Array) -> Array:
         """Evaluate the loss.
@@ -173,7 +180,7 @@ class LinkedLoss(Loss):
     kind = "linked"
 
     @abstractmethod
-    def value(self, y: Array, score: Array) -> Array:  # type: ignore[override]
+    def value(self, y: Array, score: Array) -> Array:
         """Evaluate the loss.
 
         Parameters

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from wdro_fw.contracts.part import Part, optional
 from wdro_fw.data.arrays import Array, IndexArray, Mask
+
+if TYPE_CHECKING:
+    from wdro_fw.contracts.task import Task
 
 
 @dataclass(frozen=True)
@@ -206,6 +209,21 @@ class Norm(Part, ABC):
             The costs.
         """
         return np.array([self.value(np.eye(1, size, j)[0]) for j in range(size)])
+
+    def for_task(self, task: "Task") -> "Norm":
+        """Adapt the norm to a prediction, as by its `feature_names`. `sized` comes after this.
+
+        Parameters
+        ----------
+        task : Task
+            The loss and the data.
+
+        Returns
+        -------
+        Norm
+            The norm for that task's columns.
+        """
+        return self
 
     def sized(self, n_features: int, with_target: bool) -> "Norm":
         """Adapt the norm to the data.

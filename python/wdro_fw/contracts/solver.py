@@ -80,6 +80,36 @@ class ConstraintReport(NamedTuple):
     probability: float | None
 
 
+@dataclass(frozen=True)
+class GroupReport:
+    """One group of rows, at the solution for a `WorstGroup`.
+
+    Attributes
+    ----------
+    label : object
+        Its label in `groups`.
+    rows : float
+        Its number of rows. With weights other than counts, that is Kish's effective number.
+    loss : float
+        The model's mean loss on those rows, as they are.
+    weight : float
+        Its share in the worst mixture. A group with none has no say in the fit.
+    is_small : bool
+        Whether it has fewer than `min_rows`, and so is not protected by itself.
+    """
+
+    label: Any
+    rows: float
+    loss: float
+    weight: float
+    is_small: bool
+
+    @property
+    def name(self) -> str:
+        """The label as text, marked if the group is small."""
+        return f"{self.label}{' (small)' * self.is_small}"
+
+
 class Attempt(NamedTuple):
     """One try of one algorithm.
 
@@ -144,6 +174,10 @@ class Solution:
         A report for each uncertain constraint.
     attempts : tuple of Attempt
         A record of each try, in order. It is not saved.
+    groups : tuple of GroupReport
+        For a `WorstGroup`, each group's loss and weight, by falling weight and then loss.
+    mixture : ndarray or None
+        The solver's multipliers, from which those weights come. It is not saved.
     """
 
     coef: Array | None = field(repr=False)
@@ -159,6 +193,8 @@ class Solution:
     violation: float = field(default=0.0, repr=False)
     constraints: tuple[ConstraintReport, ...] = field(default=(), repr=False)
     attempts: tuple[Attempt, ...] = field(default=(), repr=False, compare=False)
+    groups: tuple[GroupReport, ...] = field(default=(), repr=False)
+    mixture: Array | None = field(default=None, repr=False, compare=False)
 
     @property
     def linear_model(self) -> Coefficients:

@@ -1,5 +1,6 @@
 """Polyhedra: where the samples can lie, or an event."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,7 +74,8 @@ class Box(Builtin):
     Parameters
     ----------
     lower : float or array-like, default=-inf
-        The lower bound of each coordinate. A single number bounds every coordinate.
+        The lower bound of each coordinate. A single number bounds every coordinate. Only
+        `SinkhornLoss` takes an array of several axes, which it broadcasts to a sample's shape.
     upper : float or array-like, default=inf
         The upper bound, in the same forms.
     """
@@ -82,17 +84,19 @@ class Box(Builtin):
     upper: Any = np.inf
 
     def __post_init__(self) -> None:
-        lower, upper = (
-            check_floats(
-                name, np.atleast_1d(default if given is None else unmasked(given)), 1, True
-            )
+        sides = [
+            (name, np.atleast_1d(default if given is None else unmasked(given)))
             for name, given, default in [
                 ("lower", values_of(self.lower), -np.inf),
                 ("upper", values_of(by_label("upper", self.upper, labels_of(self.lower))), np.inf),
             ]
-        )
-        sizes = {lower.size, upper.size} - {1}
-        if len(sizes) > 1 or not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+        ]
+        lower, upper = (check_floats(name, side, side.ndim, True) for name, side in sides)
+        pairs = zip(lower.shape[::-1], upper.shape[::-1], strict=False)
+        if (
+            any(len({*pair} - {1}) > 1 for pair in pairs)
+            or not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all()
+        ):
             raise ValueError("lower and upper must be of one length, and leave room between them.")
         self._bounds = np.broadcast_arrays(lower, upper)
 
@@ -117,8 +121,24 @@ class Box(Builtin):
         upper : ndarray of shape (size,)
             The upper bounds.
         """
+        if self._bounds[0].ndim > 1:
+            raise ValueError(
+                f"The bounds of this Box must be vectors; got the shape {self._bounds[0].shape}."
+            )
         _check_size(self, size)
         return [np.broadcast_to(bound, size) for bound in self._bounds]
+
+    def _flat_for(self, shape: tuple[int, ...]) -> list[Array]:
+        """For samples of this shape, from bounds in flattened order or that broadcast to it."""
+        if (own := self._bounds[0].shape) == (math.prod(shape),):
+            return self.bounds(own[0])
+        try:
+            return [np.broadcast_to(bound, (1, *shape)).ravel() for bound in self._bounds]
+        except ValueError:
+            raise ValueError(
+                f"The bounds of the Box have the shape {own}, which does not broadcast to that of "
+                f"a sample, {shape}. For a bound on each channel of an image, use (channels, 1, 1)."
+            ) from None
 
     def faces(self, size: int) -> tuple[Array, Array]:
         """Write the region as `C @ xi <= d`, without the rows that bound nothing.

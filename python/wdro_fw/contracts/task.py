@@ -1,6 +1,6 @@
 """A linear prediction task, before any ambiguity set is applied."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.norm import Norm
-from wdro_fw.data.arrays import Array, IndexArray
+from wdro_fw.data.arrays import Array, IndexArray, LabelArray
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.matrix import linear_scores
 from wdro_fw.data.targets import Target
@@ -28,12 +28,21 @@ class Task:
         Whether the model has an intercept.
     constraints : tuple of callable, default=()
         Each maps the cvxpy vector of coefficients to cvxpy constraints.
+    feature_names : sequence, optional
+        What each coefficient multiplies, if the columns have names.
     """
 
     loss: Loss
     data: Dataset
     fit_intercept: bool = True
     constraints: tuple[Callable[[Any], Any], ...] = ()
+    feature_names: Sequence[Any] | None = None
+
+    @property
+    def groups(self) -> LabelArray | None:
+        """Each row's label, for an ambiguity set that `takes_groups`. A fold has its own rows'."""
+        labels = self.data.groups
+        return None if labels is None else labels.names[labels.codes]
 
     @property
     def target(self) -> Target:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.checks import check_count
+from wdro_fw.data.groups import RowLabels
 from wdro_fw.data.matrix import as_dense, view_rows
 from wdro_fw.data.rounding import (
     ROUNDING,
@@ -118,6 +119,8 @@ class Dataset:
     has_counts = True
     #: The columns whose `feature_scale` is their own standard unit, if any.
     is_standardized: Mask | None = None
+    #: The rows' groups, if the ambiguity set takes them.
+    groups: RowLabels | None = None
 
     def __init__(
         self,
@@ -372,6 +375,7 @@ class Dataset:
         """
         other = Dataset(self.X, self.y, sample_weight, n_threads=self.n_threads)
         other.take_units(self)
+        other.groups = self.groups
         return other
 
     def with_columns(self, columns: IndexArray) -> "Dataset":
@@ -390,6 +394,7 @@ class Dataset:
         other = Dataset(self.X[:, columns], self.y, self.weight, n_threads=self.n_threads)
         other.take_units(self, columns)
         other.effective_rows, other.class_sizes = self.effective_rows, self.class_sizes
+        other.groups = self.groups
         return other
 
     def part(self, weight: Array) -> "Dataset":
@@ -405,10 +410,31 @@ class Dataset:
         Dataset
             Those rows, with the moments and units of all.
         """
-        other, is_used = copy(self), weight > 0
-        other.X = self.X if is_used.all() else self.X[is_used]
-        other.y, other.weight, other.n_rows = self.y[is_used], weight[is_used], int(is_used.sum())
-        other.memory = {}
+        is_used = weight > 0
+        return self.at_rows(slice(None) if is_used.all() else is_used, weight[is_used])
+
+    def at_rows(self, rows: Any, weight: Array) -> "Dataset":
+        """Select some rows.
+
+        Parameters
+        ----------
+        rows : ndarray or slice
+            Their positions, or a mask.
+        weight : ndarray
+            Their new weights, which are not rescaled.
+
+        Returns
+        -------
+        Dataset
+            Those rows, with the moments and units of all.
+        """
+        other, is_all = copy(self), isinstance(rows, slice) and rows == slice(None)
+        other.X, other.y, other.weight = self.X if is_all else self.X[rows], self.y[rows], weight
+        other.n_rows, other.groups, other.memory = (
+            weight.size,
+            self.groups and self.groups.at(rows),
+            {},
+        )
         return other
 
     def even_rows(self, most: float, by_class: bool) -> tuple[Any, Array, Array]:

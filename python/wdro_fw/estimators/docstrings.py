@@ -19,9 +19,9 @@ TEXTS = {
     """,
     "ambiguity": """
     ambiguity : str or AmbiguitySet, default="wasserstein"
-        The ball of distributions around the data. "wasserstein" moves the rows, and "kl", "chi2"
-        and "tv" reweight them. An object sets the details, as in
-        `Wasserstein(norm="linf", target_cost=2)`.
+        The ball of distributions around the data. "wasserstein" moves the rows, and "kl", "chi2",
+        "tv" and "cvar" reweight them. "worst_group" takes the worst of the `groups` of a linear
+        model's `fit`. An object sets the details, as in `Wasserstein(norm="linf", target_cost=2)`.
     """,
     "radius": """
     radius : float, {"auto", "cv"} or list of float, default="auto"
@@ -43,6 +43,9 @@ TEXTS = {
     n_groups : int, optional
         For `groups="cluster"`, the number of clusters. By default the largest gap between
         eigenvalues sets it.
+    ambiguity : str or AmbiguitySet, default="wasserstein"
+        "worst_group" fits the worst of the groups of rows that `fit` is given. A `WorstGroup` or a
+        `Wasserstein` may set `min_rows` or `order`.
     """,
     "class_weight": """
     class_weight : "balanced" or mapping, optional

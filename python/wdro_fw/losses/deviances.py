@@ -40,7 +40,7 @@ class Tweedie(Builtin, LinkedLoss):
                 f"{is_wrong.argmax()}.{advice}"
             )
 
-    def value(self, y: Array, score: Array) -> Array:  # type: ignore[override]
+    def value(self, y: Array, score: Array) -> Array:
         # In t = score - log y, so that it keeps its digits near its minimum. A zero counts as 1.
         up, down, base = 2 - self.power, 1 - self.power, np.where(y > 0, y, 1)
         t = score - np.log(base)

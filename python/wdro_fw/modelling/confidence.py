@@ -126,13 +126,15 @@ class ConfidenceSearch:
         ]
         return _Tried(folds, promise, limits[0], *min(margins, default=(0.0, True)))
 
-    def run(self, radii: Array, may_add: bool) -> RadiusSearch:
-        """Among these radii; or with `may_add`, anywhere from the least of them up."""
+    def run(self, radii: Array, may_add: bool, largest: float) -> RadiusSearch:
+        """Among these radii; or with `may_add`, anywhere from the least of them to `largest`."""
         radii = np.sort(radii)
         if 0 in self.claims.risks:  # only a positive radius reaches the whole support
             radii = radii[radii > 0]
         tried = {float(radius): self._try(radius) for radius in radii[: 1 if may_add else None]}
         while may_add and len(tried) < MOST_RADII and (radius := self._next(tried, radii)):
+            if (radius := min(radius, largest)) in tried:
+                break
             tried[radius] = self._try(radius)
         if not (kept := [radius for radius, found in tried.items() if found.margin >= 0]):
             raise ValueError(

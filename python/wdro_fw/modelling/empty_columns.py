@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from wdro_fw.ambiguity.divergence import Divergence
+from wdro_fw.ambiguity.reweighting import ReweightingBall
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import ball_of, with_ball
 from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
@@ -45,16 +46,16 @@ class Narrowed:
         columns = np.flatnonzero(is_used)
         if not 0 < columns.size <= min(data.n_features / 2, data.n_features - FEWEST_EMPTY):
             return whole
-        if isinstance(ambiguity, Wasserstein) and ambiguity.support is None:
-            if isinstance(ambiguity.norm, GroupNorm):
-                ambiguity.norm.sized(data.n_features, False)
-                ambiguity = replace(ambiguity, norm=ambiguity.norm._on_columns(columns))
-            elif not isinstance(ambiguity.norm, Lp):
+        if isinstance(ball := ball_of(ambiguity), Wasserstein) and ball.support is None:
+            if isinstance(ball.norm, GroupNorm):
+                ball.norm.sized(data.n_features, False)
+                ball = replace(ball, norm=ball.norm._on_columns(columns))
+            elif not isinstance(ball.norm, Lp):
                 return whole
-        elif not isinstance(ambiguity, Divergence):
+        elif not isinstance(ball, ReweightingBall):
             return whole
-        fewer = data.with_columns(columns)
-        return cls(replace(task, data=fewer), ambiguity, columns, data.n_features)
+        fewer = replace(task, data=data.with_columns(columns), feature_names=None)
+        return cls(fewer, with_ball(ambiguity, ball), columns, data.n_features)
 
     def widened(self, solution: Solution) -> Solution:
         if self.columns is None:

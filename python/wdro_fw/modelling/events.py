@@ -50,7 +50,7 @@ def event_probability(
     samples : array-like or table of shape (n_rows, size)
         One value of the uncertain vector per row.
     ambiguity : str or AmbiguitySet, default="wasserstein"
-        The ball: "wasserstein", "kl", "chi2", "tv", a plugin's name, or an object.
+        The ball: "wasserstein", "kl", "chi2", "tv", "cvar", a plugin's name, or an object.
     radius : float
         The size of the ball.
     sample_weight : array-like of shape (n_rows,), optional

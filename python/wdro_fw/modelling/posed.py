@@ -37,6 +37,13 @@ class PosedTask(ABC):
     def check_claims(self, ambiguity: AmbiguitySet) -> None:  # noqa: B027
         """Refuses those that no confidence can be had for."""
 
+    def take_groups(self, groups: object) -> None:  # noqa: B027
+        """For an ambiguity set that reads them."""
+
+    def adapted(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
+        """With any part of it that depends on the task."""
+        return ambiguity
+
     def settled(self, search: RadiusSearch) -> RadiusSearch:
         """With any rule of its own for the best radius."""
         return search

@@ -5,17 +5,20 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from wdro_fw.ambiguity.constant_model import why_constant
-from wdro_fw.ambiguity.divergence import Divergence
+from wdro_fw.ambiguity.reweighting import ReweightingBall
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import WorstGroup, ball_of, with_ball
 from wdro_fw.checks.first_use import admit_loss
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.forms import PenalisedForm
 from wdro_fw.contracts.loss import Loss, target_of
+from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, LabelArray
@@ -23,6 +26,7 @@ from wdro_fw.data.cases import read_dataset
 from wdro_fw.data.checks import check_flag
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.frames import column_names
+from wdro_fw.data.groups import RowLabels
 from wdro_fw.data.labels import check_known_labels
 from wdro_fw.data.matrix import as_matrix
 from wdro_fw.data.row_order import check_rows
@@ -34,6 +38,7 @@ from wdro_fw.modelling.confidence import Trial
 from wdro_fw.modelling.empty_columns import Narrowed
 from wdro_fw.modelling.posed import PosedTask, Solve
 from wdro_fw.modelling.warm_fits import WarmFits
+from wdro_fw.plugins.registry import registry
 from wdro_fw.radius import automatic
 from wdro_fw.radius.fits import mean_losses, row_losses
 from wdro_fw.radius.folds import WeightedFold, weighted_folds
@@ -78,7 +83,21 @@ class Prediction(PosedTask):
         if check_flag("standardize", standardize):
             _use_standard_units(rows, loss, fit_intercept)
         options, X = (fit_intercept, standardize, n_threads, names), _as_pair(data)[0]
-        return cls(Task(loss, rows, fit_intercept, functions), options, column_names(X), classes)
+        task = Task(
+            loss, rows, fit_intercept, functions, column_names(X) if names is None else names
+        )
+        return cls(task, options, column_names(X), classes)
+
+    def take_groups(self, groups: object) -> None:
+        require_in_memory(data := self.task.data, "An ambiguity set that takes groups needs")
+        data.groups = None if groups is None else RowLabels.read(groups, data.n_rows)
+
+    def adapted(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
+        if not isinstance(ball := ball_of(ambiguity), Wasserstein):
+            return ambiguity
+        norm = registry().find(Norm, ball.norm.for_task(self.task))
+        found: AmbiguitySet = with_ball(ambiguity, replace(ball, norm=norm))
+        return found
 
     def _in_order(self, data: object) -> tuple[Any, Any]:
         X, y = _as_pair(data)
@@ -109,6 +128,7 @@ class Prediction(PosedTask):
         return Evaluation(task.loss_unit * rows.mean_of(losses), [], [])
 
     def splits(self, ambiguity: AmbiguitySet, cv: object, groups: object) -> list[WeightedFold]:
+        groups = _held_out_groups(ambiguity, cv, groups)
         return weighted_folds(self.task, cv, groups, _holds_no_rows(ambiguity))
 
     def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
@@ -126,7 +146,13 @@ class Prediction(PosedTask):
         narrow = Narrowed.of(split.training_task(), ambiguity)
         fits = WarmFits(narrow.ambiguity, solver, settings, narrow.task)
         solutions = [*map(narrow.widened, fits.trials(radii))]
-        pairs = zip(solutions, mean_losses(split.task, solutions, split.test), strict=True)
+        if isinstance(ambiguity, WorstGroup):
+            test = split.test_task()
+            test = replace(test, data=test.data.reweighted(test.data.weight))
+            losses = np.array([ambiguity._worst_mean(test, row_losses(test, s)) for s in solutions])
+        else:
+            losses = mean_losses(split.task, solutions, split.test)
+        pairs = zip(solutions, losses, strict=True)
         return [(solution, Evaluation(loss, [], [])) for solution, loss in pairs]
 
     @property
@@ -190,7 +216,13 @@ class Prediction(PosedTask):
             return [self.known[radii[0]]]
         narrow = Narrowed.of(self.task, ambiguity)
         forms = [narrow.ambiguity.form(narrow.task, radius) for radius in radii]
-        return [*map(narrow.widened, solve_forms(forms, solver, settings))]
+        solutions = [*map(narrow.widened, solve_forms(forms, solver, settings))]
+        if not isinstance(ambiguity, WorstGroup):
+            return solutions
+        return [
+            replace(s, groups=ambiguity._reports(self.task, row_losses(self.task, s), s.mixture))
+            for s in solutions
+        ]
 
     def choose_radius(
         self,
@@ -200,6 +232,10 @@ class Prediction(PosedTask):
         solver: str | Solver,
         settings: Settings,
     ) -> tuple[float, Solution | None]:
+        groups = _held_out_groups(ambiguity, cv, groups)
+        if isinstance(ambiguity, WorstGroup):  # it takes the radius of the fit to all rows
+            ambiguity.form(self.task, 0.0)
+            return self.choose_radius(ambiguity.within, cv, groups, solver, settings)[0], None
         narrow = Narrowed.of(self.task, ambiguity)
         task, ball = narrow.task, narrow.ambiguity
         start = ball.auto_radius(task)
@@ -210,7 +246,9 @@ class Prediction(PosedTask):
         fits_of = partial(WarmFits, ball, solver, settings)
         if folds := automatic.folds_if_needed(task, cv, groups, _holds_no_rows(ball)):
             by_row = automatic.are_rows_exchangeable(cv, groups)
-            return automatic.by_folds(task, folds, start, fits_of, by_row), None
+            return automatic.by_folds(
+                task, folds, start, fits_of, by_row, ball.largest_radius
+            ), None
         # The noise level is often kept, so it is solved in full.
         first = (fits := fits_of(task)).in_full(start)
         radius = automatic.by_training_loss(task, start, fits, first)
@@ -252,8 +290,13 @@ def held_out_losses(
 
 
 def _holds_no_rows(ambiguity: AmbiguitySet) -> bool:
-    """Any other set may hold something for each row, such as its site."""
-    return isinstance(ambiguity, Wasserstein | Divergence)
+    """Any other set may hold something of its own for each row."""
+    return isinstance(ball_of(ambiguity), Wasserstein | ReweightingBall)
+
+
+def _held_out_groups(ambiguity: AmbiguitySet, cv: object, groups: object) -> object:
+    """A set that takes the groups is for those that are known. A splitter gets them anyway."""
+    return None if ambiguity.takes_groups and isinstance(cv, Integral) else groups
 
 
 def _as_pair(data: object) -> tuple[Any, Any]:

@@ -95,7 +95,8 @@ class Problem:
         and is read in place where possible. For a decision, an (N, m) array or table of samples,
         or an array with a sample of the shape of its `Uncertain` in each row.
     ambiguity : str or AmbiguitySet, default="wasserstein"
-        The ball: "wasserstein", "kl", "chi2", "tv", a plugin's name, or an object.
+        The ball: "wasserstein", "kl", "chi2", "tv", "cvar", "worst_group", a plugin's name, or an
+        object.
     radius : float, {"auto", "cv"}, list of float or cvxpy Parameter, default="auto"
         The size of the ball, as a distance. "cv", or a list of distances, chooses it on held-out
         rows. "auto" is a quicker search around the level of sampling noise, for a prediction. A
@@ -110,7 +111,8 @@ class Problem:
     cv : int, splitter or list of splits, default=5
         The folds that choose the radius, unless it is a number.
     groups : array-like of shape (n_rows,), optional
-        Each row's label, such as its site. Whole groups are held out to choose the radius.
+        Each row's label, such as its site. Whole groups are held out to choose the radius, unless
+        the ambiguity set takes them, as `WorstGroup` does.
     confidence : float, optional
         With it, the search takes the least radius at which the objective bounds the true mean loss,
         and the uncertain constraints hold, with this probability. With `groups`, that is for one
@@ -167,7 +169,8 @@ class Problem:
         self._confidence = confidence_in(radius, confidence)
         self._cv, self._is_searched = (
             reusable("cv", cv),
-            bool(confidence) or searches_radius(radius, groups),
+            bool(confidence)
+            or searches_radius(radius, None if self.ambiguity.takes_groups else groups),
         )
         is_chosen = self._is_searched or is_automatic(radius)
         self._radius, self._listed = (
@@ -191,12 +194,14 @@ class Problem:
         table = self._posed.table_in(data)
         self._note_rows(table, groups)
         columns = self._posed.columns if feature_names is None else feature_names
-        self.ambiguity = in_column_order(self.ambiguity, columns)
+        self.ambiguity = self._posed.adapted(in_column_order(self.ambiguity, columns))
 
     def _note_rows(self, table: object, groups: object) -> None:
         check_rows(X=table, groups=groups)
         self._labelled_rows = table if hasattr(table, "iloc") else None
         self._groups = reusable("groups", groups)
+        if self.ambiguity.takes_groups:
+            self._posed.take_groups(self._groups)
 
     @property
     def task(self) -> Task | DecisionTask:
@@ -283,7 +288,7 @@ class Problem:
             )
             search = ConfidenceSearch.of(
                 trial_of, posed.claims, self._confidence, posed.weight, (splits, cv, groups), n_jobs
-            ).run(self._grid(radii, solver), may_add=radii is None)
+            ).run(self._grid(radii, solver), radii is None, self.ambiguity.largest_radius)
         else:
             splits = posed.splits(self.ambiguity, cv, groups)
             fold_of = partial(posed.fold, self.ambiguity, solver=solver, settings=settings)

@@ -1,6 +1,7 @@
 """Plots, after scikit-learn's Display convention. They need matplotlib: `wdro_fw[plot]`."""
 
 from wdro_fw.plots.forest import ForestDisplay
+from wdro_fw.plots.groups import WorstGroupDisplay
 from wdro_fw.plots.policy import PolicyValueDisplay
 from wdro_fw.plots.radius import CoefficientPathDisplay, ReliabilityDisplay, ValidationCurveDisplay
 from wdro_fw.plots.residuals import ResidualDisplay
@@ -18,4 +19,5 @@ __all__ = [
     "StressDisplay",
     "ValidationCurveDisplay",
     "WorstCaseDisplay",
+    "WorstGroupDisplay",
 ]

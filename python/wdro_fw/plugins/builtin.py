@@ -5,7 +5,9 @@ from collections.abc import Callable
 from functools import partial
 
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
+from wdro_fw.ambiguity.reweighting import CVaRBall
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import WorstGroup
 from wdro_fw.contracts.hooks import hookimpl
 from wdro_fw.losses.classification import Hinge, Logistic, Multinomial
 from wdro_fw.losses.deviances import Tweedie
@@ -41,7 +43,14 @@ def wdro_norms() -> Factories:
 
 @hookimpl
 def wdro_ambiguity_sets() -> Factories:
-    return {"wasserstein": Wasserstein, "kl": KL, "chi2": ChiSquare, "tv": TotalVariation}
+    return {
+        "wasserstein": Wasserstein,
+        "kl": KL,
+        "chi2": ChiSquare,
+        "tv": TotalVariation,
+        "cvar": CVaRBall,
+        "worst_group": WorstGroup,
+    }
 
 
 @hookimpl

@@ -78,9 +78,11 @@ def by_folds(
     noise_level: float,
     fits_of: Callable[[Task], Fits],
     by_row: bool,
+    largest: float,
 ) -> float:
     """Without `by_row`, each fold counts as one observation."""
     multiples, floor, step_gain = _multiples(task), _floor(task), _step_gain(task)
+    multiples = multiples[noise_level * multiples <= largest]
     informative_rows = slope_noise(folds[0].task).rows
 
     def heat(fold: WeightedFold) -> Heat:

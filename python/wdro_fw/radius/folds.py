@@ -14,7 +14,7 @@ from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import Dataset
-from wdro_fw.data.labels import check_labels, sorted_labels
+from wdro_fw.data.groups import RowLabels
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.radius.noise import class_sizes
 from wdro_fw.radius.splits import (
@@ -133,12 +133,13 @@ def _dealt(task: Task, count: int, groups: Any, may_thin: bool) -> tuple[_Distin
     """With the share of each distinct row that each fold holds out."""
     data = task.data
     if groups is not None:
-        labels = check_labels(groups, data.n_rows, role="groups")
-        group = sorted_labels(labels, "groups", return_inverse=True)[1]
+        group = RowLabels.read(groups, data.n_rows).codes
         distinct = _distinct_rows(task, group)
         return distinct, _shares_by_group(group[distinct.rows], distinct.weight, count)
-    distinct = _distinct_rows(task, np.zeros(data.n_rows, np.intp))
-    if may_thin and task.target.has_labels:
+    distinct = _distinct_rows(
+        task, data.groups.codes if data.groups else np.zeros(data.n_rows, np.intp)
+    )
+    if may_thin and task.target.has_labels and not data.groups:
         distinct = _thinned(distinct, data.y[distinct.rows])
     rows, _, repeats, _ = distinct
     by_chance = repeats.max() > 1 and _repeat_by_chance(data, rows)
@@ -167,7 +168,8 @@ def _distinct_rows(task: Task, group: IndexArray) -> _Distinct:
     if task.target.has_labels:  # likewise, the names of the classes do not set their order
         codes = np.unique(strata, return_inverse=True)[1]
         strata = (np.bincount(codes, length) / np.bincount(codes))[codes]
-    order, place = np.lexsort([length, strata]), np.zeros(data.n_rows, np.intp)
+    keys = [length, strata, group[rows]] if data.groups else [length, strata]
+    order, place = np.lexsort(keys), np.zeros(data.n_rows, np.intp)
     place[used] = np.argsort(order)[np.cumsum(is_first) - 1]
     weight = np.asarray(np.bincount(place, data.weight), float)
     repeats = np.asarray(np.bincount(place[used], _repeats(task)[used]), float)
@@ -233,4 +235,5 @@ def _copy(data: Dataset, distinct: _Distinct) -> Dataset:
         X = as_dense(X)
     other = Dataset(X, y, distinct.weight, n_threads=data.n_threads)
     other.take_units(data)
+    other.groups = data.groups and data.groups.at(distinct.rows)
     return other

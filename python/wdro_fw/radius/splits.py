@@ -9,7 +9,8 @@ from sklearn.model_selection import GroupKFold, KFold, check_cv
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_count
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.data.labels import check_labels, sorted_labels
+from wdro_fw.data.groups import RowLabels
+from wdro_fw.data.labels import check_labels
 from wdro_fw.data.rows import require_in_memory
 from wdro_fw.radius.limits import HeldOutRows
 
@@ -73,6 +74,5 @@ def held_out_rows(weight: Array, splits: list[Split], cv: Any, groups: Any) -> H
         np.bincount(np.concatenate([test for _, test in splits]), minlength=weight.size) > 0
     )
     if groups is not None:
-        labels = check_labels(groups, weight.size, role="groups")
-        groups = sorted_labels(labels, "groups", return_inverse=True)[1]
+        groups = RowLabels.read(groups, weight.size).codes
     return HeldOutRows(weight * is_held_out, groups, not isinstance(cv, Integral))

@@ -48,7 +48,11 @@ def worst_mean(builder: Builder, ball: Reweighting, losses: Affine) -> Affine:
     mean = (losses * weight).total()
     if divergence is None:
         return mean
-    low, high = builder.variables(1), builder.variables(1)
+    low = builder.variables(1)
+    if divergence == "cvar":
+        builder.require(losses - low[each])
+        return low + (mean - low) * (1 / (1 - radius))
+    high = builder.variables(1)
     if divergence == "chi_square":
         cone = Affine.stacked([high, (losses - low[each]) * np.sqrt(weight)])
         builder.require(cone, Cones.alike(Cone.SECOND_ORDER, 1, len(cone)))

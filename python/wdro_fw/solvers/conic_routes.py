@@ -10,7 +10,7 @@ import cvxpy as cp
 
 from wdro_fw.checks.first_use import admit_to_cvxpy
 from wdro_fw.contracts.decision import DecisionTask, keeping_values
-from wdro_fw.contracts.forms import ConicProgram, DecisionRisk, Form, ReweightedRisk
+from wdro_fw.contracts.forms import ConicProgram, DecisionRisk, Form, ReweightedRisk, WorstGroupRisk
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.solvers.backends.runners import ConicRunner
 from wdro_fw.solvers.decisions.route import solve_decisions
@@ -41,7 +41,7 @@ def solve_forms(forms: Sequence[Form], settings: Settings, backend: str | None) 
 
 def _family(form: Form) -> object:
     """Forms of one family are compiled once."""
-    if isinstance(form, ConicProgram | ReweightedRisk) and not has_dual(form):
+    if isinstance(form, ConicProgram | ReweightedRisk | WorstGroupRisk) and not has_dual(form):
         return id(form)
     return type(form), getattr(form, "level", 0) > 0, getattr(form, "unit", None)
 

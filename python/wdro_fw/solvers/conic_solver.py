@@ -13,6 +13,8 @@ from wdro_fw.contracts.forms import (
     ReweightedRisk,
     StagedProgram,
     SupportedRisk,
+    WorstGroupRisk,
+    pooled,
 )
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 
@@ -35,6 +37,7 @@ class CvxpySolver(Solver):
         self.backend = backend
 
     def refusal(self, form: Form) -> str | None:
+        is_grouped, form = isinstance(form, WorstGroupRisk), pooled(form)
         if not isinstance(form, FORMS):
             return f"it has no program for a {type(form).__name__}"
         loss = form.task.loss
@@ -46,6 +49,8 @@ class CvxpySolver(Solver):
         ball = form.divergence if isinstance(form, ReweightedRisk) else ""
         if not (isinstance(ball, str) or ball.provides("worst_mean_to_cvxpy")):
             return f"the divergence {type(ball).__name__} has no worst_mean_to_cvxpy method"
+        if is_grouped and ball and isinstance(ball, str):
+            return "it has no program for this ball within each group"
         if isinstance(form.task, DecisionTask):
             entries = form.task.samples.size * len(getattr(loss, "slopes", [None]))
         else:

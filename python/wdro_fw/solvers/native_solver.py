@@ -7,7 +7,14 @@ import numpy as np
 
 from wdro_fw.checks.first_use import admit_to_cvxpy
 from wdro_fw.contracts.decision import keeping_values
-from wdro_fw.contracts.forms import DecisionRisk, Form, PenalisedForm, ReweightedRisk
+from wdro_fw.contracts.forms import (
+    DecisionRisk,
+    Form,
+    LabelFlipRisk,
+    PenalisedForm,
+    ReweightedRisk,
+    WorstGroupRisk,
+)
 from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.reformulate.expressions.compilation import compiled, has_tree
@@ -37,6 +44,8 @@ class NativeSolver(Solver):
             if form.norm and not form.norm.provides("dual_to_cvxpy"):
                 return f"the norm {type(form.norm).__name__} has no dual_to_cvxpy method"
             return None
+        if isinstance(form, WorstGroupRisk) and isinstance(form := form.pooled, LabelFlipRisk):
+            return "it has no kernel for label flips within each group"
         if isinstance(form, ReweightedRisk):
             form = unpenalised(form)
         if type(form) not in OBJECTIVES:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from wdro_fw.cones.canonical import Canonical
 from wdro_fw.cones.formulas import decisions_in
 from wdro_fw.cones.judge import Judge
 from wdro_fw.cones.violation import dense, stated_violation, violation
 from wdro_fw.contracts.decision import DecisionTask
-from wdro_fw.contracts.forms import Form, RootRisk, Statement
+from wdro_fw.contracts.forms import Form, RootRisk, Statement, WorstGroupRisk, pooled
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.data.arrays import Array
 from wdro_fw.exceptions import SolverError
@@ -33,7 +34,7 @@ def solve_statements(forms: Sequence[Form], runner: Runner) -> Iterator[Solution
 class _Statements:
     def __init__(self, forms: Sequence[Form]) -> None:
         form = min(forms, key=lambda form: getattr(form, "level", 0))
-        self.model = None if isinstance(form.task, DecisionTask) else LinearModel(form)
+        self.model = None if isinstance(form.task, DecisionTask) else LinearModel(pooled(form))
         self.given: list[cp.Constraint] = (
             self.model.constraints() if self.model else list(form.task.constraints)
         )
@@ -53,7 +54,7 @@ class _Statements:
         breach = stated_violation(self.given, [] if self.model else form.task.variables)
         if self.model and hasattr(form, "objective"):
             value = form.objective(*self.model.fitted())
-            if isinstance(form, RootRisk):  # whose statement is the root of the objective
+            if isinstance(pooled(form), RootRisk):  # whose statement is the root of the objective
                 return math.sqrt(value / form.task.loss_unit) / self.model.unit, breach
             return value / statement.unit, breach
         if statement.value:
@@ -80,7 +81,7 @@ class _Statements:
     def solve(self, form: Any, runner: Runner, reason: str) -> Solution:
         if isinstance(self.level, cp.Parameter):
             self.level.value = form.level
-        if is_root := isinstance(form, RootRisk):  # squaring doubles the relative gap
+        if is_root := isinstance(pooled(form), RootRisk):  # squaring doubles the relative gap
             runner = replace(runner, settings=replace(runner.settings, tol=runner.settings.tol / 2))
         for position in range(len(self.stages)):
             is_last = position + 1 == len(self.stages)
@@ -107,7 +108,11 @@ class _Statements:
 
         if self.model:
             coef, intercept = self.model.fitted()
-            return replace(judge.solution(None, in_user_units), coef=coef, intercept=intercept)
+            solution = replace(judge.solution(None, in_user_units), coef=coef, intercept=intercept)
+            if isinstance(form, WorstGroupRisk) and judge.multipliers:
+                prices = np.ravel(statement.constraints[0].dual_value).clip(0)
+                return replace(solution, mixture=prices / prices.sum())
+            return solution
         for dual in (dual for limit in self.given for dual in limit.dual_variables):
             if dual.value is not None:
                 dual.save_value(dual.value * statement.unit)

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.ambiguity.divergence import KL, ChiSquare, TotalVariation
+from wdro_fw.ambiguity.reweighting import CVaRBall
 from wdro_fw.ambiguity.wasserstein import Wasserstein
-from wdro_fw.contracts.solver import Solution
+from wdro_fw.ambiguity.worst_group import WorstGroup
+from wdro_fw.contracts.solver import GroupReport, Solution
 from wdro_fw.contracts.supports import Box, Polyhedron
 from wdro_fw.data.basis import Basis, Curve, Product
 from wdro_fw.data.tables.columns import CategoryColumn, NumberColumn
@@ -124,10 +126,16 @@ CLASSES = {
     "kl": Binding(KL),
     "chi_square": Binding(ChiSquare),
     "total_variation": Binding(TotalVariation),
+    "cvar": Binding(CVaRBall),
+    "worst_group": Binding(WorstGroup),
+    "group_report": Binding(GroupReport),
     "box": Binding(Box),
     "polyhedron": Binding(Polyhedron, {"normals": "C", "limits": "d"}),
     "linear_solution": Binding(
-        Solution, CERTIFICATE | {"coefficients": "coef"}, {"constraints": ()}
+        Solution,
+        CERTIFICATE
+        | {"coefficients": "coef", "groups": Attribute("groups", to_file=list, from_file=tuple)},
+        {"constraints": ()},
     ),
     "decision_solution": Binding(
         Solution,

@@ -110,6 +110,9 @@ SET_BY_FIT_1 = {
 }
 OPTIONAL_FIELDS: dict[str, Node] = {
     "band": {"lower_scale": None, "floor": {"type": "float", "text": "-inf"}, "ranges": None},
+    "linear_solution": {"groups": []},
+    "grouped_regressor": {"ambiguity": "wasserstein"},
+    "grouped_classifier": {"ambiguity": "wasserstein"},
     "radius_search": {"promises": None, "limits": None, "chosen": None},
     "portfolio": {"solver": "auto", "tol": 1e-6, "n_threads": None, "confidence": None},
     "newsvendor": {"solver": "auto", "tol": 1e-6, "n_threads": None, "confidence": None},

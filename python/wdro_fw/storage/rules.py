@@ -286,6 +286,8 @@ def _check_entries(given: Any, sizes: tuple[int, ...], place: Place) -> None:
 def _check_part(part: Any, size: int, place: Place) -> None:
     """An ambiguity set, norm or support is for `size` features. A support may bound y too."""
     match part.name if isinstance(part, Record) else None:
+        case "worst_group":
+            _check_part(part["within"], size, place.at(".within"))
         case "wasserstein":
             _check_part(part["norm"], size, place.at(".norm"))
             _check_part(part["support"], size, place.at(".support"))

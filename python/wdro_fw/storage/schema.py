@@ -1,4 +1,4 @@
-"""Format 2: every record that a file can hold, with the names and types of its fields.
+"""Format 3: every record that a file can hold, with the names and types of its fields.
 
 Nothing here names a class or an attribute; `catalogue.py` does. Any change here needs a new
 version and a step in `migration.py`.
@@ -55,7 +55,7 @@ LINEAR = (
     *("solver", "tol", "max_iter", "n_threads", "n_jobs", "verbose"),
     *("smooth", "interactions", "monotonic"),
 )
-GROUPED = (*LINEAR, "groups", "group_weights", "n_groups")
+GROUPED = (*LINEAR, "groups", "group_weights", "n_groups", "ambiguity")
 DECISION = ("radius", "ambiguity", "cv", "n_jobs", "solver", "tol", "n_threads", "confidence")
 
 ESTIMATORS = {
@@ -129,6 +129,8 @@ PARTS = {
     "kl": RecordType({}),
     "chi_square": RecordType({}),
     "total_variation": RecordType({}),
+    "cvar": RecordType({}),
+    "worst_group": RecordType(_given("within", "min_rows")),
     "box": RecordType(_given("lower", "upper")),
     "polyhedron": RecordType(_given("normals", "limits")),
     "plugin": RecordType({"kind": TEXT, "name": TEXT, "package": TEXT, "state": Named()}),
@@ -148,7 +150,9 @@ LINEAR_FIT: Fields = {
     "solution": One("linear_solution", sharing=("scores", "coefficients")),
     "iterations": COUNT,
     "n_rows": Maybe(COUNT),
-    "ambiguity": One("wasserstein", "kl", "chi_square", "total_variation", "plugin"),
+    "ambiguity": One(
+        "wasserstein", "kl", "chi_square", "total_variation", "cvar", "worst_group", "plugin"
+    ),
     "feature_scale": Floats("coefficients", low=0),
     "feature_spread": Maybe(Floats("coefficients", low=0)),
     "target_scale": UNIT,
@@ -268,8 +272,12 @@ PIECES = {
         {
             "coefficients": rules.PerScore("coefficients"),
             "intercept": rules.PerScore(),
+            "groups": ListOf("groups of rows", One("group_report")),
             **CERTIFICATE,
         }
+    ),
+    "group_report": RecordType(
+        {"label": LABEL, "rows": AMOUNT, "loss": NUMBER, "weight": NUMBER, "is_small": FLAG}
     ),
     "decision_solution": RecordType({"values": Floats("values"), **CERTIFICATE}),
     "radius_search": RecordType(

@@ -38,7 +38,9 @@ class BatchLoss:
 
     def __init__(self, loss: Callable[..., Tensor], y: Tensor, sample_weight: Any) -> None:
         loss = getattr(loss, "_orig_mod", loss)  # a copy of a compiled loss shares its options
-        self._unreduced, options = _unreduced(loss)
+        self._loss, (self._unreduced, options) = loss, _with_reduction(loss, "none")
+        #: Whether someone else wrote its reduction, which then need not be a mean.
+        self.is_foreign = options.get("reduction", "none") != "none" and not _is_torchs(loss)
         self.rows: Tensor | None = None
         self.shares: Tensor | None = None
         self.n_rows = len(y)
@@ -47,8 +49,8 @@ class BatchLoss:
             isinstance(option, Tensor) for option in options.values()
         )
         counts, sizes = _row_terms(loss, options, y)
-        reduction = options.get("reduction")
-        self._adds_up = sizes is not None or reduction == "batchmean"
+        self._reduction = options.get("reduction")
+        self._adds_up = sizes is not None or self._reduction == "batchmean"
         if counts is None and sample_weight is None and not self._adds_up:
             return
 
@@ -71,6 +73,20 @@ class BatchLoss:
         entries = self._all_entries(output, y)
         return self.mean(self._pooled(entries, 1)).to(entries.dtype)
 
+    def check_is_mean(self, output: Any, y: Tensor) -> None:
+        """A worst expected loss has no meaning for any other function of the batch."""
+        plain = BatchLoss(self._loss, y, None)
+        loss = _with_reduction(self._loss, "mean")[0] if self._reduction == "sum" else self._loss
+        ours, theirs = plain.value(output, y[:, None]), loss(*_aligned(output, y))
+        slack = torch.finfo(ours.dtype).eps ** 0.5 * (ours.abs() + theirs.abs())
+        if theirs.numel() == 1 and (ours - theirs).abs() > slack:
+            name = getattr(self._loss, "__name__", type(self._loss).__name__)
+            raise ValueError(
+                f"{name} is no mean of a loss for each sample: it gives {theirs.item():.6g}, but "
+                f'{ours.item():.6g} from reduction="none". Pass a function that gives one value '
+                "per sample, and apply any root or other step to the result."
+            )
+
     def counted(self, per_row: Tensor) -> Tensor:
         return per_row if self.rows is None else per_row[self.rows]
 
@@ -89,16 +105,11 @@ class BatchLoss:
 
     def _all_entries(self, output: Any, y: Tensor) -> Tensor:
         """`y` has the axes sample and draw, and `output` has them flattened, as the model saw."""
-        n_draws, y = y.shape[1], y.flatten(0, 1)
-        if isinstance(output, Tensor):
-            if len(y) == 1 and output.shape[:1] != (1,):
-                output = output[None]  # the model's squeeze() took the axis of a batch of one
-            if output.numel() == y.numel() and output.ndim != y.ndim:
-                y = y.reshape(output.shape)  # (N, 1) against (N,) would broadcast to (N, N)
-            if self.rows is not None and len(output) == len(y):
-                # A missing target in a row that does not count must not reach the gradient.
-                draws = output.unflatten(0, (-1, n_draws))
-                output = draws.detach().index_copy(0, self.rows, draws[self.rows]).flatten(0, 1)
+        n_draws, (output, y) = y.shape[1], _aligned(output, y.flatten(0, 1))
+        if isinstance(output, Tensor) and self.rows is not None and len(output) == len(y):
+            # A missing target in a row that does not count must not reach the gradient.
+            draws = output.unflatten(0, (-1, n_draws))
+            output = draws.detach().index_copy(0, self.rows, draws[self.rows]).flatten(0, 1)
         if self._holds_rows and isinstance(output, Tensor):  # such weights fit one draw at a time
             each = [self._entries(output[j::n_draws], y[j::n_draws]) for j in range(n_draws)]
             return torch.stack(each, dim=1).flatten(0, 1)
@@ -114,19 +125,35 @@ class BatchLoss:
         return values.reshape(len(y), -1)
 
 
-def _unreduced(loss: Callable[..., Tensor]) -> tuple[Callable[..., Tensor], dict[str, Any]]:
-    """The loss with reduction="none", and the options that it was given."""
+def _aligned(output: Any, y: Tensor) -> tuple[Any, Tensor]:
+    if isinstance(output, Tensor):
+        if len(y) == 1 and output.shape[:1] != (1,):
+            output = output[None]  # the model's squeeze() took the axis of a batch of one
+        if output.numel() == y.numel() and output.ndim != y.ndim:
+            y = y.reshape(output.shape)  # (N, 1) against (N,) would broadcast to (N, N)
+    return output, y
+
+
+def _is_torchs(loss: Callable[..., Tensor]) -> bool:
+    function = type(loss).forward if isinstance(loss, nn.Module) else getattr(loss, "func", loss)
+    return function.__module__.startswith("torch.nn.")
+
+
+def _with_reduction(
+    loss: Callable[..., Tensor], reduction: str
+) -> tuple[Callable[..., Tensor], dict[str, Any]]:
+    """The loss with that reduction, and the options that it was given."""
     if isinstance(loss, nn.Module) and hasattr(loss, "reduction"):
         if isinstance(loss, torch.jit.ScriptModule):
             raise ValueError("A scripted loss has a fixed reduction. Pass the loss unscripted.")
-        unreduced: Any = copy(loss)
-        unreduced.reduction = "none"
-        return unreduced, {name: getattr(loss, name) for name in OPTIONS if hasattr(loss, name)}
+        changed: Any = copy(loss)
+        changed.reduction = reduction
+        return changed, {name: getattr(loss, name) for name in OPTIONS if hasattr(loss, name)}
     if inspect.isfunction(getattr(loss, "func", loss)):
         parameters = inspect.signature(loss).parameters
         if "reduction" in parameters:
             options = {name: parameter.default for name, parameter in parameters.items()}
-            return partial(loss, reduction="none"), options
+            return partial(loss, reduction=reduction), options
     return loss, {}
 
 
@@ -178,7 +205,7 @@ def _check_weight(sample_weight: Any, n_rows: int) -> Array:
     if np.shape(sample_weight) not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"sample_weight must hold one number for each of the {n_rows} samples; got the shape "
-            f"{np.shape(sample_weight)}."
+            f"{np.shape(sample_weight)}. Pass further inputs of the model by name."
         )
     weight = check_floats("sample_weight", np.ravel(sample_weight))
     if (weight < 0).any():

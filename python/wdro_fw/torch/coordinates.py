@@ -40,7 +40,7 @@ class Coordinates:
             self._columns, self._n_movable = torch.tensor(columns, device=x.device), columns.size
             self._prices = torch.tensor(prices[columns], dtype=self.dtype, device=x.device)
         self.size = self._n_movable + (y[0].numel() if target_cost is not None else 0)
-        limits = [] if support is None else support.bounds(self._n_inputs)
+        limits = [] if support is None else support._flat_for(tuple(x.shape[1:]))
         self._limits = [torch.tensor(limit).to(x) for limit in limits]
 
     def bounds(self, radius: float) -> tuple[Tensor, Tensor] | None:
@@ -72,7 +72,7 @@ class Coordinates:
         y = y[:, None].expand(lead + y.shape[1:])
         if self._target_cost is not None:
             y = (y + moves[..., self._n_movable :].reshape(y.shape) / self._target_cost).to(y.dtype)
-        return self.among(x, self._batch[0]), self.among(y, self._batch[1])
+        return self.among(x, self._batch[0]).contiguous(), self.among(y, self._batch[1])
 
     def among(self, draws: Tensor, others: Tensor) -> Tensor:
         """Puts back the rows that do not count, since a batch norm sees them."""

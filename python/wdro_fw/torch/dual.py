@@ -45,3 +45,12 @@ def minimise_dual(
     final = logits(price)
     value = price * unspent + mean(level[:, 0]) + temperature * mean(final.logsumexp(dim=1))
     return value, price, final.softmax(dim=1)
+
+
+def smoothed_largest(
+    losses: Tensor, log_weights: Tensor, temperature: Tensor, mean: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The value and the weights where every draw is allowed, so that transport has no price."""
+    level = losses.amax(dim=1, keepdim=True)
+    scores = (losses - level) / temperature + log_weights
+    return mean(level[:, 0]) + temperature * mean(scores.logsumexp(dim=1)), scores.softmax(dim=1)

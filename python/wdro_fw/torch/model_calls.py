@@ -1,23 +1,48 @@
 """Calls the user's model on draws, and differentiates it with respect to the moves."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from wdro_fw.torch.model_state import frozen, scratch_state
 
 
-def outputs(model: nn.Module, x: Tensor) -> Any:
+class Further(NamedTuple):
+    """The model's inputs after x. Each tensor with an axis has an entry for each row."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def checked(cls, args: Sequence[Any], kwargs: dict[str, Any], n_rows: int) -> "Further":
+        for own in tree_leaves(further := cls(tuple(args), kwargs)):
+            if isinstance(own, Tensor) and own.ndim and len(own) != n_rows:
+                raise ValueError(
+                    f"Each further input must have an entry for each of the {n_rows} samples; got "
+                    f"the shape {tuple(own.shape)}. Keep what they all share inside the model."
+                )
+        return further
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Further":
+        return Further(*tree_map_only(Tensor, change, tuple(self)))
+
+    def call(self, model: nn.Module, x: Tensor) -> Any:
+        return model(x, *self.args, **self.kwargs)
+
+
+def outputs(model: nn.Module, x: Tensor, further: Further) -> Any:
     """`x` has the axes sample and draw, and the result has them flattened."""
-    if x.shape[1] == 1 or not any(map(_has_fixed_batch, model.modules())):
-        return model(x.flatten(0, 1))
+    if (draws := x.shape[1]) == 1 or not any(map(_has_fixed_batch, model.modules())):
+        repeated = further.map(lambda own: own.repeat_interleave(draws, 0) if own.ndim else own)
+        return repeated.call(model, x.flatten(0, 1))
     first, *others = (draw.contiguous() for draw in x.unbind(1))
     with scratch_state(list(model.modules())):  # only one of the calls may update the statistics
-        results = [model(draw) for draw in others]
-    return tree_map(lambda *parts: torch.stack(parts, 1).flatten(0, 1), model(first), *results)
+        results = [further.call(model, draw) for draw in others]
+    results.insert(0, further.call(model, first))
+    return tree_map(lambda *parts: torch.stack(parts, 1).flatten(0, 1), *results)
 
 
 def _has_fixed_batch(module: nn.Module) -> bool:

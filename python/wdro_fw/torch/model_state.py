@@ -1,12 +1,12 @@
 """Lets the search call the user's model without leaving a trace in it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parameter import is_lazy
@@ -16,7 +16,7 @@ OPERATORS_WITH_DROPOUT = r"aten[:.]+\w*(dropout|bernoulli|attention|lstm|gru|rnn
 
 
 @contextmanager
-def probing(model: nn.Module, x: Tensor) -> Iterator[None]:
+def probing(model: nn.Module, call: Callable[[], object]) -> Iterator[None]:
     """Calls within the block use no dropout, update no state and do not go through DDP.
 
     A batch norm that is training still normalises by the batch, as the training pass will.
@@ -30,7 +30,7 @@ def probing(model: nn.Module, x: Tensor) -> Iterator[None]:
                 stack.callback(vars(module).pop, "forward")
         if any(isinstance(module, LazyModuleMixin) for module in modules):
             with scratch_state(modules), _setting([(each, "training", False) for each in modules]):
-                model(x)  # creates the lazy parameters and buffers
+                call()  # creates the lazy parameters and buffers
         changes: list[tuple[nn.Module, str, Any]] = []
         for module in modules:
             if isinstance(module, nn.RNNBase):  # cuDNN has no backward pass in eval mode

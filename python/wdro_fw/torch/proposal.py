@@ -19,6 +19,8 @@ NOISE_SHARE = 0.001
 class ProposalBall:
     """The moves with a mean lp norm to the power `order` of at most one, within the bounds.
 
+    At order inf, that is the norm of each move.
+
     `shares` weights the rows in every mean, and has a mean of one.
     """
 
@@ -37,6 +39,12 @@ class ProposalBall:
     def inside(self, moves: Tensor) -> Tensor:
         return moves if self.bounds is None else moves.clamp(*self.bounds)
 
+    def used(self, moves: Tensor) -> Tensor:
+        """The distance that the moves make up, or at order inf each one's own."""
+        if self.order == math.inf:
+            return self.length(moves)[..., None]
+        return self.mean(self.length(moves) ** self.order) ** (1 / self.order)
+
     def noise_length(self, size: int) -> float:
         """The length of a standard normal vector, near enough."""
         return float(size ** (1 / self.p) * math.sqrt(min(self.p / 2, 1 + 2 * math.log(size))))
@@ -47,6 +55,8 @@ class ProposalBall:
 
     def lengths(self, slope: Tensor) -> Tensor:
         """The best lengths go as slope^(1 / (order - 1)). At order 1 a few rows share them."""
+        if self.order == math.inf:
+            return torch.ones_like(slope)
         lengths = (slope / _positive(slope.max())) ** (1 / max(self.order - 1, 0.25))
         return lengths / _positive(self.mean(lengths**self.order) ** (1 / self.order))
 
@@ -117,8 +127,7 @@ def propose(
         spread, reach = _split_budget(ball, pull, size, width)
         moves = ball.inside(reach * lengths[:, None] * direction)
     for _ in range(3 if ball.bounds is not None else 0):  # spend what the bounds cut off
-        used = ball.mean(ball.length(moves) ** ball.order) ** (1 / ball.order)
-        moves = ball.inside(moves * reach / _positive(used))
+        moves = ball.inside(moves * reach / _positive(ball.used(moves)))
     return Proposal(moves, spread, heat, gain)
 
 

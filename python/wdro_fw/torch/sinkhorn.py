@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,10 +17,12 @@ from wdro_fw.norms.weighted import Weighted
 from wdro_fw.plugins.registry import registry
 from wdro_fw.torch.batch_loss import BatchLoss
 from wdro_fw.torch.coordinates import Coordinates
-from wdro_fw.torch.dual import minimise_dual
-from wdro_fw.torch.model_calls import Probe, outputs
+from wdro_fw.torch.dual import minimise_dual, smoothed_largest
+from wdro_fw.torch.model_calls import Further, Probe, outputs
 from wdro_fw.torch.model_state import probing, scratch_state
 from wdro_fw.torch.proposal import ProposalBall, propose
+
+Inputs: TypeAlias = Tensor | Sequence[Any]
 
 
 class Adversary(NamedTuple):
@@ -36,7 +39,7 @@ class Adversary(NamedTuple):
     value : torch.Tensor
         The smoothed worst-case loss.
     price : torch.Tensor
-        The dual's lambda.
+        The dual's lambda. At order inf, the slope of the value in the radius.
     """
 
     x: Tensor
@@ -69,9 +72,11 @@ class SinkhornLoss(nn.Module):
         "l1", "l2", "linf", an `Lp`, or `Weighted` with a weight for each entry of x in flattened
         order.
     order : float, default=2
-        The order of the Wasserstein distance. It is finite, and at least 1.
+        The order of the Wasserstein distance. It is at least 1. At inf, the radius bounds the move of
+        each sample, and lambda drops out.
     support : Box, optional
-        Bounds on the entries of x, in flattened order. Draws are clamped to it.
+        Bounds on the entries of x, which broadcast to a sample's shape or come in flattened
+        order. Draws are clamped to it.
     target_cost : float, optional
         It lets a real-valued y move too, at this price. By default y stays fixed.
     temperature, width : float, optional
@@ -131,7 +136,10 @@ class SinkhornLoss(nn.Module):
             return None if value is None else check_number(name, value, closed="()")
 
         self.model, self.loss, self.support = model, loss, support
-        self.radius, self.order = check_number("radius", radius), check_number("order", order, 1)
+        self.radius, self.order = (
+            check_number("radius", radius),
+            check_number("order", order, 1, math.inf, "[]"),
+        )
         self.p, self.target_cost = found.p, optional("target_cost", target_cost)
         self.temperature, self.width = (
             optional("temperature", temperature),
@@ -161,102 +169,130 @@ class SinkhornLoss(nn.Module):
         """
         self.seed, self.calls = state.tolist()
 
-    def forward(self, x: Tensor, y: Tensor, sample_weight: Any = None) -> Tensor:
+    def forward(self, x: Inputs, y: Tensor, sample_weight: Any = None, **inputs: Any) -> Tensor:
         """Compute the smoothed worst mean loss of a batch.
 
         Parameters
         ----------
-        x : torch.Tensor
-            A batch of floating-point inputs, whose first axis runs over the samples.
+        x : torch.Tensor or tuple
+            A batch of floating-point inputs, whose first axis runs over the samples. Of a tuple,
+            the first moves, and the others follow it as arguments of the model.
         y : torch.Tensor
             Their targets.
         sample_weight : torch.Tensor, optional
             A weight for each sample, which counts as if it were repeated that often.
+        **inputs : dict
+            Further arguments of the model, such as a mask. A tensor has an entry for each sample.
 
         Returns
         -------
         torch.Tensor
             A scalar, whose gradient is that of the loss on the adversary's distribution.
         """
-        found, batch_loss = self._worst_case(x, y, self.radius, sample_weight)
-        self.calls += 1
+        data, further = _split(x, y, inputs, self.target_cost is not None)
+        found, batch_loss = self._worst_case(data, y, further, self.radius, sample_weight, True)
         if not (torch.is_grad_enabled() or self.model.training):
             return found.value
         # By Danskin's theorem the gradient is that of the loss on the adversary's distribution.
-        # This is the only call in the model's own mode.
-        inputs = found.x + (x - x.detach())[:, None] if x.requires_grad else found.x
-        losses = batch_loss(outputs(self.model, inputs), found.y)
-        expected = batch_loss.mean(batch_loss.counted(found.weights) * losses)
-        return found.value + (expected - expected.detach()).to(found.value)
+        # This is the only call in the model's own mode, and the only one that is compiled.
+        moved = found.x + (data - data.detach())[:, None] if data.requires_grad else found.x
+        return _with_gradient(found, batch_loss, outputs(self.model, moved, further))
 
     def evaluate(
-        self, x: Tensor, y: Tensor, radii: Sequence[float], sample_weight: Any = None
+        self, x: Inputs, y: Tensor, radii: Sequence[float], sample_weight: Any = None, **inputs: Any
     ) -> Tensor:
         """Compute the worst-case loss at several radii. It changes nothing and records no gradient.
 
         Parameters
         ----------
-        x : torch.Tensor
-            A batch of floating-point inputs, whose first axis runs over the samples.
+        x : torch.Tensor or tuple
+            A batch of floating-point inputs, whose first axis runs over the samples. Of a tuple,
+            the first moves, and the others follow it as arguments of the model.
         y : torch.Tensor
             Their targets.
         radii : sequence of float
             The radii.
         sample_weight : torch.Tensor, optional
             A weight for each sample, which counts as if it were repeated that often.
+        **inputs : dict
+            Further arguments of the model, such as a mask. A tensor has an entry for each sample.
 
         Returns
         -------
         torch.Tensor
             The loss at each radius.
         """
-        return torch.stack([self.adversary(x, y, float(r), sample_weight).value for r in radii])
+        found = [self.adversary(x, y, float(r), sample_weight, **inputs) for r in radii]
+        return torch.stack([own.value for own in found])
 
     def adversary(
-        self, x: Tensor, y: Tensor, radius: float | None = None, sample_weight: Any = None
+        self,
+        x: Inputs,
+        y: Tensor,
+        radius: float | None = None,
+        sample_weight: Any = None,
+        **inputs: Any,
     ) -> Adversary:
         """Find the samples and weights that the next call will train on. It changes nothing.
 
         Parameters
         ----------
-        x : torch.Tensor
-            A batch of floating-point inputs, whose first axis runs over the samples.
+        x : torch.Tensor or tuple
+            A batch of floating-point inputs, whose first axis runs over the samples. Of a tuple,
+            the first moves, and the others follow it as arguments of the model.
         y : torch.Tensor
             Their targets.
         radius : float, optional
             The size of the ball. By default it is the module's own.
         sample_weight : torch.Tensor, optional
             A weight for each sample, which counts as if it were repeated that often.
+        **inputs : dict
+            Further arguments of the model, such as a mask. A tensor has an entry for each sample.
 
         Returns
         -------
         Adversary
             The draws, their weights and the worst-case loss.
         """
-        return self._worst_case(x, y, self.radius if radius is None else radius, sample_weight)[0]
+        data, further = _split(x, y, inputs, self.target_cost is not None)
+        radius = self.radius if radius is None else radius
+        found: Adversary = self._worst_case(data, y, further, radius, sample_weight, False)[0]
+        return found
 
+    @torch.compiler.disable
     def _worst_case(
-        self, x: Tensor, y: Tensor, radius: float, sample_weight: Any
+        self,
+        x: Tensor,
+        y: Tensor,
+        further: Further,
+        radius: float,
+        sample_weight: Any,
+        counts: bool,
     ) -> tuple[Adversary, BatchLoss]:
+        """If the call `counts`, the next one gets other random numbers."""
         radius = check_number("radius", radius)
-        _check_batch(x, y, self.target_cost is not None)
         # Cloned, because the search needs gradients even within inference mode.
         with torch.inference_mode(False), torch.no_grad():
             x, y = x.detach().clone(), y.detach().clone()
+            further = further.map(lambda own: own.detach().clone())
             batch_loss = BatchLoss(self.loss, y, sample_weight)
             space = Coordinates(x, y, batch_loss.rows, self.prices, self.target_cost, self.support)
             loss_modules = list(self.loss.modules()) if isinstance(self.loss, nn.Module) else []
-            with probing(self.model, x), scratch_state(loss_modules):
+            call = partial(further.call, self.model, x)
+            with probing(self.model, call), scratch_state(loss_modules):
+                if batch_loss.is_foreign:
+                    batch_loss.check_is_mean(call(), y)
                 if radius > 0 and batch_loss.n_rows and space.size:
-                    return self._search(x, batch_loss, space, radius), batch_loss
-                value = batch_loss.value(self.model(x), y[:, None])
-            price = torch.full_like(value, 0 if radius else math.inf)
-            return Adversary(
-                x[:, None], y[:, None], x.new_ones(len(x), 1), value, price
-            ), batch_loss
+                    found = self._search(x, further, batch_loss, space, radius)
+                else:
+                    value = batch_loss.value(call(), y[:, None])
+                    price = torch.full_like(value, 0 if radius else math.inf)
+                    found = Adversary(x[:, None], y[:, None], x.new_ones(len(x), 1), value, price)
+        self.calls += counts
+        return found, batch_loss
 
     def _search(
-        self, x: Tensor, batch_loss: BatchLoss, space: Coordinates, radius: float
+        self, x: Tensor, further: Further, batch_loss: BatchLoss, space: Coordinates, radius: float
     ) -> Adversary:
         size, dtype, draws = space.size, space.dtype, self.n_samples
         shares = None if batch_loss.shares is None else batch_loss.shares.to(x.device, dtype)
@@ -269,7 +305,7 @@ class SinkhornLoss(nn.Module):
 
         def losses_at(moves: Tensor) -> Tensor:
             inputs, targets = space.moved(radius * moves)
-            return batch_loss(outputs(self.model, inputs), targets).to(dtype)
+            return batch_loss(outputs(self.model, inputs, further), targets).to(dtype)
 
         probe = Probe(self, losses_at)
 
@@ -282,24 +318,37 @@ class SinkhornLoss(nn.Module):
         unclamped = plan.center + plan.spread * noise
         log_weights = ((noise**2).sum(dim=2) - ((unclamped / width) ** 2).sum(dim=2)) / 2
         log_weights += size * torch.log(plan.spread / width) - math.log(draws)
-        moves = ball.inside(unclamped)
-        value, price, weights = minimise_dual(
-            probe.values(moves),
-            ball.length(moves).T ** self.order,
-            log_weights.T,
-            plan.temperature,
-            (plan.gain + size * plan.temperature) / self.order,
-            ball.mean,
-        )
+        moves, heat = ball.inside(unclamped), plan.temperature
+        if self.order == math.inf:
+            moves = moves / ball.used(moves).clamp(min=1)
+            value, weights = smoothed_largest(probe.values(moves), log_weights.T, heat, ball.mean)
+            price = plan.gain / radius
+        else:
+            costs, guess = (
+                ball.length(moves).T ** self.order,
+                (plan.gain + size * heat) / self.order,
+            )
+            value, price, weights = minimise_dual(
+                probe.values(moves), costs, log_weights.T, heat, guess, ball.mean
+            )
+            price = price / radius**self.order
         return Adversary(
             *space.moved(radius * moves),
             space.among(weights, weights.new_full((), 1 / draws)),
             value.to(x.dtype),
-            price / radius**self.order,
+            price,
         )
 
 
-def _check_batch(x: Any, y: Any, moves_y: bool) -> None:
+@torch.compiler.disable
+def _with_gradient(found: Adversary, batch_loss: BatchLoss, output: Any) -> Tensor:
+    expected = batch_loss.mean(batch_loss.counted(found.weights) * batch_loss(output, found.y))
+    return found.value + (expected - expected.detach()).to(found.value)
+
+
+def _split(given: Any, y: Any, inputs: dict[str, Any], moves_y: bool) -> tuple[Tensor, Further]:
+    """What moves, and the model's other inputs."""
+    x, *args = given if isinstance(given, tuple | list) and given else [given]
     if not (isinstance(x, Tensor) and isinstance(y, Tensor) and x.ndim and y.ndim):
         raise ValueError("x and y must be tensors whose first axis runs over the samples.")
     if len(x) != len(y) or x.numel() == 0:
@@ -309,3 +358,4 @@ def _check_batch(x: Any, y: Any, moves_y: bool) -> None:
             "What moves must be floating-point. For tokens, pass their embeddings as x; for "
             "labels, leave target_cost=None."
         )
+    return x, Further.checked(args, inputs, len(x))

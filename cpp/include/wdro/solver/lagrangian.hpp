@@ -91,7 +91,6 @@ class Lagrangian {
   // Returns the Newton decrement before the step: twice the decrease that the step should achieve.
   double newton_step();
   double line_search(double initial_slope);
-  // Of any row's argument, as a share of the argument if that is far out.
   double largest_move(const Vector& direction);
 
   Risk& risk_;

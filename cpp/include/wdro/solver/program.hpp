@@ -1,6 +1,7 @@
 #pragma once
 
 #include "wdro/solver/lagrangian.hpp"
+#include "wdro/terms/worst_group_risk.hpp"
 
 namespace wdro {
 
@@ -29,6 +30,8 @@ struct Program {
   double typical_slope = 0;
   // Whether the loss differs from that of the program that was solved before.
   bool has_new_loss = false;
+  // If given, the risk is the largest of theirs. That is not exact for kLabelFlip.
+  std::shared_ptr<const RowGroups> groups = nullptr;
 
   // Whether the unknowns end with a bound t on the penalty.
   bool has_bound() const {
@@ -36,9 +39,16 @@ struct Program {
            objective != Objective::kReweighted;
   }
 
+  Program pooled() const {
+    Program other = *this;
+    other.groups = nullptr;
+    return other;
+  }
+
   bool has_same_risk(const Program& other) const {
     return !has_new_loss && objective == other.objective && objective != Objective::kLabelFlip &&
-           objective != Objective::kWorstShift && ball.radius == 0 && other.ball.radius == 0;
+           objective != Objective::kWorstShift && ball.radius == 0 && other.ball.radius == 0 &&
+           groups == other.groups;
   }
 
   Scales scales(double typical_argument) const;

@@ -32,6 +32,7 @@ struct Result {
   bool has_minimiser = true;
   double highest_bound = 0;  // of any that was found. Above the objective, it was discarded.
   std::vector<Try> tries;
+  Vector mixture;  // the share of each of the program's groups
 };
 
 // Solves programs on one data set. Each solve starts from the one before, which makes a sequence of

@@ -1,4 +1,4 @@
-// The rows of a problem with a total variation ball, sorted by whether they matter one by one.
+// The rows of a problem with a polyhedral ball, sorted by whether they matter one by one.
 #pragma once
 
 #include "wdro/solver/bands.hpp"
@@ -26,7 +26,7 @@ class Strata {
   Strata(Ball ball, const PieceFinder& finder)
       : ball_(std::move(ball)), finder_(finder), all_(finder.sample) {}
 
-  // The rows with the largest losses become peaks, which every later stage keeps.
+  // For total variation the rows with the largest losses become peaks, which later stages keep.
   Survey survey(const Vector& x);
   // The band has the rows within `reach` of a kink or of the level. If they are far more than
   // `budget`, that many are drawn and get the weight of all. An infinite reach merges nothing.

@@ -17,6 +17,7 @@ class MeanRisk final : public Risk {
   void forget_passes() override;
 
   double slope(double step) override;
+  Trial trial(double step) override;
   void advance(double step) override;
   Vector gradient() override;
   double movement() const override { return movement_; }

@@ -6,14 +6,20 @@
 
 namespace wdro {
 
-enum class Divergence { kKullbackLeibler, kChiSquare, kTotalVariation, kTabulated };
+enum class Divergence { kKullbackLeibler, kChiSquare, kTotalVariation, kCvar, kTabulated };
 
 // The weights q >= 0 that sum to one and lie within `radius` of the rows' own weights w:
-//   sum q log(q / w),   sum (q - w)^2 / w,   sum |q - w| / 2   or the table's sum w phi(q / w).
+//   sum q log(q / w),   sum (q - w)^2 / w,   sum |q - w| / 2,   1 - min(w / q),
+// or the table's sum w phi(q / w). For the CVaR that radius is below one.
 struct Ball {
   Divergence divergence = Divergence::kKullbackLeibler;
   double radius = 0;
   std::shared_ptr<const DivergenceTable> table = nullptr;
+
+  // Then the worst weights depend only on the order of the losses.
+  bool is_polyhedral() const {
+    return divergence == Divergence::kTotalVariation || divergence == Divergence::kCvar;
+  }
 };
 
 // Up to rounding.

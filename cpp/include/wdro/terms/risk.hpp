@@ -39,6 +39,14 @@ class Risk : public Term {
   // Call after the sample's columns have changed.
   virtual void forget_passes() { exact_at_.resize(0); }
 
+  // The smoothed risk and its slope, `step` along the direction. At 0 only the value counts.
+  struct Trial {
+    double value, slope;
+  };
+  virtual Trial trial(double step);
+  // Of any row's argument along the direction, as a share of the argument if that is far out.
+  virtual double largest_move() const;
+
   void move_to(const Vector& x) override;
   void aim(const Vector& direction) override;
   void advance(double step) override;
@@ -54,6 +62,8 @@ class Risk : public Term {
  protected:
   bool is_rough_ = false;
   Matrix arguments(const Vector& x, bool add_offset) const;
+  // A stretch of the first output's arguments, `step` along the direction.
+  Vector arguments_at(double step, Index first, Index n) const;
   const double* responses(Index first) const { return sample_.responses(first); }
 
   template <class Part>

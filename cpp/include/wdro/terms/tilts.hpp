@@ -14,12 +14,14 @@ class Tilts {
         workers_(workers),
         tilts_(make_tilts(ball, weight, unknowns, workers)) {
     mass = curvature = weight;
-    if (ball.divergence != Divergence::kTotalVariation)
-      exact_ = std::move(make_tilts(ball, weight, 1, workers)[0]);
+    if (!ball.is_polyhedral()) exact_ = std::move(make_tilts(ball, weight, 1, workers)[0]);
   }
 
   // q'change, at these losses.
   double slope(ConstSpan loss, double sharpness, ConstSpan change);
+  // After `slope`: q'loss less the proximal term, which `movement` only approximates unless that is
+  // a sum of squares.
+  double smoothed_mean(ConstSpan loss, double sharpness) const;
   // Sets `mass` to a q that is in the ball, and `curvature`.
   void respond(ConstSpan loss, double sharpness);
   // A column for each constraint on q.

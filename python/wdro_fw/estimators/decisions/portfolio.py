@@ -285,7 +285,7 @@ class Portfolio(DecisionEstimator):
         search = ConfidenceSearch.of(
             trial_of, claims, self.confidence, weight, (splits, self.cv, groups), self.n_jobs
         )
-        return search.run(radii, may_add=listed is None)
+        return search.run(radii, listed is None, problem.ambiguity.largest_radius)
 
     def _radii(self, problem: Problem, samples: Array, weight: Array) -> Array:
         ball = problem.ambiguity

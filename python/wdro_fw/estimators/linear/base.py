@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
+from wdro_fw.ambiguity.worst_group import ball_of
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.cases import read_cases
@@ -94,7 +95,7 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
         if class_sizes is not None:
             data.class_sizes, data.effective_rows = class_sizes, class_sizes.effective_rows
         if self.standardize:
-            norm = getattr(problem.ambiguity, "norm", None)
+            norm = getattr(ball_of(problem.ambiguity), "norm", None)
             share_units_of_levels(linear_task(problem), layout, norm)
         return problem, layout
 
@@ -115,7 +116,8 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
         sample_weight : array-like of shape (n_rows,), optional
             The weight of each row. Whole numbers count as repeated rows.
         groups : array-like of shape (n_rows,), optional
-            Each row's label, such as its site. Whole groups are held out to choose the radius.
+            Each row's label, such as its site. Whole groups are held out to choose the radius. With
+            `ambiguity="worst_group"`, the fit is to the worst of these groups instead.
 
         Returns
         -------
@@ -137,7 +139,6 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
 
         A draft only prepares another fit, so its automatic radius takes no folds.
         """
-        searches_radius(self.radius, groups)
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         features = self._read_features(X, sample_weight)
         cv = NO_FOLDS if is_draft and is_automatic(self.radius) else self.cv
@@ -181,7 +182,9 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
         self._publish(problem)
         return self
 
-    def path(self, X: Any, y: Any, sample_weight: Any = None, *, radii: Any = 30) -> RadiusPath:
+    def path(
+        self, X: Any, y: Any, sample_weight: Any = None, *, radii: Any = 30, groups: Any = None
+    ) -> RadiusPath:
         """Solve for many radii with warm starts, as `Problem.path` does.
 
         This does not fit the estimator.
@@ -196,6 +199,8 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
             The weight of each row.
         radii : int or array-like, default=30
             The radii, or how many to take on a grid from the constant model down to 0.
+        groups : array-like of shape (n_rows,), optional
+            Each row's group, for a `WorstGroup`.
 
         Returns
         -------
@@ -203,7 +208,9 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
             A solution for each radius.
         """
         check_rows(X=X, y=y, sample_weight=sample_weight)
-        problem, _ = self._problem(self._read_features(X, sample_weight), y, sample_weight)
+        problem, _ = self._problem(
+            self._read_features(X, sample_weight), y, sample_weight, groups=groups
+        )
         return problem.path(
             radii, self.solver, tol=self.tol, max_iter=self.max_iter, verbose=self.verbose
         )

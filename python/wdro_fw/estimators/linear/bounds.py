@@ -9,7 +9,6 @@ from scipy.optimize import brentq
 
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.rows import require_in_memory
 from wdro_fw.estimators.linear.fitted import FittedLinear
 from wdro_fw.modelling.prediction import held_out_losses
@@ -78,8 +77,7 @@ class BoundMixin(FittedLinear):
         """
         confidence = check_confidence(confidence)
         require_in_memory(X)
-        check_rows(X=X, groups=groups)
-        task, cv = self._task(X, y, sample_weight), self.cv
+        task, cv = self._task(X, y, sample_weight, groups=groups), self.cv
         cv = (
             max(int(cv), FOLDS_OF_GROUPS) if isinstance(cv, Integral) and groups is not None else cv
         )
@@ -114,8 +112,9 @@ class BoundMixin(FittedLinear):
         if excess(0.0) >= 0:
             return 0.0
         low, high = 0.0, self.radius_ or 1e-3
+        largest = min(self.ambiguity_.largest_radius, LARGEST_RADIUS)
         while excess(high) < 0:
-            if (low := high) > LARGEST_RADIUS:
+            if (low := high) >= largest:
                 return math.inf
-            high *= 10
+            high = min(10 * high, largest)
         return float(brentq(excess, low, high, xtol=1e-300, rtol=1e-9))

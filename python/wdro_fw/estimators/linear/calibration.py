@@ -140,6 +140,7 @@ def _floors(data: Dataset, lines: Lines) -> Array:
 def _some_rows(data: Dataset, rows: IndexArray) -> Dataset:
     some = Dataset(data.X[rows], data.y[rows], data.weight[rows], n_threads=data.n_threads)
     some.take_units(data)
+    some.groups = data.groups and data.groups.at(rows)
     return some
 
 

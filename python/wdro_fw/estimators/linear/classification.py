@@ -10,7 +10,6 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from wdro_fw.ambiguity.column_order import in_column_order
-from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.alignment import keyed
@@ -191,7 +190,13 @@ class _Classifier(ClassifierMixin, LinearDRO):
         return float(np.average(y == predicted, weights=check_sample_weight(weight, len(y))))
 
     def error_bounds(
-        self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        radius: float | None = None,
+        groups: Any = None,
     ) -> ErrorBounds:
         """Bound the error rate over the ball around these rows.
 
@@ -207,6 +212,8 @@ class _Classifier(ClassifierMixin, LinearDRO):
             The weight of each row.
         radius : float, optional
             The size of the ball. By default it is `radius_`.
+        groups : array-like of shape (n_rows,), optional
+            Each row's group, for a `WorstGroup`.
 
         Returns
         -------
@@ -216,7 +223,7 @@ class _Classifier(ClassifierMixin, LinearDRO):
             The highest. The pair is a named tuple.
         """
         require_in_memory(X)
-        task, solution = self._task(X, y, sample_weight, by_class=False), self.solution_
+        task, solution = self._task(X, y, sample_weight, False, groups), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
         return ErrorBounds(*self.ambiguity_.error_bounds(task, radius, *solution.linear_model))
 
@@ -358,6 +365,7 @@ class GWGLClassifier(Grouped, _Classifier):
         loss: LossLike = "logistic",
         group_weights: Amounts | None = None,
         n_groups: int | None = None,
+        ambiguity: AmbiguityLike = "wasserstein",
         target_cost: float | None = None,
         class_weight: ClassWeight = None,
         smooth: bool | Columns = False,
@@ -379,6 +387,7 @@ class GWGLClassifier(Grouped, _Classifier):
         self.loss = loss
         self.group_weights = group_weights
         self.n_groups = n_groups
+        self.ambiguity = ambiguity
         self.target_cost = target_cost
         self.class_weight = class_weight
         self.smooth = smooth
@@ -396,6 +405,4 @@ class GWGLClassifier(Grouped, _Classifier):
         self.verbose = verbose
 
     def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
-        return Wasserstein(
-            self._group_norm(features, layout, sample_weight), target_cost=self.target_cost
-        )
+        return self._with_group_norm(features, layout, sample_weight, self.target_cost)

@@ -16,6 +16,7 @@ from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.basis import Basis
 from wdro_fw.data.cases import read_cases, read_dataset
 from wdro_fw.data.dataset import thread_count
+from wdro_fw.data.groups import RowLabels
 from wdro_fw.data.labels import listed
 from wdro_fw.data.matrix import linear_scores, view_rows
 from wdro_fw.data.row_order import check_rows
@@ -103,7 +104,13 @@ class FittedLinear(TabularEstimator):
         return listed(self.classes_) if hasattr(self, "classes_") else None
 
     def worst_case(
-        self, X: Any, y: Any, sample_weight: Any = None, *, radius: float | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        radius: float | None = None,
+        groups: Any = None,
     ) -> WorstCase:
         """Find the distribution near these rows on which the fitted model does worst.
 
@@ -117,6 +124,8 @@ class FittedLinear(TabularEstimator):
             The weight of each row.
         radius : float, optional
             The size of the ball. By default it is `radius_`.
+        groups : array-like of shape (n_rows,), optional
+            Each row's group, for a `WorstGroup`.
 
         Returns
         -------
@@ -125,7 +134,7 @@ class FittedLinear(TabularEstimator):
             and the pieces of any curves.
         """
         require_in_memory(X)
-        task, solution = self._task(X, y, sample_weight), self.solution_
+        task, solution = self._task(X, y, sample_weight, groups=groups), self.solution_
         radius = self.radius_ if radius is None else check_radius(radius)
         found = self.ambiguity_.worst_case(task, radius, *solution.linear_model)
         return replace(found, classes=getattr(self, "classes_", None))
@@ -136,10 +145,12 @@ class FittedLinear(TabularEstimator):
         """With class weights included, and then also the sizes of the classes."""
         return sample_weight, None
 
-    def _task(self, X: Any, y: Any, sample_weight: Any, by_class: bool = True) -> Task:
+    def _task(
+        self, X: Any, y: Any, sample_weight: Any, by_class: bool = True, groups: Any = None
+    ) -> Task:
         """Other rows, in the units of the fit."""
         matrix = self._rows(X)
-        check_rows(X=X, y=y, sample_weight=sample_weight)
+        check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         target, classes = target_of(self.loss_), getattr(self, "classes_", None)
         matrix, y, weight = read_cases(matrix, y, sample_weight, target, classes)
         matrix = self._layout.expand(matrix)
@@ -148,7 +159,9 @@ class FittedLinear(TabularEstimator):
         options = self.fit_intercept, self.n_threads, self.coef_names_, classes
         data, _ = read_dataset((matrix, y, weight), lambda _: target, *options)
         data.feature_scale, data.target_scale = self.feature_scale_, self.target_scale_
-        return Task(self.loss_, data, self.fit_intercept)
+        if groups is not None and self.ambiguity_.takes_groups:
+            data.groups = RowLabels.read(groups, data.n_rows)
+        return Task(self.loss_, data, self.fit_intercept, feature_names=self.coef_names_)
 
     def _from_scores(
         self, X: Any, finish: Callable[[Array], Any], model: tuple[Array, Any] | None = None

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import ball_of, with_ball
+from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.data.alignment import by_label, keyed
 from wdro_fw.data.arrays import unmasked
 from wdro_fw.data.checks import literal, some_of
@@ -20,21 +23,35 @@ from wdro_fw.estimators.linear.base import LinearDRO
 from wdro_fw.estimators.linear.clustering import cluster_columns
 from wdro_fw.estimators.linear.summary import Summary
 from wdro_fw.modelling.problem import Problem
-from wdro_fw.norms.groups import GroupNorm, members_by_label
+from wdro_fw.norms.groups import members_by_label
+from wdro_fw.norms.lp import Lp
+from wdro_fw.plugins.registry import registry
 
 Members = dict[Any, list[int]]
 
 
 class Grouped(LinearDRO):
+    ambiguity: Any
     groups: Any
     group_weights: Any
     n_groups: int | None
 
-    def _group_norm(self, features: Features, layout: Layout, sample_weight: Any) -> GroupNorm:
+    def _with_group_norm(
+        self, features: Features, layout: Layout, sample_weight: Any, target_cost: float | None
+    ) -> Any:
+        given = registry().find(AmbiguitySet, self.ambiguity)
+        ball = ball_of(given)
+        if not isinstance(ball, Wasserstein) or ball != Wasserstein(Lp(2), ball.order):
+            raise ValueError(
+                f"{type(self).__name__} sets the norm of a Wasserstein ball, so ambiguity must be "
+                '"wasserstein" or "worst_group", or an object that sets no more than order and '
+                f"min_rows; got {self.ambiguity!r}."
+            )
         groups = self._feature_groups(features, sample_weight)
         if not isinstance(groups, Mapping):
             groups = by_label("groups", groups, features.names)
-        return group_norm(groups, self.group_weights, layout)
+        norm = group_norm(groups, self.group_weights, layout)
+        return with_ball(given, replace(ball, norm=norm, target_cost=target_cost))
 
     def _feature_groups(self, features: Features, sample_weight: Any) -> Any:
         encoding, groups = features.encoding, unmasked(self.groups)
@@ -66,13 +83,13 @@ class Grouped(LinearDRO):
 
     def _publish(self, problem: Problem) -> None:
         super()._publish(problem)  # type: ignore[safe-super]
-        norm = problem.ambiguity.norm  # type: ignore[attr-defined]
+        norm = ball_of(problem.ambiguity).norm
         self.groups_kept_ = norm.groups_in_use(self.coef_)
 
     @property
     def groups_(self) -> dict[Any, list[str]]:
         """The names of the coefficients in each group."""
-        names, members = self.coef_names_, members_by_label(self.ambiguity_.norm.groups)  # type: ignore[attr-defined]
+        names, members = self.coef_names_, members_by_label(ball_of(self.ambiguity_).norm.groups)
         return {label: [names[k] for k in columns] for label, columns in members.items()}
 
     def summary(self) -> Summary:

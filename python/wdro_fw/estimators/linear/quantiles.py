@@ -11,12 +11,14 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import ball_of
+from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.loss import Loss
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import check_floats, check_number
-from wdro_fw.data.labels import check_labels, sorted_labels
+from wdro_fw.data.groups import RowLabels
 from wdro_fw.data.row_order import check_rows
 from wdro_fw.estimators.docstrings import with_shared_text
 from wdro_fw.estimators.linear.calibration import QUANTILES, Calibration, Lines, most_rows
@@ -35,6 +37,7 @@ from wdro_fw.losses.regression import Pinball
 from wdro_fw.modelling.chain import solve_forms
 from wdro_fw.modelling.problem import linear_task
 from wdro_fw.norms.lp import Lp
+from wdro_fw.plugins.registry import registry
 from wdro_fw.radius.parameter import Radius, is_automatic
 from wdro_fw.radius.splits import Split, check_splittable, folds_of
 
@@ -146,7 +149,7 @@ class DROQuantileRegressor(WithAmbiguity):
             count towards the number that a confidence needs.
         groups : array-like of shape (n_rows,), optional
             Each row's site or period. Whole groups are then held out, so that the intervals are
-            calibrated for a new one.
+            calibrated for a new one. A `WorstGroup` takes them as its groups instead.
 
         Returns
         -------
@@ -157,17 +160,19 @@ class DROQuantileRegressor(WithAmbiguity):
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         check_splittable(X, self.cv, groups)
         features = self._read_features(X, sample_weight)
+        takes_groups = registry().find(AmbiguitySet, self.ambiguity).takes_groups
         problem, layout = self._problem(
             features,
             y,
             sample_weight,
             cv=self.cv,
-            groups=groups if is_automatic(self.radius) else None,
+            groups=groups if takes_groups or is_automatic(self.radius) else None,
         )
         task = linear_task(problem).subsample
-        if groups is not None:
-            labels = check_labels(groups, task.data.n_rows, role="groups")
-            groups = sorted_labels(labels, "groups", return_inverse=True)[1]
+        if takes_groups and isinstance(self.cv, Integral):
+            groups = None
+        elif groups is not None:
+            groups = RowLabels.read(groups, task.data.n_rows).codes
         splits = self._splits(task, groups)
 
         shared = {k: v for k, v in self.get_params(deep=False).items() if k != "quantiles"}
@@ -184,7 +189,7 @@ class DROQuantileRegressor(WithAmbiguity):
         problems[liveliest]._advise(models[liveliest].solution_, self.solver, self._settings())
 
         three = [models[q] for q in QUANTILES]
-        ball = problem.ambiguity
+        ball = ball_of(problem.ambiguity)
         ball = ball if isinstance(ball, Wasserstein) else Wasserstein(Lp(2))
         calibration = Calibration.learn(
             task, _lines(three), splits, partial(self._refit, three), ball._penalty(task), groups

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.ambiguity.column_order import in_column_order
-from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.loss import LinkedLoss, Loss, target_of
 from wdro_fw.contracts.solver import Settings
 from wdro_fw.data.arrays import Array
@@ -192,6 +191,7 @@ class GWGLRegressor(Grouped, _Regressor):
         loss: LossLike = "absolute",
         group_weights: Amounts | None = None,
         n_groups: int | None = None,
+        ambiguity: AmbiguityLike = "wasserstein",
         smooth: bool | Columns = False,
         interactions: Interactions = None,
         monotonic: Signs = None,
@@ -211,6 +211,7 @@ class GWGLRegressor(Grouped, _Regressor):
         self.loss = loss
         self.group_weights = group_weights
         self.n_groups = n_groups
+        self.ambiguity = ambiguity
         self.smooth = smooth
         self.interactions = interactions
         self.monotonic = monotonic
@@ -226,7 +227,7 @@ class GWGLRegressor(Grouped, _Regressor):
         self.verbose = verbose
 
     def _ambiguity(self, features: Features, layout: Layout, sample_weight: Any) -> Any:
-        return Wasserstein(self._group_norm(features, layout, sample_weight), target_cost=math.inf)
+        return self._with_group_norm(features, layout, sample_weight, math.inf)
 
 
 def without_link(loss: LossLike, owner: object) -> LossLike:

@@ -11,6 +11,8 @@ from wdro_fw.data.dates import show_values
 from wdro_fw.data.tables.columns import Column, NumberColumn
 from wdro_fw.estimators.report import Page, Report
 
+MOST_GROUPS = 60
+
 
 @dataclass(frozen=True, repr=False)
 class Summary(Report):
@@ -30,7 +32,7 @@ class Summary(Report):
     radius : float
         The radius of the fit.
     solution : Solution
-        The objective and its certificate.
+        The objective and its certificate. For a `WorstGroup`, also each group's loss and weight.
     classes : list or None
         The sorted labels of a classifier.
     groups_kept, groups_dropped : list or None
@@ -89,6 +91,12 @@ class Summary(Report):
         lines += [f"Imputed in {name}: {what}" for name, what in self.imputed.items()]
         lines += [f"Interactions measure {name} from {at}" for name, at in self.centers.items()]
         solution = self.solution
+        lines += [
+            f"Group {own.name}: {own.rows:,.0f} rows, loss {own.loss:.4g}, weight {own.weight:.1%}"
+            for own in solution.groups[:MOST_GROUPS]
+        ]
+        if (more := len(solution.groups) - MOST_GROUPS) > 0:
+            lines.append(f"{more:,} more groups are in solution_.groups")
         gap = "no certificate" if solution.gap is None else f"relative gap {solution.gap:.1e}"
         lines.append(
             f"Worst-case expected loss {solution.objective:.6g} at radius {self.radius:.3g}"

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.isotonic import isotonic_regression
 
-from wdro_fw.ambiguity.divergence import Divergence
+from wdro_fw.ambiguity.reweighting import ReweightingBall
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.estimators.stress.columns import Levels, NumberFeatures, read_columns
@@ -37,12 +37,12 @@ class Strata:
     losses: Array
     shares: Array
 
-    def worst_rise(self, ball: Divergence, radius: float) -> float:
+    def worst_rise(self, ball: ReweightingBall, radius: float) -> float:
         """Over the mean loss. It is exactly zero for one stratum."""
         moved = ball.worst_weights(self.losses, self.shares, radius) - self.shares
         return float(moved @ (self.losses - self.losses[0]))
 
-    def worst_weights(self, ball: Divergence, radius: float, weight: Array) -> Array:
+    def worst_weights(self, ball: ReweightingBall, radius: float, weight: Array) -> Array:
         ratios = ball.worst_weights(self.losses, self.shares, radius) / self.shares
         return np.asarray(weight * ratios[self.codes])
 

@@ -10,8 +10,9 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from wdro_fw.ambiguity.column_order import in_column_order
-from wdro_fw.ambiguity.divergence import Divergence
+from wdro_fw.ambiguity.reweighting import ReweightingBall
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import ball_of
 from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.forms import PenalisedForm
 from wdro_fw.data.arrays import Array
@@ -153,8 +154,8 @@ def stress_test(
     sample_weight : array-like of shape (n_rows,), optional
         The weight of each row.
     ambiguity : str or AmbiguitySet, default="kl"
-        A divergence ball, such as "kl", "chi2" or "tv". For this package's linear models it may be
-        a Wasserstein ball: "wasserstein" is the model's own, if it has one.
+        A divergence ball, such as "kl", "chi2", "tv" or "cvar". For this package's linear models it
+        may be a Wasserstein ball: "wasserstein" is the model's own, if it has one.
     radius : float, default=0.1
         The radius at which the adversary is described.
     radii : array-like, optional
@@ -187,9 +188,13 @@ def stress_test(
     require_in_memory(X, "stress_test needs")
     check_rows(X=X, y=y, sample_weight=sample_weight)
     radius, ball = check_radius(radius), registry().find(AmbiguitySet, ambiguity)
-    grid = np.union1d(RADII, [radius]) if radii is None else check_radii(radii)
+    grid = (
+        np.union1d(RADII[RADII <= ball.largest_radius], [radius])
+        if radii is None
+        else check_radii(radii)
+    )
     is_own = isinstance(model, LinearDRO) and loss is None
-    if isinstance(ball, Divergence):
+    if isinstance(ball, ReweightingBall):
         if is_own:
             task, name = model._task(X, y, None, by_class=False), _loss_name(model)
             losses = task.loss_unit * task.losses(task.arguments(*model.solution_.linear_model))
@@ -208,8 +213,8 @@ def stress_test(
             "case_mix_weights": strata.worst_weights(ball, radius, weight),
         }
     elif isinstance(ball, Wasserstein) and is_own:
-        if isinstance(ambiguity, str) and isinstance(model.ambiguity_, Wasserstein):
-            ball = model.ambiguity_
+        if isinstance(ambiguity, str) and isinstance(ball_of(model.ambiguity_), Wasserstein):
+            ball = ball_of(model.ambiguity_)
         else:
             names = model.encoding_.encoded_names if model.encoding_ else None
             ball = on_basis(in_column_order(ball, names), model._layout)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -51,6 +51,13 @@ ALGORITHMS = {
 }
 
 
+class Reweighter(NamedTuple):
+    """The risk is the worst over a ball of weights, over groups of rows, or over both."""
+
+    ball: core.Ball | None
+    groups: core.RowGroups | None
+
+
 def by_gap(solution: Solution, settings: Settings) -> Solution:
     if solution.gap is not None and max(solution.gap, solution.violation) <= settings.tol:
         return replace(solution, status="optimal")
@@ -81,7 +88,7 @@ class CompiledSolver:
         task, data = first.task, first.task.data
         self.loss, self.constraints, self.factoring = task.loss, constraints, factoring_of(first)
         self.features = self.factoring.source[self.factoring.source < data.n_features]
-        if isinstance(first, RootRisk):
+        if isinstance(first, RootRisk) and not is_reweighted:
             data = with_the_same_squares(data, is_exact)
         self.linked, self.n_rows = link_scales(task), task.data.rows_used
         self.describe = partial(
@@ -199,7 +206,7 @@ def _program(
 ) -> Callable[..., Any]:
     """What makes the compiled program. It holds no rows, so it can be sent to a worker."""
     task, loss = form.task, form.task.loss
-    objective = "reweighted" if ball else OBJECTIVES[type(form)]
+    objective = "reweighted" if ball and ball.ball else OBJECTIVES[type(form)]
     is_feature = (factoring.penalised < features.size) & (form.weight > 0)
     penalised = factoring.penalised[is_feature]
     scale = form.penalty.scale[features[penalised]] * task.data.target_scale
@@ -216,7 +223,7 @@ def _program(
         weight=form.weight,
         flip_price=form.flip_price if isinstance(form, LabelFlipRisk) else 0,
         strict=strict,
-        **({"ball": ball} if ball else {}),
+        **({name: part for name, part in ball._asdict().items() if part} if ball else {}),
     )
 
 
@@ -262,6 +269,7 @@ def _solution(
         iterations=result.steps,
         close_fit=_in_units(form, result.close_fit),
         violation=constraints.violation(coef) if constraints else 0.0,
+        mixture=np.array(result.mixture) if result.mixture.size else None,
     )
 
 

@@ -15,7 +15,7 @@ from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpstrf
 
 from wdro_fw._native import core
-from wdro_fw.contracts.forms import Form, PenalisedForm, RegularisedRisk, ShiftedRisk
+from wdro_fw.contracts.forms import Form, PenalisedForm, RegularisedRisk, ShiftedRisk, pooled
 from wdro_fw.contracts.task import Penalty, Task
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import spread_rows
@@ -103,6 +103,7 @@ def unpenalised(form: Form) -> PenalisedForm:
 
 def is_ill_conditioned(form: Form) -> bool:
     """The test for any form of a prediction. Only a plain penalty counts towards passing it."""
+    form = pooled(form)
     return not is_resolved(form if isinstance(form, PenalisedForm) else unpenalised(form))
 
 

@@ -1,6 +1,7 @@
 """A linear model as cvxpy expressions, in units that keep a conic solver accurate."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import singledispatch
 from itertools import combinations
@@ -21,6 +22,7 @@ from wdro_fw.contracts.forms import (
     ShiftedRisk,
     StagedProgram,
     Statement,
+    WorstGroupRisk,
 )
 from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.contracts.task import Penalty, Task, link_scales
@@ -197,3 +199,16 @@ def _(form: LabelFlipRisk, model: LinearModel, level: Any) -> Program:
     bound = cp.Variable()
     worse = cp.maximum(model.losses(), model.loss_of(-model.argument) - form.flip_price * bound)
     return level * bound + form.task.data.weight @ worse, [model.penalty(form.penalty, 1) <= bound]
+
+
+@program.register
+def _(form: WorstGroupRisk, model: LinearModel, level: Any) -> Program:
+    """The multipliers of the first constraint are the worst mixture."""
+    top, values, limits = cp.Variable(), [], []
+    for rows, part in form.parts():
+        own = copy(model)
+        own.task, own.argument = part.task, model.argument[rows]
+        value, constraints = program(part, own, getattr(part, "level", 0))
+        values.append(value)
+        limits += constraints
+    return top, [cp.hstack(values) <= top, *limits]

@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from wdro_fw._native import core
 from wdro_fw.contracts.divergences import compiled_ball
-from wdro_fw.contracts.forms import PenalisedForm, ReweightedRisk
+from wdro_fw.contracts.forms import PenalisedForm, ReweightedRisk, WorstGroupRisk
 from wdro_fw.contracts.solver import Settings, Solution
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.exceptions import NotInMemory
-from wdro_fw.solvers.linear.compiled import by_gap, solve_compiled
+from wdro_fw.solvers.linear.compiled import Reweighter, by_gap, solve_compiled
 from wdro_fw.solvers.linear.conditioning import (
     has_weak_levers,
     is_resolved,
@@ -33,7 +34,7 @@ from wdro_fw.solvers.linear.orthogonal import OrthogonalBasis
 # tolerance.
 NEGLIGIBLE_PENALTY = 1e-9
 
-LinearForm = PenalisedForm | ReweightedRisk
+LinearForm = PenalisedForm | ReweightedRisk | WorstGroupRisk
 
 
 def solve_linear(
@@ -67,12 +68,21 @@ def solve_linear(
 
 
 def split_off_balls(forms: Sequence[LinearForm]) -> tuple[list[PenalisedForm], list[Any]]:
-    """The forms without their divergence balls, and those as the core takes them, or None."""
-    plain = [unpenalised(f) if isinstance(f, ReweightedRisk) else f for f in forms]
-    return plain, [
-        compiled_ball(f.divergence, f.radius) if isinstance(f, ReweightedRisk) else None
-        for f in forms
-    ]
+    """The forms on the rows' own weights, and each one's `Reweighter`, or None."""
+    plain, reweighters, groups, shares = [], [], None, None
+    for form in forms:
+        if isinstance(form, WorstGroupRisk):
+            if form.shares is not shares:  # the core keeps the rows' copies for the same groups
+                shares = form.shares
+                groups = core.RowGroups(shares.indptr, shares.indices, shares.data)
+            form = form.pooled
+        ball = None
+        if isinstance(form, ReweightedRisk):
+            ball = compiled_ball(form.divergence, form.radius)
+            form = unpenalised(form)
+        plain.append(form)
+        reweighters.append(Reweighter(ball, groups) if ball or groups else None)
+    return plain, reweighters
 
 
 def _after(earlier: Solution | None, reason: str, retry: Solution) -> Solution:
@@ -142,8 +152,8 @@ def _confirmed(
 ) -> Solution:
     """Asks again whether a minimiser exists, where the solve may have stopped short of it.
 
-    Rows of tiny weight may be all that overlap, so it asks at equal weights. A bound may lie far
-    off, so it asks about the directions that no constraint ever blocks.
+    Rows of tiny weight may be all that overlap, so it asks at equal weights, and of all groups
+    together. A bound may lie far off, so it asks about the directions that no constraint blocks.
     """
     if solution.status != "no_minimizer":
         return solution
@@ -152,6 +162,8 @@ def _confirmed(
         solution = replace(solution, lower_bound=floor)
     if (evened := _at_equal_weights(data)) is not None:
         task, ball = replace(task, data=evened), None
+    elif ball and ball.groups:
+        ball = None
     elif constraints is None:
         return solution
     form, cone = replace(form, task=task), constraints and constraints.recession_cone()

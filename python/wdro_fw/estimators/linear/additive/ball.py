@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_group import WorstGroup
 from wdro_fw.data.alignment import keyed, values_of
 from wdro_fw.data.checks import literal
 from wdro_fw.estimators.linear.additive.layout import Layout
@@ -48,6 +49,8 @@ def takes_basis(ambiguity: Any) -> bool:
 
 def on_basis(ambiguity: Any, layout: Layout) -> Any:
     """The ambiguity set for a model with `smooth` or `interactions`."""
+    if isinstance(ambiguity, WorstGroup):
+        return replace(ambiguity, within=on_basis(ambiguity.within, layout))
     if not isinstance(ambiguity, Wasserstein) or layout.basis is None:
         return ambiguity
     norm, basis = ambiguity.norm, layout.basis

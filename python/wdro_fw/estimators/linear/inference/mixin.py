@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from wdro_fw.ambiguity.worst_group import ball_of
 from wdro_fw.contracts.loss import LinkedLoss
 from wdro_fw.data.checks import check_number
 from wdro_fw.data.labels import check_labels
-from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.rows import require_in_memory
 from wdro_fw.estimators.linear.fitted import FittedLinear
 from wdro_fw.estimators.linear.inference.analysis import analyse, terms_of
@@ -39,7 +40,7 @@ class InferenceMixin(FittedLinear):
         """Estimate the coefficients free of the radius's bias, with intervals and tests.
 
         The model holds no rows, so it is given them. The estimates are those of its loss and its
-        terms with no penalty and no constraint.
+        terms with no penalty, no constraint and no reweighting.
 
         Parameters
         ----------
@@ -97,7 +98,7 @@ class InferenceMixin(FittedLinear):
         sample_weight : array-like of shape (n_rows,), optional
             The weight of each row.
         groups : array-like of shape (n_rows,), optional
-            Labels for rows that stay together.
+            Labels for rows that stay together, or for a `WorstGroup` its groups.
 
         Returns
         -------
@@ -105,18 +106,20 @@ class InferenceMixin(FittedLinear):
             For each group of columns, the share of refits that keep it. The commonest come first.
         """
         check_is_fitted(self)
-        if not getattr(getattr(self.ambiguity_, "norm", None), "selects_features", False):
+        if not getattr(getattr(ball_of(self.ambiguity_), "norm", None), "selects_features", False):
             raise ValueError(
                 "This model's penalty never drops a column. Use GWGLRegressor or GWGLClassifier, "
                 'or Wasserstein(norm="linf").'
             )
         require_in_memory(X)
         design = self._design(X, y, sample_weight, groups)
+        if self.ambiguity_.takes_groups:
+            design = replace(design, clusters=None)
         return selection_frequency(design, self.ambiguity_, self.radius_, self._groups())
 
     def _groups(self) -> dict[Any, list[int]]:
         """The coefficients of each group of the penalty, or else of each term."""
-        norm = getattr(self.ambiguity_, "norm", None)
+        norm = getattr(ball_of(self.ambiguity_), "norm", None)
         if isinstance(norm, GroupNorm):
             return members_by_label(norm.groups)
         return terms_of(self._layout)
@@ -126,8 +129,7 @@ class InferenceMixin(FittedLinear):
         if groups is not None or has_both:
             needs = "Inference with groups, or with both class_weight and sample_weight, needs"
             require_in_memory(X, needs)
-        check_rows(X=X, groups=groups)
-        data = (task := self._task(X, y, sample_weight)).data
+        data = (task := self._task(X, y, sample_weight, groups=groups)).data
         labels = None if groups is None else check_labels(groups, data.n_rows, role="groups")
         # With a link the weights are exposures, which say nothing of repeated rows.
         if isinstance(task.loss, LinkedLoss):
