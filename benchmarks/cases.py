@@ -27,6 +27,7 @@ import wdro_fw as wdro
 import workloads
 from backtest import backtest
 from corners import corners, sweep
+from features import features, single_features
 from flights import load_flights
 from measure import Fit, compare_memory, compare_times, extra_bytes, seconds, show
 from python_parts import DerivativeHuber, ProxAbsolute, PythonL2, PythonLinf
@@ -463,16 +464,16 @@ def sinkhorn() -> None:
 
 
 def imports() -> None:
-    code = "import time; a = time.time(); import sklearn.linear_model; b = time.time(); "
-    code += "import wdro_fw; print(time.time() - b, b - a)"
+    """Each in a fresh interpreter."""
     # An installed package has its bytecode, so the first run may write it.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    command = [sys.executable, "-c", code]
-    runs = [subprocess.check_output(command, env=env).split() for _ in range(7)]
-    ours, theirs = np.median(np.array(runs, float), axis=0)
-    compare_times(
-        "import wdro_fw, after", ours, "import sklearn.linear_model", theirs, 0.1 / theirs
+    ours, theirs = (
+        seconds(
+            partial(subprocess.run, [sys.executable, "-c", f"import {name}"], env=env, check=True)
+        )
+        for name in ("wdro_fw", "sklearn.linear_model")
     )
+    compare_times("import wdro_fw", ours, "import sklearn.linear_model", theirs, 1.3)
 
 
 CASES = [
@@ -500,6 +501,8 @@ CASES = [
     embedding,
     corners,
     sweep,
+    single_features,
+    features,
     decisions,
     chance,
     textbook_models,

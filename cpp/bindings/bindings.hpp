@@ -13,6 +13,9 @@ namespace wdro::bindings {
 
 namespace py = pybind11;
 
+// Unlike Indices, NumPy's are copied in one piece.
+using Positions = Eigen::Matrix<Index, Eigen::Dynamic, 1>;
+
 void bind_rows(py::module_& module);
 void bind_distant_rows(py::module_& module);
 void bind_losses(py::module_& module);

@@ -18,8 +18,6 @@ struct BoundGroups {
   std::shared_ptr<const RowGroups> groups;
 };
 
-using Positions = Eigen::Matrix<Index, Eigen::Dynamic, 1>;
-
 // From the rows of a CSR matrix.
 BoundGroups make_groups(const Positions& starts, const Positions& rows, const Vector& weight) {
   require(starts.size() > 1 && starts[0] == 0 && rows.size() == weight.size(), "no groups");

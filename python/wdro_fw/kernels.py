@@ -106,14 +106,11 @@ def weighted_knn(
     indices : ndarray of shape (n_queries, k)
         The positions of those rows in `reference`.
     """
-    distances, indices = core.nearest(
-        as_floats("reference", reference, 2),
-        as_floats("queries", matched("queries", queries, reference), 2),
-        check_floats("weights", matched("weights", weights, reference)),
-        check_count("k", k),
-        thread_count(n_threads),
-    )
-    return distances, indices
+    rows = as_floats("reference", reference, 2)
+    asked = as_floats("queries", matched("queries", queries, reference), 2)
+    metric = check_floats("weights", matched("weights", weights, reference))
+    k, threads = check_count("k", k), thread_count(n_threads)
+    return core.SearchTree(rows, metric, threads).nearest(asked, k, threads)
 
 
 def softmax_prescription(

@@ -1,9 +1,9 @@
-"""Runs another library's solver on a thread that lives for one call."""
+"""Threads that live for one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Event
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -24,3 +24,11 @@ def on_own_thread(run: Callable[[], Result], stop: Event | None = None) -> Resul
         if stop:
             stop.set()
         pool.shutdown(wait=bool(wait([job], 0.7).done))
+
+
+def in_threads(
+    n_threads: int, function: Callable[..., Result], *items: Iterable[Any]
+) -> list[Result]:
+    """As `map`, for work that releases the GIL. No thread outlives the call."""
+    with ThreadPoolExecutor(n_threads) as threads:
+        return list(threads.map(function, *items))

@@ -102,7 +102,7 @@ def test_the_schema_leaves_out_no_argument_of_a_class(record):
     else:
         arguments = set(binding.cls._get_param_names())
     # The variables of a solved problem do not outlive it, nor does the record of its solve.
-    passing = {"decisions", "attempts"}
+    passing = {"decisions", "attempts", "mixture"}
     assert arguments - passing == (covered | set(binding.constants)) - passing
 
 

@@ -13,13 +13,13 @@ Sharing share_out(const Neighbors& found, ConstSpan before, double k) {
   return {whole, tied, (k - before[whole]) / (before[tied] - before[whole])};
 }
 
-RowMatrix neighbor_averages(const Tree& tree, RowsView totals, RowsView queries, const Indices& ks,
-                            RowsView own) {
+RowMatrix neighbor_averages(const Tree::Search& search, RowsView totals, RowsView queries,
+                            const Indices& ks, RowsView own) {
   const Index width = totals.cols();
   const bool leaves_out = own.rows() > 0;
   const Index most = std::min(*std::max_element(ks.begin(), ks.end()) + leaves_out, totals.rows());
   RowMatrix out(queries.rows(), length(ks) * width);
-  tree.search(queries, most, true, [&](Index query, const Neighbors& found) {
+  search(queries, most, true, [&](Index query, const Neighbors& found) {
     Matrix before = Matrix::Zero(length(found) + 1, width);
     for (Index i = 0; i < length(found); ++i) {
       before.row(i + 1) = before.row(i) + totals.row(found[i].row);

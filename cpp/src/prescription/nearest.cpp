@@ -12,10 +12,11 @@ bool is_searchable(RowsView values, const Vector& weight) {
   return true;
 }
 
-std::pair<RowMatrix, IndexMatrix> nearest_rows(const Tree& tree, RowsView queries, Index k) {
+std::pair<RowMatrix, IndexMatrix> nearest_rows(const Tree::Search& search, RowsView queries,
+                                               Index k) {
   RowMatrix distances(queries.rows(), k);
   IndexMatrix rows(queries.rows(), k);
-  tree.search(queries, k, false, [&](Index q, const Neighbors& found) {
+  search(queries, k, false, [&](Index q, const Neighbors& found) {
     for (Index i = 0; i < k; ++i) {
       distances(q, i) = std::sqrt(found[i].squared);
       rows(q, i) = found[i].row;
@@ -24,8 +25,8 @@ std::pair<RowMatrix, IndexMatrix> nearest_rows(const Tree& tree, RowsView querie
   return {std::move(distances), std::move(rows)};
 }
 
-std::vector<RowMatrix> shared_neighbors(const Tree& tree, const Vector& counts, RowsView queries,
-                                        Index k) {
+std::vector<RowMatrix> shared_neighbors(const Tree::Search& search, const Vector& counts,
+                                        RowsView queries, Index k) {
   std::vector<RowMatrix> lists(queries.rows());
   const auto list = [&](Index q, const Neighbors& found) {
     Vector before = Vector::Zero(length(found) + 1);
@@ -37,7 +38,7 @@ std::vector<RowMatrix> shared_neighbors(const Tree& tree, const Vector& counts, 
           (i < whole ? 1 : share) / double(k);
     }
   };
-  tree.search(queries, std::min(k, counts.size()), true, list);
+  search(queries, std::min(k, counts.size()), true, list);
   return lists;
 }
 

@@ -26,8 +26,7 @@ std::pair<Vector, Vector> sampled_moments(RowsView reference, const Indices& col
 
 }  // namespace
 
-Tree::Tree(RowsView reference, const Vector& weight, Workers& workers, Seeder seeder)
-    : workers_(workers), seeder_(std::move(seeder)), order_(reference.rows()) {
+Tree::Tree(RowsView reference, const Vector& weight, Workers& workers) : order_(reference.rows()) {
   std::iota(order_.begin(), order_.end(), 0);
   for (Index j = 0; j < weight.size(); ++j) {
     if (weight[j] > 0) columns_.push_back(j);
@@ -40,7 +39,7 @@ Tree::Tree(RowsView reference, const Vector& weight, Workers& workers, Seeder se
   weight_ = weight(columns_);
 
   nodes_.push_back({0, reference.rows()});
-  split(reference, 0, 0);
+  split(reference, 0, 0, workers);
   Index size = 0;
   for (Node& node : nodes_) {
     node.first_value = size;
@@ -63,10 +62,10 @@ Tree::Tree(RowsView reference, const Vector& weight, Workers& workers, Seeder se
 }
 
 // Cutting at the mean separates the two values of an indicator, which a median would not.
-void Tree::split(RowsView reference, Index node, int depth) {
+void Tree::split(RowsView reference, Index node, int depth, Workers& workers) {
   const Index begin = nodes_[node].begin, end = nodes_[node].end, count = end - begin;
   if (count <= kLeafRows || columns_.empty()) return;
-  if (count > 10'000) workers_.run(1, [](Index) {});  // lets an interrupt through
+  if (count > 10'000) workers.run(1, [](Index) {});  // lets an interrupt through
   Index* rows = order_.data() + begin;
   const auto [mean, variance] = sampled_moments(reference, columns_, rows, count, 64);
   Index dimension = 0;
@@ -84,8 +83,8 @@ void Tree::split(RowsView reference, Index node, int depth) {
   nodes_[node] = {begin, end, left, dimension, cut};
   nodes_.push_back({begin, begin + below});
   nodes_.push_back({begin + below, end});
-  split(reference, left, depth + 1);
-  split(reference, left + 1, depth + 1);
+  split(reference, left, depth + 1, workers);
+  split(reference, left + 1, depth + 1, workers);
 }
 
 void Tree::fill_leaf(RowsView reference, Index node) {
@@ -129,7 +128,8 @@ struct Tree::Query {
 // Nearby queries walk the tree together, so that each leaf is fetched from memory once for them.
 class Tree::Batch {
  public:
-  Batch(const Tree& tree, Index k, bool keep_ties) : tree_(tree), k_(k), keep_ties_(keep_ties) {}
+  Batch(const Tree& tree, Index k, bool keep_ties, bool takes_any)
+      : tree_(tree), k_(k), keep_ties_(keep_ties), takes_any_(takes_any) {}
 
   // Every query sees its nearer child first.
   void visit(Index number, Query** begin, Query** end) const {
@@ -193,40 +193,45 @@ class Tree::Batch {
         count = std::remove_if(near, near + count, is_known) - near;
       }
       query.found.insert(query.found.end(), near, near + count);
+      if (takes_any_ && count > 0) {
+        query.limit = -1;
+        return;
+      }
       if (length(query.found) >= query.capacity) shrink(query);
     }
   }
 
   const Tree& tree_;
   Index k_;
-  bool keep_ties_;
+  bool keep_ties_, takes_any_;
 };
 
-void Tree::search(RowsView queries, Index k, bool keep_ties,
-                  const std::function<void(Index, const Neighbors&)>& use) const {
+void Tree::Search::operator()(RowsView queries, Index k, bool keep_ties,
+                              const std::function<void(Index, const Neighbors&)>& use,
+                              double reach) const {
   std::vector<std::pair<Index, Index>> by_leaf(queries.rows());
-  for (Index q = 0; q < queries.rows(); ++q) by_leaf[q] = {leaf_position(queries, q), q};
+  for (Index q = 0; q < queries.rows(); ++q) by_leaf[q] = {tree.leaf_position(queries, q), q};
   std::sort(by_leaf.begin(), by_leaf.end());
 
   // Smaller batches on a large reference keep the time between polls short.
   const Index size =
-      std::clamp<Index>(1'000'000'000 / (values_.size() + 100 * k), 1, kBatchQueries);
-  const Batch batch(*this, k, keep_ties);
-  workers_.run((queries.rows() + size - 1) / size, [&](Index task) {
+      std::clamp<Index>(1'000'000'000 / (tree.values_.size() + 100 * k), 1, kBatchQueries);
+  const Batch batch(tree, k, keep_ties, reach < kInfinity);
+  workers.run((queries.rows() + size - 1) / size, [&](Index task) {
     std::vector<Query> own;
     for (Index i = task * size; i < std::min((task + 1) * size, queries.rows()); ++i) {
       const Index q = by_leaf[i].second;
-      own.push_back({q, queries.row(q)(columns_).transpose(), {}, kInfinity, k + k / 2, {}});
-      if (!seeder_) continue;
+      own.push_back({q, queries.row(q)(tree.columns_).transpose(), {}, reach, k + k / 2, {}});
+      if (!seeder) continue;
       Query& query = own.back();
-      query.found = (query.seeds = seeder_(q)).rows;
+      query.found = (query.seeds = seeder(q)).rows;
       if (length(query.found) >= k) batch.shrink(query);
     }
     std::vector<Query*> active;
     for (Query& query : own) active.push_back(&query);
     batch.visit(0, active.data(), active.data() + active.size());
     for (Query& query : own) {
-      batch.shrink(query);
+      if (!query.found.empty()) batch.shrink(query);
       std::sort(query.found.begin(), query.found.end());
       use(query.number, query.found);
     }

@@ -223,31 +223,39 @@ def solve_decision(
     threads: int,
 ) -> tuple[_Array, _Array, _Array, float, int]: ...
 def walk_vertices(rows: _Array, constant: _Array, weight: _Array, costs: _Array) -> _Array: ...
-def nearest(
-    reference: _Array, queries: _Array, weight: _Array, k: int, threads: int
-) -> tuple[_Array, NDArray[np.intp]]: ...
 
 class RareColumns(_Bound): ...
 
-def neighbor_averages(
-    reference: _Array,
-    queries: _Array,
-    weight: _Array,
-    totals: _Array,
-    ks: Sequence[int],
-    own: _Array,
-    rare: RareColumns | None,
-    threads: int,
-) -> _Array: ...
-def tied_neighbors(
-    reference: _Array,
-    queries: _Array,
-    weight: _Array,
-    counts: ArrayLike,
-    k: int,
-    rare: RareColumns | None,
-    threads: int,
-) -> list[_Array]: ...
+class SearchTree(_Bound):
+    def __init__(self, reference: _Array, weight: _Array, threads: int) -> None: ...
+    def nearest(self, queries: _Array, k: int, threads: int) -> tuple[_Array, _Indices]: ...
+    def has_any(self, queries: _Array, reach: float, threads: int) -> NDArray[np.bool_]: ...
+    def averages(
+        self,
+        reference: _Array,
+        queries: _Array,
+        totals: _Array,
+        ks: Sequence[int],
+        own: _Array,
+        rare: RareColumns | None,
+        threads: int,
+    ) -> _Array: ...
+    def tied_neighbors(
+        self,
+        reference: _Array,
+        queries: _Array,
+        counts: ArrayLike,
+        k: int,
+        rare: RareColumns | None,
+        threads: int,
+    ) -> list[_Array]: ...
+
+class Forest(_Bound):
+    def __init__(
+        self, trees: Sequence[tuple[_Indices, _Array, _Indices, _Indices, _Array]]
+    ) -> None: ...
+    def predict(self, rows: _Array) -> _Array: ...
+
 def softmax_prescription(cost: _Array, xi: float, threads: int) -> _Array: ...
 def best_root_split(
     ranks: NDArray[np.intp], scores: _Array, depth: int, least_rows: int, threads: int

@@ -24,7 +24,7 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.rows import fetch_together, is_single_row, require_in_memory
 from wdro_fw.data.tables.columns import NumberColumn
 from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked
-from wdro_fw.data.tables.one_row import encode_row, is_record, is_typeless, plain_row
+from wdro_fw.data.tables.one_row import encode_row, is_typeless, plain_row, records_in
 from wdro_fw.data.vectors import check_responses
 from wdro_fw.plugins.workers import with_plugins
 
@@ -78,12 +78,13 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
         return "n_features_in_" in vars(self)
 
     def _one_row(self, X: Any) -> Array | None:
-        """A single new row, encoded without the fixed costs of `_matrix`. None for other input."""
+        """A single new row or some mappings, without a table's fixed costs. Otherwise None."""
         encoding = self.encoding_
-        if is_record(X):
+        if records := records_in(X):
             if not (encoding and self._fitted_on_table):
                 raise ValueError("The fit was on an array, so X cannot name its columns.")
-            return encode_row(encoding, X)
+            rows = [encode_row(encoding, record) for record in records]
+            return rows[0] if len(rows) == 1 else np.vstack(rows)
         if not is_single_row(X):
             return None
         if type(X) is np.ndarray:
@@ -97,8 +98,8 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
     def _matrix(self, X: Any, unknown: dict[int, Mask] | None = None) -> Any:
         """New rows, encoded as in the fit. `unknown` is that of `Encoding.apply`."""
         check_is_fitted(self)
-        if is_record(X):
-            return self._one_row(X)
+        if (row := self._one_row(X)) is not None:
+            return row
         require_in_memory(X)
         if is_temporal(X):
             # A fit on dates has an encoding, except in format 1, where they counted as ticks.

@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from wdro_fw.ambiguity.wasserstein import Wasserstein
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.forms import Form
 from wdro_fw.contracts.solver import Settings, Solution, Solver
+from wdro_fw.contracts.supports import Box
 from wdro_fw.data.arrays import Array
 from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.frames import column_names
@@ -23,11 +25,14 @@ from wdro_fw.losses.of_samples import AffinePieces, Written
 from wdro_fw.modelling.chain import solve_forms
 from wdro_fw.modelling.confidence import Trial
 from wdro_fw.modelling.posed import PosedTask, Solve
+from wdro_fw.norms.lp import Lp
 from wdro_fw.radius.search import Evaluation, Fold, RadiusSearch, with_a_fair_promise
 from wdro_fw.radius.splits import Split
 from wdro_fw.reformulate.expressions.matrices import VECTOR, MatrixPieces, needs_cvxpy
 
 GRID_SIZE = 16
+# A quantile's standard error is about half a slice of 1 / sqrt(N).
+SLICES_PER_ROOT, FEWEST_SLICES = 2, 200
 
 
 @dataclass
@@ -134,6 +139,8 @@ class Decision(PosedTask):
     ) -> Fold:
         samples, weight = self.task.samples, self.task.weight
         train, test = ((samples[rows], weight[rows] / weight[rows].sum()) for rows in split)
+        if _separates(self.task, ambiguity):
+            train = _merged_by_column(*train)
         solutions = self._on(*train).fold_solutions(ambiguity, radii, solver, settings)
         return [(found, self.assess(found, *test)) if found else None for found in solutions]
 
@@ -189,6 +196,32 @@ class Decision(PosedTask):
         solution, radius = solved()
         with self.task.deciding(solution.decisions or {}):
             return ambiguity.decision_worst_case(self.task, radius)
+
+
+def _separates(task: DecisionTask, ambiguity: AmbiguitySet) -> bool:
+    """Whether the worst case depends only on each column's own distribution."""
+    loss, size = task.loss, task.samples.shape[1]
+    return (
+        isinstance(loss, MatrixPieces)
+        and loss.shape[0] == size
+        and isinstance(ambiguity, Wasserstein)
+        and ambiguity.norm == Lp(1 if ambiguity.order == "auto" else ambiguity.order)
+        and isinstance(ambiguity.support, Box | None)
+    )
+
+
+def _merged_by_column(samples: Array, weight: Array) -> tuple[Array, Array]:
+    """Each column's means over slices of equal weight, which are finer than its sampling noise."""
+    count = max(int(SLICES_PER_ROOT * np.sqrt(len(samples))), FEWEST_SLICES)
+    if 2 * count > len(samples):
+        return samples, weight
+    edges, means = np.linspace(0, 1, count + 1), []
+    for column in samples.T:
+        values, shares = column[order := column.argsort()], weight[order]
+        mass, sums = (np.append(0, own.cumsum()) for own in (shares, shares * (values - values[0])))
+        slices = np.diff(np.interp(edges * mass[-1], mass, sums)) * count / mass[-1]
+        means.append((values[0] + slices).clip(values[0], values[-1]))
+    return np.column_stack(means), np.full(count, 1 / count)
 
 
 def bounded_solutions(

@@ -1,7 +1,11 @@
 """The Wasserstein distance between two samples."""
 
 import math
+import os
+import sys
 from bisect import bisect_left
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -153,14 +157,33 @@ def _plan(a: Array, b: Array, p: Array, q: Array, norm: Norm, order: float) -> t
     return np.append(moves, nearest[is_lost]), np.append(mass, weight[is_lost])
 
 
+@cache
+def _network_simplex() -> Callable[..., Any]:
+    """POT's, without the seconds in which it would import PyTorch, JAX, CuPy and TensorFlow.
+
+    That copy of POT is then forgotten, so that a user's own `import ot` gets those backends.
+    """
+    with FILTER_LOCK:
+        is_new, names = "ot" not in sys.modules, ("PYTORCH", "JAX", "CUPY", "TENSORFLOW")
+        switches = {f"POT_BACKEND_DISABLE_{name}" for name in names} - os.environ.keys()
+        os.environ.update(dict.fromkeys(switches, "1"))
+        try:
+            from ot import emd
+        finally:
+            for switch in switches:
+                del os.environ[switch]
+        for name in [name for name in sys.modules if is_new and name.partition(".")[0] == "ot"]:
+            del sys.modules[name]
+    return emd
+
+
 def _main_moves(
     lengths: Array, p: Array, q: Array, order: float, noise: float
 ) -> tuple[Array, Array]:
     """The lengths and the masses of the best plan's moves, without those of mass below `noise`."""
-    import ot
 
     def transport(cost: Array) -> Array:
-        plan, log = ot.emd(p, q, cost, numItermax=10**9, log=True)
+        plan, log = _network_simplex()(p, q, cost, numItermax=10**9, log=True)
         if log["warning"]:
             raise SolverError(f"POT met numerical trouble: {log['warning']}")
         return np.asarray(plan)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 
 @contextmanager
@@ -21,3 +21,12 @@ def progress_bar(n_radii: int, tol: float) -> Iterator[Callable[[int, float], No
 
         yield report
         bar.n = n_radii
+
+
+@contextmanager
+def counter(total: int, label: str, is_shown: bool) -> Iterator[Callable[[], object]]:
+    """Yield the function that counts one of `total` fits."""
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, desc=label, unit="fit") if is_shown else nullcontext() as bar:
+        yield (lambda: None) if bar is None else bar.update

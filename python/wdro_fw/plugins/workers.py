@@ -33,8 +33,18 @@ def _call(_: object, job: Callable[[], Result]) -> Result:
     return job()
 
 
-def in_parallel(n_jobs: int | None, jobs: Iterable[Callable[[], Result]]) -> list[Result]:
-    return list(Parallel(n_jobs)(delayed(_call)(AddedPlugins(), job) for job in jobs))
+def in_parallel(
+    n_jobs: int | None,
+    jobs: Iterable[Callable[[], Result]],
+    on_done: Callable[[], object] | None = None,
+) -> list[Result]:
+    calls, results = (delayed(_call)(AddedPlugins(), job) for job in jobs), []
+    if on_done is None:
+        return list(Parallel(n_jobs)(calls))
+    for result in Parallel(n_jobs, return_as="generator")(calls):
+        results.append(result)
+        on_done()
+    return results
 
 
 def with_plugins(state: dict[str, Any]) -> dict[str, Any]:

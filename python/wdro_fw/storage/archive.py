@@ -6,10 +6,11 @@ import secrets
 import shutil
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar, overload
 
 from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.exceptions import ModelFileError, PluginError
+from wdro_fw.storage.catalogue import Estimator
 from wdro_fw.storage.codec import Reader, Writer
 from wdro_fw.storage.migration import STEPS, completed
 from wdro_fw.storage.objects import build
@@ -18,6 +19,8 @@ from wdro_fw.storage.schema import ESTIMATORS, SCHEMA, VERSION
 
 FORMAT = "wdro_fw model"
 DOCUMENT = "model.json"
+
+Kind = TypeVar("Kind")
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -59,13 +62,19 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+@overload
+def load(path: str | os.PathLike[str], kind: None = None) -> Estimator: ...
+@overload
+def load(path: str | os.PathLike[str], kind: type[Kind]) -> Kind: ...
+def load(path: str | os.PathLike[str], kind: type | None = None) -> Any:
     """Read what `save` wrote. The file holds data only: none of it is run.
 
     Parameters
     ----------
     path : str or path-like
         The file.
+    kind : class, optional
+        The class that the file must hold, such as `DRORegressor`. Type checkers then know it too.
 
     Returns
     -------
@@ -74,7 +83,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     with open(path, "rb") as file:
         try:
-            return _read(file, os.fstat(file.fileno()).st_size)
+            model = _read(file, os.fstat(file.fileno()).st_size)
         except (ModelFileError, PluginError):
             raise
         except Exception as error:
@@ -82,6 +91,11 @@ def load(path: str | os.PathLike[str]) -> Any:
                 f"{os.fspath(path)} is damaged, or is not a model saved by wdro_fw "
                 f"({type(error).__name__}: {error})."
             ) from error
+    if kind is not None and not isinstance(model, kind):
+        raise ModelFileError(
+            f"{os.fspath(path)} holds a {type(model).__name__}, not a {kind.__name__}."
+        )
+    return model
 
 
 def _read(file: IO[bytes], size: int) -> Any:

@@ -53,6 +53,20 @@ from wdro_fw.norms.weighted import Mahalanobis, Weighted
 from wdro_fw.radius.search import RadiusSearch
 from wdro_fw.reformulate.expressions.matrices import VECTOR
 
+Estimator = (
+    DRORegressor
+    | GWGLRegressor
+    | DROQuantileRegressor
+    | DROClassifier
+    | GWGLClassifier
+    | OutlierDetector
+    | DROKNNRegressor
+    | Prescriber
+    | PolicyTree
+    | Portfolio
+    | Newsvendor
+)
+
 
 def _same(value: Any) -> Any:
     return value
@@ -140,7 +154,7 @@ CLASSES = {
     "decision_solution": Binding(
         Solution,
         CERTIFICATE | {"values": DECISION_VECTOR},
-        {"coef": None, "intercept": None, "constraints": ()},
+        {"coef": None, "intercept": None, "constraints": (), "groups": ()},
     ),
     "radius_search": Binding(
         RadiusSearch, constants={"failure_rates": None, "excesses": None, "risks": None}

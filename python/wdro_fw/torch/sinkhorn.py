@@ -72,7 +72,7 @@ class SinkhornLoss(nn.Module):
         "l1", "l2", "linf", an `Lp`, or `Weighted` with a weight for each entry of x in flattened
         order.
     order : float, default=2
-        The order of the Wasserstein distance. It is at least 1. At inf, the radius bounds the move of
+        The order of the Wasserstein distance, at least 1. At inf, the radius bounds the move of
         each sample, and lambda drops out.
     support : Box, optional
         Bounds on the entries of x, which broadcast to a sample's shape or come in flattened

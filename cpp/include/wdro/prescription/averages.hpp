@@ -17,7 +17,7 @@ Sharing share_out(const Neighbors& found, ConstSpan before, double k);
 // Each row of `totals` belongs to a reference row: how many rows it stands for, then any sums over
 // them. For each query and each k, the result has the sum of the squared weights, then the weighted
 // mean of each summand. If `own` has rows, each query is a reference row and leaves itself out.
-RowMatrix neighbor_averages(const Tree& tree, RowsView totals, RowsView queries, const Indices& ks,
-                            RowsView own);
+RowMatrix neighbor_averages(const Tree::Search& search, RowsView totals, RowsView queries,
+                            const Indices& ks, RowsView own);
 
 }  // namespace wdro

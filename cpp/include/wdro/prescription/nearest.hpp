@@ -13,11 +13,12 @@ using IndexMatrix = Eigen::Matrix<Index, Eigen::Dynamic, Eigen::Dynamic, Eigen::
 bool is_searchable(RowsView values, const Vector& weight);
 
 // For each query, the distances and the numbers of its k nearest rows.
-std::pair<RowMatrix, IndexMatrix> nearest_rows(const Tree& tree, RowsView queries, Index k);
+std::pair<RowMatrix, IndexMatrix> nearest_rows(const Tree::Search& search, RowsView queries,
+                                               Index k);
 
 // Reference row i stands for counts[i] rows. For each query, one row per neighbour: its number, its
 // distance, and the weight of each row that it stands for.
-std::vector<RowMatrix> shared_neighbors(const Tree& tree, const Vector& counts, RowsView queries,
-                                        Index k);
+std::vector<RowMatrix> shared_neighbors(const Tree::Search& search, const Vector& counts,
+                                        RowsView queries, Index k);
 
 }  // namespace wdro

@@ -30,12 +30,21 @@ class Tree {
   };
   using Seeder = std::function<Seeds(Index query)>;
 
-  Tree(RowsView reference, const Vector& weight, Workers& workers, Seeder seeder = nullptr);
+  // What a search runs with. A tree holds none of it, so it may serve many searches at once.
+  struct Search {
+    const Tree& tree;
+    Workers& workers;
+    Seeder seeder = nullptr;
 
-  // Passes `use` each query's k nearest rows, nearest first, followed with `keep_ties` by those
-  // tied with the last. It is called from several threads.
-  void search(RowsView queries, Index k, bool keep_ties,
-              const std::function<void(Index query, const Neighbors&)>& use) const;
+    // Passes `use` each query's k nearest rows, nearest first, followed with `keep_ties` by those
+    // tied with the last. It is called from several threads. With a finite squared `reach`, it gets
+    // any one row within that instead, or none.
+    void operator()(RowsView queries, Index k, bool keep_ties,
+                    const std::function<void(Index query, const Neighbors&)>& use,
+                    double reach = kInfinity) const;
+  };
+
+  Tree(RowsView reference, const Vector& weight, Workers& workers);
 
  private:
   struct Node {
@@ -48,12 +57,10 @@ class Tree {
   struct Query;
   class Batch;
 
-  void split(RowsView reference, Index node, int depth);
+  void split(RowsView reference, Index node, int depth, Workers& workers);
   void fill_leaf(RowsView reference, Index node);
   Index leaf_position(RowsView queries, Index query) const;
 
-  Workers& workers_;
-  Seeder seeder_;
   Indices columns_;  // those in use, the most telling first
   Vector weight_;
   Indices order_;

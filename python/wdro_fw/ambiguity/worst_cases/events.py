@@ -19,6 +19,9 @@ from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.forms import take_in_order
 from wdro_fw.contracts.supports import Region, slack_of
 from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.norms.groups import GroupNorm
+from wdro_fw.norms.lp import Lp
+from wdro_fw.norms.weighted import Weighted
 from wdro_fw.reformulate.wasserstein.space import Space, check_moves
 from wdro_fw.solvers.backends.runners import solve_auxiliary
 from wdro_fw.threads import on_own_thread
@@ -37,24 +40,8 @@ def extreme_case(space: Space, event: Region, largest: bool) -> WorstCase:
     faces, slack = A * space.stretch / lengths[:, None], slack / lengths
     rows = np.flatnonzero((is_inside != largest) & (space.weight > 0) & (space.radius > 0))
 
-    # There is one way in, and a way out through each face.
-    targets = (
-        [(faces, slack)]
-        if largest
-        else [(-f[None], -s[:, None]) for f, s in zip(faces, slack.T, strict=True)]
-    )
-    move, distance = np.zeros((rows.size, A.shape[1])), np.full(rows.size, np.inf)
-    for sides, room in targets if rows.size else []:
-        depth = _depth(space, sides, room[0])
-        if depth > ACCURACY or (largest and depth > -ACCURACY):
-            found, reached = _shortest_moves(
-                space, rows, sides, room[rows] - PAST * (depth > ACCURACY)
-            )
-            cost = np.where(reached, space.norm.row_values(found), np.inf)
-            move, distance = (
-                np.where((cost < distance)[:, None], found, move),
-                np.minimum(cost, distance),
-            )
+    way = _way_in if largest else _way_out
+    move, distance = way(space, rows, faces, slack)
 
     moved = _affordable(
         distance / max(space.radius, 1e-300), space.weight[rows], space.order, largest
@@ -73,6 +60,56 @@ def extreme_case(space: Space, event: Region, largest: bool) -> WorstCase:
     )
 
 
+def _way_in(space: Space, rows: IndexArray, faces: Array, slack: Array) -> tuple[Array, Array]:
+    """Each row's shortest move into the event, and its cost."""
+    move = np.zeros((rows.size, space.size))
+    if not rows.size or (depth := _depth(space, faces, slack[0])) <= -ACCURACY:
+        return move, np.full(rows.size, np.inf)
+    room = slack[rows] - PAST * (depth > ACCURACY)
+    if _moves_by_coordinate(space, faces):
+        for face, column in zip(*np.nonzero(faces), strict=True):
+            move[:, column] += np.minimum(room[:, face], 0) / faces[face, column]
+        is_reached = ~move[:, space.norm.immovable(space.size)].any(axis=1)
+    else:
+        move, is_reached = _shortest_moves(space, rows, faces, room)
+    return move, np.where(is_reached, space.norm.row_values(move), np.inf)
+
+
+def _way_out(space: Space, rows: IndexArray, faces: Array, slack: Array) -> tuple[Array, Array]:
+    """Likewise, through whichever face is nearest."""
+    move, distance = np.zeros((rows.size, space.size)), np.full(rows.size, np.inf)
+    for face, room in zip(faces, slack.T, strict=True) if rows.size else []:
+        if _depth(space, -face[None], -room[:1]) <= ACCURACY:
+            continue
+        needed, is_straight = room[rows] + PAST, _moves_by_coordinate(space, face[None])
+        if is_straight or not space.faces.size:
+            if (steepness := space.norm.dual(face)) == 0:
+                continue
+            direction = face if is_straight else space.norm.steepest(face)
+            cost = needed / steepness
+            is_nearer = cost < distance
+            move[is_nearer] = np.outer(needed[is_nearer], direction / (direction @ face))
+        else:
+            found, is_reached = _shortest_moves(space, rows, -face[None], -needed[:, None])
+            cost = np.where(is_reached, space.norm.row_values(found), np.inf)
+            is_nearer = cost < distance
+            move[is_nearer] = found[is_nearer]
+        distance = np.minimum(cost, distance)
+    return move, distance
+
+
+def _are_bounds(space: Space, sides: Array) -> bool:
+    """Whether the sides and the support each bound one coordinate."""
+    return all((np.count_nonzero(own, axis=1) == 1).all() for own in (sides, space.faces))
+
+
+def _moves_by_coordinate(space: Space, sides: Array) -> bool:
+    """In these norms no coordinate's move makes another's cheaper, so each stops at its bound."""
+    norm = space.norm.norm if isinstance(space.norm, Weighted) else space.norm
+    is_once = len(np.unique(np.sign(sides), axis=0)) == len(sides) if len(sides) > 1 else True
+    return isinstance(norm, Lp | GroupNorm) and _are_bounds(space, sides) and is_once
+
+
 def _affordable(cost: Array, mass: Array, order: float, may_touch: bool) -> Array:
     """The mass that a budget of one moves."""
     if order == math.inf:
@@ -84,6 +121,13 @@ def _affordable(cost: Array, mass: Array, order: float, may_touch: bool) -> Arra
 
 def _depth(space: Space, sides: Array, room: Array) -> float:
     """How far inside all the sides a point of the support can lie, up to one."""
+    if len(sides) == 1 and not space.faces.size:
+        return 1.0
+    if _are_bounds(space, sides):
+        # Two opposite bounds leave their total room, of which each side among them takes the depth.
+        faces, rooms = np.vstack([sides, space.faces]), np.append(room, space.slack[0])
+        one, other = np.nonzero(faces[: len(sides)] @ faces.T < 0)
+        return float(np.min((rooms[one] + rooms[other]) / (1 + (other < len(sides))), initial=1))
     is_side = np.append(np.ones(len(sides)), np.zeros(len(space.faces)))
     solve = partial(
         linprog,

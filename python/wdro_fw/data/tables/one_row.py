@@ -1,6 +1,6 @@
 """One row of a table, given as a mapping from columns to cells, with little overhead."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -19,6 +19,13 @@ PLAIN = frozenset({str, int, float, bool, type(None)})
 def is_record(X: Any) -> bool:
     """One kind of sparse matrix is a mapping too."""
     return isinstance(X, Mapping) and not hasattr(X, "shape")
+
+
+def records_in(X: Any) -> Sequence[Mapping[Any, Any]]:
+    """The rows of a mapping or a list of mappings, as JSON has them. Other input has none."""
+    if isinstance(X, list | tuple):
+        return X if all(map(is_record, X)) else []
+    return [X] if is_record(X) else []
 
 
 def plain_row(table: Any) -> dict[Any, Any] | None:

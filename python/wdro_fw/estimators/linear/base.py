@@ -6,6 +6,7 @@ from typing import Any, Self
 from wdro_fw.ambiguity.worst_group import ball_of
 from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.solver import Settings
+from wdro_fw.data.basis import Curve
 from wdro_fw.data.cases import read_cases
 from wdro_fw.data.features import Features
 from wdro_fw.data.row_order import check_rows
@@ -56,7 +57,12 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
         return [registry().find(Loss, self.loss)]
 
     def _problem(
-        self, features: Features, y: Any, sample_weight: Any, **folds: Any
+        self,
+        features: Features,
+        y: Any,
+        sample_weight: Any,
+        curves: list[Curve] | None = None,
+        **folds: Any,
     ) -> tuple[Problem, Layout]:
         """`folds` are the `cv` and the `groups` that choose the radius."""
         loss, *others = self._losses()
@@ -75,6 +81,7 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
                 )
             ),
             others,
+            curves,
         )
         weight, class_sizes = self._row_weights(X, y, weight)
         problem = Problem(
@@ -134,15 +141,17 @@ class LinearDRO(InferenceMixin, BoundMixin, ExportMixin, ABC):
         groups: Any = None,
         advise: bool = True,
         is_draft: bool = False,
+        curves: list[Curve] | None = None,
     ) -> Self:
         """Without `advise`, for a model inside another, a constant model gives no warning.
 
-        A draft only prepares another fit, so its automatic radius takes no folds.
+        A draft only prepares another fit, so its automatic radius takes no folds. With
+        `curves`, no knots are searched.
         """
         check_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         features = self._read_features(X, sample_weight)
         cv = NO_FOLDS if is_draft and is_automatic(self.radius) else self.cv
-        problem, layout = self._problem(features, y, sample_weight, cv=cv, groups=groups)
+        problem, layout = self._problem(features, y, sample_weight, curves, cv=cv, groups=groups)
         return self._solve(problem, features, layout, self.cv, groups, advise)
 
     def _settings(self) -> Settings:

@@ -91,7 +91,8 @@ def _draft(
         fits[log] = clone(template)._fit(few, log(target), advise=False, is_draft=True)
         best = most_likely(target, {scale: fit.predict(few) for scale, fit in fits.items()})
     if rows.size < is_trusted.sum() or is_automatic(template.radius):
-        fits[best]._fit(X, best(y), is_trusted, advise=False)
+        basis = fits[best].basis_
+        fits[best]._fit(X, best(y), is_trusted, advise=False, curves=basis and basis.curves)
     return best, fits[best]
 
 

@@ -41,7 +41,11 @@ class Adjustment:
 def adjust(records: Records, splits: list[Split], outcome_model: Any = None) -> Adjustment:
     chances, name = _chances(records, splits)
     y, codes, n_actions = records.y, records.codes, len(records.actions)
-    pooled = fit_pooled(records.X, y, codes, chances, splits) if outcome_model is None else None
+    pooled = (
+        fit_pooled(records.X, y, codes, chances, splits, records.n_threads)
+        if outcome_model is None
+        else None
+    )
     scores = pooled.held_out.copy() if pooled else held_out_outcomes(outcome_model, records, splits)
     own = np.arange(y.size), codes
     usual = np.minimum(np.bincount(codes) / y.size, 1 / n_actions)
@@ -72,7 +76,7 @@ def _chances(records: Records, splits: list[Split]) -> tuple[Array, str]:
     if records.has_known_chances:
         return records.propensity, "known"
     if records.propensity is None:
-        return held_out_chances(X, codes, n_actions, splits)
+        return held_out_chances(X, codes, n_actions, splits, records.n_threads)
     chances = np.zeros((codes.size, n_actions))
     for train, test in splits:
         model = clone(records.propensity).fit(X[np.sort(train)], codes[np.sort(train)])

@@ -1,6 +1,7 @@
 """The value of a policy, estimated on patients that it was not fitted on."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from sklearn.base import clone
 
 from wdro_fw.data.arrays import IndexArray
-from wdro_fw.data.checks import check_number, some_of
+from wdro_fw.data.checks import check_flag, check_number, some_of
 from wdro_fw.data.features import Features
 from wdro_fw.data.labels import listed
 from wdro_fw.data.row_order import check_rows
@@ -26,6 +27,7 @@ from wdro_fw.estimators.prescription.prescriber import Prescriber
 from wdro_fw.estimators.prescription.records import FOLDS, Records
 from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, HeldOut, PolicyEvaluation
 from wdro_fw.exceptions import OverlapWarning
+from wdro_fw.modelling.progress import counter
 from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.radius.splits import Split
 
@@ -47,6 +49,7 @@ def evaluate_policy(
     cv: Any = FOLDS,
     confidence: float = 0.95,
     n_jobs: int | None = None,
+    verbose: bool = False,
 ) -> PolicyEvaluation:
     """Estimate the value of a policy, by cross-fitted, doubly robust scores.
 
@@ -89,6 +92,8 @@ def evaluate_policy(
         The level of the intervals.
     n_jobs : int, optional
         How many folds joblib runs at once.
+    verbose : bool, default=False
+        Show a progress bar over the fits.
 
     Returns
     -------
@@ -136,14 +141,21 @@ def evaluate_policy(
     _check_folds(records, splits)
 
     fold = np.zeros(n_rows, np.intp)
-    if is_learnt:
-        choices = _held_out_choices(prescriber, features, records, limits, splits, n_jobs)
-        for k, (_, test) in enumerate(splits):
-            fold[test] = k
-    else:
-        choices = _fixed_choices(rule_positions("The rule", prescriber, actions, n_rows), actions)
-    splits = records.splits() if records.compares_within_groups else splits
-    adjusted = adjust(records, splits, for_columns(outcome_model, features.names))
+    with counter(
+        1 + is_learnt * len(splits), "Evaluating", check_flag("verbose", verbose)
+    ) as count:
+        if is_learnt:
+            choices = _held_out_choices(
+                prescriber, features, records, limits, splits, n_jobs, count
+            )
+            for k, (_, test) in enumerate(splits):
+                fold[test] = k
+        else:
+            chosen = rule_positions("The rule", prescriber, actions, n_rows)
+            choices = _fixed_choices(chosen, actions)
+        splits = records.splits() if records.compares_within_groups else splits
+        adjusted = adjust(records, splits, for_columns(outcome_model, features.names))
+        count()
 
     labels, names = listed(actions), Layout(records.X.shape[1], features.encoding).feature_names
     observed = records.y + sign * prices[codes]
@@ -220,6 +232,7 @@ def _held_out_choices(
     limits: Limits,
     splits: list[Split],
     n_jobs: int | None,
+    count: Callable[[], object],
 ) -> Choices:
     names = Features(records.X[:0], features.encoding)
     starts = np.cumsum([0, *(test.size for _, test in splits)]).tolist()
@@ -236,6 +249,7 @@ def _held_out_choices(
             )
             for (train, test), start in zip(splits, starts, strict=False)
         ),
+        count,
     )
     order = np.concatenate([test for _, test in splits]).argsort()
     parts = zip(*(vars(choices).values() for choices in folds), strict=True)

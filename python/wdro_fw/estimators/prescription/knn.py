@@ -210,13 +210,13 @@ class DROKNNRegressor(TabularRegressor):
             the bias of smoothing.
         """
         matrix, reference, trend = self._queries(X), self.reference_, self.trend_
-        y = reference.y - reference.center
-        queries, slopes = _coordinates(self.regressor_, matrix)
-        summands = [y, y**2, trend.at_rows if trend else y]
+        (queries, slopes), totals = _coordinates(self.regressor_, matrix), reference.moments
+        if return_std and trend:
+            totals = np.column_stack([totals, reference.totals(trend.at_rows)[:, 1]])
         found = reference.averages(
-            summands, queries, [self.n_neighbors_], thread_count(self.n_threads)
+            totals, queries, [self.n_neighbors_], thread_count(self.n_threads)
         )
-        squared_weights, mean, square, smoothed = found[:, 0].T
+        squared_weights, mean, square, *smoothed = found[:, 0].T
         if not return_std:
             return mean + reference.center
         count = 1 / squared_weights
@@ -224,7 +224,7 @@ class DROKNNRegressor(TabularRegressor):
         variance = scatter / (count - 1 + PRIOR_NEIGHBORS) / count
         if trend:  # a model saved in format 1 has none
             columns = _trend_columns(matrix, queries, slopes, reference.rare_columns)
-            bias = smoothed - trend.surface(trend.scaling.unclipped(columns))[:, 0]
+            bias = smoothed[0] - trend.surface(trend.scaling.unclipped(columns))[:, 0]
             variance += bias**2 + trend.error**2
         return mean + reference.center, np.sqrt(variance)
 

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.checks import some_of
+from wdro_fw.data.dataset import thread_count
 from wdro_fw.data.features import Features
 from wdro_fw.data.labels import check_labels, sorted_labels
 from wdro_fw.data.matrix import as_dense
@@ -27,6 +28,8 @@ from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.radius.splits import Split, folds_of
 
 FOLDS = 5
+# With this many rows, two thirds of them show a model's error as well as four fifths.
+MANY_ROWS, FOLDS_OF_MANY = 10_000, 3
 # Each patient gets a score for each action.
 MOST_SCORES = 200_000_000
 
@@ -44,6 +47,7 @@ class Records:
     codes: IndexArray
     propensity: Any
     groups: IndexArray | None
+    n_threads: int
 
     @classmethod
     def read(
@@ -86,7 +90,9 @@ class Records:
                     "cannot be told from that group's. With groups, each action must occur in "
                     "several groups."
                 )
-        return features, cls(matrix, y, actions, codes, propensity, groups)
+        return features, cls(
+            matrix, y, actions, codes, propensity, groups, thread_count(reader.n_threads)
+        )
 
     @property
     def has_known_chances(self) -> bool:
@@ -117,9 +123,12 @@ class Records:
             groups=None if self.groups is None else _group_codes(self.groups[rows], rows.size),
         )
 
-    def splits(self, cv: Any = FOLDS) -> list[Split]:
+    def splits(self, cv: Any = None) -> list[Split]:
         """Each row is held out once, as a rule with its group. Training rows come shuffled."""
         order = shuffled_rows(self.X, self.y, self.codes)
+        if cv is None:
+            units = self.y.size if self.groups is None else self.groups.max() + 1
+            cv = FOLDS if units < MANY_ROWS else FOLDS_OF_MANY
         if isinstance(cv, Integral):
             fold = self._dealt(int(cv), order)
             # A learner may read only the first rows, so each fold starts elsewhere.

@@ -1,6 +1,7 @@
 """The training rows of a nearest-neighbour model, and the searches among them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.matrix import as_dense
+from wdro_fw.estimators.prescription.derived import WithDerived
 
 MOST_LEFT_OUT = 5000
 # A query is compared with every row that shares a rare column, so those must be few.
@@ -63,7 +65,7 @@ def common_part(X: Any, rare: IndexArray) -> Array:
 
 
 @dataclass(frozen=True)
-class Reference:
+class Reference(WithDerived):
     """The training rows. Equal rows are searched as one point, so heavy ties cost nothing.
 
     `points` lacks the columns of `rare`.
@@ -100,44 +102,52 @@ class Reference:
     def rare_columns(self) -> IndexArray:
         return self.rare.columns if self.rare else np.empty(0, np.intp)
 
-    def _search(self, queries: Any, is_own: bool = False) -> tuple[Array, Array, Array, Any]:
-        """What the core takes: points, queries, metric and rare columns.
+    @cached_property
+    def _searched(self) -> tuple[Array, core.SearchTree, Any]:
+        """The points as the core takes them, their tree, and their entries in the rare columns."""
+        points, metric, entries = np.ascontiguousarray(self.points, float), self.metric, None
+        if rare := self.rare:
+            shape = len(points), rare.columns.size
+            entries = sparse.csr_array((rare.values, (rare.points, rare.places)), shape)
+            points = np.column_stack([points, np.sqrt(entries.power(2) @ metric[rare.columns])])
+            metric = np.append(np.delete(metric, rare.columns), 1)
+        return points, core.SearchTree(points, metric, 1), entries
 
-        With `is_own`, the queries are the numbers of points.
-        """
-        columns = self.rare_columns
+    def _asked(self, queries: Any, is_own: bool = False) -> tuple[Array, Any]:
+        """The queries and the rare columns. With `is_own`, they are the numbers of points."""
+        columns, entries = self.rare_columns, self._searched[2]
         dense = self.points[queries] if is_own else common_part(queries, columns)
-        if (rare := self.rare) is None:
-            return self.points, dense, self.metric, None
-        shape, weight = (len(self.points), columns.size), self.metric[columns]
-        entries = sparse.csr_array((rare.values, (rare.points, rare.places)), shape)
+        if entries is None:
+            return dense, None
         asked = entries[queries] if is_own else _entries(queries, columns, self.metric)
         fields = [(M.indptr.tolist(), M.indices.tolist(), M.data) for M in (entries, asked)]
-        return (
-            np.column_stack([self.points, np.sqrt(entries.power(2) @ weight)]),
-            np.pad(dense, [(0, 0), (0, 1)]),
-            np.append(np.delete(self.metric, columns), 1),
-            core.RareColumns(*fields, weight),
-        )
+        return np.pad(dense, [(0, 0), (0, 1)]), core.RareColumns(*fields, self.metric[columns])
 
-    @property
+    @cached_property
     def center(self) -> float:
         """Sums are taken about this, so that an offset in y costs no digits."""
         return float(np.median(self.y))
 
+    def totals(self, *summands: Array) -> Array:
+        """For each point, the number of its rows and then their sum of each summand."""
+        sums = [np.bincount(self.point_of_row, v) for v in [None, *summands]]
+        return np.asarray(np.column_stack(sums), float)
+
+    @cached_property
+    def moments(self) -> Array:
+        """The `totals` of y and its square, about the centre."""
+        return self.totals(y := self.y - self.center, y**2)
+
     def averages(
-        self, summands: list[Array], queries: Any, ks: Any, n_threads: int, own: Any = None
+        self, totals: Array, queries: Any, ks: Any, n_threads: int, own: Any = None
     ) -> Array:
         """By query and K: the sum of squared weights, and the neighbours' mean of each summand.
 
         With `own`, each query is the number of a point, whose totals lack that row of it.
         """
-        totals: Any = np.column_stack(
-            [np.bincount(self.point_of_row, v) for v in [None, *summands]]
-        )
-        points, queries, metric, rare = self._search(queries, own is not None)
+        (points, tree, _), (queries, rare) = self._searched, self._asked(queries, own is not None)
         own = np.empty((0, totals.shape[1])) if own is None else own
-        found = core.neighbor_averages(points, queries, metric, totals, ks, own, rare, n_threads)
+        found = tree.averages(points, queries, totals, ks, own, rare, n_threads)
         return np.asarray(found.reshape(len(queries), len(ks), totals.shape[1]))
 
     def left_out_errors(self, ks: IndexArray, n_threads: int) -> Array:
@@ -147,14 +157,16 @@ class Reference:
         rows = np.lexsort([self.y, self.point_of_row])[:: self.y.size // MOST_LEFT_OUT + 1]
         y, queries = self.y - self.center, self.point_of_row[rows]
         own = np.column_stack([np.ones(rows.size), y[rows]])
-        means = self.averages([y], queries, ks.clip(max=y.size - 1).tolist(), n_threads, own)
+        means = self.averages(
+            self.totals(y), queries, ks.clip(max=y.size - 1).tolist(), n_threads, own
+        )
         return np.asarray(np.mean((means[..., 1] - own[:, 1:]) ** 2, axis=0))
 
     def neighbors(self, queries: Any, k: int, n_threads: int) -> list[Neighbors]:
         counts = np.bincount(self.point_of_row)
         by_point, starts = np.argsort(self.point_of_row, kind="stable"), np.cumsum(counts) - counts
-        (known, queries, metric, rare), lists = self._search(queries), []
-        for found in core.tied_neighbors(known, queries, metric, counts, k, rare, n_threads):
+        (known, tree, _), (queries, rare), lists = self._searched, self._asked(queries), []
+        for found in tree.tied_neighbors(known, queries, counts, k, rare, n_threads):
             points = found[:, 0].astype(np.intp)
             rows = np.concatenate([by_point[starts[p] : starts[p] + counts[p]] for p in points])
             _, distances, weights = np.repeat(found, counts[points], axis=0).T

@@ -1,10 +1,14 @@
 """Whether a patient resembles any of those who received an action."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, Mask
+from wdro_fw.data.dataset import thread_count
+from wdro_fw.estimators.prescription.derived import WithDerived
 from wdro_fw.kernels import weighted_knn
 
 # In the units of `column_units`.
@@ -14,7 +18,7 @@ MOST_PROBES = 2000
 
 
 @dataclass(frozen=True)
-class Support:
+class Support(WithDerived):
     """A patient is covered if each feature is within the recipients' range and one of them is near.
 
     Every column counts, since one that hardly varied among the recipients gets no coefficient.
@@ -35,14 +39,25 @@ class Support:
             rows, units, indicators, max(REACH_FACTOR * float(np.quantile(to_next, 0.99)), MARGIN)
         )
 
+    @cached_property
+    def _tree(self) -> core.SearchTree:
+        return core.SearchTree(np.asarray(self.rows, float), _metric(self.units), 1)
+
+    @cached_property
+    def _range(self) -> tuple[Array, Array]:
+        return self.rows.min(axis=0), self.rows.max(axis=0)
+
     def covers(self, X: Array, n_threads: int | None) -> Mask:
-        low, high = self.rows.min(axis=0), self.rows.max(axis=0)
-        is_close = np.abs(X - X.clip(low, high)) <= MARGIN * self.units
+        is_near = self._tree.has_any(np.asarray(X, float), self.reach, thread_count(n_threads))
+        (low, high), (number, flag) = self._range, (~self.indicators, self.indicators)
+        x, slack = X[:, number], MARGIN * self.units[number]
+        is_near &= ((low[number] - x <= slack) & (x - high[number] <= slack)).all(axis=1)
         # A level that the fit never saw is encoded as an average, between an indicator's values.
-        is_known = np.minimum(np.abs(X - low), np.abs(X - high)) <= 1e-6 * np.abs(X)
-        is_inside = np.where(self.indicators, is_known, is_close).all(axis=1)
-        nearest = weighted_knn(self.rows, X, _metric(self.units), 1, n_threads=n_threads)[0][:, 0]
-        return np.asarray(is_inside & (nearest <= self.reach))
+        x = X[:, flag]
+        rows = np.flatnonzero(((x != low[flag]) & (x != high[flag])).any(axis=1))
+        gaps = np.minimum(np.abs(x[rows] - low[flag]), np.abs(x[rows] - high[flag]))
+        is_near[rows] &= (gaps <= 1e-6 * np.abs(x[rows])).all(axis=1)
+        return is_near
 
 
 def _metric(units: Array) -> Array:

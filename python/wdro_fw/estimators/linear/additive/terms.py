@@ -43,22 +43,26 @@ class Terms:
         return cls(layout, curved, pairs, column_signs(monotonic, layout))
 
     def learn(
-        self, straight_task: Callable[[], Task], other_losses: list[Loss]
+        self,
+        straight_task: Callable[[], Task],
+        other_losses: list[Loss],
+        curves: list[Curve] | None,
     ) -> tuple[Layout, list[Rising]]:
         """Only curves and interactions call for the task, which takes a pass over X.
 
-        A curve gets the knots that its own loss or any of the others supports.
+        A curve gets the knots that its own loss or any of the others supports, unless `curves`
+        are given.
         """
         layout, data = self.straight, None
         if self.smooth or self.pairs:
             data = (task := straight_task()).data
             products = [learn_product(task, layout, pair) for pair in self.pairs]
             knots: dict[int, Array] = {}
-            for loss in (task.loss, *other_losses):
+            for loss in (task.loss, *other_losses) if curves is None else ():
                 features = layout.feature_starts[self.smooth]
                 for curve in find_curves(replace(task, loss=loss), features, products):
                     knots[curve.feature] = np.union1d(knots.get(curve.feature, []), curve.knots)
-            curves = [Curve(feature, knots[feature]) for feature in sorted(knots)]
+            curves = curves or [Curve(feature, knots[feature]) for feature in sorted(knots)]
             layout = replace(layout, basis=Basis(data.n_features, curves, products))
         return layout, monotone(self.signs, layout, data)
 

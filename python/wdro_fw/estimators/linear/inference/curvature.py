@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from wdro_fw.contracts.loss import LinkedLoss, Loss
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.inference.design import Design
 from wdro_fw.estimators.linear.inference.dispersion import unseen_scatter
 from wdro_fw.estimators.linear.inference.information import information
@@ -24,6 +25,7 @@ MOST_ON_KINK = 2
 ON_KINK = 1e-4
 # The density must stay within this share of itself in a narrower window, beyond chance.
 NARROWING, LUMPINESS = 4, 0.15
+MANY_ROWS, MOST_IN_RARE_LEVELS = 2000, 0.25
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,21 @@ class Curvature:
     scatter: Array
     hessian: Array
     rows: Array | float = np.inf
+
+
+class RareLevels(NamedTuple):
+    """Indicators whose rarer value, `values`, has too few rows near the kink to show their density.
+
+    It is taken as that of all rows, rescaled by the spread of the level's own residuals.
+    """
+
+    columns: IndexArray
+    values: Array
+    densities: Array
+
+    def members(self, design: Design) -> Mask:
+        """By row and level."""
+        return np.asarray(as_dense(design.task.data.X[:, self.columns]) == self.values)
 
 
 def curvature(design: Design, theta: Array) -> Curvature | None:
@@ -46,7 +63,8 @@ def curvature(design: Design, theta: Array) -> Curvature | None:
             return None
     elif not loss.provides("derivative"):
         return None
-    scatter, hessian, n_curved = design.summed(partial(_sums, theta, width))
+    rare = None if width is None else _rare_levels(design, theta, width, knots[0])
+    scatter, hessian, n_curved = design.summed(partial(_sums, theta, width, rare))
     if isinstance(loss, Tweedie):
         scatter = scatter + unseen_scatter(design, theta, hessian)
     if n_curved == design.task.data.rows_used:
@@ -55,23 +73,65 @@ def curvature(design: Design, theta: Array) -> Curvature | None:
         return None
     try:
         # The effective number of rows behind each coefficient, with the curvatures as weights.
-        curved = design.weighted(lambda part: _derivatives(theta, width, part)[1])
+        curved = design.weighted(lambda part: _derivatives(theta, width, rare, part)[1])
         rows = information(curved, []).freedom
     except np.linalg.LinAlgError:
         return None
+    if rare:  # a spread varies less than a density from as many rows
+        rows[rare.columns] = 2 * rows[rare.columns] + FEWEST_CURVED
     # The intercept's number depends on the columns' origins, which must not choose the method.
     fewest = rows[: design.task.data.n_features].min()
     return Curvature(scatter, hessian, rows) if fewest >= FEWEST_CURVED else None
 
 
-def _sums(theta: Array, width: float | None, design: Design) -> tuple[Array, Array, int]:
-    task, (slopes, bends) = design.task, _derivatives(theta, width, design)
+def _rare_levels(design: Design, theta: Array, width: float, knot: float) -> RareLevels | None:
+    """None if the table is small enough to refit, or if they hold much of it."""
+    data = design.task.data
+    if data.rows_used < MANY_ROWS:
+        return None
+
+    def near(part: Design) -> tuple[Array, float]:
+        counts = part.counts * (np.abs(part.arguments(theta) - knot) < width)
+        return part.weighted_sum(counts)[: center.size], counts.sum()
+
+    center, low, high = design.center, data.lowest, data.highest
+    (totals, count), columns = design.summed(near), np.flatnonzero(data.is_indicator)
+    of_high = (totals + count * (center - low))[columns] / (high - low)[columns]
+    is_high_rarer = (data.mean < (low + high) / 2)[columns]
+    # The kernel's weights make the rows count for less than their number.
+    is_rare = np.where(is_high_rarer, of_high, count - of_high) < 1.6 * FEWEST_CURVED + 0.5
+    if not is_rare.any():
+        return None
+    values = np.where(is_high_rarer, high[columns], low[columns])
+    rare = RareLevels(columns[is_rare], values[is_rare], np.empty(0))
+
+    def sums(part: Design) -> tuple[Any, ...]:
+        """Roots of the residuals resist gross errors. The fit passes through those on the kink."""
+        weight, roots = part.task.data.weight, np.sqrt(np.abs(part.arguments(theta) - knot))
+        off, members = weight * (roots**2 > ON_KINK * width), rare.members(part)
+        of_all = weight @ members.any(axis=1), weight @ _kernel(roots**2, width)
+        return *of_all, off @ roots, off.sum(), (off * roots) @ members, off @ members
+
+    share, density, total, mass, totals, masses = design.summed(sums)
+    if share > MOST_IN_RARE_LEVELS:
+        return None
+    prior = 1 / data.effective_rows  # one typical row
+    ratios = (totals / (total / mass) + prior) / (masses + prior)
+    return rare._replace(densities=density / ratios**2)
+
+
+def _sums(
+    theta: Array, width: float | None, rare: RareLevels | None, design: Design
+) -> tuple[Array, Array, int]:
+    task, (slopes, bends) = design.task, _derivatives(theta, width, rare, design)
     slopes = (task.target.signs(task.data.y) * slopes * task.data.target_scale)[:, None]
     hessian = design.scatter(task.data.weight * bends)
     return gradient_scatter(design, slopes), hessian, int(np.count_nonzero(bends))
 
 
-def _derivatives(theta: Array, width: float | None, design: Design) -> tuple[Array, Array]:
+def _derivatives(
+    theta: Array, width: float | None, rare: RareLevels | None, design: Design
+) -> tuple[Array, Array]:
     """The first and the second, for each row.
 
     A kink is spread by Powell's kernel of this `width`, whose mean at each x is the residuals'
@@ -88,10 +148,19 @@ def _derivatives(theta: Array, width: float | None, design: Design) -> tuple[Arr
         knots, jumps = kinks_of(loss)
         distance = np.abs(a - knots[0])
         near = np.flatnonzero(distance < width)
-        bends[near] += jumps[0] * 0.75 * (1 - (distance[near] / width) ** 2) / width
+        density = _kernel(distance, width)
+        if rare:
+            members = rare.members(design)
+            rows = np.flatnonzero(members.any(axis=1))
+            density[rows] = np.where(members[rows], rare.densities, np.inf).min(axis=1)
+        bends = bends + jumps[0] * density
         # Rounding put these rows on one side or the other.
         slopes[near[distance[near] <= ON_KINK * width]] = derivatives_of(loss, knots)[0] + jumps / 2
     return slopes, bends
+
+
+def _kernel(distance: Array, width: float) -> Array:
+    return np.asarray(0.75 * (1 - np.minimum(distance / width, 1) ** 2) / width)
 
 
 def _window(design: Design, theta: Array, knot: float) -> float | None:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
+from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, IndexArray
-from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.radius.splits import Split
+from wdro_fw.threads import in_threads
 
 # The trees of each fold by round, with the held-out t statistic that they must reach. The first
 # round only looks whether there is anything to find.
@@ -35,12 +36,12 @@ class Tree:
     values: Array
 
     def __call__(self, X: Array) -> Array:
-        cells, children = X.ravel(), np.column_stack([self.left, self.right]).ravel()
-        starts, nodes = X.shape[1] * np.arange(len(X)), np.zeros(len(X), np.intp)
-        while True:
-            is_right = cells[starts + self.feature[nodes]] > self.threshold[nodes]
-            if np.array_equal(nodes, nodes := children[2 * nodes + is_right]):
-                return self.values[nodes]
+        return compiled_forest([self]).predict(np.asarray(X, float))
+
+
+def compiled_forest(trees: list[Tree]) -> core.Forest:
+    """Its prediction is the sum of theirs."""
+    return core.Forest([(t.feature, t.threshold, t.left, t.right, t.values) for t in trees])
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Sample:
 
 
 def cross_fit_forest(
-    sample: Callable[[int, IndexArray], Sample], splits: list[Split], width: int
+    sample: Callable[[int, IndexArray], Sample], splits: list[Split], width: int, n_threads: int
 ) -> tuple[list[list[Tree]], Array]:
     """Each fold's trees, whose values add up, and their predictions of the held-out rows.
 
@@ -73,14 +74,19 @@ def cross_fit_forest(
     rng = np.random.default_rng(0)
     forests: list[list[Tree]] = [[] for _ in splits]
     total = np.zeros((sum(test.size for _, test in splits), width))
+
+    def grow(fold: int, draws: list[tuple[IndexArray, int]]) -> tuple[Array, Array]:
+        train, test = splits[fold]
+        known, new = sample(fold, train[:MOST_ROWS_FOR_LEAVES]), sample(fold, test)
+        for draw in draws:
+            forests[fold].append(tree := _grow(known, *draw))
+            total[test] += tree(new.inputs)
+        return new.received(total[test] / len(forests[fold])), new.residuals
+
     for count, evidence in ROUNDS:
-        parts = []
-        for fold, (train, test) in enumerate(splits):
-            known, new = sample(fold, train[:MOST_ROWS_FOR_LEAVES]), sample(fold, test)
-            while len(forests[fold]) < count:
-                forests[fold].append(tree := _grow(known, rng))
-                total[test] += tree(new.inputs)
-            parts.append((new.received(total[test] / count), new.residuals))
+        sizes = [min(train.size, MOST_ROWS_FOR_LEAVES) for train, _ in splits]
+        draws = [[_draw(size, rng) for _ in range(count - len(forests[0]))] for size in sizes]
+        parts = in_threads(n_threads, grow, range(len(splits)), draws)
         step, statistic = held_out_step(*map(np.concatenate, zip(*parts, strict=True)))
         if statistic <= evidence:
             return [[] for _ in splits], 0 * total
@@ -102,20 +108,24 @@ def held_out_step(change: Array, residuals: Array) -> tuple[float, float]:
     return float(products.sum() / np.square(change).sum()), float(products.sum() / spread)
 
 
-def _grow(sample: Sample, rng: np.random.Generator) -> Tree:
+def _draw(n_rows: int, rng: np.random.Generator) -> tuple[IndexArray, int]:
+    """A tree's rows and its seed."""
+    half = rng.permutation(n_rows)[: min(n_rows // 2 + 1, MOST_ROWS_PER_TREE)]
+    return half, int(rng.integers(2**31))
+
+
+def _grow(sample: Sample, half: IndexArray, seed: int) -> Tree:
     """It splits on half of the rows, and averages over all of them."""
     X, n_actions = sample.inputs, sample.n_actions
-    half = rng.permutation(len(X))[: min(len(X) // 2 + 1, MOST_ROWS_PER_TREE)]
     # Effects are weak beside the noise, and need larger leaves and more varied trees.
     size, share = (1, 0.7) if sample.action is None else (2 * n_actions**0.75, 0.4)
     learner = DecisionTreeRegressor(
         min_samples_leaf=int(max(size * half.size**0.35, 3)),
         max_features=share,
-        random_state=int(rng.integers(2**31)),
+        random_state=seed,
     )
-    with FILTER_LOCK:
-        # Rounded, so that a change of units leaves the ties between splits as they are.
-        learner.fit(X[half], sample.signals[half].round(4), check_input=False)
+    # Rounded, so that a change of units leaves the ties between splits as they are.
+    learner.fit(X[half], sample.signals[half].round(4), check_input=False)
     found: Any = learner.tree_
     cells = found.apply(X) * n_actions + (0 if sample.action is None else sample.action)
     counts, *sums = (
@@ -130,8 +140,7 @@ def _grow(sample: Sample, rng: np.random.Generator) -> Tree:
 
 def fitted_tree(learner: Any, inputs: Array, values: Array, width: int) -> Tree:
     """One tree on all the rows, which adds the same to each of `width` outputs."""
-    with FILTER_LOCK:
-        learner.fit(inputs, values.round(4), check_input=False)
+    learner.fit(inputs, values.round(4), check_input=False)
     found: Any = learner.tree_
     return _as_arrays(found, np.repeat(found.value[:, 0], width, axis=1))
 

@@ -6,17 +6,21 @@ the held-out rows. The model is the mean of the folds' models.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
+from wdro_fw._native import core
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.estimators.linear.blas import one_blas_thread
+from wdro_fw.estimators.prescription.derived import WithDerived
 from wdro_fw.estimators.prescription.learning.forest import (
     MOST_ROWS_PER_TREE,
     Sample,
     Tree,
+    compiled_forest,
     cross_fit_forest,
     fitted_tree,
     held_out_step,
@@ -26,6 +30,7 @@ from wdro_fw.estimators.prescription.learning.rules import fit_rules
 from wdro_fw.estimators.prescription.learning.scaling import Scaling, is_binary
 from wdro_fw.estimators.prescription.learning.surface import Surface, fit_surfaces
 from wdro_fw.radius.splits import Split
+from wdro_fw.threads import in_threads
 
 STAGES = ("a mean for each action", "shared terms", "terms for each action", "a forest")
 MOST_ROWS = 60_000
@@ -38,7 +43,7 @@ LINK_LEAVES = 128
 
 
 @dataclass(frozen=True)
-class FoldModel:
+class FoldModel(WithDerived):
     """The trees read the features, then the surface's mean and each action's difference from it."""
 
     surface: Surface
@@ -52,9 +57,13 @@ class FoldModel:
         predicted = self.surface(Z)
         mean = predicted.mean(axis=1, keepdims=True)
         inputs: Array = np.hstack([Z, mean, predicted - mean], dtype=np.float32)
-        for tree in self.trees:
-            predicted += tree(inputs)
+        if self.trees:
+            predicted += self._forest.predict(inputs.astype(float))
         return inputs, predicted
+
+    @cached_property
+    def _forest(self) -> core.Forest:
+        return compiled_forest(self.trees)
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,7 @@ class _Rest:
     action: IndexArray
     chances: Array
     splits: list[Split]
+    n_threads: int
 
     def residuals(self, so_far: _Forests) -> Array:
         return np.asarray(self.target - so_far.held_out[np.arange(self.action.size), self.action])
@@ -125,12 +135,15 @@ class _Rest:
     def with_surfaces(self, rules: list[list[Tree]]) -> tuple[_Forests, list[float]]:
         """Fits the terms to what each fold's `rules` leave, and gives the error of each stage."""
         Z, action, (n_rows, n_actions) = self.Z, self.action, self.chances.shape
-        ruled, fits = np.zeros((n_rows, n_actions)), []
-        for trees, (train, test) in zip(rules, self.splits, strict=True):
-            rule = FoldModel(Surface.flat(np.zeros(n_actions)), trees)
+        ruled = np.zeros((n_rows, n_actions))
+
+        def fit_fold(trees: list[Tree], split: Split) -> list[Surface]:
+            rule, (train, test) = FoldModel(Surface.flat(np.zeros(n_actions)), trees), split
             some, ruled[test] = _enough_of_each(train, action, n_actions), rule(Z[test])
             left = self.target[some] - rule(Z[some])[:, 0]
-            fits.append(fit_surfaces(Z[some], left, action[some], n_actions))
+            return fit_surfaces(Z[some], left, action[some], n_actions)
+
+        fits = in_threads(self.n_threads, fit_fold, rules, self.splits)
         surfaces, errors = [fit[0] for fit in fits], []
         so_far, own = _Forests([], ruled.copy()), (np.arange(n_rows), action)
         for stage, least_step in enumerate((1.0, 0.0, LEAST_STEP)):
@@ -183,7 +196,7 @@ class _Rest:
             signals = surprise[:, int(n_actions == 2) :] * left
             return Sample(inputs, signals, left, received, n_actions)
 
-        forests, change = cross_fit_forest(sample, self.splits, n_actions)
+        forests, change = cross_fit_forest(sample, self.splits, n_actions, self.n_threads)
         pairs = zip(so_far.folds, forests, strict=True)
         folds = [FoldModel(fold.surface, fold.trees + trees) for fold, trees in pairs]
         return _Forests(folds, so_far.held_out + change)
@@ -214,13 +227,13 @@ class _Rest:
 
 @one_blas_thread()
 def fit_pooled(
-    X: Array, y: Array, action: IndexArray, chances: Array, splits: list[Split]
+    X: Array, y: Array, action: IndexArray, chances: Array, splits: list[Split], n_threads: int
 ) -> PooledFit:
     """`chances` are those of each action for each row. Each training set is in a random order."""
     scaling = Scaling.of(X)
     center, unit = float(y.mean()), float(y.std()) or 1.0
     Z, target = scaling(X), (y - center) / unit
-    rest = _Rest(Z, target, action, chances, splits)
+    rest = _Rest(Z, target, action, chances, splits, n_threads)
     plain, by_stage = rest.with_surfaces([[] for _ in splits])
     errors = {name: unit * error**0.5 for name, error in zip(STAGES, by_stage, strict=False)}
     best = rest.boosted(plain)

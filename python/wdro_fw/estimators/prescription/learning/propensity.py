@@ -16,6 +16,7 @@ from wdro_fw.estimators.prescription.learning.terms import (
     select,
 )
 from wdro_fw.radius.splits import Split
+from wdro_fw.threads import in_threads
 
 MOST_ROWS = 30_000
 # Ridge penalties: enough to keep a selected term's slope finite, and a real one for other lines.
@@ -25,12 +26,13 @@ MODELS = ("equal for all patients", "logistic in selected terms", "logistic in t
 
 @one_blas_thread()
 def held_out_chances(
-    X: Array, action: IndexArray, n_actions: int, splits: list[Split]
+    X: Array, action: IndexArray, n_actions: int, splits: list[Split], n_threads: int
 ) -> tuple[Array, str]:
     """By the model with the least held-out log-loss, which is named."""
     Z, is_received = Scaling.of(X)(X), 1.0 * (action[:, None] == np.arange(n_actions))
     shares = is_received.mean(axis=0)
-    fits = [_fit_models(Z[t[:MOST_ROWS]], is_received[t[:MOST_ROWS]], shares) for t, _ in splits]
+    some = [train[:MOST_ROWS] for train, _ in splits]
+    fits = in_threads(n_threads, lambda rows: _fit_models(Z[rows], is_received[rows], shares), some)
     each = np.empty((len(MODELS), *is_received.shape))
     for models, (_, test) in zip(fits, splits, strict=True):
         each[:, test] = [softmax(model(Z[test]), axis=1) for model in models]
@@ -43,7 +45,7 @@ def held_out_chances(
         left = is_received[rows] - so_far
         return Sample(inputs, left[:, int(n_actions == 2) :], left)
 
-    trees, change = cross_fit_forest(sample, splits, n_actions)
+    trees, change = cross_fit_forest(sample, splits, n_actions, n_threads)
     # A forest adds to the chances, and must not take a small one to zero.
     chances = np.maximum(each[best] + change, each[best] / 10)
     name = MODELS[best] + ", with a forest" * bool(trees[0])
