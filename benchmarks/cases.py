@@ -453,8 +453,8 @@ def sinkhorn() -> None:
     from sinkhorn import LinearTask, ours, skwdro
 
     limit = 10.0
-    for features in (2, 50):
-        task, name = LinearTask(features), f"Sinkhorn to 2%, {features} features"
+    for width in (2, 50):
+        task, name = LinearTask(width), f"Sinkhorn to 2%, {width} features"
         own, (theirs, least) = (
             task.time_to_optimum(ours, limit)[0],
             task.time_to_optimum(skwdro, limit),

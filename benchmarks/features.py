@@ -72,7 +72,7 @@ def _linear(X: Any, A: np.ndarray, y: np.ndarray, sites: np.ndarray) -> Iterator
     )
     classifier, fit = wdro.DROClassifier().fit(X, labels), partial(wdro.DRORegressor().fit, X, y)
     yield Job("`predict`", partial(model.predict, X), "Ridge", partial(ridge.predict, X))
-    for name, call, count in [
+    calls: list[tuple[str, Call, int]] = [
         ("`smooth=True`", partial(wdro.DRORegressor(smooth=True).fit, X, y), 1),
         ("`monotonic`", partial(wdro.DRORegressor(monotonic=[1] * COLUMNS).fit, X, y), 1),
         ('`"kl"`', partial(wdro.DRORegressor(ambiguity="kl").fit, X, y), 1),
@@ -92,7 +92,8 @@ def _linear(X: Any, A: np.ndarray, y: np.ndarray, sites: np.ndarray) -> Iterator
         ("`summary` and `to_sql`", lambda: (str(model.summary()), model.to_sql()), 1),
         ("OutlierDetector", partial(wdro.OutlierDetector().fit, X, y), 1),
         ("`outlier_scores`", partial(wdro.OutlierDetector().fit(X, y).outlier_scores, X, y), 1),
-    ]:
+    ]
+    for name, call, count in calls:
         yield Job(name, call, f"{count} fit{'s' * (count > 1)}", partial(_repeated, fit, count))
     boosting = partial(HistGradientBoostingRegressor().fit, A, y)
     yield Job("`stress_test`", partial(wdro.stress_test, model, X, y), "boosting", boosting)
@@ -211,7 +212,7 @@ def single_features() -> None:
     demand = 10 * np.exp(rng.standard_normal((20_000, 20)) / 3)
     ours, fixed = (
         seconds(partial(wdro.Newsvendor(5, 2, radius).fit, demand)) for radius in ("cv", 0.5)
-    )  # type: ignore[arg-type]
+    )
     compare_times("Newsvendor, 20,000 x 20", ours, "a given radius", fixed, 3)
 
     fit = seconds(partial((model := wdro.DRORegressor()).fit, table, y))

@@ -89,3 +89,22 @@ def test_the_distance_at_a_high_order_or_beside_a_far_point(order, far):
     costs = cdist(a, b) ** order
     expected = costs[linear_sum_assignment(costs)].mean() ** (1 / order)
     assert wdro.wasserstein_distance(a, b, order=order) == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize("support", [None, wdro.Box(-4, [4, 4, 1.5])])
+@pytest.mark.parametrize(
+    "norm", ["l1", "l2", "linf", wdro.Weighted([1, np.inf, 3]), wdro.GroupNorm([0, 0, 1])], ids=str
+)
+def test_a_box_needs_no_solver_and_agrees_with_its_faces(norm, support, monkeypatch):
+    from wdro_fw.ambiguity.worst_cases import events
+
+    samples = np.random.default_rng(0).uniform(-1.5, 1.5, (40, 3))
+    options = {"ambiguity": wdro.Wasserstein(norm, support=support), "radius": 0.05}
+    box = wdro.Box([-1, -np.inf, -1], [1, 1, 1.5])
+    with monkeypatch.context() as patch:
+        patch.setattr(events, "solve_auxiliary", None)
+        patch.setattr(events, "linprog", None)
+        found = wdro.event_probability(box, samples, **options)
+    monkeypatch.setattr(events, "_are_bounds", lambda *_: False)
+    solved = wdro.event_probability(box, samples, **options)
+    assert (found.smallest, found.largest) == pytest.approx((solved.smallest, solved.largest))

@@ -139,16 +139,20 @@ class Decision(PosedTask):
     ) -> Fold:
         samples, weight = self.task.samples, self.task.weight
         train, test = ((samples[rows], weight[rows] / weight[rows].sum()) for rows in split)
-        if _separates(self.task, ambiguity):
-            train = _merged_by_column(*train)
         solutions = self._on(*train).fold_solutions(ambiguity, radii, solver, settings)
         return [(found, self.assess(found, *test)) if found else None for found in solutions]
 
     def fold_solutions(
         self, ambiguity: AmbiguitySet, radii: Array, solver: str | Solver, settings: Settings
     ) -> list[Solution | None]:
+        task = self.task
+        fold = (
+            self._on(*_merged_by_column(task.samples, task.weight))
+            if _separates(task, ambiguity)
+            else self
+        )
         return bounded_solutions(
-            lambda some: self.solve_along(ambiguity, some, solver, settings), radii
+            lambda some: fold.solve_along(ambiguity, some, solver, settings), radii
         )
 
     def _forms(self, ambiguity: AmbiguitySet, radii: Array) -> list[Form]:

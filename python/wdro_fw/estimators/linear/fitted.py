@@ -30,6 +30,9 @@ from wdro_fw.radius.parameter import (
     check_radius,
 )
 
+# A smaller product is over before a thread could start on a busy core.
+FEWEST_SHARED_ENTRIES = 2_000_000
+
 
 class FittedLinear(TabularEstimator):
     fit_intercept: bool
@@ -198,7 +201,8 @@ def _predict(
     matrix: Any,
 ) -> Any:
     rows = view_rows(basis.expand(matrix) if basis else matrix)
-    scores = linear_scores(rows, *model, thread_count(n_threads))
+    threads = thread_count(n_threads) if matrix.size > FEWEST_SHARED_ENTRIES else 1
+    scores = linear_scores(rows, *model, threads)
     for is_unknown, shift in shifts:
         scores[is_unknown] += shift
     return finish(scores)
