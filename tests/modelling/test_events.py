@@ -92,9 +92,7 @@ def test_the_distance_at_a_high_order_or_beside_a_far_point(order, far):
 
 
 @pytest.mark.parametrize("support", [None, wdro.Box(-4, [4, 4, 1.5])])
-@pytest.mark.parametrize(
-    "norm", ["l1", "l2", "linf", wdro.Weighted([1, np.inf, 3]), wdro.GroupNorm([0, 0, 1])], ids=str
-)
+@pytest.mark.parametrize("norm", ["l1", "l2", "linf", wdro.Weighted([1, np.inf, 3])], ids=str)
 def test_a_box_needs_no_solver_and_agrees_with_its_faces(norm, support, monkeypatch):
     from wdro_fw.ambiguity.worst_cases import events
 

@@ -19,7 +19,6 @@ from wdro_fw.contracts.ambiguity import WorstCase
 from wdro_fw.contracts.forms import take_in_order
 from wdro_fw.contracts.supports import Region, slack_of
 from wdro_fw.data.arrays import Array, IndexArray, Mask
-from wdro_fw.norms.groups import GroupNorm
 from wdro_fw.norms.lp import Lp
 from wdro_fw.norms.weighted import Weighted
 from wdro_fw.reformulate.wasserstein.space import Space, check_moves
@@ -107,7 +106,7 @@ def _moves_by_coordinate(space: Space, sides: Array) -> bool:
     """In these norms no coordinate's move makes another's cheaper, so each stops at its bound."""
     norm = space.norm.norm if isinstance(space.norm, Weighted) else space.norm
     is_once = len(np.unique(np.sign(sides), axis=0)) == len(sides) if len(sides) > 1 else True
-    return isinstance(norm, Lp | GroupNorm) and _are_bounds(space, sides) and is_once
+    return isinstance(norm, Lp) and _are_bounds(space, sides) and is_once
 
 
 def _affordable(cost: Array, mass: Array, order: float, may_touch: bool) -> Array:
