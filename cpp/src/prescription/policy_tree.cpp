@@ -22,16 +22,16 @@ class PrefixSums {
     nodes_.resize(2 * leaves_);
   }
 
-  void add(Index position, double value) {
-    Index at = leaves_ + position;
-    const double sum = nodes_[at].sum + value;
-    nodes_[at] = {nodes_[at].count + 1, sum, sum, sum};
-    for (at /= 2; at > 0; at /= 2) {
-      const Node &left = nodes_[2 * at], &right = nodes_[2 * at + 1];
-      nodes_[at] = {left.count + right.count, left.sum + right.sum,
-                    std::max(left.high, left.sum + right.high),
-                    std::min(left.low, left.sum + right.low)};
+  // Of the rows from `first` to before `last`. For many, one pass over all nodes is cheaper.
+  void add(const Indices& positions, const Vector& values, Index first, Index last) {
+    const bool is_bulk = 8 * (last - first) > leaves_;
+    for (Index i = first; i < last; ++i) {
+      Index at = leaves_ + positions[i];
+      const double sum = nodes_[at].sum + values[i];
+      nodes_[at] = {nodes_[at].count + 1, sum, sum, sum};
+      while (!is_bulk && (at /= 2) > 0) join(at);
     }
+    for (Index at = is_bulk ? leaves_ - 1 : 0; at > 0; --at) join(at);
   }
 
   // Over the prefixes that hold from `fewest` to `most` of the values.
@@ -46,6 +46,13 @@ class PrefixSums {
     Index count = 0;
     double sum = 0, high = 0, low = 0;
   };
+
+  void join(Index at) {
+    const Node &left = nodes_[2 * at], &right = nodes_[2 * at + 1];
+    nodes_[at] = {left.count + right.count, left.sum + right.sum,
+                  std::max(left.high, left.sum + right.high),
+                  std::min(left.low, left.sum + right.low)};
+  }
 
   void visit(Index at, Index fewest, Index most, double before, Extremes& found) const {
     const Node& node = nodes_[at];
@@ -84,11 +91,12 @@ Vector stump_values(const Side& side, const Indices& positions, const Vector& a,
   PrefixSums sums(*std::max_element(positions.begin(), positions.end()) + 1);
   // A stump with an empty half is a leaf, so single rows need no limit, which saves the descent.
   const Index margin = least_rows > 1 ? least_rows : 0;
+  const Vector differences = a - b;
   Vector values(length(side.sizes));
   double total_a = 0, total_b = 0;
   for (Index t = 0, joined = 0; t < values.size(); ++t) {
+    sums.add(positions, differences, joined, side.sizes[t]);
     for (; joined < side.sizes[t]; ++joined) {
-      sums.add(positions[joined], a[joined] - b[joined]);
       total_a += a[joined];
       total_b += b[joined];
     }

@@ -24,7 +24,7 @@ from wdro_fw.estimators.prescription.learning.scaling import is_binary
 from wdro_fw.estimators.prescription.outcomes import check_outcome_model, for_columns
 from wdro_fw.estimators.prescription.policy_tree import PolicyTree
 from wdro_fw.estimators.prescription.prescriber import Prescriber
-from wdro_fw.estimators.prescription.records import FOLDS, Records
+from wdro_fw.estimators.prescription.records import Records
 from wdro_fw.estimators.prescription.report import MOST_RARE_SHARE, HeldOut, PolicyEvaluation
 from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.modelling.progress import counter
@@ -46,7 +46,7 @@ def evaluate_policy(
     allowed: Any = None,
     capacity: Any = None,
     outcome_model: Any = None,
-    cv: Any = FOLDS,
+    cv: Any = None,
     confidence: float = 0.95,
     n_jobs: int | None = None,
     verbose: bool = False,
@@ -86,8 +86,9 @@ def evaluate_policy(
     outcome_model : estimator, optional
         A scikit-learn model for the evaluation, apart from the prescriber's own. By default one is
         chosen.
-    cv : int, splitter or list of splits, default=5
-        The folds. They must hold out every row once.
+    cv : int, splitter or list of splits, optional
+        The folds. They must hold out every row once. By default there are five, or three from
+        10,000 rows or groups on.
     confidence : float, default=0.95
         The level of the intervals.
     n_jobs : int, optional

@@ -15,6 +15,9 @@ from wdro_fw.threads import in_threads
 # The trees of each fold by round, with the held-out t statistic that they must reach. The first
 # round only looks whether there is anything to find.
 ROUNDS = ((3, 1.0), (12, 1.5), (40, 1.5))
+# A forest that only adjusts must also remove this share of the squared error, which is t^2 / rows.
+# Past this t it is taken in any case.
+LEAST_SHARE, SURE = 0.001, 4.0
 # Trees that are mostly noise earn a short step, and only then do more of them help.
 SETTLED_STEP = 0.7
 MOST_ROWS_PER_TREE, MOST_ROWS_FOR_LEAVES = 5000, 25_000
@@ -74,24 +77,30 @@ def cross_fit_forest(
     rng = np.random.default_rng(0)
     forests: list[list[Tree]] = [[] for _ in splits]
     total = np.zeros((sum(test.size for _, test in splits), width))
+    folds = range(len(splits))
+    known = in_threads(n_threads, lambda k: sample(k, splits[k][0][:MOST_ROWS_FOR_LEAVES]), folds)
+    new = in_threads(n_threads, lambda k: sample(k, splits[k][1]), folds)
+    only_adjusts = new[0].action is None
+    least = min((LEAST_SHARE * len(total)) ** 0.5, SURE) / ROUNDS[-1][1] if only_adjusts else 1
+    many = MOST_ROWS_PER_TREE if only_adjusts else MOST_ROWS_FOR_LEAVES
 
-    def grow(fold: int, draws: list[tuple[IndexArray, int]]) -> tuple[Array, Array]:
-        train, test = splits[fold]
-        known, new = sample(fold, train[:MOST_ROWS_FOR_LEAVES]), sample(fold, test)
-        for draw in draws:
-            forests[fold].append(tree := _grow(known, *draw))
-            total[test] += tree(new.inputs)
-        return new.received(total[test] / len(forests[fold])), new.residuals
+    def add(fold: int, trees: list[Tree]) -> tuple[Array, Array]:
+        test = splits[fold][1]
+        forests[fold] += trees
+        total[test] += compiled_forest(trees).predict(new[fold].inputs.astype(float))
+        return new[fold].received(total[test] / len(forests[fold])), new[fold].residuals
 
     for count, evidence in ROUNDS:
-        sizes = [min(train.size, MOST_ROWS_FOR_LEAVES) for train, _ in splits]
-        draws = [[_draw(size, rng) for _ in range(count - len(forests[0]))] for size in sizes]
-        parts = in_threads(n_threads, grow, range(len(splits)), draws)
+        # A job is one tree, since a few folds do not divide evenly among the threads.
+        more = count - len(forests[0])
+        draws = [(own, *_draw(len(own.inputs), rng)) for own in known for _ in range(more)]
+        grown = in_threads(n_threads, lambda draw: _grow(*draw), draws)
+        parts = in_threads(n_threads, add, folds, (grown[k * more :][:more] for k in folds))
         step, statistic = held_out_step(*map(np.concatenate, zip(*parts, strict=True)))
-        if statistic <= evidence:
+        if statistic <= evidence * max(least, 1):
             return [[] for _ in splits], 0 * total
         # On many rows a weak signal needs no help, and trees are dear.
-        if count > ROUNDS[0][0] and (step > SETTLED_STEP or len(total) > MOST_ROWS_FOR_LEAVES):
+        if count > ROUNDS[0][0] and (step > SETTLED_STEP or len(total) > many):
             break
     factor = min(step, 1.5) / count
     widened = np.full(width, factor)  # a tree with one output adds it to all

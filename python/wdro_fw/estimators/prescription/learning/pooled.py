@@ -159,10 +159,11 @@ class _Rest:
 
     def with_rules(self) -> _Forests:
         n_actions = self.chances.shape[1]
-        rules = [
-            [fit_rules(self.Z[train], self.target[train], self.action[train], n_actions)]
-            for train, _ in self.splits
-        ]
+        rules = in_threads(
+            self.n_threads,
+            lambda rows: [fit_rules(self.Z[rows], self.target[rows], self.action[rows], n_actions)],
+            [train for train, _ in self.splits],
+        )
         return self.with_surfaces(rules)[0]
 
     def recentered(self, so_far: _Forests) -> _Forests:
@@ -241,7 +242,10 @@ def fit_pooled(
         # Trees fit a sharp rule better than they fit what smooth terms leave of it.
         folds = [FoldModel(fold.surface.differences(), []) for fold in plain.folds]
         bare = _Forests(folds, plain.held_out - plain.held_out.mean(axis=1, keepdims=True))
-        best = min(best, rest.boosted(bare), rest.boosted(rest.with_rules()), key=rest.error)
+        starts, ruled = [bare], rest.with_rules()
+        if rest.error(ruled) < (1 - BOOSTED_GAIN / 2) * rest.error(plain):
+            starts.append(ruled)
+        best = min(best, *map(rest.boosted, starts), key=rest.error)
     best = rest.with_forest(best, by_action=True)
     folds, held_out = best
     if folds[0].trees:

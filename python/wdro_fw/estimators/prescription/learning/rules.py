@@ -5,6 +5,7 @@ action, what they leave of it biases the effects. One pruned tree has sharp edge
 """
 
 import numpy as np
+from scipy import sparse
 from sklearn.tree import DecisionTreeRegressor
 
 from wdro_fw.data.arrays import Array, IndexArray
@@ -50,7 +51,5 @@ def _pruned_tree(inputs: Array, y: Array, noise: float, width: int) -> Tree:
 
 def _within(values: Array, cell: IndexArray) -> Array:
     """Each row of `values` less its mean in each cell."""
-    centered = values.copy()
-    for k in range(cell.max() + 1):
-        centered[:, cell == k] -= values[:, cell == k].mean(axis=1, keepdims=True)
-    return centered
+    members = sparse.eye_array(cell.max() + 1, dtype=values.dtype, format="csr")[cell]
+    return np.asarray(values - (values @ members / members.sum(axis=0))[:, cell])
