@@ -316,6 +316,18 @@ def textbook_models() -> None:
         )
 
 
+def textbook_memory() -> None:
+    """The model whose peak grows the most with ten times the samples."""
+    peaks = []
+    for make in textbook.MODELS:
+        n = inspect.signature(make).parameters["n"].default
+        make(n=n).ours()  # the imports
+        large, small = (extra_bytes(make(n=size).ours) for size in (10 * n, n))
+        peaks.append((large / max(small, 10**6), make.__name__, large, max(small, 10**6)))
+    _, name, large, small = max(peaks)
+    compare_memory(f"{name}, ten times the samples", large, "its usual size", small, 10)
+
+
 def _kept(found: dict[str, Any], way: str, make: Callable[..., textbook.Model], n: int) -> None:
     found[way] = getattr(make(n=n), way)()
 
@@ -506,6 +518,7 @@ CASES = [
     decisions,
     chance,
     textbook_models,
+    textbook_memory,
     items,
     portfolio,
     backtest,
