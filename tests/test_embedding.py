@@ -70,3 +70,14 @@ def test_an_evaluation_shows_its_progress(capsys):
     )
     assert "3/3" in capsys.readouterr().err
     assert shown.policy == quiet.policy
+
+
+def test_a_mapping_may_hold_a_date_as_iso_text():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=20)})
+    model = wdro.DRORegressor(radius=0).fit(days, np.arange(20.0))
+    batch = [{"day": "2024-01-03"}, {"day": "2024-01-05T14:00:00+02:00"}]
+    assert model.predict(batch) == pytest.approx([2, 4.5], abs=1e-3)
+    with pytest.raises(ValueError, match="Mapping 2 of the list"):
+        model.predict([*batch, {"day": "1/2/2024"}])
+    with pytest.raises(ValueError, match="empty list"):
+        model.predict([])

@@ -30,7 +30,8 @@ def main() -> None:
     ax.scatter(ours, names, color=MAIN, label="wdro_fw")
     ax.scatter(theirs, names, color=ACCENT, marker="s", label="the other tool")
     ax.set_xscale("log")
-    ax.set_xticks([0.01, 0.1, 1, 10, 100], ["10 ms", "0.1 s", "1 s", "10 s", "100 s"])
+    labels = ["0.1 ms", "1 ms", "10 ms", "0.1 s", "1 s", "10 s", "100 s"]
+    ax.set_xticks([seconds(label) for label in labels], labels)
     ax.margins(y=0.02)
     ax.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)

@@ -228,3 +228,42 @@ def test_the_plot_sets_the_promise_beside_the_outcome():
         labels = [text.get_text() for text in ax.get_legend().get_texts()]
         assert {"promised", "held out, mean"} <= {*labels}
         assert ax.lines[-1].get_ydata() == pytest.approx(problem.radius_search.promises)
+
+
+def test_no_fold_trains_on_a_group_that_it_holds_out():
+    table = pd.DataFrame(X).assign(site=SITE.astype(str)).rename(columns=str)
+    mixed = [*KFold(5, shuffle=True, random_state=0).split(X)]
+    model = wdro.DRORegressor(radius=0.01, cv=mixed, categorical=["site"]).fit(table, Y)
+    with pytest.raises(ValueError, match="most groups on both sides"):
+        model.loss_bound(table, Y, groups=SITE)
+    with pytest.raises(ValueError, match="not for these 100 rows"):
+        model.loss_bound(table[:100], Y[:100])
+
+    cut = [*KFold(7).split(X)]  # through the middle of six sites
+    apart = [(train[~np.isin(SITE[train], SITE[test])], test) for train, test in cut]
+    bounds = [model.set_params(cv=cv).loss_bound(table, Y, groups=SITE) for cv in (cut, apart)]
+    assert bounds[0] == bounds[1]
+
+
+def test_the_bound_of_a_worst_group_is_on_the_worst_known_one():
+    deviations, kept = np.array([1, 1, 3]), []
+    for seed in range(60):
+        rng, site = np.random.default_rng(seed), np.repeat(range(3), [120, 60, 40])
+        x = rng.normal(size=(220, 1))
+        y = x[:, 0] + deviations[site] * rng.normal(size=220)
+        model = wdro.DRORegressor(ambiguity="worst_group").fit(x, y, groups=site)
+        found, spread = model.loss_bound(x, y, groups=site), np.hypot(3, model.coef_[0] - 1)
+        kept.append(found.bound >= stats.foldnorm.mean(abs(model.intercept_) / spread, 0, spread))
+    assert 0.82 <= np.mean(kept) < 1
+    worst = model.worst_case(x, y, groups=site, radius=found.radius)
+    assert worst.expected_loss == pytest.approx(found.bound)
+    problem = wdro.Problem("absolute", (x, y), ambiguity="worst_group", groups=site, confidence=0.9)
+    assert problem.solve().objective == pytest.approx(found.bound, rel=0.1)
+
+
+def test_a_written_loss_takes_a_confidence_in_a_cvar_ball():
+    order = cp.Variable()
+    loss = order + 3 * cp.pos(wdro.Uncertain() - order)
+    problem = wdro.Problem(loss, DEMAND, ambiguity="cvar", confidence=0.9)
+    assert problem.solve().objective > wdro.Problem(loss, DEMAND, radius=0).solve().objective
+    assert 0 < problem.radius < 1

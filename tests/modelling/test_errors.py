@@ -120,4 +120,5 @@ def test_work_that_cannot_fit_is_refused_with_its_limit():
         wdro.GWGLRegressor("cluster").fit(np.eye(3, 6000), [1, 2, 3])
     ball = wdro.Wasserstein(support=wdro.Box(0, 1))
     with pytest.raises(ValueError, match="limit is 3,000,000"):
-        wdro.event_probability(wdro.Box(0.9, 1), np.eye(30_000, 40), ambiguity=ball, radius=1)
+        event = wdro.Polyhedron(-np.ones((1, 40)), [-9])
+        wdro.event_probability(event, np.eye(40_000, 40), ambiguity=ball, radius=1)

@@ -133,3 +133,35 @@ def test_a_subclass_keeps_its_meaning_or_is_refused(radius, reduction):
     plain = SinkhornLoss(model, nn.MSELoss(), radius)(x, y)
     doubled = SinkhornLoss(model, Doubled(reduction=reduction), radius)(x, y)
     torch.testing.assert_close(doubled, 2 * plain)
+
+
+def test_a_subclass_that_averages_its_weighted_rows_keeps_that_mean():
+    class Focal(nn.CrossEntropyLoss):
+        def forward(self, output, y):
+            plain = nn.functional.cross_entropy(output, y, self.weight, reduction="none")
+            each = (1 - (-plain).exp()) ** 2 * plain
+            return each.mean() if self.reduction == "mean" else each
+
+    torch.manual_seed(0)
+    model, loss = nn.Linear(4, 3), Focal(torch.tensor([1.0, 2, 5]))
+    x, y = torch.randn(32, 4), torch.randint(3, (32,))
+    plain, robust = SinkhornLoss(model, loss, 0.1).evaluate(x, y, [0, 0.1])
+    assert plain.item() == pytest.approx(loss(model(x), y).item())
+    assert robust > plain
+
+
+def test_a_box_allows_for_the_rounding_of_normalised_pixels():
+    mean, std = np.array([[0.4914], [0.4822], [0.4465]]), np.array([[0.247], [0.2435], [0.2616]])
+    x = (torch.arange(48).view(4, 3, 4) % 2 - torch.tensor(mean).float()) / torch.tensor(
+        std
+    ).float()
+    model, box = (
+        nn.Sequential(nn.Flatten(), nn.Linear(12, 1)),
+        wdro.Box(-mean / std, (1 - mean) / std),
+    )
+    robust, y = SinkhornLoss(model, nn.MSELoss(), 0.1, support=box), torch.zeros(4, 1)
+    assert (robust.adversary(x, y).x.numpy() <= (1 - mean) / std + 1e-5).all()
+    with pytest.raises(ValueError, match=r"outside the support, by up to 0\.01"):
+        robust(x + 0.01, y)
+    with pytest.raises(ValueError, match="must be a tensor"):
+        robust(x, y, mask=np.ones(4))

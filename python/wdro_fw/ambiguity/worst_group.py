@@ -74,7 +74,9 @@ class WorstGroup(Builtin, AmbiguitySet):
         if (labels := task.data.groups) is None:
             raise ValueError(
                 "WorstGroup needs each row's group, such as its site: pass groups, as in "
-                "fit(X, y, groups=site)."
+                "fit(X, y, groups=site). A grid search passes them on only with scikit-learn's "
+                "metadata routing. The detector, the neighbours, the policies and WorstCaseDisplay "
+                "do not take this set."
             )
         data, count = task.data, labels.names.size
         totals = np.bincount(labels.codes, data.weight, count)

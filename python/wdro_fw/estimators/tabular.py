@@ -24,7 +24,7 @@ from wdro_fw.data.row_order import check_rows
 from wdro_fw.data.rows import fetch_together, is_single_row, require_in_memory
 from wdro_fw.data.tables.columns import NumberColumn
 from wdro_fw.data.tables.masked import encode_array, has_masked_cells, is_masked
-from wdro_fw.data.tables.one_row import encode_row, is_typeless, plain_row, records_in
+from wdro_fw.data.tables.one_row import encode_row, encode_rows, is_typeless, plain_row, records_in
 from wdro_fw.data.vectors import check_responses
 from wdro_fw.plugins.workers import with_plugins
 
@@ -80,11 +80,12 @@ class TabularEstimator(ReusableParameters, BaseEstimator):
     def _one_row(self, X: Any) -> Array | None:
         """A single new row or some mappings, without a table's fixed costs. Otherwise None."""
         encoding = self.encoding_
+        if isinstance(X, list) and not X:
+            raise ValueError("X is an empty list, and has no row to predict.")
         if records := records_in(X):
             if not (encoding and self._fitted_on_table):
                 raise ValueError("The fit was on an array, so X cannot name its columns.")
-            rows = [encode_row(encoding, record) for record in records]
-            return rows[0] if len(rows) == 1 else np.vstack(rows)
+            return encode_rows(encoding, records)
         if not is_single_row(X):
             return None
         if type(X) is np.ndarray:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.plugins.workers import in_parallel
 from wdro_fw.radius.limits import HeldOutRows
 from wdro_fw.radius.search import Evaluation, RadiusSearch
-from wdro_fw.radius.splits import Split, held_out_rows
+from wdro_fw.radius.splits import Split
 
 MOST_RADII, STEP = 12, 4.0
 # The search ends once the radius is known to this ratio, or the promise to this share of a width.
@@ -73,23 +73,9 @@ class ConfidenceSearch:
     rows: HeldOutRows
     n_jobs: int | None
 
-    @classmethod
-    def of(
-        cls,
-        trial_of: TrialOf,
-        claims: Claims,
-        confidence: float,
-        weight: Array,
-        folds: tuple[list[Split], Any, Any],
-        n_jobs: int | None,
-    ) -> "ConfidenceSearch":
-        """`folds` are the splits, and the `cv` and `groups` that made them."""
-        search = cls(
-            trial_of, claims, confidence, weight, folds[0], held_out_rows(weight, *folds), n_jobs
-        )
-        rare = min(filter(None, [1, *claims.risks, *claims.tails]))
-        search.rows.require_enough(confidence, search.level, rare)
-        return search
+    def __post_init__(self) -> None:
+        rare = min(filter(None, [1, *self.claims.risks, *self.claims.tails]))
+        self.rows.require_enough(self.confidence, self.level, rare)
 
     @property
     def level(self) -> float:

@@ -37,8 +37,9 @@ class PosedTask(ABC):
     def check_claims(self, ambiguity: AmbiguitySet) -> None:  # noqa: B027
         """Refuses those that no confidence can be had for."""
 
-    def take_groups(self, groups: object) -> None:  # noqa: B027
+    def take_groups(self, groups: object) -> None:
         """For an ambiguity set that reads them."""
+        raise ValueError("The worst group, or any set that takes groups, is only for a prediction.")
 
     def adapted(self, ambiguity: AmbiguitySet) -> AmbiguitySet:
         """With any part of it that depends on the task."""

@@ -128,7 +128,7 @@ class Prediction(PosedTask):
         return Evaluation(task.loss_unit * rows.mean_of(losses), [], [])
 
     def splits(self, ambiguity: AmbiguitySet, cv: object, groups: object) -> list[WeightedFold]:
-        groups = _held_out_groups(ambiguity, cv, groups)
+        groups = held_out_groups(ambiguity, cv, groups)
         return weighted_folds(self.task, cv, groups, _holds_no_rows(ambiguity))
 
     def radii_to_try(self, grid: Callable[[int], Array]) -> Array:
@@ -232,7 +232,7 @@ class Prediction(PosedTask):
         solver: str | Solver,
         settings: Settings,
     ) -> tuple[float, Solution | None]:
-        groups = _held_out_groups(ambiguity, cv, groups)
+        groups = held_out_groups(ambiguity, cv, groups)
         if isinstance(ambiguity, WorstGroup):  # it takes the radius of the fit to all rows
             ambiguity.form(self.task, 0.0)
             return self.choose_radius(ambiguity.within, cv, groups, solver, settings)[0], None
@@ -294,9 +294,16 @@ def _holds_no_rows(ambiguity: AmbiguitySet) -> bool:
     return isinstance(ball_of(ambiguity), Wasserstein | ReweightingBall)
 
 
-def _held_out_groups(ambiguity: AmbiguitySet, cv: object, groups: object) -> object:
+def held_out_groups(ambiguity: AmbiguitySet, cv: object, groups: object) -> object:
     """A set that takes the groups is for those that are known. A splitter gets them anyway."""
     return None if ambiguity.takes_groups and isinstance(cv, Integral) else groups
+
+
+def known_groups(ambiguity: AmbiguitySet, task: Any, held_out: object) -> Any:
+    """Unless groups are `held_out`, the promise of a worst group is about the known ones."""
+    if isinstance(ambiguity, WorstGroup) and held_out is None:
+        return ambiguity._shares(task)
+    return None
 
 
 def _as_pair(data: object) -> tuple[Any, Any]:

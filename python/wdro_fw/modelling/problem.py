@@ -31,7 +31,7 @@ from wdro_fw.modelling.confidence import ConfidenceSearch
 from wdro_fw.modelling.cross_validation import cross_validate
 from wdro_fw.modelling.decision import Decision
 from wdro_fw.modelling.posed import PosedTask
-from wdro_fw.modelling.prediction import Prediction
+from wdro_fw.modelling.prediction import Prediction, held_out_groups, known_groups
 from wdro_fw.modelling.progress import progress_bar
 from wdro_fw.plugins.registry import registry
 from wdro_fw.radius.parameter import (
@@ -46,6 +46,7 @@ from wdro_fw.radius.parameter import (
     searches_radius,
 )
 from wdro_fw.radius.search import Evaluation, RadiusSearch
+from wdro_fw.radius.splits import held_out_rows
 from wdro_fw.reformulate.expressions.matrices import needs_cvxpy
 
 COUNT_NAME = "radii, unless a list,"
@@ -282,12 +283,15 @@ class Problem:
         radii = self._listed if radii is None else radii
         if self._confidence:
             posed.check_claims(self.ambiguity)
+            groups = held_out_groups(self.ambiguity, cv, groups)
             trial_of, splits = (
                 partial(posed.trial, self.ambiguity, solver, settings),
                 posed.row_splits(cv, groups),
             )
-            search = ConfidenceSearch.of(
-                trial_of, posed.claims, self._confidence, posed.weight, (splits, cv, groups), n_jobs
+            known = known_groups(self.ambiguity, posed.task, groups)
+            rows = held_out_rows(posed.weight, splits, cv, groups, known)
+            search = ConfidenceSearch(
+                trial_of, posed.claims, self._confidence, posed.weight, splits, rows, n_jobs
             ).run(self._grid(radii, solver), radii is None, self.ambiguity.largest_radius)
         else:
             splits = posed.splits(self.ambiguity, cv, groups)

@@ -81,7 +81,7 @@ class WrittenDecision(Decision):
         return Claims(has_loss, risks, len(model.requirements) - len(risks), tails)
 
     def check_claims(self, ambiguity: AmbiguitySet) -> None:
-        form = self._forms(ambiguity, np.ones(1))[0]
+        form = self._forms(ambiguity, np.array([min(1, ambiguity.largest_radius)]))[0]
         if 0 in self.claims.risks and not (form.norm and form.order < np.inf):
             raise ValueError(
                 "No number of samples gives confidence in a probability of 1. A Wasserstein ball "

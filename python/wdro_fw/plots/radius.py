@@ -48,7 +48,7 @@ class CoefficientPathDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, radii: Any = 30, ax: Any = None
+        cls, estimator: Any, X: Any, y: Any, *, radii: Any = 30, groups: Any = None, ax: Any = None
     ) -> Self:
         """Solve the path of a linear estimator and draw it.
 
@@ -62,6 +62,8 @@ class CoefficientPathDisplay(Display):
             The responses or labels of its fit.
         radii : int or array-like, default=30
             The radii, or how many to choose.
+        groups : array-like of shape (n_rows,), optional
+            Each row's label, for `WorstGroup`.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default a figure is made.
 
@@ -70,7 +72,7 @@ class CoefficientPathDisplay(Display):
         CoefficientPathDisplay
             The display, already drawn.
         """
-        names, path = estimator.coef_names_, estimator.path(X, y, radii=radii)
+        names, path = estimator.coef_names_, estimator.path(X, y, radii=radii, groups=groups)
         coefs = path.coefs * estimator._spread()
         if coefs.ndim == 3:
             names = [f"{name} ({label})" for label in estimator.classes_ for name in names]

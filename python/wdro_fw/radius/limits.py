@@ -1,9 +1,13 @@
 """Upper confidence limits on true means, from the values of rows that were held out."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import betaincinv, stdtrit
 
 from wdro_fw.data.arrays import Array, IndexArray
@@ -14,16 +18,25 @@ class HeldOutRows:
     """`weight` is 0 for a row that no fold holds out.
 
     With `groups`, a limit is on the mean of one new group. Rows that are `in_order` may depend on
-    their neighbours, as in time.
+    their neighbours, as in time. With `known`, which has the weights of a group in each row, a
+    limit is on the largest of their means.
     """
 
     weight: Array
     groups: IndexArray | None = None
     in_order: bool = False
+    known: sparse.csr_array | None = None
+
+    def _each_known(self) -> Iterator[tuple[IndexArray, "HeldOutRows"]]:
+        known: Any = self.known
+        for start, end in pairwise(known.indptr):
+            yield known.indices[start:end], HeldOutRows(known.data[start:end])
 
     @property
     def count(self) -> float:
         """Of the groups; or of the rows, as equal weights would give the same error (Kish)."""
+        if self.known is not None:
+            return min(own.count for _, own in self._each_known())
         if self.groups is not None:
             return np.unique(self.groups[self.weight > 0]).size
         return float(self.weight.sum() ** 2 / (self.weight @ self.weight))
@@ -44,6 +57,7 @@ class HeldOutRows:
             )
             is_uneven = self.groups is None and self.count < np.count_nonzero(self.weight) - 0.5
             uneven = ", counting their uneven weights" * bool(is_uneven)
+            uneven = uneven if self.known is None else " in the smallest group"
             raise ValueError(
                 f"The confidence {confidence:g}{subject} takes at least {needed:,} held-out "
                 f"{name}, and there are {math.floor(self.count + 1e-6):,}{uneven}. Lower it, "
@@ -52,6 +66,8 @@ class HeldOutRows:
 
     def limit(self, values: Array, level: float, is_rate: bool = False) -> float:
         """`values` has one for each row. Those of a rate are between 0 and 1."""
+        if self.known is not None:  # it fails only if the truly worst group's does
+            return max(own.limit(values[rows], level, is_rate) for rows, own in self._each_known())
         is_used = self.weight > 0
         values, weight = values[is_used], self.weight[is_used] / self.weight.sum()
         if not np.isfinite(values).all():

@@ -31,7 +31,11 @@ def folds_of(cv: Any, n_rows: int, y: Any, groups: Any) -> list[Split]:
         elif isinstance(cv, Integral):
             cv = GroupKFold(min(fold_count(cv), check_several_groups(np.unique(groups).size)))
         rows = np.arange(n_rows)
-        splits = [(rows[a], rows[b]) for a, b in check_cv(cv).split(rows[:, None], y, groups)]
+        given = list(check_cv(cv).split(rows[:, None], y, groups))
+    try:
+        splits = [(rows[a], rows[b]) for a, b in given]
+    except IndexError as error:
+        raise ValueError(f"The splits of cv are not for these {n_rows:,} rows: {error}.") from None
     if not splits:
         raise ValueError("cv gave no splits. A generator can be used only once: pass a list.")
     return splits
@@ -60,6 +64,8 @@ def check_several_groups(n_groups: int) -> int:
 def splits_with_weight(cv: Any, weight: Array, groups: Any, labels: Any = None) -> list[Split]:
     """One with no weight on either side tells nothing, nor one whose training rows lack a label."""
     splits = folds_of(cv, weight.size, labels, groups)
+    if groups is not None:
+        splits = _groups_apart(splits, RowLabels.read(groups, weight.size).codes)
     if labels is not None:
         present = np.unique(labels[weight > 0])
         splits = [(a, b) for a, b in splits if np.isin(present, labels[a][weight[a] > 0]).all()]
@@ -68,11 +74,24 @@ def splits_with_weight(cv: Any, weight: Array, groups: Any, labels: Any = None) 
     raise ValueError("cv gave no fold with training rows and held-out rows of any weight.")
 
 
-def held_out_rows(weight: Array, splits: list[Split], cv: Any, groups: Any) -> HeldOutRows:
+def _groups_apart(splits: list[Split], codes: IndexArray) -> list[Split]:
+    """A group is new only to a fit that saw none of its rows, whatever the splitter did."""
+    apart = [(a[~np.isin(codes[a], codes[b])], b) for a, b in splits]
+    if 2 * sum(train.size for train, _ in apart) < sum(train.size for train, _ in splits):
+        raise ValueError(
+            "cv puts rows of most groups on both sides of a split. Give a number of folds, or a "
+            "splitter that keeps groups together, such as GroupKFold."
+        )
+    return apart
+
+
+def held_out_rows(
+    weight: Array, splits: list[Split], cv: Any, groups: Any, known: Any = None
+) -> HeldOutRows:
     """A splitter may have been chosen because the rows are in time."""
     is_held_out = (
         np.bincount(np.concatenate([test for _, test in splits]), minlength=weight.size) > 0
     )
     if groups is not None:
         groups = RowLabels.read(groups, weight.size).codes
-    return HeldOutRows(weight * is_held_out, groups, not isinstance(cv, Integral))
+    return HeldOutRows(weight * is_held_out, groups, not isinstance(cv, Integral), known)

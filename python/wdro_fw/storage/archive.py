@@ -81,6 +81,8 @@ def load(path: str | os.PathLike[str], kind: type | None = None) -> Any:
     estimator
         The estimator as it was saved.
     """
+    if not isinstance(kind, type | None):
+        raise ValueError(f"kind must be a class, such as wdro_fw.DRORegressor; got {kind!r}.")
     with open(path, "rb") as file:
         try:
             model = _read(file, os.fstat(file.fileno()).st_size)

@@ -36,7 +36,10 @@ class BatchLoss:
     They are None if all rows count, and if there are no weights.
     """
 
-    def __init__(self, loss: Callable[..., Tensor], y: Tensor, sample_weight: Any) -> None:
+    def __init__(
+        self, loss: Callable[..., Tensor], y: Tensor, sample_weight: Any, is_plain: bool = False
+    ) -> None:
+        """With `is_plain`, the loss averages its rows, whatever its weights and ignored labels."""
         loss = getattr(loss, "_orig_mod", loss)  # a copy of a compiled loss shares its options
         self._loss, (self._unreduced, options) = loss, _with_reduction(loss, "none")
         #: Whether someone else wrote its reduction, which then need not be a mean.
@@ -48,7 +51,7 @@ class BatchLoss:
         self._holds_rows = "ignore_index" not in options and any(
             isinstance(option, Tensor) for option in options.values()
         )
-        counts, sizes = _row_terms(loss, options, y)
+        counts, sizes = (None, None) if is_plain else _row_terms(loss, options, y)
         self._reduction = options.get("reduction")
         self._adds_up = sizes is not None or self._reduction == "batchmean"
         if counts is None and sample_weight is None and not self._adds_up:
@@ -73,19 +76,21 @@ class BatchLoss:
         entries = self._all_entries(output, y)
         return self.mean(self._pooled(entries, 1)).to(entries.dtype)
 
-    def check_is_mean(self, output: Any, y: Tensor) -> None:
-        """A worst expected loss has no meaning for any other function of the batch."""
-        plain = BatchLoss(self._loss, y, None)
+    def is_plain_mean(self, output: Any, y: Tensor) -> bool:
+        """Or else it is torch's. A worst expected loss has no meaning for any other function."""
         loss = _with_reduction(self._loss, "mean")[0] if self._reduction == "sum" else self._loss
-        ours, theirs = plain.value(output, y[:, None]), loss(*_aligned(output, y))
-        slack = torch.finfo(ours.dtype).eps ** 0.5 * (ours.abs() + theirs.abs())
-        if theirs.numel() == 1 and (ours - theirs).abs() > slack:
-            name = getattr(self._loss, "__name__", type(self._loss).__name__)
-            raise ValueError(
-                f"{name} is no mean of a loss for each sample: it gives {theirs.item():.6g}, but "
-                f'{ours.item():.6g} from reduction="none". Pass a function that gives one value '
-                "per sample, and apply any root or other step to the result."
-            )
+        theirs = loss(*_aligned(output, y))
+        for is_plain in False, True:
+            ours = BatchLoss(self._loss, y, None, is_plain).value(output, y[:, None])
+            slack = torch.finfo(ours.dtype).eps ** 0.5 * (ours.abs() + theirs.abs())
+            if not (theirs.numel() == 1 and (ours - theirs).abs() > slack):
+                return is_plain
+        name = getattr(self._loss, "__name__", type(self._loss).__name__)
+        raise ValueError(
+            f"{name} is no mean of a loss for each sample: it gives {theirs.item():.6g}, but "
+            f'{ours.item():.6g} from reduction="none". Pass a function that gives one value '
+            "per sample, and apply any root or other step to the result."
+        )
 
     def counted(self, per_row: Tensor) -> Tensor:
         return per_row if self.rows is None else per_row[self.rows]

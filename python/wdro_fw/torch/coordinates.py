@@ -48,11 +48,15 @@ class Coordinates:
         if not self._limits:
             return None
         flat = self._x.reshape(len(self._x), -1)
-        low, high = ((limit - flat).to(self.dtype) / radius for limit in self._limits)
-        if (low > 0).any() or (high < 0).any():
+        # Normalised pixels and their bounds may have been rounded in different ways.
+        slack = 8 * torch.finfo(flat.dtype).eps * flat.abs().clamp(min=flat.abs().mean())
+        low, high = (limit - flat for limit in self._limits)
+        if (low > slack).any() or (high < -slack).any():
             raise ValueError(
-                "x has entries outside the support. Check its units, or widen the Box."
+                f"x has entries outside the support, by up to {torch.maximum(low, -high).max():.3g}"
+                ". Check its units, or widen the Box."
             )
+        low, high = (own.to(self.dtype) / radius for own in (low.clamp(max=0), high.clamp(min=0)))
         if self._columns is not None:
             low, high = (bound[:, self._columns] * self._prices for bound in (low, high))
         free, pad = (0, self.size - self._n_movable), nn.functional.pad

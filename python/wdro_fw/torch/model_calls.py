@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
@@ -19,6 +20,8 @@ class Further(NamedTuple):
     @classmethod
     def checked(cls, args: Sequence[Any], kwargs: dict[str, Any], n_rows: int) -> "Further":
         for own in tree_leaves(further := cls(tuple(args), kwargs)):
+            if isinstance(own, np.ndarray):
+                raise ValueError("A further input must be a tensor, so that it follows its rows.")
             if isinstance(own, Tensor) and own.ndim and len(own) != n_rows:
                 raise ValueError(
                     f"Each further input must have an entry for each of the {n_rows} samples; got "

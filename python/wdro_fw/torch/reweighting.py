@@ -100,4 +100,8 @@ def _worst_weights(
 
 
 def _on_host(given: Any) -> Any:
-    return given.detach().cpu().tolist() if isinstance(given, Tensor) else given
+    return (
+        given.detach().cpu().reshape(len(given), -1).squeeze(1).tolist()
+        if isinstance(given, Tensor)
+        else given
+    )

@@ -276,12 +276,13 @@ class SinkhornLoss(nn.Module):
             x, y = x.detach().clone(), y.detach().clone()
             further = further.map(lambda own: own.detach().clone())
             batch_loss = BatchLoss(self.loss, y, sample_weight)
-            space = Coordinates(x, y, batch_loss.rows, self.prices, self.target_cost, self.support)
             loss_modules = list(self.loss.modules()) if isinstance(self.loss, nn.Module) else []
             call = partial(further.call, self.model, x)
             with probing(self.model, call), scratch_state(loss_modules):
-                if batch_loss.is_foreign:
-                    batch_loss.check_is_mean(call(), y)
+                if batch_loss.is_foreign and batch_loss.is_plain_mean(call(), y):
+                    batch_loss = BatchLoss(self.loss, y, sample_weight, is_plain=True)
+                rows = batch_loss.rows
+                space = Coordinates(x, y, rows, self.prices, self.target_cost, self.support)
                 if radius > 0 and batch_loss.n_rows and space.size:
                     found = self._search(x, further, batch_loss, space, radius)
                 else:

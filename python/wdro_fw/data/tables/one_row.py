@@ -1,6 +1,8 @@
 """One row of a table, given as a mapping from columns to cells, with little overhead."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -49,6 +51,17 @@ def is_typeless(encoding: Encoding, row: Mapping[Any, Any]) -> bool:
     )
 
 
+def encode_rows(encoding: Encoding, records: Sequence[Mapping[Any, Any]]) -> Array:
+    if len(records) == 1:
+        return encode_row(encoding, records[0])
+    rows: list[Array] = []
+    try:
+        rows.extend(encode_row(encoding, record) for record in records)
+    except ValueError as error:
+        raise ValueError(f"Mapping {len(rows)} of the list cannot be read. {error}") from None
+    return np.vstack(rows)
+
+
 def encode_row(encoding: Encoding, row: Mapping[Any, Any]) -> Array:
     """As `Encoding.apply`. Finite numbers and levels as they were spelt take a short cut."""
     features: list[float] = []
@@ -76,6 +89,9 @@ def encode_row(encoding: Encoding, row: Mapping[Any, Any]) -> Array:
 
 
 def _in_full(column: Column, cell: Any) -> list[float]:
+    if isinstance(column, NumberColumn) and column.unit == "date" and isinstance(cell, str):
+        with suppress(ValueError):  # JSON has no other way to write a date
+            cell = datetime.fromisoformat(cell)
     cells = Cells.of_one(column.name, cell)
     if isinstance(column, NumberColumn):
         return column.encode(column.checked(numbers_if_all(cells)))[0].tolist()

@@ -39,7 +39,7 @@ from wdro_fw.modelling.problem import Problem
 from wdro_fw.norms.lp import Lp
 from wdro_fw.radius.parameter import SearchedRadius, listed_radii
 from wdro_fw.radius.search import Evaluation, Fold, RadiusSearch, with_a_fair_promise
-from wdro_fw.radius.splits import Split, splits_with_weight
+from wdro_fw.radius.splits import Split, held_out_rows, splits_with_weight
 from wdro_fw.reformulate.expressions.matrices import MatrixPieces
 from wdro_fw.solvers.backends.simplex import VertexPath
 
@@ -282,8 +282,9 @@ class Portfolio(DecisionEstimator):
             return with_a_fair_promise(cross_validate(fold_of, radii, splits, self.n_jobs)[0])
         trial_of = partial(_trial, solve, criterion, samples, weight)
         claims = Claims(tails=[criterion.tail] if criterion.aversion else [])
-        search = ConfidenceSearch.of(
-            trial_of, claims, self.confidence, weight, (splits, self.cv, groups), self.n_jobs
+        rows = held_out_rows(weight, splits, self.cv, groups)
+        search = ConfidenceSearch(
+            trial_of, claims, self.confidence, weight, splits, rows, self.n_jobs
         )
         return search.run(radii, listed is None, problem.ambiguity.largest_radius)
 

@@ -11,7 +11,7 @@ from wdro_fw.contracts.solver import Settings
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.rows import require_in_memory
 from wdro_fw.estimators.linear.fitted import FittedLinear
-from wdro_fw.modelling.prediction import held_out_losses
+from wdro_fw.modelling.prediction import held_out_groups, held_out_losses, known_groups
 from wdro_fw.radius.fits import row_losses
 from wdro_fw.radius.parameter import check_confidence
 from wdro_fw.radius.splits import held_out_rows, splits_with_weight
@@ -54,8 +54,9 @@ class BoundMixin(FittedLinear):
     ) -> LossBound:
         """Bound the mean loss on new rows like these, or on one new group, with a confidence.
 
-        Each row is predicted by a refit at `radius_` that has not seen it, so the rows may be those
-        of the fit. The folds are those of `cv`. The model itself stays as it is.
+        Each row is predicted by a refit at `radius_` that has not seen it. Pass the training rows:
+        on fewer, the refits are worse than the model, and the bound is loose. The folds are those
+        of `cv`. The model itself stays as it is.
 
         Parameters
         ----------
@@ -66,7 +67,8 @@ class BoundMixin(FittedLinear):
         sample_weight : array-like of shape (n_rows,), optional
             The weight of each row.
         groups : array-like of shape (n_rows,), optional
-            Each row's site. The bound is then on the mean loss of a new site.
+            Each row's site. The bound is then on the mean loss of a new site. With `WorstGroup` and
+            a number as `cv`, it is on that of the worst of these sites.
         confidence : float, default=0.9
             The probability with which the bound holds.
 
@@ -78,12 +80,15 @@ class BoundMixin(FittedLinear):
         confidence = check_confidence(confidence)
         require_in_memory(X)
         task, cv = self._task(X, y, sample_weight, groups=groups), self.cv
+        groups = held_out_groups(self.ambiguity_, cv, groups)
         cv = (
             max(int(cv), FOLDS_OF_GROUPS) if isinstance(cv, Integral) and groups is not None else cv
         )
         weight, labels = task.data.weight, task.data.y if task.target.has_labels else None
         splits = splits_with_weight(cv, weight, groups, labels)
-        rows = held_out_rows(weight, splits, cv, groups)
+        rows = held_out_rows(
+            weight, splits, cv, groups, known_groups(self.ambiguity_, task, groups)
+        )
         rows.require_enough(confidence, confidence)
         totals, counts = np.zeros((2, weight.size))
         for split in splits:
@@ -98,6 +103,8 @@ class BoundMixin(FittedLinear):
         )
         is_used = rows.weight > 0
         estimate = float(np.average(losses[is_used], weights=rows.weight[is_used]))
+        if rows.known is not None:
+            estimate = float((rows.known @ np.where(is_used, losses, 0)).max())
         return LossBound(bound, self._radius_of(task, bound), estimate)
 
     def _radius_of(self, task: Task, loss: float) -> float:

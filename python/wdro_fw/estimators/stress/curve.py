@@ -223,7 +223,8 @@ def stress_test(
     else:
         raise ValueError(
             'ambiguity must be a divergence ball, such as "kl". A Wasserstein ball has an exact '
-            "worst case only for this package's linear models, with their own loss."
+            "worst case only for this package's linear models, with their own loss. For the "
+            "worst group, use the model's worst_case."
         )
     curve, columns = np.array([values[r] for r in grid]), sorted(columns, key=lambda s: -s.size)
     found = values[0.0], values[radius], columns, weights
