@@ -76,7 +76,9 @@ class Coordinates:
         y = y[:, None].expand(lead + y.shape[1:])
         if self._target_cost is not None:
             y = (y + moves[..., self._n_movable :].reshape(y.shape) / self._target_cost).to(y.dtype)
-        return self.among(x, self._batch[0]).contiguous(), self.among(y, self._batch[1])
+        # torch.compile would compile again for other strides.
+        x, y = (own.contiguous() for own in map(self.among, (x, y), self._batch))
+        return x, y
 
     def among(self, draws: Tensor, others: Tensor) -> Tensor:
         """Puts back the rows that do not count, since a batch norm sees them."""
