@@ -67,25 +67,6 @@ def test_the_written_format_is_that_of_the_stored_files(file, tmp_path):
     assert unpack(tmp_path / "m") == unpack(file)
 
 
-def test_a_detector_saved_before_its_band_had_ranges_gives_the_same_table(tmp_path):
-    old = wdro.load(SAVED / "version_2/variants/detector_additive.wdro")
-    wdro.save(old, tmp_path / "m")
-    document, members = unpack(tmp_path / "m")
-    (band,) = (node for _, node in nodes(document) if node.get("name") == "band")
-    for name in ("lower_scale", "floor", "ranges"):
-        del band["fields"][name]
-    _, X, y = VARIANTS["detector_additive"]
-    loaded = wdro.load(pack(tmp_path / "m", document, members))
-    assert loaded.rank(X, -y, 150).equals(old.rank(X, -y, 150))
-
-
-def test_a_decision_saved_without_a_solver_gets_the_default(tmp_path):
-    document, members = unpack(file := SAVED / "version_3/newsvendor.wdro")
-    for name in ("solver", "tol", "n_threads", "confidence"):
-        del document["model"]["fields"][name]
-    assert repr(wdro.load(pack(tmp_path / "m", document, members))) == repr(wdro.load(file))
-
-
 def test_the_stored_files_hold_every_record_and_type():
     found = [node for file in CURRENT for _, node in nodes(unpack(file)[0])]
     assert {node["name"] for node in found if node["type"] == "record"} == set(SCHEMA)

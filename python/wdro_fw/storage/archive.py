@@ -12,7 +12,7 @@ from wdro_fw.estimators.tabular import TabularEstimator
 from wdro_fw.exceptions import ModelFileError, PluginError
 from wdro_fw.storage.catalogue import Estimator
 from wdro_fw.storage.codec import Reader, Writer
-from wdro_fw.storage.migration import STEPS, completed
+from wdro_fw.storage.migration import STEPS
 from wdro_fw.storage.objects import build
 from wdro_fw.storage.records import Misfit, One, Place, Record
 from wdro_fw.storage.schema import ESTIMATORS, SCHEMA, VERSION
@@ -118,7 +118,7 @@ def _read(file: IO[bytes], size: int) -> Any:
     node = document["model"]
     for version in range(document["version"], VERSION):
         node = STEPS[version](node)
-    return build(_checked(completed(node), members))
+    return build(_checked(node, members))
 
 
 def _checked(node: Any, members: dict[str, bytes]) -> Record:

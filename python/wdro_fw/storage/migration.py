@@ -108,7 +108,9 @@ SET_BY_FIT_1 = {
     "portfolio": f"{DECISION_1} weights_",
     "newsvendor": f"{DECISION_1} quantity_",
 }
-OPTIONAL_FIELDS: dict[str, Node] = {
+# The fields that format 2 lacked, with the values that change nothing.
+NEW_FIELDS_2: dict[str, Node] = {
+    "calibration": {"is_never_negative": False},
     "band": {"lower_scale": None, "floor": {"type": "float", "text": "-inf"}, "ranges": None},
     "linear_solution": {"groups": []},
     "grouped_regressor": {"ambiguity": "wasserstein"},
@@ -198,36 +200,18 @@ def _guard_from_1() -> Node:
     return _record("guard", {"margin": 0.0, "evidence": 2.0, "gain": unknown, "error": unknown})
 
 
-def _with_fields(node: Any, missing: Callable[[str, Node], Node]) -> Any:
-    """`missing` gives what a record of that name and with those fields lacks."""
+def _from_2(node: Any) -> Any:
     if isinstance(node, list):
-        return [_with_fields(item, missing) for item in node]
+        return [_from_2(item) for item in node]
     if not isinstance(node, dict):
         return node
-    node = {key: _with_fields(item, missing) for key, item in node.items()}
+    node = {key: _from_2(item) for key, item in node.items()}
     name, fields = node.get("name"), node.get("fields")
     if node.get("type") == "record" and isinstance(name, str) and isinstance(fields, dict):
-        fields |= missing(name, fields)
-    return node
-
-
-def _from_2(node: Any) -> Any:
-    def missing(name: str, fields: Node) -> Node:
+        fields |= NEW_FIELDS_2.get(name, {})
         if "feature_scale" in fields:
-            return {"feature_spread": None}
-        return {"is_never_negative": False} if name == "calibration" else {}
-
-    return _with_fields(node, missing)
-
-
-def completed(node: Any) -> Any:
-    """A record that has none of its optional fields gets the values that change nothing."""
-
-    def missing(name: str, fields: Node) -> Node:
-        optional = OPTIONAL_FIELDS.get(name, {})
-        return optional if optional.keys().isdisjoint(fields) else {}
-
-    return _with_fields(node, missing)
+            fields["feature_spread"] = None
+    return node
 
 
 #: By the version that each step reads.
