@@ -60,10 +60,15 @@ def folds_if_needed(task: Task, cv: Any, groups: Any, may_move_rows: bool) -> li
         return []
     at_hand = replace(task, data=task.data.in_memory())
     folds = weighted_folds(at_hand, cv, None, may_move_rows, is_rough=True)
+    return folds[: max(math.ceil(len(folds) * ENOUGH_ROWS / _informative_rows(task)), 2)]
+
+
+def _informative_rows(task: Task) -> float:
+    """How many observations a comparison of two losses on these rows is worth."""
     rows = slope_noise(task).rows
     if task.target.scores_each_class:  # many small classes tell as much as two large ones
-        rows = max(rows, task.data.effective_rows * min(_entropy(task) / 2, 1))
-    return folds[: max(math.ceil(len(folds) * ENOUGH_ROWS / rows), 2)]
+        return max(rows, task.data.effective_rows * min(_entropy(task) / 2, 1))
+    return rows
 
 
 def _multiples(task: Task) -> Array:
@@ -83,7 +88,7 @@ def by_folds(
     """Without `by_row`, each fold counts as one observation."""
     multiples, floor, step_gain = _multiples(task), _floor(task), _step_gain(task)
     multiples = multiples[noise_level * multiples <= largest]
-    informative_rows = slope_noise(folds[0].task).rows
+    informative_rows = _informative_rows(folds[0].task)
 
     def heat(fold: WeightedFold) -> Heat:
         fits, test = fits_of(fold.training_task()), fold.test_task()
