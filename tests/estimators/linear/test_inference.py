@@ -313,3 +313,15 @@ def test_p_values_ignore_the_origin_and_the_units_of_a_column(loss, scale, origi
 
 def test_a_rare_level_of_skewed_costs_is_rarely_a_false_finding():
     assert 0.01 < intervals.rare_level_rejected("gamma", 150) <= 0.08
+    assert intervals.rare_level_rejected("squared", 150) <= 0.08
+
+
+@pytest.mark.parametrize("loss", ["gamma", "squared"])
+def test_a_rare_level_that_triples_skewed_costs_is_still_found(loss):
+    rng, is_rare = np.random.default_rng(0), np.arange(1000) < 40
+    rows = np.column_stack([rng.standard_normal(1000), is_rare])
+    costs = rng.lognormal(0, 0.8, 1000) * (1 + 2 * is_rare)
+    result = inferred(wdro.DRORegressor(loss), rows, costs)
+    assert result.p_value[1] < 0.01
+    in_cents = inferred(wdro.DRORegressor(loss), rows, 100 * costs)
+    assert_allclose(np.log(in_cents.p_value), np.log(result.p_value), rtol=1e-3)

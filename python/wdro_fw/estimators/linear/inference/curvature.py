@@ -11,10 +11,9 @@ from wdro_fw.contracts.loss import LinkedLoss, Loss
 from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.data.matrix import as_dense
 from wdro_fw.estimators.linear.inference.design import Design
-from wdro_fw.estimators.linear.inference.dispersion import unseen_scatter
+from wdro_fw.estimators.linear.inference.dispersion import has_dispersion, unseen_scatter
 from wdro_fw.estimators.linear.inference.information import information
 from wdro_fw.estimators.linear.inference.scatter import gradient_scatter
-from wdro_fw.losses.deviances import Tweedie
 from wdro_fw.losses.piecewise import PiecewiseLoss, derivatives_of, kinks_of
 
 # The sandwich needs this many rows of some curvature behind every coefficient.
@@ -65,7 +64,7 @@ def curvature(design: Design, theta: Array) -> Curvature | None:
         return None
     rare = None if width is None else _rare_levels(design, theta, width, knots[0])
     scatter, hessian, n_curved = design.summed(partial(_sums, theta, width, rare))
-    if isinstance(loss, Tweedie):
+    if has_dispersion(loss):
         scatter = scatter + unseen_scatter(design, theta, hessian)
     if n_curved == design.task.data.rows_used:
         return Curvature(scatter, hessian)

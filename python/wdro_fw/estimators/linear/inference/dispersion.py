@@ -15,9 +15,15 @@ from functools import partial
 import numpy as np
 from scipy.linalg import eigh
 
+from wdro_fw.contracts.loss import Loss
 from wdro_fw.data.arrays import Array
 from wdro_fw.estimators.linear.inference.design import Design, inverse
 from wdro_fw.losses.deviances import Tweedie
+
+
+def has_dispersion(loss: Loss) -> bool:
+    """Whether it fits a mean, with a variance that is known up to one factor."""
+    return isinstance(loss, Tweedie) or loss.power == 2
 
 
 def unseen_scatter(design: Design, theta: Array, hessian: Array) -> Array:
@@ -39,10 +45,13 @@ def unseen_scatter(design: Design, theta: Array, hessian: Array) -> Array:
 
 def _pearson(theta: Array, design: Design) -> tuple[Array, Array]:
     """Each row's r^2, and its weight times its expected curvature."""
-    loss, data, scores = design.task.loss, design.task.data, design.arguments(theta)
-    assert isinstance(loss, Tweedie)
-    expected = loss.second_derivative(loss.mean(scores), scores)
-    squares = data.weight * loss.derivative(data.y, scores) ** 2
+    loss, data, arguments = design.task.loss, design.task.data, design.arguments(theta)
+    if isinstance(loss, Tweedie):
+        slopes = loss.derivative(data.y, arguments)
+        expected = loss.second_derivative(loss.mean(arguments), arguments)
+    else:
+        slopes, expected = 2 * data.target_scale * arguments, np.full(arguments.size, 2.0)
+    squares = data.weight * slopes**2
     return squares / np.maximum(expected, np.finfo(float).tiny), data.weight * expected
 
 
