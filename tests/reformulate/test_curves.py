@@ -176,3 +176,21 @@ x, y, xi = cp.Variable(4), cp.Variable(), wdro.Uncertain(4)
 def test_what_has_no_form_is_refused_with_the_reason(loss, ambiguity, message):
     with pytest.raises(ValueError, match=message):
         wdro.Problem(loss, SAMPLES, ambiguity=ambiguity, radius=0.1).solve()
+
+
+@pytest.mark.parametrize("radius", [0.5, 20])
+@pytest.mark.parametrize("atom", [cp.huber, cp.logistic])
+def test_a_curve_with_a_variable_slope_in_a_support_is_bounded_from_above(atom, radius):
+    x, xi, samples = cp.Variable(nonneg=True), wdro.Uncertain(), np.array([2.0, 4, 6])
+    ball = {"ambiguity": wdro.Wasserstein("l1", support=wdro.Box(0, 10)), "radius": radius}
+
+    def reached(slope):
+        """By moving all samples up together."""
+        return atom(slope * np.minimum(samples + radius, 10)).value.mean()
+
+    with pytest.warns(ConvergenceWarning, match="upper bound"):
+        solution = wdro.Problem(atom(xi * x), samples, constraints=x == 1, **ball).solve()
+    assert solution.objective >= reached(1) - 1e-6
+    with pytest.warns(ConvergenceWarning, match="upper bound"):
+        wdro.Problem(-x, samples, constraints=wdro.expectation(atom(xi * x)) <= 3, **ball).solve()
+    assert 0 < reached(x.value) <= 3 + 1e-6

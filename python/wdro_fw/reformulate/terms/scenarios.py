@@ -35,7 +35,8 @@ class ScenarioTerm(Term):
         self.ball = Reweighting.of(setting.weight, form.divergence, form.radius)
         self.has_price = setting.norm is not None and form.order < math.inf
         self.has_true_rays = stage.has_fixed_slopes or setting.norm is None
-        self.guesses, self._has_gap = 0, False
+        # Until a search has closed it, the points are no upper bound.
+        self.guesses, self._has_gap = 0, setting.norm is not None
         self._rule: TransportDual | None = None
         if setting.norm and stage.has_fixed_slopes:
             search = Search(setting, stage, setting.outputs.constant)
