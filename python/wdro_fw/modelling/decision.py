@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from wdro_fw.ambiguity.wasserstein import Wasserstein
+from wdro_fw.ambiguity.worst_cases.saddle import Decisions, saddle_point
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.forms import Form
@@ -64,6 +66,11 @@ class Decision(PosedTask):
             admission.check_expressions(loss.expressions(samples))
             posed.check()
         return posed
+
+    @property
+    def named_columns(self) -> list[Any] | None:
+        """The names that were given to the `Uncertain`."""
+        return getattr(_xi_in(self.task.loss), "names", None)
 
     def check(self) -> None:
         """So that a mismatch is reported at once."""
@@ -198,8 +205,33 @@ class Decision(PosedTask):
         self, ambiguity: AmbiguitySet, solved: Callable[[], tuple[Solution, float]]
     ) -> WorstCase:
         solution, radius = solved()
-        with self.task.deciding(solution.decisions or {}):
-            return ambiguity.decision_worst_case(self.task, radius)
+
+        def worst_at(decisions: Decisions) -> WorstCase:
+            with self.task.deciding(decisions):
+                return ambiguity.decision_worst_case(self.task, radius)
+
+        decisions = solution.decisions or {}
+        if not self.has_thresholds:
+            return worst_at(decisions)
+        return saddle_point(
+            decisions, worst_at, self.loss_at, partial(self.with_best_thresholds, decisions)
+        )
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether the decisions include those of a CVaR in the objective."""
+        return isinstance(loss := self.task.loss, MatrixPieces) and bool(loss.with_best_threshold)
+
+    def with_best_thresholds(self, decisions: Decisions, points: Array, weight: Array) -> Decisions:
+        loss, ((key, x),) = self.task.loss, decisions.items()
+        assert isinstance(loss, MatrixPieces)
+        assert loss.with_best_threshold
+        return {key: loss.with_best_threshold(x, points, weight)}
+
+    def loss_at(self, decisions: Decisions) -> Callable[[Array], Array]:
+        """Of a loss with thresholds."""
+        assert isinstance(self.task.loss, MatrixPieces)
+        return partial(self.task.loss.value_at, *decisions.values())
 
 
 def _separates(task: DecisionTask, ambiguity: AmbiguitySet) -> bool:

@@ -1,7 +1,7 @@
 """What `Problem` does for a decision whose loss or constraints are expressions of xi."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
@@ -10,6 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from wdro_fw.ambiguity.worst_cases.saddle import Decisions
 from wdro_fw.cones.affine import Affine
 from wdro_fw.contracts.ambiguity import AmbiguitySet
 from wdro_fw.contracts.decision import Compilation, SampleLoss
@@ -187,13 +188,34 @@ class WrittenDecision(Decision):
                 stacklevel=3,
             )
 
-    def _entries(self, solution: Solution) -> Array:
-        with self.task.deciding(solution.decisions or {}):
+    def _entries(self, decisions: Decisions | None) -> Array:
+        with self.task.deciding(decisions or {}):
             return compiled(self.task).present_entries()
+
+    @property
+    def has_thresholds(self) -> bool:
+        return any(tails.decided for tails in compiled(self.task).model.tree.tails)
+
+    def with_best_thresholds(self, decisions: Decisions, points: Array, weight: Array) -> Decisions:
+        model, best = compiled(self.task).model, dict(decisions)
+        is_used = weight > 0
+        entries = model.with_best_thresholds(
+            self._entries(decisions), points[is_used], weight[is_used]
+        )
+        for tails in model.tree.tails:
+            if tails.decided:
+                key, places = tails.decided
+                best[key] = np.array(best[key], float)
+                best[key].flat[places] = entries[tails.thresholds]
+        return best
+
+    def loss_at(self, decisions: Decisions) -> Callable[[Array], Array]:
+        model, entries = compiled(self.task).model, self._entries(decisions)
+        return lambda points: model.values(model.objective, entries, points)[0]
 
     def by_row(self, solution: Solution, samples: Array, known: tuple[Array, Array]) -> Array:
         model, deviations = compiled(self.task).model, self.task.samples.std(axis=0)
-        entries = model.with_best_thresholds(self._entries(solution), *known)
+        entries = model.with_best_thresholds(self._entries(solution.decisions), *known)
         events = [item.event for item in model.requirements if item.event]
         roots = [model.objective, *(item.root for item in model.requirements if not item.event)]
         losses, *excesses = model.values(Affine.stacked(roots), entries, samples)
@@ -206,7 +228,7 @@ class WrittenDecision(Decision):
         )
 
     def second_stage(self, solution: Solution, samples: Array) -> dict[Any, Array]:
-        model, entries, actions = compiled(self.task).model, self._entries(solution), {}
+        model, entries, actions = compiled(self.task).model, self._entries(solution.decisions), {}
         for recourse in self.written.second_stages:
             root, chosen = model.second_stages[recourse.id]
             stage = Stage.of(model.tree, root)

@@ -1,6 +1,7 @@
 """The criterion of a portfolio: its mean loss + aversion * CVaR."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from wdro_fw.cones.affine import Affine
 from wdro_fw.cones.program import Program
 from wdro_fw.data.arrays import Array
 from wdro_fw.reformulate.expressions.matrices import MatrixPieces
+from wdro_fw.reformulate.expressions.model import best_thresholds
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,15 @@ class MeanCVaR:
             threshold * (aversion * (1 - 1 / self.tail)) + paid,
         ]
         outputs = Affine.stacked(below + above).tidied()
-        return MatrixPieces(outputs, (1, 2, len(weights) + 1), limits)
+        suited = partial(self._with_best_threshold, weights, threshold)
+        return MatrixPieces(outputs, (1, 2, len(weights) + 1), limits, with_best_threshold=suited)
+
+    def _with_best_threshold(
+        self, weights: Affine, threshold: Affine, x: Array, samples: Array, weight: Array
+    ) -> Array:
+        x, losses = x.copy(), -samples @ weights(x)
+        x[threshold.cols] = best_thresholds(losses[None], weight, self.tail) / threshold.values
+        return x
 
     def tail_shares(self, losses: Array, weight: Array) -> Array:
         """Each row's share in the CVaR."""

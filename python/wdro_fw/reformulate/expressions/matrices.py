@@ -1,5 +1,6 @@
 """A loss that states its pieces and constraints as matrices, and so needs no cvxpy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,13 +22,15 @@ VECTOR = 0
 class MatrixPieces(SampleLoss):
     """`outputs` is as in `Risk`, with this `shape`. `limits` holds linear constraints.
 
-    With a cvxpy `variable` for the vector, the constraints are those of the task instead.
+    With a cvxpy `variable` for the vector, the constraints are those of the task instead. If the
+    vector holds a CVaR's threshold, `with_best_threshold` suits it to some samples and weights.
     """
 
     outputs: Affine
     shape: tuple[int, int, int]
     limits: Program
     variable: Any = None
+    with_best_threshold: Callable[[Array, Array, Array], Array] | None = None
 
     def model(self) -> Model:
         (blocks, count, width), outputs = self.shape, self.outputs

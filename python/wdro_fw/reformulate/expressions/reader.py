@@ -133,11 +133,9 @@ class _Reader:
             assert node.tail is not None
             terms = (level + threshold + excess * (1 / node.tail)) * value.values[is_used]
             value = (value.where(~is_used) + terms.summed(value.rows[is_used], len(value))).tidied()
-            tree.tails.append(
-                Tails(
-                    tree.entries_of(threshold), tree.entries_of(excess), losses, node.tail, is_fixed
-                )
-            )
+            thresholds, excesses = tree.entries_of(threshold), tree.entries_of(excess)
+            decided = (node.threshold.id, within) if is_objective else None
+            tree.tails.append(Tails(thresholds, excesses, losses, node.tail, is_fixed, decided))
         return value
 
     def chance(self, position: int, chance: Chance) -> Requirement:

@@ -42,7 +42,8 @@ class Row(IntEnum):
 class Tails(NamedTuple):
     """CVaRs of one `share`: the entries of their thresholds and of max(loss - threshold, 0).
 
-    They are fixed if no decision has a part in the losses, nor needs to know the thresholds.
+    They are fixed if no decision has a part in the losses, nor needs to know the thresholds. Those
+    of an objective are `decided`: this has their variable's id, and their places in it.
     """
 
     thresholds: IndexArray
@@ -50,6 +51,7 @@ class Tails(NamedTuple):
     losses: Affine
     share: float
     is_fixed: bool
+    decided: tuple[int, IndexArray] | None
 
 
 class ExpressionTree:
