@@ -52,8 +52,8 @@ class Setting:
     def with_form(self, **changes: Any) -> "Setting":
         return replace(self, form=replace(self.form, **changes))
 
-    def seconds_left(self) -> float:
-        return max(self.deadline - time.monotonic(), 0)
+    def seconds_left(self, grace: float = 0) -> float:
+        return max(self.deadline + grace - time.monotonic(), 0)
 
     def stage(self, tree: ExpressionTree, root: Affine) -> Stage:
         return Stage.of(tree, root, self.deadline + GRACE)

@@ -174,7 +174,7 @@ class GeneratedTerm(Term):
         if not (is_short := values > self._stated(x) + slack).any():
             return values, False
         is_cut = self._cut(entries, is_short)
-        if not self._lacks_pairs:
+        if not (self._lacks_pairs and self.setting.seconds_left()):
             return values, is_cut
         prices = self.valuation.admissible(entries, self._prices(x))
         missed = self.valuation.missed_pairs(entries, prices, self.pairs, is_short, self._per_row)

@@ -11,7 +11,7 @@ from wdro_fw.data.arrays import Array, IndexArray, Mask
 from wdro_fw.reformulate.divergences import Reweighting
 from wdro_fw.reformulate.expressions.diagram import Diagram, Walk
 from wdro_fw.reformulate.expressions.tree import at_entries
-from wdro_fw.reformulate.terms.base import Setting, telling_size
+from wdro_fw.reformulate.terms.base import GRACE, Setting, telling_size
 from wdro_fw.reformulate.wasserstein.gains import Gains
 
 # The pairs that one round adds for pieces that are missed, but are not the largest.
@@ -96,8 +96,12 @@ class Valuation:
         if (low == high).all():
             return low
         inner = low + GOLDEN * (high - low)
+        if not self.setting.seconds_left(GRACE):
+            return inner
         value = self.means(entries, inner)
         for _ in range(steps):
+            if not self.setting.seconds_left(GRACE):
+                break
             other = high + GOLDEN * (low - high)
             is_better = (tried := self.means(entries, other)) < value
             low, high = np.where(is_better, low, high), np.where(is_better, inner, other)

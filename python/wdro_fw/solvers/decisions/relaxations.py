@@ -13,6 +13,7 @@ from wdro_fw.cones.judge import Judge
 from wdro_fw.contracts.solver import Solution
 from wdro_fw.exceptions import InfeasibleError, SolverError, UnboundedError
 from wdro_fw.reformulate.assembly import Assembly, Verdict
+from wdro_fw.reformulate.terms.base import GRACE
 from wdro_fw.solvers.backends.runners import Runner
 from wdro_fw.solvers.decisions import generation
 
@@ -55,10 +56,12 @@ def by_relaxations(model: Assembly, runner: Runner) -> Solution:
             judge = _relaxation(model, runner, "it is the next relaxation")
     if not final.is_satisfied() and settings.seconds_left() <= 0:
         lower, upper, _ = model.compiled.certain.limits.bounds
-        for x in [*model.passed, *(verdict.candidate.x for verdict in verdicts[-1:])]:
+        for x in [*model.passed[::-1], *(verdict.candidate.x for verdict in verdicts[-1:])]:
             if verdict := model.late_verdict(np.clip(x[: lower.size], lower, upper)):
                 verdicts.append(verdict)
                 final.add_candidate(verdict.candidate)
+                if not model.setting.seconds_left(GRACE):
+                    break
     is_approximate = not final.is_satisfied() and any(term.is_approximate for term in model.terms)
     if is_approximate and settings.seconds_left() > 0:
         with suppress(InfeasibleError, SolverError):  # a safe form may ask for more than the model
