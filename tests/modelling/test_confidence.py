@@ -267,3 +267,10 @@ def test_a_written_loss_takes_a_confidence_in_a_cvar_ball():
     problem = wdro.Problem(loss, DEMAND, ambiguity="cvar", confidence=0.9)
     assert problem.solve().objective > wdro.Problem(loss, DEMAND, radius=0).solve().objective
     assert 0 < problem.radius < 1
+
+
+def test_a_promise_for_a_new_group_needs_the_groups_of_new_samples():
+    loss = cp.abs(wdro.Uncertain() - cp.Variable())
+    problem = wdro.Problem(loss, np.arange(40.0), confidence=0.9, groups=np.arange(40) // 2)
+    with pytest.raises(ValueError, match="groups too"):
+        problem.with_samples(np.arange(40.0))

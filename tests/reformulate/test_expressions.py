@@ -203,3 +203,17 @@ def test_cross_validation_skips_the_radii_that_leave_the_loss_unbounded():
     assert problem.solve().status == "optimal"
     assert np.isinf(problem.radius_search.losses[:, -1]).all()
     assert wdro.Portfolio(min_weight=None, max_weight=None, cv=2).fit(returns).radius_ > 0
+
+
+def test_a_list_that_could_follow_the_names_or_the_table_is_refused():
+    table = pd.DataFrame({"sun": [1.0, 2, 3], "wind": [1.0, 2, 3]})
+    xi, x = wdro.Uncertain(["wind", "sun"]), cp.Variable()
+
+    def cover(samples, upper):
+        ball, always = wdro.Wasserstein(support=wdro.Box(0, upper)), wdro.probability(xi[0] <= x)
+        return wdro.Problem(x, samples, ambiguity=ball, radius=1, constraints=always >= 1).solve()
+
+    with pytest.raises(ValueError, match="upper of Box has no labels"):
+        cover(table, [100, 5])
+    assert cover(table, {"wind": 100, "sun": 5}).objective == pytest.approx(100)
+    assert cover(table[xi.names], [100, 5]).objective == pytest.approx(100)

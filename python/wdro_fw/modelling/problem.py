@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from wdro_fw.ambiguity.column_order import in_column_order
+from wdro_fw.ambiguity.column_order import check_one_order, in_column_order
 from wdro_fw.contracts.ambiguity import AmbiguitySet, WorstCase
 from wdro_fw.contracts.decision import DecisionTask, SampleLoss
 from wdro_fw.contracts.loss import Loss
@@ -195,6 +195,8 @@ class Problem:
         table = self._posed.table_in(data)
         self._note_rows(table, groups)
         columns = self._posed.columns if feature_names is None else feature_names
+        if isinstance(self._posed, Decision):
+            check_one_order(self.ambiguity, self._posed.columns, self._posed.named_columns)
         self.ambiguity = self._posed.adapted(in_column_order(self.ambiguity, columns))
 
     def _note_rows(self, table: object, groups: object) -> None:
@@ -334,6 +336,8 @@ class Problem:
         Problem
             A new problem.
         """
+        if self._confidence and self._groups is not None and groups is None:
+            raise ValueError("The confidence is for a new group, so pass the new rows' groups too.")
         other = self._with(self._posed.with_data(data, sample_weight))
         other._note_rows(other._posed.table_in(data), groups)
         return other
@@ -524,7 +528,8 @@ class Problem:
         Parameters
         ----------
         solution : Solution, optional
-            A solution of this problem. Without one, the problem is solved.
+            A solution of this problem. Without one, the problem is solved. The ball has the
+            problem's own radius, also for a solution of its `path`.
 
         Returns
         -------
