@@ -72,6 +72,17 @@ def test_a_rare_class_among_many_keeps_its_coefficient(kind):
     assert np.mean([coef[3] - coef[:3].mean() for coef in fits]) == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.parametrize("model", [wdro.DRORegressor("squared"), wdro.DROClassifier()])
+def test_survey_weights_or_copies_do_not_pass_for_many_rows(model):
+    rng = np.random.default_rng(0)
+    X, counts = rng.normal(size=(150, 60)), rng.integers(50, 100, 150)
+    y = 1 * (X[:, :10].sum(axis=1) / 5 + rng.normal(size=150) > 0)
+    radius = model.fit(X, y, counts / 365).radius_
+    assert radius > 0.02
+    assert model.fit(X, y, counts).radius_ == pytest.approx(radius)
+    assert model.fit(X.repeat(counts, axis=0), y.repeat(counts)).radius_ == pytest.approx(radius)
+
+
 def test_whole_number_weights_give_the_radius_of_repeated_rows():
     X, y = rare_events(-3, 0, n=500)
     counts = np.random.default_rng(0).integers(0, 4, 500)

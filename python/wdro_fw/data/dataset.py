@@ -261,10 +261,12 @@ class Dataset:
         float
             The spread of y.
         """
-        deviations = self.y - self.y[self.weight.argmax()] * centered
-        if centered:
-            deviations -= self.mean_of(deviations)
-        return float(np.sqrt(np.einsum("i,i,i", self.weight, deviations, deviations)))
+        if (key := ("target_spread", centered)) not in self.memory:
+            deviations = self.y - self.y[self.weight.argmax()] * centered
+            if centered:
+                deviations -= self.mean_of(deviations)
+            self.memory[key] = np.sqrt(np.einsum("i,i,i", self.weight, deviations, deviations))
+        return float(self.memory[key])
 
     def sampled_targets(self) -> tuple[Array, Array]:
         """Pick enough of the responses for a median.

@@ -19,7 +19,7 @@ from wdro_fw.contracts.solver import Solution
 from wdro_fw.contracts.task import Task
 from wdro_fw.data.arrays import Array
 from wdro_fw.radius.fits import Fits, mean_losses, row_losses, training_loss
-from wdro_fw.radius.folds import WeightedFold, weighted_folds
+from wdro_fw.radius.folds import WeightedFold, weighted_folds, with_copies_counted_once
 from wdro_fw.radius.noise import class_sizes, noise_of_all_classes, slope_noise
 from wdro_fw.radius.race import Heat, HeatResult, winner
 from wdro_fw.radius.splits import fold_count
@@ -47,6 +47,12 @@ NO_FOLDS = object()
 def are_rows_exchangeable(cv: Any, groups: Any) -> bool:
     """With groups or a splitter, new rows need not be like these, nor independent of each other."""
     return groups is None and isinstance(cv, Integral)
+
+
+def with_independent_rows(task: Task) -> Task:
+    """Copies must not pass for the many rows with which the training loss serves."""
+    enough = task.data.effective_rows * _optimism(task) / MOST_OPTIMISM
+    return with_copies_counted_once(task, enough)
 
 
 def folds_if_needed(task: Task, cv: Any, groups: Any, may_move_rows: bool) -> list[WeightedFold]:

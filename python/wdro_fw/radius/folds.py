@@ -4,6 +4,7 @@ Rows are dealt into folds in an order of their own values. So the folds do not d
 of the rows, on units, or on whether repeated rows come as weights.
 """
 
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dataset import Dataset
 from wdro_fw.data.groups import RowLabels
 from wdro_fw.data.matrix import as_dense
+from wdro_fw.data.weights import ClassSizes
 from wdro_fw.radius.noise import class_sizes
 from wdro_fw.radius.splits import (
     Split,
@@ -35,6 +37,8 @@ COMMON_PER_RARE, FEWEST_THINNED = 20, 10_000
 SAME_ROW = 1e-11
 # Copies are no accident if a row would have fewer than this many by chance.
 RARE_COPIES = 0.01
+# With fewer copies of the average row, the noise level is within a step of the right one.
+MANY_COPIES = 1.9
 
 
 class WeightedFold(NamedTuple):
@@ -100,6 +104,32 @@ def weighted_folds(
             "occur in the groups of at least two folds."
         )
     return folds
+
+
+def with_copies_counted_once(task: Task, enough: float) -> Task:
+    """Where under `enough` rows have many copies, each counts as one row of more weight.
+
+    They come from resampling, exposures or survey weights, unless rows may coincide by chance.
+    """
+    data = task.data
+    if data.subsample is not data:
+        return task
+    enough, parts = min(enough, data.effective_rows / MANY_COPIES), [data]
+    if 10 * (count := int(1.5 * enough) + 100) < data.n_rows:  # a few rows nearly always settle it
+        some = np.random.default_rng(0).choice(data.n_rows, count, replace=False)
+        parts.insert(0, data.at_rows(some, data.weight[some]))
+    for part in filter(lambda part: part.weight.any(), parts):
+        rows, weight, _, _ = _distinct_rows(
+            replace(task, data=part), np.zeros(part.n_rows, np.intp)
+        )
+        if rows.size >= enough or (rows.size > 1 and _repeat_by_chance(part, rows)):
+            return task
+    data = copy(data)
+    data.effective_rows = float(weight.sum() ** 2 / (weight @ weight))
+    if task.target.has_labels:
+        codes = np.maximum(data.y[rows], 0).astype(np.intp)
+        data.class_sizes = ClassSizes(*(np.bincount(codes, weight**power) for power in (1, 2)))
+    return replace(task, data=data)
 
 
 def _weight_on(data: Dataset, rows: IndexArray) -> Array:
