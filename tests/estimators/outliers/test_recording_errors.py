@@ -42,6 +42,14 @@ def test_the_long_tail_of_a_feature_is_no_error(effect):
     assert flagged[x > np.quantile(x, 0.95)].mean() < 0.05
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_zeros_of_a_small_count_are_no_error(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 2))
+    for counts in rng.poisson(3, 1500), rng.binomial(10, 0.3, 1500):
+        assert flags(X, counts).mean() < 0.015
+
+
 def test_odd_features_that_a_level_explains_are_no_error():
     rng, is_child = np.random.default_rng(0), first(0.08, 1000)
     weight = np.where(is_child, rng.normal(15, 3, 1000), rng.normal(75, 10, 1000))

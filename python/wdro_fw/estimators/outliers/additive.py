@@ -32,6 +32,8 @@ EXACT = 1e-4
 RARE_SHARE = 0.02
 # A value is small beside another if it is under this share of it.
 SMALL = 0.15
+# Added to a count before ratios are taken. With less, its zeros would lie across a gap.
+COUNT_OFFSET = 2
 # Beyond this share zeros are no errors: where other rows have small values, and where none has.
 MOST_WRONG_ZEROS = {True: 1 / 8, False: 1 / 3}
 
@@ -104,7 +106,7 @@ def _blank_band(transformation: Transformation, y: Array) -> tuple[Band, Mask]:
     band = Band(1, 1, transformation=transformation)
     has_code = not is_count and np.unique(y[y < 0]).size == 1 and np.mean(y < 0) <= MOST_ERRORS
     if y.min() >= 0 or has_code:
-        ratios = Transformation(0.0, smallest * (1 if is_count else SMALL))
+        ratios = Transformation(0.0, smallest * (COUNT_OFFSET if is_count else SMALL))
         band = replace(band, floor=0.0, lower_scale=ratios)
     return band, (y < band.floor) | ((y == 0) & (not is_count))
 
