@@ -33,6 +33,16 @@ def test_the_path_shows_each_coefficient_under_its_own_name():
     assert all(f">{name}<" in texts_of(display) for name in (r"$\age$", "_weight"))
 
 
+def test_the_path_of_a_weighted_fit_passes_through_its_coefficients():
+    rows = np.random.default_rng(0).standard_normal((400, 2))
+    y, weight, ax = abs(rows).sum(axis=1), np.where(rows[:, 0] > 0, 20, 1), Figure().subplots()
+    model = wdro.DRORegressor().fit(rows, y, weight)
+    display = plots.CoefficientPathDisplay.from_estimator(
+        model, rows, y, sample_weight=weight, radii=[model.radius_], ax=ax
+    )
+    assert display.coefs[0] == pytest.approx(model.coef_ * model.feature_scale_, abs=1e-3)
+
+
 def test_a_few_empty_cells_do_not_take_the_labels_of_the_path():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.standard_normal((400, 10)), columns=list("abcdefghij"))

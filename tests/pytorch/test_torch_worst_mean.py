@@ -61,6 +61,11 @@ def test_only_a_loss_that_counts_can_spoil_the_result():
     assert worst_mean(losses, "cvar", 0.5, sample_weight=[1, 1, 0]) == 2
 
 
+def test_a_ball_with_no_radius_is_refused():
+    with pytest.raises(ValueError, match="radius"):
+        worst_mean(torch.ones(3), "cvar")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

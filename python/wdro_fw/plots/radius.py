@@ -48,7 +48,15 @@ class CoefficientPathDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Any, y: Any, *, radii: Any = 30, groups: Any = None, ax: Any = None
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        radii: Any = 30,
+        groups: Any = None,
+        ax: Any = None,
     ) -> Self:
         """Solve the path of a linear estimator and draw it.
 
@@ -60,6 +68,8 @@ class CoefficientPathDisplay(Display):
             The features of its fit.
         y : array-like of shape (n_rows,)
             The responses or labels of its fit.
+        sample_weight : array-like of shape (n_rows,), optional
+            The weights of its fit.
         radii : int or array-like, default=30
             The radii, or how many to choose.
         groups : array-like of shape (n_rows,), optional
@@ -72,7 +82,13 @@ class CoefficientPathDisplay(Display):
         CoefficientPathDisplay
             The display, already drawn.
         """
-        names, path = estimator.coef_names_, estimator.path(X, y, radii=radii, groups=groups)
+        names = estimator.coef_names_
+        path = estimator.path(X, y, sample_weight, radii=radii, groups=groups)
+        if path.coefs.shape[-1] != len(names):
+            raise ValueError(
+                "These rows give other levels or curves than the model has. Pass the X, y and "
+                "sample_weight of its fit."
+            )
         coefs = path.coefs * estimator._spread()
         if coefs.ndim == 3:
             names = [f"{name} ({label})" for label in estimator.classes_ for name in names]

@@ -43,7 +43,10 @@ def searches_radius(radius: Any, groups: Any = None) -> bool:
     """Whether it is "cv", or a list to choose from."""
     is_searched = radius == "cv" if isinstance(radius, str) else _is_list(radius)
     if groups is not None and not (is_searched or is_automatic(radius)):
-        raise ValueError('The groups of fit label rows for cross-validation: set radius="cv".')
+        raise ValueError(
+            'The groups of fit serve to choose the radius: set radius="cv" or "auto", or leave '
+            "them out with a given radius."
+        )
     return is_searched
 
 

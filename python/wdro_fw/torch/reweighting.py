@@ -20,7 +20,7 @@ from wdro_fw.plugins.registry import registry
 def worst_mean(
     losses: Tensor,
     ambiguity: str | AmbiguitySet,
-    radius: float = 0.0,
+    radius: float | None = None,
     groups: Any = None,
     sample_weight: Any = None,
 ) -> Tensor:
@@ -36,8 +36,8 @@ def worst_mean(
     ambiguity : str or AmbiguitySet
         "cvar", "kl", "chi2", "tv", a `Divergence`, or "worst_group". Of a `WorstGroup`, `min_rows`
         applies only if it is given.
-    radius : float, default=0
-        The size of the ball.
+    radius : float, optional
+        The size of the ball. Only "worst_group" does without one.
     groups : array-like of shape (n_rows,), optional
         Each row's label. The result is then that of the worst group, each within its own ball.
     sample_weight : array-like of shape (n_rows,), optional
@@ -70,10 +70,13 @@ def worst_mean(
 
 @torch.compiler.disable
 def _worst_weights(
-    losses: Tensor, ambiguity: Any, radius: float, groups: Any, sample_weight: Any
+    losses: Tensor, ambiguity: Any, radius: float | None, groups: Any, sample_weight: Any
 ) -> Tensor:
-    found, radius = registry().find(AmbiguitySet, ambiguity), check_number("radius", radius)
+    found = registry().find(AmbiguitySet, ambiguity)
     ball, values = ball_of(found), losses.cpu().double().numpy().ravel()
+    if radius is None and isinstance(ball, ReweightingBall):
+        raise ValueError("Pass the ball's radius. At 0 the result is the plain mean.")
+    radius = check_number("radius", 0 if radius is None else radius)
     if not isinstance(ball, ReweightingBall) and (radius > 0 or ball is found):
         raise ValueError(
             'worst_mean takes a set that reweights rows: "cvar", "kl", "chi2" or "tv", with or '
