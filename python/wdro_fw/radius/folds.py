@@ -119,16 +119,15 @@ def with_copies_counted_once(task: Task, enough: float) -> Task:
         some = np.random.default_rng(0).choice(data.n_rows, count, replace=False)
         parts.insert(0, data.at_rows(some, data.weight[some]))
     for part in filter(lambda part: part.weight.any(), parts):
-        rows, weight, _, _ = _distinct_rows(
-            replace(task, data=part), np.zeros(part.n_rows, np.intp)
-        )
+        one_group = np.zeros(part.n_rows, np.intp)
+        rows, weight, _, _ = _distinct_rows(replace(task, data=part), one_group)
         if rows.size >= enough or (rows.size > 1 and _repeat_by_chance(part, rows)):
             return task
     data = copy(data)
     data.effective_rows = float(weight.sum() ** 2 / (weight @ weight))
     if task.target.has_labels:
         codes = np.maximum(data.y[rows], 0).astype(np.intp)
-        data.class_sizes = ClassSizes(*(np.bincount(codes, weight**power) for power in (1, 2)))
+        data.class_sizes = ClassSizes(*np.array([np.bincount(codes, weight**k) for k in (1, 2)]))
     return replace(task, data=data)
 
 
