@@ -29,6 +29,21 @@ def test_firths_fit_converges_on_many_separated_rows(seed):
     assert_allclose(found, polished.x, rtol=1e-3)
 
 
+@pytest.mark.parametrize("difference", [1e-4, 1e-5])
+def test_firths_fit_converges_on_nearly_collinear_columns(difference):
+    """Its scores do not depend on the basis, so those of distinct columns are the truth."""
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        distinct = rng.normal(size=(80, 3))
+        y = distinct[:, 0] + rng.logistic(size=80) > 2.5
+        X = distinct @ [[1, 0, 1], [0, 1, 1], [0, 0, difference]]
+        result = wdro.DROClassifier(radius=0.01).fit(X, y).inference(X, y)
+        assert result.method == "Firth"
+        z, found = sm.add_constant(distinct), result.to_frame()["estimate"].to_numpy()
+        known = minimize(jeffreys, np.zeros(4), (z, y)).x
+        assert_allclose(sm.add_constant(X) @ found, z @ known, atol=5e-3)
+
+
 def with_a_rare_flag(n, flagged, seed):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.normal(size=n), np.arange(n) < flagged])

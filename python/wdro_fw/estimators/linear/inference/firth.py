@@ -18,14 +18,23 @@ from wdro_fw.exceptions import SolverError
 MOST_STEPS, MOST_HALVINGS, REMEMBERED_STEPS = 500, 40, 5
 # No score moves by more than this, or than the largest score so far.
 LONGEST_STEP = 3.0
+# The fit ends this many standard errors from the minimiser, or as near as rounding lets it tell.
+ACCURACY = 1e-5
+# The relative error of the Hessian's entries, which its inverse multiplies.
+ROUNDING = 16 * float(np.finfo(float).eps)
 
 
 class Point(NamedTuple):
-    """The objective at some coefficients, and the probabilities and covariance there."""
+    """The objective at some coefficients, and the probabilities and covariance there.
+
+    `rounding` is the error of the prior and of the added rows. Nearly collinear columns make it far
+    more than the last steps gain.
+    """
 
     value: float
     p: Array
     covariance: Array
+    rounding: float
 
 
 def firth_fit(design: Design, n_classes: int) -> tuple[Array, Array]:
@@ -43,7 +52,7 @@ def firth_fit(design: Design, n_classes: int) -> tuple[Array, Array]:
         excess = weight[:, None] * own + added - total[:, None] * here.p
         downhill = np.concatenate([design.weighted_sum(column.copy()) for column in excess.T[1:]])
         inverted = inverse(log_loss_curvature(design, here.p, total))
-        if downhill @ inverted @ downhill * n_rows < 1e-10:
+        if downhill @ inverted @ downhill * n_rows < max(ACCURACY, here.rounding) ** 2:
             return theta, added
         if last is not None:
             move, change = last[0], last[1] - downhill
@@ -51,9 +60,10 @@ def firth_fit(design: Design, n_classes: int) -> tuple[Array, Array]:
         step = _quasi_newton(inverted, secants, downhill).reshape(theta.shape)
         longest = max(LONGEST_STEP, np.abs(design.scores(theta)).max())
         step /= max(1, np.abs(design.scores(step)).max() / longest)
+        highest = here.value + max(1e-9, here.rounding) / n_rows
         for _ in range(MOST_HALVINGS):
             there = _point(design, own, theta + step)
-            if there.value <= here.value - 1e-4 * downhill @ step.ravel() + 1e-9 / n_rows:
+            if there.value <= highest - 1e-4 * downhill @ step.ravel():
                 break
             step /= 2
         else:
@@ -69,11 +79,12 @@ def _point(design: Design, own: Array, theta: Array) -> Point:
     try:
         covariance = inverse(hessian) / data.effective_rows
     except np.linalg.LinAlgError:
-        return Point(np.inf, p, hessian)
+        return Point(np.inf, p, hessian, np.inf)
     units = np.tile(np.diag(design.gram) ** -0.5, len(theta))
     prior = np.linalg.slogdet(hessian * np.outer(units, units))[1] / 2
     loss = -data.mean_of((own * logs).sum(axis=1))
-    return Point(loss - prior / data.effective_rows, p, covariance)
+    inflation = float(np.diag(hessian) @ np.diag(covariance)) * data.effective_rows
+    return Point(loss - prior / data.effective_rows, p, covariance, ROUNDING * inflation)
 
 
 def _quasi_newton(inverted: Array, secants: list[tuple[Array, Array]], downhill: Array) -> Array:
