@@ -237,7 +237,7 @@ def test_whole_weights_count_as_rows_and_order_does_not_matter():
             "no support",
         ),
         (wdro.GWGLRegressor(ambiguity="kl"), None, "sets the norm"),
-        (wdro.DRORegressor(radius=0.1), SITES, "cross-validation"),
+        (wdro.DRORegressor(radius=0.1), SITES, "serve to choose the radius"),
     ],
 )
 def test_mistakes_name_the_cause(model, groups, message):

@@ -261,6 +261,37 @@ def test_the_bound_of_a_worst_group_is_on_the_worst_known_one():
     assert problem.solve().objective == pytest.approx(found.bound, rel=0.1)
 
 
+def with_a_small_noisy_site(n_rows):
+    rng, site = np.random.default_rng(0), np.repeat(["city", "isle"], [400, n_rows])
+    x = rng.normal(size=(site.size, 1))
+    return x, x[:, 0] + np.where(site == "isle", 5, 1) * rng.normal(size=site.size), site
+
+
+def test_a_group_that_the_fit_mixes_with_all_rows_is_bounded_on_its_own():
+    x, y, site = with_a_small_noisy_site(25)
+    ambiguity, is_isle = wdro.WorstGroup(min_rows=60), site == "isle"
+    model = wdro.DRORegressor(ambiguity=ambiguity).fit(x, y, groups=site)
+    found, losses = model.loss_bound(x, y, groups=site), abs(y - model.predict(x))[is_isle]
+    student = stats.ttest_1samp(losses, 0, alternative="less").confidence_interval(0.9).high
+    assert found.estimate == pytest.approx(losses.mean(), rel=0.03)
+    assert student <= found.bound < 1.1 * student
+    problem = wdro.Problem("absolute", (x, y), ambiguity=ambiguity, groups=site, confidence=0.9)
+    assert problem.solve().objective >= student
+
+
+def test_a_known_group_with_too_few_rows_is_named():
+    x, y, site = with_a_small_noisy_site(5)
+    model = wdro.DRORegressor(ambiguity="worst_group").fit(x, y, groups=site)
+    message = "at least 9 held-out samples, and there are 5 in the group 'isle'"
+    with pytest.raises(ValueError, match=message):
+        model.loss_bound(x, y, groups=site)
+    with pytest.raises(ValueError, match=message):
+        wdro.Problem(
+            "absolute", (x, y), ambiguity="worst_group", groups=site, confidence=0.9
+        ).solve()
+    assert model.loss_bound(x, y, 1.0 * (site == "city"), groups=site).bound < 1
+
+
 def test_a_written_loss_takes_a_confidence_in_a_cvar_ball():
     order = cp.Variable()
     loss = order + 3 * cp.pos(wdro.Uncertain() - order)

@@ -97,6 +97,14 @@ class WorstGroup(Builtin, AmbiguitySet):
             memory[key] = group_shares(labels.codes, task.data.weight, rows, least)
         return memory[key]
 
+    def _rows_by_label(self, task: Task) -> dict[object, IndexArray]:
+        """Of each group that has any weight. Small ones are not pooled, as they are in the fit."""
+        labels, rows, _ = self._sizes(task)
+        ends = np.cumsum(np.bincount(labels.codes, minlength=rows.size))
+        parts = np.split(np.argsort(labels.codes, kind="stable"), ends[:-1])
+        each = zip(listed(labels.names), parts, strict=True)
+        return {label: own for label, own in each if task.data.weight[own].any()}
+
     def form(self, task: Task, radius: float) -> WorstGroupRisk:
         shares, pooled = self._shares(task), self.within.form(task, radius)
         if not isinstance(pooled, PenalisedForm | ReweightedRisk):

@@ -21,7 +21,7 @@ from wdro_fw.contracts.loss import Loss, target_of
 from wdro_fw.contracts.norm import Norm
 from wdro_fw.contracts.solver import Settings, Solution, Solver
 from wdro_fw.contracts.task import Task
-from wdro_fw.data.arrays import Array, LabelArray
+from wdro_fw.data.arrays import Array, IndexArray, LabelArray
 from wdro_fw.data.cases import read_dataset
 from wdro_fw.data.checks import check_flag
 from wdro_fw.data.dataset import Dataset
@@ -237,7 +237,7 @@ class Prediction(PosedTask):
             ambiguity.form(self.task, 0.0)
             return self.choose_radius(ambiguity.within, cv, groups, solver, settings)[0], None
         narrow = Narrowed.of(self.task, ambiguity)
-        task, ball = narrow.task, narrow.ambiguity
+        task, ball = automatic.with_independent_rows(narrow.task), narrow.ambiguity
         start = ball.auto_radius(task)
         form = ball.form(task, start)
         # Only a penalty can lower the loss on rows like these. On new groups, any ball may.
@@ -299,10 +299,12 @@ def held_out_groups(ambiguity: AmbiguitySet, cv: object, groups: object) -> obje
     return None if ambiguity.takes_groups and isinstance(cv, Integral) else groups
 
 
-def known_groups(ambiguity: AmbiguitySet, task: Any, held_out: object) -> Any:
+def known_groups(
+    ambiguity: AmbiguitySet, task: Any, held_out: object
+) -> dict[object, IndexArray] | None:
     """Unless groups are `held_out`, the promise of a worst group is about the known ones."""
     if isinstance(ambiguity, WorstGroup) and held_out is None:
-        return ambiguity._shares(task)
+        return ambiguity._rows_by_label(task)
     return None
 
 

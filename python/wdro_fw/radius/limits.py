@@ -1,13 +1,10 @@
 """Upper confidence limits on true means, from the values of rows that were held out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.special import betaincinv, stdtrit
 
 from wdro_fw.data.arrays import Array, IndexArray
@@ -18,28 +15,25 @@ class HeldOutRows:
     """`weight` is 0 for a row that no fold holds out.
 
     With `groups`, a limit is on the mean of one new group. Rows that are `in_order` may depend on
-    their neighbours, as in time. With `known`, which has the weights of a group in each row, a
+    their neighbours, as in time. With `known`, which has each group's rows by its label, a
     limit is on the largest of their means.
     """
 
     weight: Array
     groups: IndexArray | None = None
     in_order: bool = False
-    known: sparse.csr_array | None = None
+    known: Mapping[object, IndexArray] | None = None
 
     def _each_known(self) -> Iterator[tuple[IndexArray, "HeldOutRows"]]:
-        known: Any = self.known
-        for start, end in pairwise(known.indptr):
-            yield known.indices[start:end], HeldOutRows(known.data[start:end])
+        for rows in (self.known or {}).values():
+            yield rows, HeldOutRows(self.weight[rows])
 
     @property
     def count(self) -> float:
         """Of the groups; or of the rows, as equal weights would give the same error (Kish)."""
-        if self.known is not None:
-            return min(own.count for _, own in self._each_known())
         if self.groups is not None:
             return np.unique(self.groups[self.weight > 0]).size
-        return float(self.weight.sum() ** 2 / (self.weight @ self.weight))
+        return float(self.weight.sum() ** 2 / (self.weight @ self.weight or 1))
 
     def require_enough(self, confidence: float, level: float, rare: float = 1) -> None:
         """Each claim is made at `level`, and the rarest share of outcomes that counts is `rare`.
@@ -50,19 +44,30 @@ class HeldOutRows:
         needed = level / (1 - level)
         if self.groups is None and rare < 1:
             needed = max(needed, math.log1p(-level) / math.log1p(-rare))
-        if self.count < (needed := max(math.ceil(needed - 1e-9), 2)) - 1e-6:
+        fewest, where, remedy = self, "", ""
+        if self.known is not None:
+            each = zip(self.known, (own for _, own in self._each_known()), strict=True)
+            label, fewest = min(each, key=lambda pair: pair[1].count)
+            where, remedy = f" in the group {label!r}", " merge small groups,"
+        if (count := fewest.count) < (needed := max(math.ceil(needed - 1e-9), 2)) - 1e-6:
             name = "samples" if self.groups is None else "groups"
             subject = f" in a claim about the worst {100 * rare:g}%" * (
                 rare < 1 and self.groups is None
             )
-            is_uneven = self.groups is None and self.count < np.count_nonzero(self.weight) - 0.5
+            is_uneven = self.groups is None and count < np.count_nonzero(fewest.weight) - 0.5
             uneven = ", counting their uneven weights" * bool(is_uneven)
-            uneven = uneven if self.known is None else " in the smallest group"
             raise ValueError(
                 f"The confidence {confidence:g}{subject} takes at least {needed:,} held-out "
-                f"{name}, and there are {math.floor(self.count + 1e-6):,}{uneven}. Lower it, "
-                f"or add {name}."
+                f"{name}, and there are {math.floor(count + 1e-6):,}{where}{uneven}. Lower it,"
+                f"{remedy} or add {name}."
             )
+
+    def estimate(self, values: Array) -> float:
+        """The mean of the held-out rows, or the largest among the known groups."""
+        if self.known is not None:
+            return max(own.estimate(values[rows]) for rows, own in self._each_known())
+        is_used = self.weight > 0
+        return float(np.average(values[is_used], weights=self.weight[is_used]))
 
     def limit(self, values: Array, level: float, is_rate: bool = False) -> float:
         """`values` has one for each row. Those of a rate are between 0 and 1."""

@@ -32,7 +32,7 @@ class LossBound(NamedTuple):
         The radius at which the model's worst case on the given rows equals it. It is infinite if
         the ball holds no distribution that bad.
     estimate : float
-        The mean held-out loss.
+        The mean held-out loss: with `WorstGroup`, that of the worst group.
     """
 
     bound: float
@@ -68,7 +68,7 @@ class BoundMixin(FittedLinear):
             The weight of each row.
         groups : array-like of shape (n_rows,), optional
             Each row's site. The bound is then on the mean loss of a new site. With `WorstGroup` and
-            a number as `cv`, it is on that of the worst of these sites.
+            a number as `cv`, it is on that of the worst of these sites, however small it is.
         confidence : float, default=0.9
             The probability with which the bound holds.
 
@@ -101,11 +101,7 @@ class BoundMixin(FittedLinear):
         bound, losses = max(
             ((rows.limit(own, confidence), own) for own in both), key=lambda pair: pair[0]
         )
-        is_used = rows.weight > 0
-        estimate = float(np.average(losses[is_used], weights=rows.weight[is_used]))
-        if rows.known is not None:
-            estimate = float((rows.known @ np.where(is_used, losses, 0)).max())
-        return LossBound(bound, self._radius_of(task, bound), estimate)
+        return LossBound(bound, self._radius_of(task, bound), rows.estimate(losses))
 
     def _radius_of(self, task: Task, loss: float) -> float:
         model = self.solution_.linear_model
