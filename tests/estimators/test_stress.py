@@ -5,12 +5,14 @@ import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import brier_score_loss, log_loss
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
@@ -138,6 +140,28 @@ def test_the_worst_case_mix_is_near_that_of_the_true_expected_loss(cause):
     assert np.sum((shifted - shares) ** 2 / shares) == pytest.approx(0.1)
     assert result.case_mix_weights @ y == pytest.approx(result.case_mix_loss)
     assert (result.case_mix_losses <= result.losses + 1e-12).all()
+
+
+def ridge_on(columns):
+    return make_pipeline(make_column_transformer(("passthrough", columns)), Ridge())
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize(
+    ("model", "fitted_on"),
+    [
+        (wdro.DRORegressor(), "ab"),
+        (make_pipeline(wdro.DRORegressor()), "ab"),
+        (GridSearchCV(ridge_on(["a", "b"]), {"ridge__alpha": [1]}, cv=2), "aby"),
+        *((ridge_on(k), "aby") for k in ([0, 1], [True, True, False], slice("a", "b"), slice(2))),
+    ],
+)
+def test_columns_that_the_model_does_not_use_are_no_part_of_the_case_mix(model, fitted_on, library):
+    y = X[:, 0] + X[:, 2]  # the errors are independent of a and b
+    table = library.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": y})
+    result = wdro.stress_test(model.fit(table[list(fitted_on)], y), table, y)
+    assert result.case_mix_loss == result.mean_loss
+    assert {shift.column for shift in result.columns} == {"a", "b"}
 
 
 def test_the_report_and_the_plot_show_the_case_mix_and_each_class():

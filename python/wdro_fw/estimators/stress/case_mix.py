@@ -18,7 +18,7 @@ from sklearn.isotonic import isotonic_regression
 from wdro_fw.ambiguity.reweighting import ReweightingBall
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.filter_lock import FILTER_LOCK
-from wdro_fw.estimators.stress.columns import Levels, NumberFeatures, read_columns
+from wdro_fw.estimators.stress.columns import Levels, NumberFeatures, own_columns, read_columns
 
 FOLDS, TREES = 5, 16
 MOST_ROWS, MOST_ROWS_PER_TREE, MOST_COLUMNS_PER_SPLIT = 50_000, 5000, 30
@@ -52,7 +52,8 @@ def loss_strata(model: Any, X: Any, losses: Array, weight: Array) -> Strata:
     codes, rows = np.zeros(losses.size, np.intp), np.flatnonzero(weight)
     if rows.size >= 2 * FEWEST_ROWS and np.ptp(losses[rows]) > 0 and np.isfinite(losses).all():
         # The model's own output sums up features, such as texts, that have no columns to read.
-        columns = chain(_outputs(model, X), (column for _, column in read_columns(X)))
+        features = (column for _, column in read_columns(own_columns(model, X)))
+        columns = chain(_outputs(model, X), features)
         own, shares = losses[rows] - weight @ losses, weight[rows]
         own /= np.abs(own).max()
         predicted = _held_out_losses(columns, rows, own, shares)

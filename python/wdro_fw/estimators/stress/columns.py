@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
 
 from wdro_fw.data.arrays import Array, IndexArray
 from wdro_fw.data.dates import Unit, show_values
@@ -13,7 +15,9 @@ from wdro_fw.data.filter_lock import FILTER_LOCK
 from wdro_fw.data.frames import as_table
 from wdro_fw.data.tables.cells import Cells
 from wdro_fw.data.tables.columns import read_numbers
+from wdro_fw.data.tables.encoding import in_order
 from wdro_fw.data.tables.levels import level_name
+from wdro_fw.estimators.tabular import TabularEstimator
 
 BINS, MOST_LEVELS = 5, 12
 # Of a wider sparse matrix, the columns with the most nonzeros are described.
@@ -46,6 +50,42 @@ class ColumnShift(NamedTuple):
     rows: str = ""
     share: float = np.nan
     worst_share: float = np.nan
+
+
+def own_columns(model: Any, X: Any) -> Any:
+    """X without the columns that the model ignores, which may hold y or what follows from it."""
+    if (table := as_table(X)) is None or (names := _names_used(model, table.columns)) is None:
+        return X
+    return in_order(table, names)
+
+
+def _names_used(model: Any, given: list[Any]) -> list[Any] | None:
+    if isinstance(model, TabularEstimator):
+        return model.encoding_.names if model.encoding_ and model._fitted_on_table else None
+    if hasattr(model, "best_estimator_"):
+        return _names_used(model.best_estimator_, given)
+    if isinstance(model, Pipeline):
+        return _names_used(model[0], given)
+    if (seen := getattr(model, "feature_names_in_", None)) is None:
+        return None
+    names = [name for name in seen if name in given]
+    if isinstance(model, ColumnTransformer):
+        # It sees the whole table, and may drop some of it.
+        chosen = [which for _, step, which in model.transformers_ if step != "drop"]
+        kept = {name for which in chosen for name in _selected(seen, which)}
+        names = [name for name in names if name in kept]
+    return names or None
+
+
+def _selected(names: Any, which: Any) -> list[Any]:
+    """`which` is a ColumnTransformer's choice: names, positions, a mask or a slice of either."""
+    if isinstance(which, slice):
+        start, stop, order = which.start, which.stop, names.tolist()
+        start = order.index(start) if isinstance(start, str) else start
+        stop = order.index(stop) + 1 if isinstance(stop, str) else stop
+        return list(names[start : stop : which.step])
+    which = np.array(np.atleast_1d(which).tolist())
+    return list(names[which] if which.dtype.kind in "biu" else which)
 
 
 def reweighted_columns(X: Any, weight: Array, worst: Array) -> list[ColumnShift]:

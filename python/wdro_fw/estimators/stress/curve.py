@@ -27,6 +27,7 @@ from wdro_fw.estimators.stress.case_mix import loss_strata
 from wdro_fw.estimators.stress.columns import (
     TARGET,
     ColumnShift,
+    own_columns,
     reweighted_columns,
     reweighted_target,
 )
@@ -148,7 +149,7 @@ def stress_test(
     model : estimator
         A fitted scikit-learn regressor or classifier.
     X : array-like or table of shape (n_rows, n_columns)
-        The features.
+        The features. Columns of a table that the model does not use are ignored.
     y : array-like of shape (n_rows,)
         The responses or labels.
     sample_weight : array-like of shape (n_rows,), optional
@@ -203,7 +204,7 @@ def stress_test(
         weight = check_shares(sample_weight, losses.size)
         worst = {r: ball.worst_weights(losses, weight, r) for r in {0.0, radius, *grid.tolist()}}
         values, weights = {r: float(q @ losses) for r, q in worst.items()}, worst[radius]
-        columns = reweighted_columns(X, weight, worst[radius])
+        columns = reweighted_columns(own_columns(model, X), weight, worst[radius])
         strata = loss_strata(model, X, losses, weight)
         by_mix = {r: values[0.0] + strata.worst_rise(ball, r) for r in worst}
         of_divergence: dict[str, Any] = {
