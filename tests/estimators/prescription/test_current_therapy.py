@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import wdro_fw as wdro
-from compare import assert_allclose
+from compare import assert_allclose, assert_array_equal
 from policy_studies import by_site
 
 RNG = np.random.default_rng(0)
@@ -36,7 +36,55 @@ def test_the_switch_keeps_to_what_is_allowed_and_to_the_places(model):
     current = np.repeat([best, "none"], [50, 150])
     chosen = model.predict(NEW, current=current, capacity={best: 80})
     assert set(chosen[:50]) == {best}
-    assert [np.sum(chosen == best), np.sum(chosen == "none")] == [80, 120]
+    assert [np.sum(chosen == best), np.sum(chosen == other)] == [80, 120]
+
+
+@pytest.mark.parametrize("current", [None, "none", "drug", "twin"])
+@pytest.mark.parametrize("subgroup", [0, 2])
+def test_to_miss_a_place_is_as_if_the_action_were_not_allowed(subgroup, current):
+    y = Y - subgroup * (ACTION == "twin") * np.sign(X[:, 1])
+    model = wdro.Prescriber("minimize").fit(X, y, ACTION, 1 / 3)
+    assert model.guard_.has_passed == bool(subgroup)
+    free = model.predict(NEW, current=current)
+    for action in model.actions_:
+        without = model.predict(NEW, current=current, allowed={action: False})
+        assert_array_equal(model.predict(NEW, current=current, capacity={action: 0}), without)
+        chosen = model.predict(NEW, current=current, capacity={action: 20})
+        assert np.sum(chosen == action) == min(np.sum(free == action), 20)
+        has_missed = (free == action) & (chosen != action)
+        assert_array_equal(chosen, np.where(has_missed, without, free))
+
+
+def test_a_subgroup_for_one_drug_does_not_withhold_another_from_the_rest(tmp_path):
+    y = X[:, 0] + NOISE - 0.35 * (ACTION == "drug") - 2 * (ACTION == "twin") * (X[:, 1] > 1)
+    model = wdro.Prescriber("minimize").fit(X, y, ACTION, 1 / 3)
+    wdro.save(model, tmp_path / "model.wdro")
+    assert model.guard_.has_passed
+    for own in (model, wdro.load(tmp_path / "model.wdro")):
+        chosen = own.predict(NEW, current="none")
+        assert np.mean(chosen[NEW[:, 1] < 0.8] == "drug") > 0.95
+        assert set(chosen[NEW[:, 1] > 1.2]) == {"twin"}
+
+
+@pytest.mark.parametrize("harm", [1.5, 3])
+def test_a_few_who_are_harmed_neither_switch_nor_hold_back_the_rest(harm):
+    is_treated = np.resize([False, True], 2400)
+    y = NOISE + is_treated * np.where(X[:, 1] > 1.28, harm, -0.3)
+    model = wdro.Prescriber("minimize").fit(X, y, is_treated, 0.5)
+    advice = model.recommend(NEW, current=False)
+    assert advice.action[NEW[:, 1] < 1].mean() > 0.9
+    assert not advice.action[NEW[:, 1] > 1.4].any()
+    assert not advice.action[advice.outcomes[:, 1] >= advice.outcomes[:, 0]].any()
+
+
+def test_those_whom_no_action_helps_do_not_switch():
+    model = wdro.Prescriber("minimize").fit(X, NOISE, ACTION, 1 / 3)
+    assert set(model.predict(NEW, current="none")) == {"none"}
+    is_treated = np.resize([False, True], 2400)
+    y = NOISE + 2 * is_treated * np.sign(X[:, 1]) * (np.abs(X[:, 1]) > 1)
+    model = wdro.Prescriber("minimize").fit(X, y, is_treated, 0.5)
+    assert model.guard_.has_passed
+    assert not model.predict(NEW[np.abs(NEW[:, 1]) < 0.8], current=False).any()
 
 
 def test_a_cost_that_cancels_the_gain_stops_the_switch():

@@ -1,3 +1,6 @@
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -188,9 +191,11 @@ def test_empty_cells_in_current_and_allowed():
         GUARDED.predict(NEW[:2], allowed={"diet": pd.array([True, None])})
 
 
-def test_a_current_therapy_is_left_only_for_a_gain_beyond_the_noise():
+def test_without_pooled_evidence_a_therapy_is_left_only_for_a_gain_beyond_the_noise():
+    model = copy(GUARDED)
+    model.guard_ = replace(GUARDED.guard_, evidence=0.0)  # as in a file of format 2
     current = np.resize(["diet", None, " metformin ", np.nan], 300)
-    advice = GUARDED.recommend(NEW, current=pd.Series(current).replace("nan", None))
+    advice = model.recommend(NEW, current=pd.Series(current).replace("nan", None))
     default, has_one = np.resize([0, 1, 2, 1], 300)[:, None], np.resize([True, False], 300)
     gain = np.take_along_axis(advice.outcomes, default, 1) - advice.outcomes
     errors = advice.standard_errors

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from wdro_fw.data.arrays import Array
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.estimators.prescription.adjustment import Adjustment
 from wdro_fw.estimators.prescription.estimate import estimate_mean, group_freedom
 from wdro_fw.estimators.prescription.records import Records
@@ -15,19 +16,20 @@ from wdro_fw.estimators.prescription.records import Records
 LEVEL = 0.975
 # If it fails, it is tested more strictly for only these shares of the patients whom it moves.
 SHARES_MOVED, STRICT_LEVEL = (0.5, 0.25, 0.1), 0.997
+# The gain, in a patient's own standard errors, that needs no evidence from other patients.
+EVIDENCE = 2.0
 
 
 @dataclass(frozen=True)
 class Guard:
-    """A patient leaves the best single action for a predicted gain above `margin`, plus `evidence`
-    standard errors.
+    """A patient leaves the best single action for a predicted gain above `margin`.
 
-    If the test failed, the margin is infinite and the actions' means decide for everyone.
-    `evidence` is then the lead, in standard errors, at which the best single action replaces a
-    current therapy. It is zero in a file that has no errors for those leads.
+    If the test failed, the margin is infinite. `evidence` is the lead, in standard errors of their
+    contrast, at which an action replaces a current therapy. It is zero in a file that has no errors
+    for those contrasts.
 
     `gain` and `error` are the held-out gain per patient and its standard error. A prescriber saved
-    in format 1 had no such test, and alone asks for evidence.
+    in format 1 had no such test, and its `evidence` counts each patient's own standard errors.
     """
 
     margin: float
@@ -40,8 +42,12 @@ class Guard:
         return self.margin < math.inf
 
     @property
+    def own_evidence(self) -> float:
+        return self.evidence if math.isnan(self.gain) else 0.0
+
+    @property
     def compares_means(self) -> bool:
-        return not self.has_passed and self.evidence > 0
+        return self.evidence > 0 and not math.isnan(self.gain)
 
 
 def whole_policy_test(
@@ -57,6 +63,8 @@ def whole_policy_test(
     realised = scores[:, default] - scores[rows, chosen]
     influence = adjusted.influence(records.codes, chosen, default)
     margins = np.quantile(gain[gain > 0], 1 - np.array(SHARES_MOVED)) if gain.any() else []
+    # Any of the other actions may lead a current therapy by chance, so they share the level.
+    evidence = float(ndtri(1 - (1 - LEVEL) / (scores.shape[1] - 1)))
     tried = []
     for margin in (0.0, *map(float, margins)):
         is_moved = gain > margin
@@ -66,11 +74,24 @@ def whole_policy_test(
             n_moved = np.unique(groups[is_moved]).size
             freedom = min(n_moved - 1, group_freedom(influence * is_moved, groups))
         if freedom > 0 and value > stdtrit(freedom, STRICT_LEVEL if margin else LEVEL) * error:
-            return Guard(margin, 0.0, value, error)
+            return Guard(margin, evidence, value, error)
         tried.append((value, error))
-    # Any of the other actions may lead a current therapy by chance, so they share the level.
-    evidence = float(ndtri(1 - (1 - LEVEL) / (scores.shape[1] - 1)))
     return Guard(math.inf, evidence, *tried[0])
+
+
+def undecided_leads(cost: Array, errors: Array, supported: Mask, needed: Array) -> Mask:
+    """Whether each column's action leads each row's, for patients whose own errors leave it open.
+
+    `needed` is the lead that would be clear over all patients. The median ignores those at the edge
+    of a subgroup, whose predictions take on some of its effect.
+    """
+    leads = np.zeros(needed.shape, bool)
+    for old, new in permutations(range(len(needed)), 2):
+        gain, noise = cost[:, old] - cost[:, new], np.hypot(errors[:, old], errors[:, new])
+        is_open = (np.abs(gain) <= EVIDENCE * noise) & supported[:, old] & supported[:, new]
+        if is_open.any():
+            leads[old, new] = np.median(gain[is_open]) * np.sqrt(is_open.mean()) > needed[old, new]
+    return leads
 
 
 def action_errors(scores: Array, adjusted: Adjustment, records: Records, noise: float) -> Array:

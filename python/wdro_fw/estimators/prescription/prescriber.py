@@ -2,14 +2,16 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from wdro_fw.data.arrays import Array, IndexArray, Mask
+from wdro_fw.data.arrays import Array, Mask
 from wdro_fw.data.checks import check_flag, check_number, some_of
 from wdro_fw.data.features import Features
 from wdro_fw.data.labels import listed
@@ -25,7 +27,12 @@ from wdro_fw.estimators.prescription.adjustment import adjust
 from wdro_fw.estimators.prescription.base import Choices, Limits, Policy, cost_sign
 from wdro_fw.estimators.prescription.candidates import choose_default, fit_given
 from wdro_fw.estimators.prescription.capacity import action_costs, allocate
-from wdro_fw.estimators.prescription.guard import action_errors, whole_policy_test
+from wdro_fw.estimators.prescription.guard import (
+    EVIDENCE,
+    action_errors,
+    undecided_leads,
+    whole_policy_test,
+)
 from wdro_fw.estimators.prescription.knn import DROKNNRegressor
 from wdro_fw.estimators.prescription.learning.scaling import column_units, is_indicator
 from wdro_fw.estimators.prescription.outcomes import check_outcome_model, for_columns
@@ -41,11 +48,11 @@ from wdro_fw.estimators.prescription.support import Support
 from wdro_fw.exceptions import OverlapWarning
 from wdro_fw.kernels import softmax_prescription
 
-# The gain, in its own standard errors, for which the guard changes a current therapy.
-EVIDENCE = 2.0
 # By default, a gain of a tenth of the noise makes an action e times as likely.
 XI_TIMES_NOISE = 10.0
-SUMMARY_ROWS = 500
+# As a share of the surcharge, the least gain that the allocation's solver can tell from none.
+LEAST_STEP = 1e-5
+SAMPLED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -92,10 +99,10 @@ class Prescriber(Policy):
     $costs
     guard : bool, default=True
         Give everyone the best single action, unless the policy as a whole beats it on held-out
-        rows. Change a current therapy only for a gain of over two standard errors: the patient's
-        own, or without a personal policy the mean gain of the best single action. Never move a
-        patient to an action whose recipients were all unlike them. False takes the best prediction,
-        which with `DROKNNRegressor()` is the policy of Chen and Paschalidis.
+        rows. Change a current therapy only for a predicted gain, and only on clear evidence: the
+        patient's own, or that of all patients. Never move a patient to an action whose recipients
+        were all unlike them. False takes the best prediction, which with `DROKNNRegressor()` is the
+        policy of Chen and Paschalidis.
     xi : float or "auto", default="auto"
         The randomised policy takes an action in proportion to `exp(-xi * cost)`. "auto" is 10 over
         the root mean square error of the outcome models.
@@ -367,8 +374,7 @@ class Prescriber(Policy):
         """
         check_is_fitted(self)
         counts, labels = np.bincount(self.action_of_row_), listed(self.actions_)
-        step = counts.sum() // SUMMARY_ROWS + 1
-        some = np.vstack([support.rows[::step] for support in self.supports_])
+        some = self._some_rows()
         chosen = self._choose(some, Limits.read(some, len(some), self.actions_)).chosen
         table = {
             label: {
@@ -389,6 +395,10 @@ class Prescriber(Policy):
         title = f"Prescriber fitted on {counts.sum():,} rows; {better(self.goal)}."
         return PolicySummary(title, table, notes)
 
+    def _some_rows(self) -> Array:
+        step = self.action_of_row_.size // SAMPLED_ROWS + 1
+        return np.vstack([support.rows[::step] for support in self.supports_])
+
     def _outcomes(self, matrix: Array) -> tuple[Array, Array]:
         if self.pooled_:
             outcomes, errors = self.pooled_.predict(matrix)
@@ -406,48 +416,94 @@ class Prescriber(Policy):
     def _decide(self, outcomes: Array, errors: Array, supported: Mask, limits: Limits) -> Choices:
         cost = cost_sign(self.goal) * outcomes + self.costs_
         eligible = fitting = limits.allowed
-        if check_flag("guard", self.guard):
-            is_unknown = ~np.any(limits.allowed & supported, axis=1, keepdims=True)
-            # Where anyone could have had any action, a lack of similar recipients is mere chance,
-            # and no reason to withhold the best single action.
-            fitting = limits.allowed & (supported | is_unknown | self.is_randomized_)
-            eligible = self._guarded(cost, errors, fitting, supported, limits)
+        if is_guarded := check_flag("guard", self.guard):
+            guarded = partial(self._guarded, cost, errors, supported, self._leads(limits))
+            eligible, fitting = guarded(limits), self._fitting(supported, limits)
         if (limits.shares == 1).all():
             probabilities = softmax_prescription(cost, self.xi_, eligible, n_threads=self.n_threads)
             return Choices(np.where(eligible, cost, np.inf).argmin(axis=1), probabilities, cost)
-        # Without a place, a patient gets an action that the guard would not have chosen, and only
-        # as a last resort one whose recipients were unlike them. A current therapy keeps its place.
-        surcharge = 2 * np.ptp(cost) or 1.0
-        ranked = cost + surcharge * ~eligible * (1 + ~fitting + limits.may_stay[:, None])
+        if is_guarded and self.guard_.compares_means:
+            ranked = _in_guarded_order(cost, guarded, fitting, limits)
+        else:
+            # This is the plain cost without the guard. Formats 1 and 2 keep their order by it.
+            ranked = cost + _surcharge(cost) * ~eligible * (1 + ~fitting + limits.may_stay[:, None])
         chosen = allocate(np.where(limits.allowed, ranked, np.inf), limits.places, self.actions_)
         return Choices(chosen, np.eye(len(self.actions_))[chosen], cost)
 
+    def _fitting(self, supported: Mask, limits: Limits) -> Mask:
+        is_unknown = ~np.any(limits.allowed & supported, axis=1, keepdims=True)
+        # Where anyone could have had any action, a lack of similar recipients is mere chance,
+        # and no reason to withhold the best single action.
+        return np.asarray(limits.allowed & (supported | is_unknown | self.is_randomized_))
+
+    def _leads(self, limits: Limits) -> Mask:
+        """For each current therapy, the actions that the pooled evidence puts clearly ahead."""
+        guard, sign, size = self.guard_, cost_sign(self.goal), len(self.actions_)
+        if not (guard.compares_means and limits.may_stay.any()):
+            return np.zeros((size, size), bool)
+        overall = sign * self.adjusted_means_ + self.costs_
+        needed = guard.evidence * np.hypot.outer(self.least_errors_, self.least_errors_)
+        leads = np.subtract.outer(overall, overall) > needed
+        if guard.has_passed:
+            # A few who are much harmed can hide, in the mean, a gain for all the others.
+            outcomes, errors = self._outcomes(some := self._some_rows())
+            cost = sign * outcomes + self.costs_
+            leads |= undecided_leads(cost, errors, self._supported(some), needed)
+        return np.asarray(leads)
+
     def _guarded(
-        self, cost: Array, errors: Array, fitting: Mask, supported: Mask, limits: Limits
+        self, cost: Array, errors: Array, supported: Mask, leads: Mask, limits: Limits
     ) -> Mask:
         """The default action, and those that may replace it.
 
-        The default is the current therapy if it is allowed, or else the best single one that fits.
-        Where no personal policy was found, a current therapy that is clearly worse on average gives
-        way to the best one. It stays as the fallback if that one's places are limited.
+        The default is the best single action that fits. For a patient with an allowed current
+        therapy, it is the best of those that lead it and are predicted to help, or else that one.
         """
+        guard, positions = self.guard_, np.arange(len(self.actions_))
         overall = cost_sign(self.goal) * self.adjusted_means_ + self.costs_
-        best: IndexArray = np.where(fitting, overall, np.inf).argmin(axis=1)[:, None]
-        stays, positions = limits.may_stay[:, None], np.arange(len(self.actions_))
-        current = np.where(stays, limits.current[:, None], best)
-        lead_error = np.hypot(self.least_errors_[current], self.least_errors_[best])
-        is_beaten = (
-            self.guard_.compares_means
-            & (overall[current] - overall[best] > self.guard_.evidence * lead_error)
-            & (np.take_along_axis(supported, best, 1) | self.is_randomized_)
-        )
-        default = np.where(is_beaten & (limits.shares[best] == 1), best, current)
-        gain = np.take_along_axis(cost, default, 1) - cost
-        noise = np.hypot(errors, np.take_along_axis(errors, default, 1))
+        best = np.where(self._fitting(supported, limits), overall, np.inf).argmin(axis=1)[:, None]
+        stays = limits.may_stay[:, None]
+        start = np.where(stays, limits.current[:, None], best)
+        gain = np.take_along_axis(cost, start, 1) - cost
+        noise = np.hypot(errors, np.take_along_axis(errors, start, 1))
+        is_open = limits.allowed & (supported | self.is_randomized_)
+        helps = stays & leads[limits.current] & is_open & (gain > 0)
+        leader = np.where(helps, overall, np.inf).argmin(axis=1)[:, None]
+        default = np.where(helps.any(axis=1, keepdims=True), leader, start)
         is_worth = np.where(
             stays,
-            (gain > EVIDENCE * noise) & (self.guard_.has_passed | (positions == best)),
-            gain > self.guard_.margin + self.guard_.evidence * noise,
+            helps | ((gain > EVIDENCE * noise) & (guard.has_passed | (positions == best))),
+            gain > guard.margin + guard.own_evidence * noise,
         )
-        may_replace = (limits.allowed & supported & is_worth) | (is_beaten & (positions == best))
-        return np.asarray((positions == default) | may_replace)
+        is_worth &= (default == start) | (
+            np.take_along_axis(cost, default, 1) - cost > guard.margin
+        )
+        return np.asarray((positions == default) | (limits.allowed & supported & is_worth))
+
+
+def _surcharge(cost: Array) -> float:
+    """More than any patient gains from any change of action."""
+    return 2 * float(np.ptp(cost)) or 1.0
+
+
+def _in_guarded_order(
+    cost: Array, guarded: Callable[[Limits], Mask], fitting: Mask, limits: Limits
+) -> Array:
+    """Costs that rise from each patient's choice to the one if that were not allowed, and so on.
+
+    They are the predicted costs where those rise too. Places go first to those who would lose their
+    current therapy, and then to those who would get an action whose recipients were unlike them.
+    """
+    rows, surcharge = np.arange(len(cost)), _surcharge(cost)
+    ranked, last, extra = np.full(cost.shape, np.inf), np.full(rows.size, -np.inf), 0 * cost[:, 0]
+    is_open = limits.allowed & (limits.shares > 0)
+    # A patient with no open action keeps the closed ones, for the allocation to refuse.
+    left = np.where(is_open.any(axis=1, keepdims=True), is_open, limits.allowed)
+    while (has_more := left.any(axis=1)).any():
+        chosen = np.where(guarded(replace(limits, allowed=left)), cost, np.inf).argmin(axis=1)
+        own = cost[rows, chosen] + extra + surcharge * ~fitting[rows, chosen]
+        last = np.where(own > last, own, last + LEAST_STEP * surcharge)
+        ranked[has_more, chosen[has_more]] = last[has_more]
+        extra[chosen == limits.current] = 2 * surcharge
+        left[rows, chosen] = False
+    return ranked
