@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
@@ -189,3 +190,21 @@ def test_a_free_move_is_refused_with_a_support():
 @pytest.mark.filterwarnings("ignore")
 def test_part_of_the_soak(seed):
     assert not soak.verdict(seed).startswith("FALSE")
+
+
+@pytest.mark.parametrize("radius", [1e-11, 1e-10])
+def test_the_bound_of_an_exact_fit_is_below_a_tiny_penalty(radius):
+    rng = np.random.default_rng(8)
+    age = (50 + 5 * rng.standard_normal(100)).round()
+    powers, label = np.vander(age, 5, True)[:, 1:], np.sign(age - 50.5)
+    coef, scale = cp.Variable(4), powers.std(axis=0)
+    score = (powers - powers.mean(axis=0)) / scale @ cp.multiply(scale, coef) + cp.Variable()
+    least_norm = cp.Problem(cp.Minimize(cp.norm(coef)), [cp.multiply(label, score) >= 1]).solve()
+
+    ball = wdro.Wasserstein(target_cost=np.inf)
+    problem = wdro.Problem(
+        "hinge", (powers, label), ambiguity=ball, radius=radius, standardize=False
+    )
+    solution = problem.solve("native")
+    assert solution.status == "optimal"
+    assert solution.lower_bound <= radius * least_norm * 1.001

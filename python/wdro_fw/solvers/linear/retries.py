@@ -61,6 +61,9 @@ def solve_linear(
         (cold,) = solve_compiled([plain[k]], [balls[k]], constraints, settings)
         cold = _after(solved[k], "the warm start stalled", cold)
         solved[k] = cold if cold.status == "optimal" else replace(solved[k], attempts=cold.attempts)
+    # The allowance can hide a penalty as small as an exact fit's, for which the floor is enough.
+    for k in [k for k in solved if _is_exact_fit(plain[k], solved[k], settings)]:
+        solved[k] = replace(solved[k], lower_bound=_floor(plain[k]))
     return [
         _confirmed(form, ball, constraints, solved[k], settings)
         for k, (form, ball) in enumerate(zip(plain, balls, strict=True))
