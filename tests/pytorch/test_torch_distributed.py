@@ -1,5 +1,7 @@
 """Two gloo ranks on loopback, against one process that averages their gradients."""
 
+import gc
+import importlib
 import socket
 from contextlib import nullcontext
 from datetime import timedelta
@@ -46,30 +48,35 @@ def batch(rank, step, part):
     return x, y.fill_(-100) if (rank, step, part) == (1, 1, 1) else y
 
 
+def train(rank, setup, options, skips):
+    model = network(options)
+    loss = SETUPS[setup](model, partial(DDP, **OPTIONS[options]))
+    ddp = next(module for module in loss.modules() if isinstance(module, DDP))
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(STEPS):
+        optimiser.zero_grad()
+        for part in range(MICRO_BATCHES):
+            # Torch itself needs a static graph's first pass to be synchronised.
+            is_local = skips and part == 0 and (step > 0 or options != "static")
+            with ddp.no_sync() if is_local else nullcontext():
+                loss(*batch(rank, step, part)).backward()
+        optimiser.step()
+        if rank == 0:  # must not wait for the other rank
+            getattr(loss, "module", loss).evaluate(*batch(0, 0, 0), [0, 1])
+    return [each.detach() for each in model.parameters()]
+
+
 def train_rank(rank, folder):
+    """Nothing may hold the group at the end: a gloo thread that outlives Python can abort."""
+    # Torch would import this later, and its default arguments would then hold the group.
+    importlib.import_module("torch.distributed.nn")
     torch.set_num_threads(1)
     store = torch.distributed.FileStore(str(folder / "store"), 2)
     torch.distributed.init_process_group(
         "gloo", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=60)
     )
-    results = {}
-    for setup, options, skips in CASES:
-        model = network(options)
-        loss = SETUPS[setup](model, partial(DDP, **OPTIONS[options]))
-        ddp = next(module for module in loss.modules() if isinstance(module, DDP))
-        optimiser = torch.optim.SGD(model.parameters(), 0.1)
-        for step in range(STEPS):
-            optimiser.zero_grad()
-            for part in range(MICRO_BATCHES):
-                # Torch itself needs a static graph's first pass to be synchronised.
-                is_local = skips and part == 0 and (step > 0 or options != "static")
-                with ddp.no_sync() if is_local else nullcontext():
-                    loss(*batch(rank, step, part)).backward()
-            optimiser.step()
-            if rank == 0:  # must not wait for the other rank
-                getattr(loss, "module", loss).evaluate(*batch(0, 0, 0), [0, 1])
-        results[setup, options, skips] = [each.detach() for each in model.parameters()]
-    torch.save(results, folder / f"{rank}.pt")
+    torch.save({case: train(rank, *case) for case in CASES}, folder / f"{rank}.pt")
+    gc.collect()
     torch.distributed.destroy_process_group()
 
 
