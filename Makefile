@@ -57,7 +57,7 @@ test-arm: $(VENV)/tools
 	$(BIN)/cmake --build build/arm
 	qemu-aarch64 build/arm/wdro_tests
 
-test-torch: $(VENV)/extra-test
+test-torch: $(VENV)/extra-test $(VENV)/plugins
 	$(PIP) install $(TORCH)
 	$(PYTEST) -k torch tests
 
